@@ -1,0 +1,31 @@
+"""Array types, and the random generator that every public function accepts."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+FloatArray: TypeAlias = NDArray[np.float64]
+IntArray: TypeAlias = NDArray[np.integer[Any]]
+BoolArray: TypeAlias = NDArray[np.bool_]
+Seed: TypeAlias = "int | np.random.Generator | None"
+
+
+def read_only(array: Array) -> Array:
+    """Mark an array that the caller owns as unwritable, and return it."""
+    array.flags.writeable = False
+    return array
+
+
+def safe_log(values: Array) -> FloatArray:
+    """The natural log, with minus infinity at zero and no warning."""
+    with np.errstate(divide="ignore"):
+        return np.asarray(np.log(values), dtype=np.float64)
+
+
+def draw_states(probabilities: FloatArray, rng: np.random.Generator) -> IntArray:
+    """One state for each row of (n, states) weights; a state of weight zero is never drawn."""
+    cumulative = np.cumsum(probabilities, axis=1)
+    thresholds = rng.random((len(cumulative), 1)) * cumulative[:, -1:]
+    return np.asarray((cumulative[:, :-1] <= thresholds).sum(axis=1))

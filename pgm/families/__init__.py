@@ -1,0 +1,1 @@
+"""The built-in families. The engine reaches them only through `Family`."""

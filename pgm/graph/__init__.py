@@ -1,0 +1,1 @@
+"""Variables, factors, parameters, models and data: the values that every other layer shares."""

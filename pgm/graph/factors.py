@@ -1,0 +1,309 @@
+"""Factors: a family joined to its variables."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from pgm.arrays import Array, BoolArray, FloatArray
+from pgm.errors import ModelError
+from pgm.graph.family import Family, Given, Signature, Weights
+from pgm.graph.parameters import Parameter
+from pgm.graph.variables import Discrete, Input, Plate, Selection, Variable
+
+Member: TypeAlias = Variable | Selection
+Declared: TypeAlias = Variable | Selection | Plate
+
+#: A factor over discrete variables is handled as a table up to this many entries, and row by row
+#: beyond, unless its family stores a table anyway.
+MAX_DERIVED_TABLE = 1 << 16
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Factor:
+    """One factor, or a plate of `copies` like ones. Build it with `conditional` or `potential`.
+
+    Its scope is `switches + inputs + children`. Its parameter sets are numbered row-major over the
+    copies (unless `shared`) and then the switches' states.
+    """
+
+    family: Family
+    children: tuple[Member, ...]
+    switches: tuple[Member, ...] = ()
+    inputs: tuple[Member, ...] = ()
+    #: Options by block name; `by` holds positions in `switches`.
+    parameters: Mapping[str, Parameter] = field(default_factory=dict)
+    #: The states under which it applies, by position in `switches`. Elsewhere its value is 1.
+    when: Mapping[int, tuple[int, ...]] = field(default_factory=dict)
+    shared: bool = False
+
+    @property
+    def directed(self) -> bool:
+        return self.family.directed
+
+    @property
+    def members(self) -> tuple[Member, ...]:
+        return self.switches + self.inputs + self.children
+
+    @cached_property
+    def scope(self) -> tuple[Variable, ...]:
+        """Its variables; a plate's members show as their prototype."""
+        return tuple(m.prototype if isinstance(m, Selection) else m for m in self.members)
+
+    @cached_property
+    def is_plate(self) -> bool:
+        return any(isinstance(member, Selection) for member in self.members)
+
+    @cached_property
+    def copies(self) -> int:
+        return max((len(m.positions) for m in self.members if isinstance(m, Selection)), default=1)
+
+    @property
+    def signature(self) -> Signature:
+        first_child = len(self.switches) + len(self.inputs)
+        return Signature(self.scope[first_child:], self.scope[len(self.switches) : first_child])
+
+    @cached_property
+    def sizes(self) -> tuple[int, ...]:
+        """The number of states along the scope, with 0 for a variable that is not discrete."""
+        return tuple(v.size if isinstance(v, Discrete) else 0 for v in self.scope)
+
+    @property
+    def switch_shape(self) -> tuple[int, ...]:
+        return self.sizes[: len(self.switches)]
+
+    @property
+    def parameter_copies(self) -> int:
+        """How many copies have parameters of their own."""
+        return 1 if self.shared else self.copies
+
+    @property
+    def set_count(self) -> int:
+        return self.parameter_copies * math.prod(self.switch_shape)
+
+    @property
+    def lag(self) -> int:
+        return max([variable.lag for variable in self.scope], default=0)
+
+    @cached_property
+    def is_table(self) -> bool:
+        """Whether it is all discrete, and small enough to be listed entry by entry."""
+        entries = math.prod(self.sizes)
+        return entries > 0 and (entries <= MAX_DERIVED_TABLE or self.family.has("log_table"))
+
+    @cached_property
+    def applies(self) -> BoolArray:
+        """Where `when` holds, shape `switch_shape`."""
+        mask = np.ones(self.switch_shape, dtype=bool)
+        for axis, states in self.when.items():
+            others = np.setdiff1d(np.arange(mask.shape[axis]), states)
+            np.moveaxis(mask, axis, 0)[others] = False
+        return mask
+
+    @property
+    def name(self) -> str:
+        """A short label for messages, such as `p(wet | rain)` or `f(a, b)`."""
+        labels = [v.name + (f"[t-{v.lag}]" if v.lag else "") for v in self.scope]
+        split = len(labels) - len(self.children)
+        parents = labels[:split] if split <= 6 else [*labels[:5], "..."]
+        given = f" | {', '.join(parents)}" if parents else ""
+        return f"{'p' if self.directed else 'f'}({', '.join(labels[split:])}{given})"
+
+    def design(self, inputs: Sequence[Array], rows: int) -> FloatArray:
+        """The family's `x` from each input's values: (rows,) states or (rows, dim) numbers."""
+        columns = [
+            np.asarray(value)[:, None] == np.arange(1, v.size) if isinstance(v, Discrete) else value
+            for v, value in zip(self.signature.inputs, inputs, strict=True)
+        ]
+        if len(columns) == 1:
+            return np.asarray(columns[0], dtype=np.float64)
+        return np.concatenate([np.empty((rows, 0)), *columns], axis=1)
+
+    def target(self, children: Sequence[Array], rows: int) -> Array:
+        """The family's `y` from each child's values."""
+        if self.directed:
+            return children[0]
+        return np.stack(children, axis=1) if children else np.empty((rows, 0), dtype=np.int64)
+
+    def table_rows(self) -> tuple[Array, FloatArray]:
+        """`y` and `x` for every joint state of the inputs and children, row-major."""
+        shape = self.sizes[len(self.switches) :]
+        rows = math.prod(shape)
+        states = list(np.unravel_index(np.arange(rows), shape)) if shape else []
+        split = len(self.inputs)
+        return self.target(states[split:], rows), self.design(states[:split], rows)
+
+    def __repr__(self) -> str:
+        arguments = [f"{name}={value!r}" for name, value in self.family.settings().items()]
+        arguments += [f"{name}={value!r}" for name, value in self.parameters.items()]
+        kind = type(self.family)
+        prefix = "pgm." if kind.__module__.startswith("pgm.") else ""
+        parts = [
+            repr(self.children[0] if self.directed else list(self.children)),
+            f"{prefix}{kind.__name__}({', '.join(arguments)})",
+        ]
+        if self.switches:
+            parts.append(f"switch={list(self.switches)!r}")
+        if self.inputs:
+            parts.append(f"inputs={list(self.inputs)!r}")
+        if self.when:
+            named: Any = self.scope
+            when = {named[at]: [named[at].states[s] for s in on] for at, on in self.when.items()}
+            parts.append(f"when={when!r}")
+        if self.shared:
+            parts.append("shared=True")
+        return f"pgm.{'conditional' if self.directed else 'potential'}({', '.join(parts)})"
+
+
+def conditional(
+    child: Declared,
+    family: Family,
+    *,
+    switch: Iterable[Declared] = (),
+    inputs: Iterable[Declared] = (),
+    when: Mapping[Discrete, Any] | None = None,
+    shared: bool = False,
+) -> Factor:
+    """The distribution of `child` given its parents.
+
+    Args:
+        child: A variable, or members of a plate for one factor each.
+        family: Its distribution, such as `Table([...])`.
+        switch: Discrete parents whose states select a parameter set.
+        inputs: Regressors. A discrete one is coded by an indicator for each state but its first.
+        when: A state, or several, for some discrete parents. The factor applies only there, and
+            other factors of the same child must cover the rest.
+        shared: Whether all copies in a plate use the same parameters.
+    """
+    if not isinstance(family, Family) or not family.directed:
+        raise ModelError(
+            f"The conditional of {getattr(child, 'name', child)!r} needs a normalized family, "
+            f"such as pgm.Table(values), not {type(family).__name__}."
+        )
+    return _join(family, [child], switch, inputs, when or {}, shared)
+
+
+def potential(
+    variables: Iterable[Declared],
+    values: Family | Given = None,
+    *,
+    switch: Iterable[Declared] = (),
+    inputs: Iterable[Declared] = (),
+    shared: bool = False,
+) -> Factor:
+    """An undirected factor over discrete `variables`.
+
+    `values` is a table of non-negative weights with one axis for each variable, or an undirected
+    family such as `LogLinear`. The other arguments are those of `conditional`.
+    """
+    family = values if isinstance(values, Family) else Weights(values)
+    if family.directed:
+        raise ModelError(
+            f"{type(family).__name__} is a conditional family. Use pgm.conditional, or give "
+            "pgm.potential a table of weights."
+        )
+    return _join(family, variables, switch, inputs, {}, shared)
+
+
+def _members(declared: Iterable[Declared]) -> tuple[Member, ...]:
+    if isinstance(declared, Variable | Selection | str):
+        declared = [declared]
+    members = tuple(item[...] if isinstance(item, Plate) else item for item in declared)
+    for member in members:
+        if not isinstance(member, Variable | Selection):
+            raise ModelError(f"{member!r} is not a variable. Pass one such as pgm.Discrete(...).")
+    return members
+
+
+def _join(
+    family: Family,
+    children: Iterable[Declared],
+    switch: Iterable[Declared],
+    inputs: Iterable[Declared],
+    when: Mapping[Discrete, Any],
+    shared: bool,
+) -> Factor:
+    declared = _members(switch)
+    switches = tuple(guard for guard in when if guard not in declared) + declared
+    guards = len(switches) - len(declared)
+    parameters = {
+        name: _with_positions(given, switches, guards)
+        for name, given in family.given.items()
+        if given is not None
+    }
+    if guards:
+        signature = Factor(family, _members(children), switches, _members(inputs)).signature
+        for name in family.shapes(signature).keys() - parameters.keys():
+            parameters[name] = _with_positions(None, switches, guards)
+    states = {switches.index(guard): _state_numbers(guard, on) for guard, on in when.items()}
+    factor = Factor(
+        family, _members(children), switches, _members(inputs), parameters, states, shared
+    )
+    _check(factor)
+    return factor
+
+
+def _state_numbers(guard: Discrete, states: Any) -> tuple[int, ...]:
+    if not isinstance(guard, Discrete):
+        raise ModelError(f"The keys of `when` are discrete variables, not {guard!r}.")
+    several = isinstance(states, Iterable) and not isinstance(states, str)
+    return tuple(map(guard.index, states if several else [states]))
+
+
+def _with_positions(given: Given, switches: tuple[Member, ...], guards: int) -> Parameter:
+    """The parameter with `by` as positions. A switch that only `when` names selects nothing."""
+    parameter = given if isinstance(given, Parameter) else Parameter(given)
+    if parameter.by is None:
+        return replace(parameter, by=tuple(range(guards, len(switches)))) if guards else parameter
+    for item in parameter.by:
+        if item not in switches and item not in range(len(switches)):
+            raise ModelError(f"`by` names {item!r}, which is not a switch. Add it to switch=[...].")
+    by = tuple(item if isinstance(item, int) else switches.index(item) for item in parameter.by)
+    return replace(parameter, by=by)
+
+
+def _check(factor: Factor) -> None:
+    for variable in factor.scope[: len(factor.switches)]:
+        if not isinstance(variable, Discrete):
+            raise ModelError(
+                f"{variable.name!r} is not discrete, so it cannot be a switch of {factor.name}. "
+                "Pass it as inputs=[...]."
+            )
+    for child in factor.signature.children:
+        if factor.directed and (child.lag or isinstance(child, Input)):
+            raise ModelError(
+                f"{child.name!r} cannot be the child of {factor.name}: it is an Input or an "
+                "earlier value. Model a Real, Count or Discrete variable at the current step."
+            )
+        if not factor.directed and not isinstance(child, Discrete):
+            raise ModelError(f"{factor.name} joins discrete variables only, not {child.name!r}.")
+    lengths = {len(m.positions) for m in factor.members if isinstance(m, Selection)}
+    if len(lengths) > 1 or 0 in lengths:
+        raise ModelError(
+            f"{factor.name} selects {sorted(lengths)} members of its plates. Select the same "
+            "number, at least one, from each."
+        )
+
+
+@dataclass(frozen=True)
+class Start:
+    """A rule for a variable's first values. Build it with `stationary` or `diffuse`."""
+
+    variable: Variable
+    rule: str
+
+    def __repr__(self) -> str:
+        return f"pgm.{self.rule}({self.variable!r})"
+
+
+def stationary(variable: Variable) -> Start:
+    """For `initial`: start from the distribution that the variable's transition preserves."""
+    return Start(variable, "stationary")
+
+
+def diffuse(variable: Variable) -> Start:
+    """For `initial`: give the first values a flat density. Observed ones are conditioned on."""
+    return Start(variable, "diffuse")

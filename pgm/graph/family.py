@@ -1,0 +1,185 @@
+"""What a family of distributions offers the engine."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from pgm.arrays import Array, FloatArray, safe_log
+from pgm.errors import ModelError, UnsupportedError
+from pgm.graph.parameters import Parameter, Shape
+from pgm.graph.variables import Discrete, Variable
+
+if TYPE_CHECKING:
+    from pgm.graph.factors import Factor
+
+#: Blocks by name. Unless a method says "sets", they are those of one parameter set.
+Params: TypeAlias = Mapping[str, FloatArray]
+Given: TypeAlias = ArrayLike | Parameter | None
+
+
+class Signature(NamedTuple):
+    """The variables that a family sees: all of a factor's but the switches."""
+
+    children: tuple[Variable, ...]
+    inputs: tuple[Variable, ...]
+
+    @property
+    def child(self) -> Variable:
+        return self.children[0]
+
+    @property
+    def width(self) -> int:
+        """The number of columns of `x`."""
+        return sum(variable.width for variable in self.inputs)
+
+    @property
+    def dim(self) -> int:
+        """The child's number of states, or of entries."""
+        return self.child.size if isinstance(self.child, Discrete) else self.child.width
+
+
+class Family:
+    """A density p(y | x), or an undirected factor's weight, as a few batched functions.
+
+    Define `shapes`, `init`, `log_prob`, `sample`, and `update` or `gradient`. Each sees one
+    parameter set; the engine deals with switches, time, plates and gaps.
+
+    `y` is (n,) state numbers for a discrete child, (n, dim) for a real or count one, and
+    (n, variables) state numbers for an undirected factor. `x` is (n, width): the regressors side
+    by side, a discrete one as an indicator for each state but its first. `weights` is (n,).
+
+    The constructor takes each block's value, or a `Parameter`, under the block's name. Other
+    constructor arguments are kept as attributes of the same name, so that the family can be saved.
+    """
+
+    given: Mapping[str, Given] = {}
+    #: Whether it is normalized over a child, or else is for `potential`.
+    directed = True
+
+    def __init__(self, **given: Given) -> None:
+        self.given = given
+
+    def settings(self) -> dict[str, Any]:
+        """The keyword arguments that rebuild this family, without its parameters."""
+        return {k: v for k, v in vars(self).items() if k != "given" and not k.startswith("_")}
+
+    def shapes(self, signature: Signature) -> Mapping[str, Shape]:
+        """The shape and range of each block. Raises `ModelError` for unsuitable variables."""
+        raise self._lacks("shapes")
+
+    def init(
+        self,
+        signature: Signature,
+        y: Array,
+        x: FloatArray,
+        weights: FloatArray,
+        rng: np.random.Generator,
+    ) -> Params:
+        """Starting values for every block, from weighted rows."""
+        raise self._lacks("init")
+
+    def log_prob(self, params: Params, y: Array, x: FloatArray) -> FloatArray:
+        """The (n,) log densities."""
+        raise self._lacks("log_prob")
+
+    def sample(self, params: Params, x: FloatArray, rng: np.random.Generator) -> Array:
+        """One `y` for each row of `x`."""
+        raise self._lacks("sample")
+
+    def update(self, params: Params, y: Array, x: FloatArray, weights: FloatArray) -> Params:
+        """Parameters under which the weighted log-likelihood is no lower, ideally highest."""
+        raise self._lacks("update")
+
+    def gradient(self, params: Params, y: Array, x: FloatArray, weights: FloatArray) -> Params:
+        """The derivative of the weighted log-likelihood by each entry of each block."""
+        raise self._lacks("gradient")
+
+    # Optional abilities. The engine asks `has` before it uses one.
+
+    def has(self, ability: str) -> bool:
+        """Whether this family defines the named method."""
+        return getattr(type(self), ability, None) is not getattr(Family, ability, None)
+
+    def moments(self, params: Params, x: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """The (n, dim) means and (n, dim, dim) covariances of a real or count child."""
+        raise self._lacks("moments")
+
+    def log_table(self, sets: Params, factor: "Factor") -> FloatArray:
+        """All sets' log densities at once, (sets, *input states, *child states)."""
+        raise self._lacks("log_table")
+
+    def linear_gaussian(self, sets: Params) -> tuple[FloatArray, FloatArray, FloatArray]:
+        """y ~ N(mean + weights @ x, covariance), which lets y and x be hidden yet exact.
+
+        Returns mean (sets, dim), weights (sets, dim, width) and covariance (sets, dim, dim).
+        """
+        raise self._lacks("linear_gaussian")
+
+    def linear_predictor(self, sets: Params) -> tuple[str, FloatArray, FloatArray]:
+        """For a discrete child that sees `x` only through a = bias + weights @ x.
+
+        Returns a link, bias (sets, states - 1) and weights (sets, states - 1, width). Under
+        "logit", `a` holds the log odds against the first state. Under "noisy-or", the first of two
+        states has probability exp(-a).
+        """
+        raise self._lacks("linear_predictor")
+
+    def stationary(self, sets: Params) -> Params:
+        """The start that this transition preserves, as parameters of `type(self)()`."""
+        raise self._lacks("stationary")
+
+    def _lacks(self, method: str) -> UnsupportedError:
+        return UnsupportedError(f"{type(self).__name__} does not define `{method}`. Add it.")
+
+    def require(self, signature: Signature, *kinds: type[Variable], inputs: bool = True) -> None:
+        """Refuse children of another kind and, if `inputs` is False, any regressor."""
+        name = type(self).__name__
+        for child in signature.children:
+            if not isinstance(child, kinds):
+                wanted = " or ".join(kind.__name__ for kind in kinds)
+                raise ModelError(
+                    f"{name} models a {wanted} variable, but {child.name!r} is "
+                    f"{type(child).__name__}. Choose another family."
+                )
+        if signature.inputs and not inputs:
+            raise ModelError(
+                f"{name} takes no regressors, but was given {signature.inputs[0].name!r}. Pass "
+                "discrete parents as switch=[...], or choose a family such as GLM."
+            )
+
+
+class Weights(Family):
+    """An undirected factor as a table of non-negative weights, one axis for each variable."""
+
+    directed = False
+
+    def __init__(self, weights: Given = None) -> None:
+        super().__init__(weights=weights)
+
+    def shapes(self, signature: Signature) -> Mapping[str, Shape]:
+        self.require(signature, Discrete, inputs=False)
+        return {"weights": Shape(tuple(v.width + 1 for v in signature.children), "nonnegative")}
+
+    def init(
+        self,
+        signature: Signature,
+        y: Array,
+        x: FloatArray,
+        weights: FloatArray,
+        rng: np.random.Generator,
+    ) -> Params:
+        return {"weights": np.exp(rng.normal(0, 0.1, self.shapes(signature)["weights"].shape))}
+
+    def log_prob(self, params: Params, y: Array, x: FloatArray) -> FloatArray:
+        return np.broadcast_to(safe_log(params["weights"][tuple(y.T)]), len(y))
+
+    def log_table(self, sets: Params, factor: "Factor") -> FloatArray:
+        return safe_log(sets["weights"])
+
+    def gradient(self, params: Params, y: Array, x: FloatArray, weights: FloatArray) -> Params:
+        table = params["weights"]
+        counts = np.zeros(table.shape)
+        np.add.at(counts, tuple(y.T), weights if table.ndim else weights.sum())
+        return {"weights": np.divide(counts, table, out=np.zeros(table.shape), where=table > 0)}

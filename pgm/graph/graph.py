@@ -1,0 +1,227 @@
+"""The graph: factors, their numbered variables, and their parameter blocks."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from pgm.arrays import IntArray
+from pgm.display import Summarized, Summary
+from pgm.errors import ModelError
+from pgm.graph.arcs import check_children, topological_order
+from pgm.graph.blocks import resolve_blocks
+from pgm.graph.factors import Factor, Member, Start
+from pgm.graph.registry import Variables
+from pgm.graph.rewriting import renamed_parts, unrolled_parts
+from pgm.graph.timing import FOREVER, factor_spans, stationary_factor
+from pgm.graph.variables import Input, Plate, Selection, Variable
+
+#: Up to this many factors and entries, `repr` is source code that rebuilds the value.
+_MAX_SOURCE_FACTORS = 40
+_MAX_SOURCE_ENTRIES = 4000
+
+
+class Instance(NamedTuple):
+    """One copy of a factor, with the numbers and lags of its scope."""
+
+    factor: int
+    copy: int
+    variables: tuple[int, ...]
+    lags: tuple[int, ...]
+
+
+class Graph(Summarized):
+    """Factors over variables: a Bayesian network, a Markov network, or a mixture of both.
+
+    A factor that names an earlier value, such as `z.prev`, makes the graph one slice of a
+    sequence.
+
+    Args:
+        factors: Conditionals and potentials. A `Graph` among them is included whole.
+        initial: How a slice starts: conditionals, `stationary(...)` or `diffuse(...)`.
+        variables: Fixes the order of variables, and adds any that are in no factor.
+        name: The network's name in files.
+        labels: Display names by variable name.
+        positions: Drawing positions by variable name.
+
+    Attributes:
+        factors: The repeated factors, then the initial ones.
+        variables: Indexed by number or name.
+        scopes: For each factor, the (copies, arity) numbers of its variables.
+        spans: The steps at which each factor applies.
+        blocks: The parameter blocks by key.
+        bindings: For each factor, where its blocks are, by their names in its family.
+        derived: For each stationary start's factor, the factor of its transition.
+        order: The numbers of the variables, parents first.
+    """
+
+    def __init__(
+        self,
+        factors: Iterable["Factor | Graph"],
+        *,
+        initial: Iterable[Factor | Start] = (),
+        variables: Iterable[Variable | Plate] = (),
+        name: str = "",
+        labels: Mapping[str, str] | None = None,
+        positions: Mapping[str, tuple[float, float]] | None = None,
+    ) -> None:
+        repeated, early, declared = _flatten(factors, initial, variables)
+        self.name = name
+        self.labels = dict(labels or {})
+        self.positions = dict(positions or {})
+        self.repeated = tuple(repeated)
+        self.initial = tuple(early)
+        starts = [item for item in early if isinstance(item, Start)]
+        opening = [item for item in early if isinstance(item, Factor)]
+        self.derived: dict[int, int] = {}
+        for start in starts:
+            if start.rule == "stationary":
+                factor, transition = stationary_factor(start.variable, repeated)
+                self.derived[len(repeated) + len(opening)] = transition
+                opening.append(factor)
+        self.factors = (*repeated, *opening)
+        self.variables = Variables([*declared, *_groups(self.factors)])
+        self.lag = max((factor.lag for factor in self.factors), default=0)
+        self.is_slice = bool(
+            self.lag or early or any(v.constant for v in self.variables.prototypes)
+        )
+        self.spans = tuple(
+            factor_spans(repeated, opening, starts)
+            if self.is_slice
+            else [range(FOREVER)] * len(repeated)
+        )
+        self.scopes = tuple(map(self._scope_numbers, self.factors))
+        check_children(self)
+        self.order = topological_order(self)
+        self.blocks, self.bindings = resolve_blocks(self.factors, len(repeated))
+
+    def _scope_numbers(self, factor: Factor) -> IntArray:
+        """The (copies, arity) numbers of a factor's variables."""
+        if not factor.is_plate:
+            row = [self.variables.number(variable) for variable in factor.scope]
+            if len(set(zip(row, (v.lag for v in factor.scope), strict=True))) < len(row):
+                raise ModelError(f"{factor.name} names a variable twice. List each once.")
+            return np.array([row], dtype=np.int64)
+        numbers = np.empty((factor.copies, len(factor.members)), dtype=np.int64)
+        for column, member in enumerate(factor.members):
+            if isinstance(member, Selection):
+                first = self.variables.number(member.plate.member(0))
+                numbers[:, column] = first + member.positions
+            else:
+                numbers[:, column] = self.variables.number(member)
+        slots = np.sort(numbers * (self.lag + 1) + [v.lag for v in factor.scope], axis=1)
+        if (slots[:, 1:] == slots[:, :-1]).any():
+            raise ModelError(f"A copy of {factor.name} names a variable twice. List each once.")
+        return numbers
+
+    def instances(self) -> Iterator[Instance]:
+        """Every copy of every factor."""
+        for number, factor in enumerate(self.factors):
+            lags = tuple(variable.lag for variable in factor.scope)
+            for copy, row in enumerate(self.scopes[number].tolist()):
+                yield Instance(number, copy, tuple(row), lags)
+
+    @cached_property
+    def is_directed(self) -> bool:
+        """Whether it is normalized: all factors are conditionals, and only inputs have none."""
+        if not all(factor.directed for factor in self.factors):
+            return False
+        orphan = np.ones(len(self.variables), dtype=bool)
+        for scopes in self.scopes:
+            orphan[scopes[:, -1]] = False
+        return all(isinstance(self.variables[v], Input) for v in np.flatnonzero(orphan))
+
+    @cached_property
+    def is_discrete(self) -> bool:
+        return bool(self.variables.sizes.all())
+
+    @cached_property
+    def state_offsets(self) -> IntArray:
+        """Where each variable's states start in a flat list of all states, then the total."""
+        return np.concatenate([[0], np.cumsum(self.variables.sizes)])
+
+    def unroll(self, steps: int) -> "Graph":
+        """The plain graph of `steps` steps, with `z[t]` for `z` at step t, and tied parameters."""
+        factors, variables = unrolled_parts(self, steps)
+        return Graph(factors, variables=variables, name=self.name)
+
+    def renamed(self, names: Mapping[str, str], *, prefix: str = "") -> "Graph":
+        """This graph with new names. Variables not in `names`, and all keys, take `prefix`.
+
+        To embed a template, give it a prefix, and map the variables that it shares with the larger
+        graph to their names there.
+        """
+        factors, initial, variables, new = renamed_parts(self, names, prefix)
+        return Graph(
+            factors,
+            initial=initial,
+            variables=variables,
+            name=self.name,
+            labels={new(name): label for name, label in self.labels.items()},
+            positions={new(name): at for name, at in self.positions.items()},
+        )
+
+    def summary(self) -> Summary:
+        copies = sum(factor.copies for factor in self.factors)
+        kind = "Slice graph" if self.is_slice else "Graph"
+        title = f"{kind}{f' {self.name!r}' if self.name else ''}"
+        rows = (
+            (f.name, type(f.family).__name__, f.copies, ", ".join(b.key for b in bound.values()))
+            for f, bound in zip(self.factors, self.bindings, strict=True)
+        )
+        return Summary(
+            f"{title}: {len(self.variables)} variables, {copies} factors",
+            ("factor", "family", "copies", "parameter keys"),
+            rows,
+        )
+
+    @property
+    def is_small(self) -> bool:
+        """Whether `repr` gives its source code."""
+        entries = sum(int(np.prod(block.shape)) for block in self.blocks.values())
+        copies = sum(factor.copies for factor in self.factors)
+        return copies <= _MAX_SOURCE_FACTORS and entries <= _MAX_SOURCE_ENTRIES
+
+    def __repr__(self) -> str:
+        if not self.is_small:
+            return f"<{self.summary().title}>"
+        lines = "".join(f"    {factor!r},\n" for factor in self.repeated)
+        initial = f", initial={list(self.initial)!r}" if self.initial else ""
+        in_order = Variables(_groups(self.factors)).groups == self.variables.groups
+        variables = "" if in_order else f", variables={self.variables!r}"
+        return f"pgm.Graph([\n{lines}]{initial}{variables})"
+
+
+def _flatten(
+    factors: Iterable[Factor | Graph],
+    initial: Iterable[Factor | Start],
+    variables: Iterable[Variable | Plate],
+) -> tuple[list[Factor], list[Factor | Start], list[Variable | Plate]]:
+    repeated, early, declared = [], list(initial), list(variables)
+    for item in factors:
+        if isinstance(item, Graph):
+            repeated += item.repeated
+            early += item.initial
+            declared += item.variables.groups
+        else:
+            repeated.append(item)
+    for item in repeated:
+        if not isinstance(item, Factor):
+            raise ModelError(f"{item!r} is not a factor. Use pgm.conditional or pgm.potential.")
+    for start in early:
+        if not isinstance(start, Factor | Start):
+            raise ModelError(
+                f"{start!r} is no start. Use pgm.conditional, pgm.stationary or pgm.diffuse."
+            )
+    return repeated, early, declared
+
+
+def _groups(factors: tuple[Factor, ...]) -> Iterator[Variable | Plate]:
+    """The variables and plates that factors name, children first."""
+
+    def group(member: Member) -> Variable | Plate:
+        return member.plate if isinstance(member, Selection) else member.now
+
+    yield from (group(child) for factor in factors for child in factor.children)
+    yield from (group(parent) for factor in factors for parent in factor.switches + factor.inputs)

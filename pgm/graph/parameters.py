@@ -1,0 +1,172 @@
+"""Parameters as users declare them, and the checked blocks that a graph makes of them."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, fields
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from pgm.arrays import Array, BoolArray, FloatArray, IntArray, read_only
+from pgm.errors import ModelError
+from pgm.graph.priors import Prior
+from pgm.graph.variables import Discrete, Variable
+
+#: "real" is any finite number; "log" also allows minus infinity; "nonnegative" suits weights,
+#: rates and variances; "probability" lies in [0, 1]; "simplex" sums to one on its last axis;
+#: "covariance" is symmetric and positive semi-definite on its last two.
+Constraint: TypeAlias = Literal[
+    "real", "log", "nonnegative", "probability", "simplex", "covariance"
+]
+
+ROW_SUM_TOLERANCE = 1e-6
+
+
+class Shape(NamedTuple):
+    """The shape and range of one parameter set's share of a block."""
+
+    shape: tuple[int, ...]
+    constraint: Constraint = "real"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Parameter:
+    """A block of parameters with its options; families take one wherever they take values.
+
+    Attributes:
+        value: Shape (*states of `by`, *the family's shape). None leaves it to be learned.
+        key: Blocks with equal keys are one block, and pool their statistics.
+        by: The switches that select among its sets. None means all, and `[]` none.
+        frozen: True, or a mask of the entries that learning leaves at their value.
+        zeros: A mask of the entries that are zero, and stay so.
+        index: Entries with the same number, from 0, are tied. Negative numbers tie nothing.
+        prior: Makes learning find the posterior mode.
+    """
+
+    value: ArrayLike | None = None
+    _: KW_ONLY
+    key: str | None = None
+    by: Sequence[Variable | int] | None = None
+    frozen: ArrayLike = False
+    zeros: ArrayLike | None = None
+    index: ArrayLike | None = None
+    prior: Prior | None = None
+
+    def __repr__(self) -> str:
+        options = [
+            f"{item.name}={literal(getattr(self, item.name))}"
+            for item in fields(self)[1:]
+            if getattr(self, item.name) is not item.default
+        ]
+        if not options:
+            return literal(self.value)
+        return f"pgm.Parameter({', '.join([literal(self.value), *options])})"
+
+
+def literal(value: Any) -> str:
+    """Python source for a value, with arrays as exact nested lists."""
+    if isinstance(value, np.ndarray | np.generic):
+        return repr(value.tolist()).replace("inf", "float('inf')").replace("nan", "float('nan')")
+    return repr(value)
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """One key's parameters: `shape` is the axes of `selectors`, then `set_shape`.
+
+    `frozen` is None where all entries are free, and includes structural zeros. `value` is what
+    the user gave: None for nothing, and NaN in entries that learning must still start.
+    """
+
+    key: str
+    owner: str
+    selectors: tuple[Discrete | int, ...]
+    set_shape: tuple[int, ...]
+    shape: tuple[int, ...]
+    constraint: Constraint
+    value: FloatArray | None = None
+    frozen: BoolArray | None = None
+    index: IntArray | None = None
+    prior: Prior | None = None
+
+    @property
+    def is_set(self) -> bool:
+        """Whether the user gave every entry."""
+        return self.value is not None and (self.frozen is None or not np.isnan(self.value).any())
+
+    def shaped(self, value: ArrayLike, dtype: type = np.float64) -> Array:
+        """A private, read-only copy of `value` in this block's shape."""
+        try:
+            array: Array = np.array(value, dtype=dtype, order="C")
+        except (TypeError, ValueError) as error:
+            raise ModelError(
+                f"{self.owner} must be a rectangular array of numbers with shape {self.shape}."
+            ) from error
+        if array.shape == self.shape:
+            return read_only(array)
+        is_value = dtype is np.float64
+        if is_value and array.ndim == 0 and self.constraint == "covariance":
+            array = array * np.eye(self.set_shape[-1])
+        sets = int(np.prod(self.shape[: len(self.selectors)]))
+        given = _squeezed(array.shape)
+        if given in (_squeezed(self.shape), _squeezed((sets, *self.set_shape))):
+            return read_only(array.reshape(self.shape))
+        # One row for every parent state is more often a slip than a wish.
+        repeatable = (
+            sum(isinstance(selector, int) for selector in self.selectors)
+            if is_value and self.constraint == "simplex"
+            else len(self.shape)
+        )
+        for axes in range(1, repeatable + 1):
+            if given == _squeezed(self.shape[axes:]):
+                return np.broadcast_to(array.reshape(self.shape[axes:]), self.shape)
+        raise ModelError(
+            f"{self.owner} has shape {array.shape}, but needs {self.shape}: an axis for each "
+            "switch in its declared order, and the variable's own axes last."
+        )
+
+    def check(self, value: FloatArray) -> None:
+        """Refuse a value that is outside this block's range."""
+        if not value.size:
+            return
+        low, high = value.min(), value.max()
+        if not (high < np.inf and (low > -np.inf or self.constraint == "log")):
+            bad = ~(value < np.inf) if self.constraint == "log" else ~np.isfinite(value)
+            self._refuse(value, bad, "Every entry must be a finite number, not NaN or infinite.")
+        if low < 0 and self.constraint in ("nonnegative", "probability", "simplex"):
+            self._refuse(value, value < 0, "No entry may be negative.")
+        if high > 1 and self.constraint == "probability":
+            self._refuse(value, value > 1, "No probability may pass 1.")
+        if self.constraint == "simplex":
+            totals = value.sum(axis=-1)
+            bad = np.abs(totals - 1) > ROW_SUM_TOLERANCE
+            if bad.any():
+                remedy = "Each row must sum to 1; the variable's own axis is the last."
+                self._refuse(totals, bad, remedy, "a row that sums to ")
+        if self.constraint == "covariance":
+            self._check_covariance(value)
+
+    def _check_covariance(self, value: FloatArray) -> None:
+        scale = np.sqrt(np.abs(np.diagonal(value, axis1=-2, axis2=-1)))
+        scale = np.where(scale > 0, scale, 1.0)
+        unit = value / (scale[..., :, None] * scale[..., None, :])
+        lopsided = np.abs(unit - np.swapaxes(unit, -1, -2)) > 1e-8
+        if lopsided.any():
+            self._refuse(value, lopsided, "A covariance must be symmetric.")
+        lowest = np.linalg.eigvalsh(unit)[..., 0]
+        if (lowest < -1e-8).any():
+            remedy = "A covariance must be positive semi-definite."
+            self._refuse(lowest, lowest < -1e-8, remedy, "a scaled eigenvalue of ")
+
+    def _refuse(self, value: Array, bad: Array, remedy: str, what: str = "the entry ") -> None:
+        position = np.unravel_index(np.argmax(bad), np.shape(bad))
+        where = [
+            f"copy {at}" if isinstance(selector, int) else f"{selector.name}={selector.states[at]}"
+            for selector, at in zip(self.selectors, position, strict=False)
+        ]
+        given = f" for {', '.join(where)}" if where else ""
+        raise ModelError(f"{self.owner} has {what}{value[position]:.9g}{given}. {remedy}")
+
+
+def _squeezed(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(size for size in shape if size != 1)

@@ -1,0 +1,28 @@
+"""Priors that attach to a block of parameters."""
+
+from dataclasses import dataclass, fields
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from pgm.arrays import FloatArray
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Prior:
+    """A log density over a whole block, shape (*switches, *one set's shape)."""
+
+    def log_prob(self, value: FloatArray) -> float:
+        raise NotImplementedError
+
+    def gradient(self, value: FloatArray) -> FloatArray:
+        """The derivative of `log_prob` by each entry."""
+        raise NotImplementedError
+
+    def settings(self) -> dict[str, ArrayLike]:
+        """The keyword arguments that rebuild this prior."""
+        return {item.name: np.asarray(getattr(self, item.name)).tolist() for item in fields(self)}
+
+    def __repr__(self) -> str:
+        arguments = ", ".join(f"{name}={value!r}" for name, value in self.settings().items())
+        return f"pgm.{type(self).__name__}({arguments})"

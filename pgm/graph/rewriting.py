@@ -1,0 +1,109 @@
+"""The factors of a graph, rewritten: with other values, other names, or unrolled in time."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from pgm.arrays import FloatArray
+from pgm.errors import DataError
+from pgm.graph.factors import Factor, Member, Start
+from pgm.graph.parameters import Parameter
+from pgm.graph.variables import Plate, Selection, Variable, Vector
+
+if TYPE_CHECKING:
+    from pgm.graph.graph import Graph
+
+
+def keyed(
+    graph: "Graph", number: int, values: Mapping[str, FloatArray] | None = None, prefix: str = ""
+) -> Factor:
+    """A factor with its keys spelled out, so that copies of it stay tied, and with `values`."""
+    factor = graph.factors[number]
+    parameters = {}
+    for name, binding in graph.bindings[number].items():
+        parameter = replace(factor.parameters.get(name, Parameter()), key=prefix + binding.key)
+        if values is not None:
+            parameter = replace(parameter, value=values[binding.key])
+        parameters[name] = parameter
+    return replace(factor, parameters=parameters)
+
+
+def with_members(factor: Factor, change: Callable[[Member], Member]) -> Factor:
+    return replace(
+        factor,
+        children=tuple(map(change, factor.children)),
+        switches=tuple(map(change, factor.switches)),
+        inputs=tuple(map(change, factor.inputs)),
+    )
+
+
+def unrolled_parts(
+    graph: "Graph", steps: int, values: Mapping[str, FloatArray] | None = None
+) -> tuple[list[Factor], list[Variable | Plate]]:
+    """The factors and variables of `steps` steps."""
+    if steps < 1:
+        raise DataError(f"Cannot unroll {steps} steps. Ask for at least 1.")
+
+    def at(step: int, variable: Variable) -> Variable:
+        if variable.constant:
+            return replace(variable, constant=False)
+        plate, bracket, position = variable.name.rpartition("[")
+        in_plate = bracket and graph.variables.plate(plate) is not None
+        time = f"[{step - variable.lag}]"
+        name = f"{plate}{time}[{position}" if in_plate else variable.name + time
+        moved = replace(variable, name=name, lag=0)
+        return replace(moved, columns=()) if isinstance(moved, Vector) else moved
+
+    def member_at(step: int, member: Member) -> Member:
+        if isinstance(member, Selection):
+            plate = Plate(at(step, member.prototype), member.plate.shape)
+            return Selection(plate, member.positions)
+        return at(step, member)
+
+    tied = [keyed(graph, number, values) for number in range(len(graph.factors))]
+    factors: list[Factor] = []
+    variables: list[Variable | Plate] = []
+    for step in range(steps):
+        variables += [
+            Plate(at(step, g.prototype), g.shape) if isinstance(g, Plate) else at(step, g)
+            for g in graph.variables.groups
+        ]
+        factors += [
+            with_members(factor, lambda member: member_at(step, member))  # noqa: B023
+            for factor, span in zip(tied, graph.spans, strict=True)
+            if step in span
+        ]
+    return factors, variables
+
+
+def renamed_parts(
+    graph: "Graph", names: Mapping[str, str], prefix: str
+) -> tuple[list[Factor], list[Factor | Start], list[Variable | Plate], Callable[[str], str]]:
+    """The repeated factors, starts and variables under new names, and the renaming itself."""
+    for name in names:
+        if graph.variables.plate(name) is None:
+            graph.variables.number(name)
+
+    def new(name: str) -> str:
+        plate, bracket, position = name.rpartition("[")
+        if graph.variables.plate(plate) is not None:
+            return new(plate) + bracket + position
+        return names.get(name, prefix + name)
+
+    def variable(old: Variable) -> Variable:
+        return replace(old, name=new(old.name))
+
+    def plate(old: Plate) -> Plate:
+        return Plate(variable(old.prototype), old.shape)
+
+    def member(old: Member) -> Member:
+        return replace(old, plate=plate(old.plate)) if isinstance(old, Selection) else variable(old)
+
+    factors = [
+        with_members(keyed(graph, number, prefix=prefix), member)
+        for number in range(len(graph.factors) - len(graph.derived))
+    ]
+    starts = [Start(variable(s.variable), s.rule) for s in graph.initial if isinstance(s, Start)]
+    groups = [plate(g) if isinstance(g, Plate) else variable(g) for g in graph.variables.groups]
+    split = len(graph.repeated)
+    return factors[:split], [*factors[split:], *starts], groups, new

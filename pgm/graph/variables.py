@@ -1,0 +1,240 @@
+"""Variables, and plates of them."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import cached_property
+from numbers import Integral, Number
+from typing import Any, Self
+
+import numpy as np
+
+from pgm.arrays import IntArray
+from pgm.errors import ModelError, UnknownNameError, nearest_names
+
+
+@dataclass(frozen=True, repr=False)
+class Variable:
+    """A named quantity. `lag` counts steps back in time; `constant` holds it over a sequence."""
+
+    name: str
+    _: KW_ONLY
+    lag: int = 0
+    constant: bool = False
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str) or not self.name:
+            raise ModelError(f"A variable's name is a non-empty string, not {self.name!r}.")
+        if self.lag < 0 or (self.lag and self.constant):
+            raise ModelError(
+                f"{self.name!r} cannot have lag {self.lag}: a lag counts steps back, "
+                "and a constant variable has none."
+            )
+
+    @property
+    def prev(self) -> Self:
+        """This variable one step earlier."""
+        return self.lagged(1)
+
+    def lagged(self, steps: int) -> Self:
+        """This variable `steps` steps earlier."""
+        return replace(self, lag=self.lag + steps)
+
+    @property
+    def now(self) -> Self:
+        """This variable at the current step."""
+        return replace(self, lag=0) if self.lag else self
+
+    @property
+    def width(self) -> int:
+        """How many columns it takes as a regressor."""
+        raise NotImplementedError
+
+    def _arguments(self) -> str:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        constant = ", constant=True" if self.constant else ""
+        lag = "" if not self.lag else ".prev" if self.lag == 1 else f".lagged({self.lag})"
+        return f"pgm.{type(self).__name__}({self.name!r}{self._arguments()}{constant}){lag}"
+
+
+@dataclass(frozen=True, repr=False, init=False)
+class Discrete(Variable):
+    """A variable with named states. A number k stands for the states "0" to "k-1"."""
+
+    states: tuple[str, ...] = ()
+
+    def __init__(
+        self, name: str, states: int | Iterable[Any], *, lag: int = 0, constant: bool = False
+    ) -> None:
+        super().__init__(name, lag=lag, constant=constant)
+        if isinstance(states, str) or not isinstance(states, Integral | Iterable):
+            raise ModelError(f"Give the states of {name!r} as a list or a count, not {states!r}.")
+        names = tuple(map(str, states if isinstance(states, Iterable) else range(int(states))))
+        if not names:
+            raise ModelError(f"{name!r} has no states. Give it at least one.")
+        if len(set(names)) < len(names):
+            twice = next(state for state in names if names.count(state) > 1)
+            raise ModelError(f"{name!r} lists the state {twice!r} twice. Rename one.")
+        object.__setattr__(self, "states", names)
+
+    @property
+    def size(self) -> int:
+        return len(self.states)
+
+    @property
+    def width(self) -> int:
+        """One indicator for each state but the first."""
+        return len(self.states) - 1
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return {state: position for position, state in enumerate(self.states)}
+
+    def index(self, state: object) -> int:
+        """The position of a state. A number or boolean finds the state that spells it."""
+        position = self._positions.get(str(state))
+        if position is not None:
+            return position
+        matches = [i for i, name in enumerate(self.states) if _spells(name, state)]
+        if len(matches) == 1:
+            return matches[0]
+        shown = state.item() if isinstance(state, np.generic) else state
+        raise UnknownNameError(
+            f"{self.name!r} has no state {shown!r}. {nearest_names(str(state), self.states)}"
+        )
+
+    def _arguments(self) -> str:
+        numbered = self.states == tuple(map(str, range(self.size)))
+        return f", {self.size if numbered else list(self.states)!r}"
+
+
+def _spells(name: str, value: object) -> bool:
+    """Whether a data-frame reader could have turned the text `name` into `value`."""
+    if isinstance(value, bool | np.bool_):
+        return name.lower() in (("true", "1") if value else ("false", "0"))
+    try:
+        return isinstance(value, Number) and bool(float(name) == value)
+    except ValueError:
+        return False
+
+
+@dataclass(frozen=True, repr=False)
+class Vector(Variable):
+    """A variable of `dim` numbers. `columns` names their columns in a data frame."""
+
+    dim: int = 1
+    _: KW_ONLY
+    columns: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "columns", tuple(self.columns))
+        if self.columns and self.dim == 1:
+            object.__setattr__(self, "dim", len(self.columns))
+        if not isinstance(self.dim, Integral) or self.dim < 1:
+            raise ModelError(f"{self.name!r} needs a whole dim of 1 or more, not {self.dim!r}.")
+        if len(self.columns) not in (0, self.dim):
+            raise ModelError(f"{self.name!r} has dim {self.dim}; name that many columns.")
+        object.__setattr__(self, "dim", int(self.dim))
+
+    @property
+    def width(self) -> int:
+        return self.dim
+
+    @property
+    def column_names(self) -> tuple[str, ...]:
+        """`columns`, or else the name alone for a scalar and `name[i]` for a vector."""
+        if self.columns or self.dim == 1:
+            return self.columns or (self.name,)
+        return tuple(f"{self.name}[{entry}]" for entry in range(self.dim))
+
+    def _arguments(self) -> str:
+        if self.columns:
+            return f", columns={self.columns!r}"
+        return f", {self.dim}" if self.dim > 1 else ""
+
+
+@dataclass(frozen=True, repr=False)
+class Real(Vector):
+    """A real vector."""
+
+
+@dataclass(frozen=True, repr=False)
+class Count(Vector):
+    """A vector of whole numbers from zero up."""
+
+
+@dataclass(frozen=True, repr=False)
+class Input(Vector):
+    """A real covariate: always given, never modelled."""
+
+
+@dataclass(frozen=True)
+class Plate:
+    """An array of like variables, named `name[0]`, `name[1]`, ... in row-major order.
+
+    `plate[3]` is one variable. Slices and index arrays give a `Selection`, which declares one
+    factor for each member at once.
+    """
+
+    prototype: Variable
+    shape: int | tuple[int, ...]
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "shape", tuple(np.atleast_1d(self.shape).tolist()))
+        if np.min(self.shape) < 1:
+            raise ModelError(f"The plate {self.name!r} needs a positive shape, not {self.shape}.")
+
+    @property
+    def name(self) -> str:
+        return self.prototype.name
+
+    def __len__(self) -> int:
+        return math.prod(np.atleast_1d(self.shape).tolist())
+
+    def member(self, position: int) -> Variable:
+        return replace(self.prototype, name=f"{self.name}[{position}]")
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.member, range(len(self)))
+
+    @cached_property
+    def _positions(self) -> IntArray:
+        return np.arange(len(self)).reshape(self.shape)
+
+    def __getitem__(self, index: Any) -> Any:
+        positions = self._positions[index]
+        if np.ndim(positions) == 0:
+            return self.member(int(positions))
+        return Selection(self, positions.ravel())
+
+    def __repr__(self) -> str:
+        return f"pgm.Plate({self.prototype!r}, {self.shape})"
+
+
+@dataclass(frozen=True, eq=False)
+class Selection:
+    """Members of a plate by row-major position, one for each copy of a factor."""
+
+    plate: Plate
+    positions: IntArray
+    lag: int = 0
+
+    @property
+    def prev(self) -> Self:
+        return replace(self, lag=self.lag + 1)
+
+    @property
+    def prototype(self) -> Variable:
+        return self.plate.prototype.lagged(self.lag)
+
+    def member(self, copy: int) -> Variable:
+        return self.plate.member(int(self.positions[copy])).lagged(self.lag)
+
+    def __repr__(self) -> str:
+        index = ", ".join(
+            str(axis.tolist()) for axis in np.unravel_index(self.positions, self.plate.shape)
+        )
+        return f"{self.plate!r}[{index}]{'.prev' * self.lag}"

@@ -1,0 +1,1 @@
+"""Inference engines. Each one's posterior reads the same way."""

@@ -1,0 +1,84 @@
+"""The boundary between the discrete algebra and everything that varies from row to row.
+
+Real variables are eliminated first. What that leaves, like any factor with observed values, is a
+*term*: a table over hidden discrete variables for each row. The discrete pass returns each term's
+posterior, from which the term distributes moments and statistics.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from pgm.arrays import BoolArray, FloatArray, IntArray
+from pgm.graph.data import Data
+from pgm.graph.graph import Graph
+from pgm.graph.model import Model
+from pgm.graph.statistics import Statistics
+
+
+class Slot(NamedTuple):
+    """A variable at a lag behind the current row."""
+
+    variable: int
+    lag: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Setting:
+    """What terms are planned from.
+
+    Attributes:
+        given: (variables,) discrete variables that are observed in every row. Terms read their
+            values; every other discrete variable of a factor goes in its term's scope.
+        needed: (variables, rows) from `relevant`. A conditional whose child is not needed adds
+            nothing to the log table or the statistics in that row.
+    """
+
+    graph: Graph
+    data: Data
+    given: BoolArray
+    needed: BoolArray
+
+
+class BoundTerm(Protocol):
+    """A term under given parameters. H is the number of joint states of its scope, row-major."""
+
+    @property
+    def log_table(self) -> FloatArray:
+        """(H, rows) log-likelihoods, 0 where no factor applies. The caller may overwrite it.
+
+        Along a sequence, each row's entry is conditional on the rows before.
+        """
+
+    def statistics(self, weights: FloatArray) -> Mapping[int, Statistics]:
+        """Statistics by factor number, from the (H, rows) posterior times the row weights."""
+
+    def moments(
+        self, variables: Sequence[int], posterior: FloatArray, filtered: bool
+    ) -> tuple[FloatArray, FloatArray]:
+        """The joint (rows, dim) mean and (rows, dim, dim) covariance of some `variables`."""
+
+    def complete(
+        self, states: IntArray, rng: np.random.Generator | None
+    ) -> Mapping[int, FloatArray]:
+        """(draws, rows, dim) values of `variables`, given (draws, rows) joint states of the scope.
+
+        They are posterior draws, or the posterior mode if `rng` is None. Values that are not needed
+        may be left NaN, to be drawn ancestrally.
+        """
+
+
+class Term(Protocol):
+    """A term for a run of rows. It is planned once, and bound for each set of parameters."""
+
+    @property
+    def scope(self) -> tuple[Slot, ...]:
+        """Its hidden discrete variables. One that is before a sequence's start is in state 0."""
+
+    @property
+    def variables(self) -> tuple[int, ...]:
+        """The real and count variables whose posterior it gives."""
+
+    def bind(self, model: Model) -> BoundTerm: ...

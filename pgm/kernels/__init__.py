@@ -1,0 +1,1 @@
+"""Numba loops over flat arrays. They know integers and buffers, never names or models."""

@@ -1,0 +1,24 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+# PGM_EXAMPLES raises the number of examples for a deep run of the property tests.
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=int(os.environ.get("PGM_EXAMPLES", "30")),
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def reference_data():
+    folder = os.environ.get("PGM_REFERENCE_DATA")
+    if not folder:
+        pytest.skip("PGM_REFERENCE_DATA does not name the folder of reference data")
+    return Path(folder)
