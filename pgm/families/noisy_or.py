@@ -1,0 +1,107 @@
+"""The noisy-OR conditional."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from pgm.arrays import Array, FloatArray, safe_log
+from pgm.errors import ModelError
+from pgm.graph.family import Family, Given, Params, Signature
+from pgm.graph.parameters import Shape
+from pgm.graph.variables import Discrete
+
+_INNER_STEPS = 5
+
+
+class NoisyOr(Family):
+    """A two-state effect that each active cause turns on independently.
+
+    P(off | x) = (1 - leak) * prod(1 - strengths[i] for each active i). The first state of every
+    variable is "off". Causes are discrete `inputs`, and are never multiplied out into a table.
+
+    Args:
+        strengths: (width,) the chance that a cause suffices, for each of its states but the first.
+        leak: The chance that the effect is on with no cause.
+    """
+
+    def __init__(self, strengths: Given = None, leak: Given = None) -> None:
+        super().__init__(strengths=strengths, leak=leak)
+
+    def shapes(self, signature: Signature) -> Mapping[str, Shape]:
+        self.require(signature, Discrete)
+        if signature.dim != 2:
+            raise ModelError(
+                f"NoisyOr models two states, off and on, but {signature.child.name!r} has "
+                f"{signature.dim}. Use Softmax or Table."
+            )
+        for cause in signature.inputs:
+            if not isinstance(cause, Discrete):
+                raise ModelError(f"The causes of a NoisyOr are discrete, unlike {cause.name!r}.")
+        return {
+            "strengths": Shape((signature.width,), "probability"),
+            "leak": Shape((1,), "probability"),
+        }
+
+    def init(
+        self,
+        signature: Signature,
+        y: Array,
+        x: FloatArray,
+        weights: FloatArray,
+        rng: np.random.Generator,
+    ) -> Params:
+        rate = (weights @ y + 0.5) / (weights.sum() + 1)
+        share = rng.uniform(0.2, 1.0, signature.width) / max(signature.width, 1)
+        return {"strengths": 1 - (1 - rate) ** share, "leak": np.array([rate / 2])}
+
+    def linear_predictor(self, sets: Params) -> tuple[str, FloatArray, FloatArray]:
+        return "noisy-or", _hazard(sets["leak"]), _hazard(sets["strengths"])[:, None]
+
+    def log_prob(self, params: Params, y: Array, x: FloatArray) -> FloatArray:
+        total = _total_hazard(_chances(params), _with_leak(x))
+        return np.where(y == 1, safe_log(-np.expm1(-total)), -total)
+
+    def sample(self, params: Params, x: FloatArray, rng: np.random.Generator) -> Array:
+        total = _total_hazard(_chances(params), _with_leak(x))
+        return (rng.random(len(x)) < -np.expm1(-total)).astype(np.int64)
+
+    def update(self, params: Params, y: Array, x: FloatArray, weights: FloatArray) -> Params:
+        """A few steps of EM, in which the hidden data are which causes fired."""
+        chances, active = _chances(params), _with_leak(x)
+        exposure = weights @ active
+        for _ in range(_INNER_STEPS):
+            on = -np.expm1(-_total_hazard(chances, active))
+            fired = chances * (_ratio(weights * y, on) @ active)
+            chances = np.where(exposure > 0, _ratio(fired, exposure), chances).clip(0, 1)
+        return {"leak": chances[:1], "strengths": chances[1:]}
+
+    def gradient(self, params: Params, y: Array, x: FloatArray, weights: FloatArray) -> Params:
+        chances, active = _chances(params), _with_leak(x)
+        total = _total_hazard(chances, active)
+        by_hazard = np.where(y == 1, _ratio(np.exp(-total), -np.expm1(-total)), -1.0)
+        slopes = _ratio((weights * by_hazard) @ active, 1 - chances)
+        return {"leak": slopes[:1], "strengths": slopes[1:]}
+
+
+def _chances(params: Params) -> FloatArray:
+    return np.concatenate([params["leak"], params["strengths"]])
+
+
+def _with_leak(x: FloatArray) -> FloatArray:
+    return np.column_stack([np.ones(len(x)), x])
+
+
+def _hazard(chances: FloatArray) -> FloatArray:
+    with np.errstate(divide="ignore"):
+        return -np.log1p(-chances)
+
+
+def _total_hazard(chances: FloatArray, active: FloatArray) -> FloatArray:
+    """-log P(off) for each row. A certain cause is kept apart, as 0 * inf has no value."""
+    certain = chances == 1
+    total = active @ _hazard(np.where(certain, 0.0, chances))
+    return np.where(active @ certain > 0, np.inf, total)
+
+
+def _ratio(top: FloatArray, bottom: FloatArray) -> FloatArray:
+    return np.asarray(np.divide(top, bottom, out=np.zeros(len(top)), where=bottom > 0))
