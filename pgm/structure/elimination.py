@@ -1,0 +1,132 @@
+"""Elimination orders on a graph given by integer scopes, and what they cost."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import accumulate, chain, pairwise
+
+import numpy as np
+
+from pgm.arrays import FloatArray, IntArray
+from pgm.display import Summarized, Summary
+from pgm.errors import DataError
+from pgm.kernels.ordering import eliminate_greedily, measure_order
+
+UNLIMITED = 2**62
+
+
+class Hypergraph:
+    """Variables 0 to n - 1 with their sizes, and the scopes that join them, laid out for kernels.
+
+    The variables of `keep` are never eliminated, and make one more scope.
+    """
+
+    def __init__(
+        self,
+        sizes: "Sequence[int] | IntArray",
+        scopes: Sequence[Sequence[int]],
+        keep: Sequence[int] = (),
+    ) -> None:
+        self.sizes: FloatArray = np.array(sizes, dtype=np.float64)
+        self.keep: IntArray = np.array(list(dict.fromkeys(keep)), dtype=np.int64)
+        joined = [*scopes, self.keep]
+        self.starts: IntArray = np.array([0, *accumulate(map(len, joined))], dtype=np.int64)
+        self.members: IntArray = np.fromiter(chain.from_iterable(joined), np.int64)
+        self.count = len(self.sizes)
+        self._kind_sizes = np.array(sorted(set(self.sizes.tolist())), dtype=np.float64)
+        if self.count and not self._kind_sizes[0] >= 1:
+            raise DataError(f"sizes has {self._kind_sizes[0]:g}; give each variable 1 or more.")
+        if len(self.members) and not 0 <= self.members.min() <= self.members.max() < self.count:
+            raise DataError(f"scopes and keep must number the variables 0 to {self.count - 1}.")
+        self._kinds = self._kind_sizes.searchsorted(self.sizes)
+        self.logs: FloatArray = np.log2(self.sizes)
+        self._room = 1 << (8 * len(self.members) + 64).bit_length()
+
+    @property
+    def is_uniform(self) -> bool:
+        """Whether all variables have one size, so that weighting by size changes nothing."""
+        return len(self._kind_sizes) <= 1
+
+    @cached_property
+    def scopes(self) -> list[list[int]]:
+        members = self.members.tolist()
+        return [members[start:end] for start, end in pairwise(self.starts.tolist())]
+
+    def measure(self, variables: IntArray) -> "Order":
+        """The cost of eliminating `variables`, which must list all but `keep` once each."""
+        counts = np.zeros((self.count, len(self._kind_sizes)), np.int32)
+        parents, entries = np.empty(self.count, np.int64), np.empty(self.count)
+        steps = np.concatenate([variables, self.keep])
+        total, largest, width = measure_order(
+            self.starts,
+            self.members,
+            steps,
+            self._kinds,
+            self._kind_sizes,
+            counts,
+            parents,
+            entries,
+        )
+        return Order(variables, total, largest, width, self, parents, entries)
+
+    def greedy(
+        self, weights: FloatArray, bias: FloatArray, work_limit: int = UNLIMITED
+    ) -> tuple[IntArray, int]:
+        """An order by least `bias` times weighted fill, cut short at `work_limit`, and its work."""
+        bias = bias.copy()
+        bias[self.keep] = np.inf
+        order = np.empty(self.count, np.int64)
+        while True:
+            table, links = np.zeros(self._room, np.int64), np.empty((self._room, 3), np.int32)
+            done, work = eliminate_greedily(
+                self.starts, self.members, weights, self.logs, bias, table, links, work_limit, order
+            )
+            if done >= 0:
+                return order[:done], work
+            self._room *= 4
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Order(Summarized):
+    """An elimination order and the size of its clique tree.
+
+    Attributes:
+        variables: every variable that is not kept, in the order of elimination.
+        entries: the summed table sizes of the maximal cliques (infinite past 1e308).
+        largest: the size of the largest table.
+        width: the most variables in a clique, less one.
+    """
+
+    variables: IntArray
+    entries: float
+    largest: float
+    width: int
+    graph: Hypergraph = field(compare=False)
+    #: By step, the kept variables last: the step that takes this one's message, or -1.
+    parents: IntArray
+    #: By step: the size of its clique, or zero if that is not maximal.
+    step_entries: FloatArray
+
+    @cached_property
+    def step_cliques(self) -> list[tuple[int, ...]]:
+        """By step: the variable eliminated, then its neighbours in the order of elimination."""
+        steps = [*self.variables.tolist(), *self.graph.keep.tolist()]
+        step_of = {variable: step for step, variable in enumerate(steps)}.__getitem__
+        buckets = [{variable} for variable in steps]
+        for scope in filter(None, self.graph.scopes):
+            buckets[min(map(step_of, scope))].update(scope)
+        cliques = []
+        for bucket, parent in zip(buckets, self.parents.tolist(), strict=True):
+            cliques.append(tuple(sorted(bucket, key=step_of)))
+            if parent >= 0:
+                buckets[parent].update(cliques[-1][1:])
+        return cliques
+
+    @cached_property
+    def cliques(self) -> list[tuple[int, ...]]:
+        """The maximal cliques as they arise, each listed in the order of elimination."""
+        return [self.step_cliques[step] for step in np.flatnonzero(self.step_entries)]
+
+    def summary(self) -> Summary:
+        rows = [("width", self.width), ("entries", self.entries), ("largest table", self.largest)]
+        return Summary(f"Elimination order of {len(self.variables)} variables", rows=rows)

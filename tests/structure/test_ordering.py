@@ -1,0 +1,90 @@
+import itertools
+import math
+
+import networkx as nx
+import numpy as np
+import pytest
+
+from pgm.errors import DataError
+from pgm.structure.elimination import Hypergraph
+from pgm.structure.ordering import evaluate_order, find_order
+
+
+def random_problem(seed):
+    rng = np.random.default_rng(seed)
+    count = int(rng.integers(0, 14))
+
+    def subset(most):
+        return rng.permutation(count)[: rng.integers(0, most + 1)].tolist()
+
+    return rng.integers(1, 5, count), [subset(3) for _ in range(rng.integers(0, 25))], subset(3)
+
+
+def joined(count, scopes):
+    graph = nx.empty_graph(count)
+    for scope in scopes:
+        graph.add_edges_from(itertools.combinations(scope, 2))
+    return graph
+
+
+def cliques_by_networkx(count, scopes, order):
+    remaining = joined(count, scopes)
+    filled = remaining.copy()
+    for variable in order:
+        edges = list(itertools.combinations(remaining[variable], 2))
+        remaining.add_edges_from(edges)
+        filled.add_edges_from(edges)
+        remaining.remove_node(variable)
+    return set(map(frozenset, nx.find_cliques(filled)))
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_an_order_reports_the_cliques_that_elimination_makes(seed):
+    sizes, scopes, keep = random_problem(seed)
+    free = [variable for variable in range(len(sizes)) if variable not in keep]
+    shuffled = np.random.default_rng(seed).permutation(free)
+    for order in (
+        evaluate_order(sizes, scopes, shuffled, keep),
+        find_order(sizes, scopes, keep=keep),
+    ):
+        assert sorted(order.variables) == free
+        cliques = cliques_by_networkx(len(sizes), [*scopes, keep], order.variables)
+        tables = [math.prod(sizes[list(clique)]) for clique in cliques]
+        assert sorted(map(sorted, order.cliques)) == sorted(map(sorted, cliques))
+        assert (order.entries, order.largest) == (sum(tables), max(tables, default=0))
+        assert order.width == max(map(len, cliques), default=1) - 1
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_each_greedy_step_has_the_least_weighted_fill(seed):
+    sizes, scopes, _ = random_problem(seed)
+    graph = joined(len(sizes), scopes)
+
+    def missing(variable):
+        return [e for e in itertools.combinations(graph[variable], 2) if not graph.has_edge(*e)]
+
+    order, _ = Hypergraph(sizes, scopes).greedy(sizes.astype(float), np.ones(len(sizes)))
+    for chosen in order:
+        fills = {v: sum(sizes[a] * sizes[b] for a, b in missing(v)) for v in graph}
+        assert fills[chosen] == min(fills.values())
+        graph.add_edges_from(missing(chosen))
+        graph.remove_node(chosen)
+    assert not graph
+
+
+def test_a_long_chain_and_a_hub_get_no_fill():
+    count = 100_000
+    for scopes in [(v, v + 1) for v in range(count - 1)], [(0, v) for v in range(1, count)]:
+        assert find_order(np.full(count, 2), scopes).entries == 4 * (count - 1)
+
+
+@pytest.mark.parametrize("order", [[0, 1], [0, 1, 1], [0, 1, 3], [0, 1, -1]])
+def test_an_order_must_list_each_variable_once(order):
+    with pytest.raises(DataError, match="once each"):
+        evaluate_order([2, 2, 2], [(0, 1)], order)
+
+
+@pytest.mark.parametrize(("sizes", "scope"), [([2, 0], (0, 1)), ([2, 2], (0, 2)), ([2, 2], (-1,))])
+def test_bad_sizes_and_scopes_are_refused(sizes, scope):
+    with pytest.raises(DataError):
+        find_order(sizes, [scope])
