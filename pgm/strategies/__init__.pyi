@@ -1,0 +1,12 @@
+from .arrays import covariances as covariances
+from .arrays import probability_tables as probability_tables
+from .arrays import real_arrays as real_arrays
+from .arrays import weight_tables as weight_tables
+from .graphs import chordal_graphs as chordal_graphs
+from .graphs import dags as dags
+from .networks import bayesian_networks as bayesian_networks
+from .networks import hybrid_networks as hybrid_networks
+from .networks import markov_networks as markov_networks
+from .networks import slice_graphs as slice_graphs
+from .observations import data_with_gaps as data_with_gaps
+from .observations import possible_evidence as possible_evidence

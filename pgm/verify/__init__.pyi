@@ -1,0 +1,1 @@
+from .enumeration import Enumeration as Enumeration

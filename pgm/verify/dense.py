@@ -1,0 +1,107 @@
+"""Linear-Gaussian variables as one dense Gaussian for each discrete configuration."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from pgm.arrays import BoolArray, FloatArray, IntArray
+from pgm.errors import UnsupportedError
+from pgm.graph.graph import Instance
+from pgm.graph.model import Model
+from pgm.graph.variables import Discrete
+from pgm.verify.density import Values, parameter_sets
+
+LOG_TWO_PI = float(np.log(2 * np.pi))
+
+
+@dataclass(frozen=True, eq=False)
+class DenseGaussian:
+    """x = mean + flat @ d + N(0, covariance) in each row, where d has a flat density.
+
+    Attributes:
+        entries: Where each variable lies in x.
+        mean: (rows, size).
+        covariance: (rows, size, size).
+        flat: (rows, size, entries of the variables that have no conditional).
+    """
+
+    entries: dict[int, IntArray]
+    mean: FloatArray
+    covariance: FloatArray
+    flat: FloatArray
+
+    def positions(self, variables: Sequence[int]) -> IntArray:
+        return np.concatenate([np.empty(0, dtype=np.int64), *map(self.entries.get, variables)])
+
+    def given(self, seen: BoolArray, observed: FloatArray) -> tuple[FloatArray, "DenseGaussian"]:
+        """The log density of the `seen` entries at `observed`, and the Gaussian given them.
+
+        Bordering the covariance with the flat directions integrates those out, as in kriging.
+        """
+        rows, count, free = len(self.mean), int(seen.sum()), self.flat.shape[2]
+        cross = np.concatenate([self.covariance[:, :, seen], self.flat], axis=2)
+        border = np.concatenate([self.flat[:, seen].mT, np.zeros((rows, free, free))], axis=2)
+        system = np.concatenate([cross[:, seen], border], axis=1)
+        sign, log_determinant = np.linalg.slogdet(system)
+        if (sign != (-1) ** free).any():
+            raise UnsupportedError(
+                "The observed real values have no joint density: some are exact functions of "
+                "others, or a diffuse start is left undetermined. Add noise, or change the evidence."
+            )
+        residual = np.pad(observed - self.mean[:, seen], [(0, 0), (0, free)])[:, :, None]
+        solved = np.linalg.solve(system, residual)
+        distance = (residual * solved).sum(axis=(1, 2))
+        mean = self.mean + (cross @ solved)[:, :, 0]
+        covariance = self.covariance - cross @ np.linalg.solve(system, cross.mT)
+        mean[:, seen], covariance[:, seen], covariance[:, :, seen] = observed, 0.0, 0.0
+        log_density = -0.5 * ((count - free) * LOG_TWO_PI + log_determinant + distance)
+        return log_density, DenseGaussian(self.entries, mean, covariance, self.flat[:, :, :0])
+
+
+def dense_gaussian(
+    model: Model,
+    variables: Sequence[int],
+    instances: Sequence[Instance],
+    values: Values,
+    rows: int,
+) -> DenseGaussian:
+    """The joint of `variables` under their linear-Gaussian `instances`, given all other parents.
+
+    With x = offset + arcs @ x + noise, x = (I - arcs)^-1 (offset + noise).
+    """
+    graph = model.graph
+    ends = np.cumsum([0, *(graph.variables[variable].width for variable in variables)])
+    entries = {v: np.arange(ends[at], ends[at + 1]) for at, v in enumerate(variables)}
+    size = int(ends[-1])
+    offset, arcs, noise = np.zeros((rows, size)), *np.zeros((2, rows, size, size))
+    is_flat = np.ones(size, dtype=bool)
+    forms = cache(lambda number: graph.factors[number].family.linear_gaussian(model.sets(number)))
+    for instance in instances:
+        factor, child = graph.factors[instance.factor], entries[instance.variables[-1]]
+        selected, applies = parameter_sets(model, instance, values, rows)
+        at = np.flatnonzero(applies)
+        mean, weights, covariance = (part[selected[at]] for part in forms(instance.factor))
+        parents = instance.variables[len(factor.switches) : -1]
+        column = 0
+        for parent, variable in zip(parents, factor.signature.inputs, strict=True):
+            block = weights[:, :, column : column + variable.width]
+            column += variable.width
+            if parent in entries:
+                arcs[np.ix_(at, child, entries[parent])] = block
+                continue
+            value = values[parent][at]
+            if isinstance(variable, Discrete):
+                value = value[:, None] == np.arange(1, variable.size)
+            mean = mean + (block @ value[:, :, None])[:, :, 0]
+        offset[np.ix_(at, child)] = mean
+        noise[np.ix_(at, child, child)] = covariance
+        is_flat[child] = False
+    # Substitution in the order of the arcs, unlike a pivoted inverse, keeps zeros exact.
+    effect = np.tile(np.eye(size), (rows, 1, 1))
+    for variable in graph.order.tolist():
+        if variable in entries:
+            effect[:, entries[variable]] += arcs[:, entries[variable]] @ effect
+    mean = (effect @ offset[:, :, None])[:, :, 0]
+    return DenseGaussian(entries, mean, effect @ noise @ effect.mT, effect[:, :, is_flat])

@@ -1,0 +1,61 @@
+"""A model's factors evaluated directly, at a batch of assignments."""
+
+import math
+from collections.abc import Iterable, Mapping
+from functools import cache
+from typing import TypeAlias
+
+import numpy as np
+
+from pgm.arrays import Array, BoolArray, FloatArray, IntArray
+from pgm.graph.graph import Instance
+from pgm.graph.model import Model, one_set
+
+#: By variable number: (rows,) states, or (rows, dim) numbers.
+Values: TypeAlias = Mapping[int, Array]
+
+
+def parameter_sets(
+    model: Model, instance: Instance, values: Values, rows: int
+) -> tuple[IntArray, BoolArray]:
+    """The parameter set that each row selects, and whether the factor applies there."""
+    factor = model.graph.factors[instance.factor]
+    selected: IntArray = np.zeros(rows, dtype=np.int64)
+    for size, variable in zip(factor.switch_shape, instance.variables, strict=False):
+        selected = selected * size + values[variable]
+    first = 0 if factor.shared else instance.copy * math.prod(factor.switch_shape)
+    return first + selected, factor.applies.ravel()[selected]
+
+
+def log_product(
+    model: Model, values: Values, rows: int, instances: Iterable[Instance] | None = None
+) -> FloatArray:
+    """The (rows,) log of the product of some of a plain model's factors, by default all."""
+    tables, sets = cache(model.log_table), cache(model.sets)
+    total = np.zeros(rows)
+    for instance in model.graph.instances() if instances is None else instances:
+        factor = model.graph.factors[instance.factor]
+        columns = [values[variable] for variable in instance.variables]
+        if factor.is_table:
+            total += tables(instance.factor)[(0 if factor.shared else instance.copy, *columns)]
+            continue
+        selected, applies = parameter_sets(model, instance, values, rows)
+        first_child = len(columns) - len(factor.children)
+        x = factor.design(columns[len(factor.switches) : first_child], rows)
+        y = factor.target(columns[first_child:], rows)
+        for number in np.unique(selected[applies]).tolist():
+            at = selected == number
+            params = one_set(sets(instance.factor), number)
+            total[at] += factor.family.log_prob(params, y[at], x[at])
+    return total
+
+
+def configurations(sizes: Mapping[int, int]) -> tuple[dict[int, Array], int]:
+    """Every joint state of some variables in row-major order, and how many there are."""
+    rows = stride = math.prod(sizes.values())
+    states = {}
+    for variable, size in sizes.items():
+        stride //= size
+        one_cycle = np.repeat(np.arange(size, dtype=np.min_scalar_type(-size)), stride)
+        states[variable] = np.tile(one_cycle, rows // len(one_cycle))
+    return states, rows
