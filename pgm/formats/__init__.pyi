@@ -1,0 +1,11 @@
+from .evidence import read_evidence as read_evidence
+from .evidence import read_query as read_query
+from .examples import EXAMPLES as EXAMPLES
+from .examples import example as example
+from .files import FORMATS as FORMATS
+from .files import read as read
+from .files import write as write
+from .results import format_result as format_result
+from .results import read_result as read_result
+from .tabular import read_data as read_data
+from .tabular import stream_data as stream_data

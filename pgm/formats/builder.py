@@ -1,0 +1,231 @@
+"""Collects what a reader finds in a Bayesian network's file, checks it, and makes the model."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from graphlib import CycleError, TopologicalSorter
+from typing import Any
+
+import numpy as np
+
+from pgm.arrays import FloatArray
+from pgm.errors import ModelError, nearest_names
+from pgm.families.table import Table
+from pgm.formats import limits, names
+from pgm.formats.source import Source, excerpt
+from pgm.graph.factors import Factor, conditional
+from pgm.graph.family import Family
+from pgm.graph.graph import Graph
+from pgm.graph.model import Model
+from pgm.graph.variables import Discrete, Real, Variable
+
+#: A row this far from summing to one is taken as rounded, and beyond `_QUIET_ROUNDING` reported.
+_MAX_ROUNDING = 0.02 + 1e-12
+_QUIET_ROUNDING = 1e-3 + 1e-12
+#: A row this near is left alone, so that writing and reading changes no bit.
+_FLOAT_ROUNDING = 1e-14
+
+
+class NetworkBuilder:
+    """A network under construction. Variables go by the names that the file uses for them.
+
+    Args:
+        source: The file. Every `at` is an offset into it.
+        weighted: Whether rows may be weights such as `10 90`, and not only rounded probabilities.
+    """
+
+    def __init__(self, source: Source, *, weighted: bool = False) -> None:
+        self.source = source
+        self.name = ""
+        self.variables: dict[str, Variable] = {}
+        self.states: dict[str, Sequence[str]] = {}
+        self._weighted = weighted
+        self._declared_at: dict[str, int] = {}
+        self._factors: dict[str, tuple[Factor, int]] = {}
+        self._labels: dict[str, str] = {}
+        self._positions: dict[str, tuple[float, float]] = {}
+        self._entries = 0
+        self._rescaled: list[tuple[int, str]] = []
+
+    def declare(
+        self, name: str, states: Sequence[str] | None, notes: Mapping[str, str], at: int
+    ) -> None:
+        """Add a variable: a real one if `states` is None. `notes` are its properties by key."""
+        own_name, *own_states = written = [name, *(states or ())]
+        if names.ORIGINALS in notes:
+            own_name, *own_states = names.restored(written, notes[names.ORIGINALS])
+        if name in self.variables or own_name in self._declared_at:
+            raise self.source.error(at, f"{name!r} is declared twice. Rename or remove one.")
+        try:
+            variable = Real(own_name) if states is None else Discrete(own_name, own_states)
+        except ModelError as error:
+            raise self.source.error(at, str(error)) from None
+        self.variables[name] = variable
+        self._declared_at[own_name] = at
+        if states is not None:
+            self.states[name] = states
+        if (label := names.noted_label(notes)) not in ("", own_name):
+            self._labels[own_name] = label
+        if position := names.noted_position(notes):
+            self._positions[own_name] = position
+
+    def variable(self, name: str, at: int) -> Variable:
+        if name not in self.variables:
+            hint = nearest_names(name, self.variables) if self.variables else "Declare it."
+            raise self.source.error(at, f"No variable {excerpt(name)} is declared. {hint}")
+        return self.variables[name]
+
+    def state_number(self, name: str, state: str, at: int) -> int:
+        states = self.states[name]
+        if state not in states:
+            raise self.source.error(
+                at, f"{name!r} has no state {excerpt(state)}. {nearest_names(state, states)}"
+            )
+        return states.index(state)
+
+    def shape(self, scope: Sequence[str], at: int) -> tuple[int, ...]:
+        """The shape of a table over discrete variables, which is refused if over the limits."""
+        for name in scope:
+            if name not in self.states:
+                raise self.source.error(
+                    at,
+                    f"{self.variable(name, at).name!r} is continuous, so it cannot be a parent of "
+                    f"the discrete {scope[-1]!r}. Remove that arc.",
+                )
+        shape = tuple(len(self.states[name]) for name in scope)
+        if problem := oversize(shape, self._entries):
+            raise self.source.error(at, f"The table of {scope[-1]!r} {problem}")
+        return shape
+
+    def shaped(self, values: FloatArray, scope: Sequence[str], child: str, at: int) -> FloatArray:
+        """Flat values with an axis for each variable of `scope`, the last varying fastest."""
+        shape = self.shape(scope, at)
+        if values.size != math.prod(shape):
+            sizes = " x ".join(f"{n} of {name!r}" for name, n in zip(scope, shape, strict=True))
+            raise self.source.error(
+                at,
+                f"The table of {child!r} has {values.size} values, but needs {math.prod(shape)}, "
+                f"from the numbers of states: {sizes}. Correct the table or the states.",
+            )
+        return values.reshape(shape)
+
+    def given(self, parents: Sequence[str], row: int) -> str:
+        """The parents' states in a row of a table, as words to follow a child's name."""
+        position = np.unravel_index(row, [len(self.states[parent]) for parent in parents] or 1)
+        states = [f"{p}={self.states[p][s]}" for p, s in zip(parents, position, strict=False)]
+        return f" given {', '.join(states)}" if states else ""
+
+    def add_table(
+        self,
+        child: str,
+        parents: Sequence[str],
+        values: FloatArray,
+        at: int,
+        row_at: Callable[[int], int] | None = None,
+    ) -> None:
+        """Add a conditional whose child varies fastest. `row_at` gives a row's own offset."""
+        table = self.shaped(values, [*parents, child], child, at)
+        rows = self.normalized(
+            table.reshape(-1, table.shape[-1]),
+            lambda row: (row_at(row) if row_at else at, f"{child!r}{self.given(parents, row)}"),
+        )
+        self._entries += table.size
+        self.add(child, Table(rows.reshape(table.shape)), parents, (), at)
+
+    def normalized(self, rows: FloatArray, where: Callable[[int], tuple[int, str]]) -> FloatArray:
+        """Rows that sum to one. `where` gives a row's offset and its name in messages."""
+        if not (rows.min() >= 0 and rows.max() < 1e300):
+            row, column = np.argwhere(~((rows >= 0) & (rows < 1e300)))[0]
+            at, owner = where(int(row))
+            raise self.source.error(
+                at,
+                f"The row of {owner} holds {rows[row, column]:g}. A probability cannot be "
+                "negative, infinite or NaN.",
+            )
+        totals = rows.sum(axis=1)
+        misses = np.abs(totals - 1)
+        worst = misses.max()
+        if worst <= _FLOAT_ROUNDING:
+            return rows
+        refused = totals == 0 if self._weighted else misses > _MAX_ROUNDING
+        if worst > _QUIET_ROUNDING:
+            row = int(refused.argmax() if refused.any() else misses.argmax())
+            # Finding a row's place takes time, and only the first rescaled table is reported.
+            at, owner = where(row) if refused[row] or not self._rescaled else (0, "")
+            problem = f"The row of {owner} sums to {totals[row]:.6g}, not 1."
+            if refused[row]:
+                raise self.source.error(at, f"{problem} Look for a slipped or missing digit.")
+            self._rescaled.append((at, problem))
+        return np.asarray(rows / np.where(misses > _FLOAT_ROUNDING, totals, 1.0)[:, None])
+
+    def add(
+        self, child: str, family: Family, switches: Sequence[str], inputs: Sequence[str], at: int
+    ) -> None:
+        if child in self._factors:
+            raise self.source.error(at, f"{child!r} is given two distributions. Remove one.")
+        parents = [*switches, *inputs]
+        if child in parents:
+            raise self.source.error(at, f"{child!r} is its own parent: a cycle. Remove that arc.")
+        if len(set(parents)) < len(parents):
+            raise self.source.error(at, f"{child!r} lists a parent twice. List each once.")
+        factor = conditional(
+            self.variables[child],
+            family,
+            switch=[self.variables[name] for name in switches],
+            inputs=[self.variables[name] for name in inputs],
+        )
+        self._factors[child] = factor, at
+
+    def model(self) -> Model:
+        if not self.variables:
+            raise self.source.error(
+                len(self.source.text), "The file declares no variables. Check its format."
+            )
+        for name, variable in self.variables.items():
+            if name not in self._factors:
+                raise self.source.error(
+                    self._declared_at[variable.name],
+                    f"{name!r} has no probabilities. Add them; the file may be cut short.",
+                )
+        factors, offsets = zip(*(self._factors[name] for name in self.variables), strict=True)
+        model = assemble(
+            self.source,
+            factors,
+            offsets.__getitem__,
+            variables=self.variables.values(),
+            name=self.name,
+            labels=self._labels,
+            positions=self._positions,
+        )
+        if self._rescaled:
+            (at, problem), *others = self._rescaled
+            more = f", as were rows of {len(others)} more tables" if others else ""
+            self.source.warn(at, f"{problem} It was rescaled{more}.")
+        return model
+
+
+def oversize(shape: Sequence[int], entries_so_far: int) -> str:
+    """The end of a sentence that refuses a table of this shape, or "" if it is within limits."""
+    if len(shape) > limits.MAX_SCOPE:
+        return f"has {len(shape)} variables, over the limit of {limits.MAX_SCOPE}. Split it."
+    if entries_so_far + math.prod(shape) > limits.MAX_TABLE_ENTRIES:
+        return (
+            f"has {math.prod(shape):,} entries, which takes the file over the limit of "
+            f"{limits.MAX_TABLE_ENTRIES:,}. Give it fewer parents or states."
+        )
+    return ""
+
+
+def assemble(
+    source: Source, factors: Sequence[Factor], offset: Callable[[int], int], **options: Any
+) -> Model:
+    """The model of checked factors. A cycle is refused at the `offset` of a factor on it."""
+    try:
+        return Model(Graph(factors, **options))
+    except ModelError as error:
+        numbers = {f.scope[-1]: number for number, f in enumerate(factors) if f.directed}
+        at = 0
+        try:
+            TopologicalSorter({v: factors[n].scope[:-1] for v, n in numbers.items()}).prepare()
+        except CycleError as cycle:
+            at = offset(numbers[cycle.args[1][0]])
+        raise source.error(at, str(error)) from None

@@ -1,0 +1,78 @@
+"""Files of evidence, and of the variables to be queried."""
+
+from typing import Any
+
+from pgm.errors import DataError
+from pgm.formats.json_text import key_offset, parse_json
+from pgm.formats.source import FilePath, Source, load
+from pgm.formats.stream import NumberStream
+from pgm.graph.model import Model
+from pgm.graph.variables import Discrete
+
+
+def read_evidence(path: FilePath, model: Model) -> dict[str, Any]:
+    """Evidence by name, from a JSON object or a UAI `.evid` file in either layout.
+
+    A UAI file counts variables and states from zero, in the model's order. In JSON a value is a
+    state's name, a number, a list of likelihoods, or null for no finding.
+    """
+    source = load(path)
+    if source.text.lstrip().startswith(("{", "[")):
+        return _json_evidence(source, model)
+    stream = NumberStream(source)
+    if not stream.remaining:
+        return {}
+    # One sample is a count and then pairs, so an even length means that a sample count leads.
+    if stream.remaining % 2 == 0 and (samples := stream.whole("the number of samples")) != 1:
+        raise stream.error(
+            f"The file either holds {samples} samples or lacks a value. Give one sample: the "
+            "number of findings, then a variable and a state for each."
+        )
+    evidence: dict[str, str] = {}
+    for _ in range(stream.whole("the number of findings")):
+        variable = numbered_variable(stream, model)
+        state = numbered_state(stream, variable)
+        if evidence.setdefault(variable.name, state) != state:
+            raise stream.error(f"Variable {variable.name} is given two states. Keep one.")
+    stream.finish("the findings of the one sample that is read")
+    return evidence
+
+
+def read_query(path: FilePath, model: Model) -> list[str]:
+    """The variables' names from a UAI `.query` file: a count, then their numbers."""
+    stream = NumberStream(load(path))
+    count = stream.whole("the number of query variables")
+    names = [numbered_variable(stream, model).name for _ in range(count)]
+    stream.finish("the query variables")
+    return names
+
+
+def numbered_variable(stream: NumberStream, model: Model) -> Discrete:
+    number = stream.whole("a variable, counted from zero", 0, len(model.variables) - 1)
+    variable = model.variables[number]
+    if not isinstance(variable, Discrete):
+        raise stream.error(f"{variable.name!r} is not discrete. Give its value in a JSON file.")
+    return variable
+
+
+def numbered_state(stream: NumberStream, variable: Discrete) -> str:
+    what = f"the state of variable {variable.name}, counted from zero"
+    return variable.states[stream.whole(what, 0, variable.size - 1)]
+
+
+def _json_evidence(source: Source, model: Model) -> dict[str, Any]:
+    findings = parse_json(source)
+    if not isinstance(findings, dict):
+        raise source.error(0, 'Evidence is one JSON object, such as {"smoke": "yes"}.')
+    evidence = {}
+    for name, value in findings.items():
+        try:
+            if model.variables.plate(name) is None:
+                variable = model.variables[name]
+                if isinstance(variable, Discrete) and isinstance(value, str | int | float):
+                    value = variable.states[variable.index(value)]
+        except DataError as error:
+            raise type(error)(f"{source.place(key_offset(source, name))}: {error}") from None
+        if value is not None:
+            evidence[name] = value
+    return evidence

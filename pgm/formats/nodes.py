@@ -1,0 +1,216 @@
+"""A model as other tools see it: one node for each variable, with a full table over its parents."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+
+import numpy as np
+
+from pgm.arrays import Array, FloatArray
+from pgm.errors import FormatError
+from pgm.families.table import Table
+from pgm.formats import names
+from pgm.formats.builder import oversize
+from pgm.formats.source import warn
+from pgm.graph.factors import Factor
+from pgm.graph.family import Weights
+from pgm.graph.model import Model
+from pgm.graph.variables import Discrete, Real
+
+
+@dataclass(frozen=True)
+class Node:
+    """A variable and its conditional.
+
+    Attributes:
+        states: Empty for a real variable.
+        parents: The numbers of its discrete parents.
+        regressors: The numbers of its real parents.
+        table: An axis for each discrete parent, then one that holds the states' probabilities, or
+            a real variable's variance, intercept and weight on each regressor.
+        originals: The note of its own names, if `name` or `states` hold stand-ins.
+    """
+
+    name: str
+    states: tuple[str, ...]
+    parents: tuple[int, ...]
+    regressors: tuple[int, ...]
+    table: FloatArray
+    label: str
+    position: tuple[float, float] | None
+    originals: str = ""
+
+    def rows(self, separator: str = " ") -> list[str]:
+        return number_rows(self.table, separator)
+
+    def properties(self) -> Iterator[str]:
+        """Its notes as the `key = value` properties of BIF and XMLBIF."""
+        if self.position:
+            yield f"position = ({', '.join(map(coordinate, self.position))})"
+        if self.label:
+            yield f"{names.LABEL} = {names.encoded(self.label)}"
+        if self.originals:
+            yield f"{names.ORIGINALS} = {self.originals}"
+
+
+def number_rows(table: FloatArray, separator: str = " ") -> list[str]:
+    """A line for each row along the last axis, with digits enough to read back every bit."""
+    rows = (table + 0.0).reshape(-1, table.shape[-1] if table.ndim else 1).tolist()
+    return [separator.join(map(repr, row)) for row in rows]
+
+
+def coordinate(value: float) -> str:
+    return repr(float(value)).removesuffix(".0")
+
+
+def refusal(title: str, reason: str) -> FormatError:
+    return FormatError(
+        f"{title} cannot hold this model: {reason}. The .pgm format holds any model."
+    )
+
+
+def check_plain(model: Model, title: str, *, reals: bool = False) -> None:
+    """Refuse a slice, and any variable that is not discrete or, if allowed, a real scalar."""
+    if model.graph.is_slice:
+        raise refusal(title, "it is a slice of a sequence; model.unroll(steps) gives a plain model")
+    if not len(model.variables):
+        raise refusal(title, "it has no variables")
+    for variable in model.variables.prototypes:
+        is_scalar = isinstance(variable, Real) and variable.dim == 1
+        if not isinstance(variable, Discrete) and not (reals and is_scalar):
+            kinds = "discrete or a real scalar" if reals else "discrete"
+            raise refusal(title, f"the variable {variable.name!r} is not {kinds}")
+
+
+def factor_tables(model: Model, title: str) -> Iterator[tuple[Factor, list[int], FloatArray]]:
+    """Each copy of each factor, with its variables' numbers and its values.
+
+    A discrete factor's values have an axis for each variable. A Gaussian one's are laid out as in
+    `Node.table`, over the discrete variables and then the real parents, each in the scope's order.
+    """
+    entries = 0
+    for number, factor in enumerate(model.graph.factors):
+        shape = [size for size in factor.sizes if size]
+        if problem := oversize(shape, entries + (factor.copies - 1) * math.prod(shape)):
+            raise refusal(title, f"the table of {factor.name} {problem.partition('. ')[0]}")
+        entries += factor.copies * math.prod(shape)
+        if all(factor.sizes):
+            tables = _discrete_tables(model, number)
+        elif factor.family.has("linear_gaussian"):
+            tables = _gaussian_tables(model, number)
+        else:
+            kind = type(factor.family).__name__
+            raise refusal(title, f"{factor.name} is a {kind}, not a table or a linear Gaussian")
+        if not np.isfinite(tables).all():
+            raise refusal(title, f"{factor.name} has values beyond the range of a float")
+        for copy, scope in enumerate(model.graph.scopes[number].tolist()):
+            yield factor, scope, tables[copy % len(tables)]
+
+
+def _discrete_tables(model: Model, number: int) -> FloatArray:
+    factor = model.graph.factors[number]
+    if type(factor.family) in (Table, Weights):  # as stored, since exp(log(p)) is not always p
+        (stored,) = model.sets(number).values()
+        return stored.reshape(factor.parameter_copies, *factor.sizes)
+    with np.errstate(over="ignore"):
+        return np.exp(model.log_table(number))
+
+
+def _gaussian_tables(model: Model, number: int) -> FloatArray:
+    factor = model.graph.factors[number]
+    mean, weights, covariance = factor.family.linear_gaussian(model.sets(number))
+    inputs = factor.signature.inputs
+    is_real = np.array([isinstance(v, Real) for v in inputs for _ in range(v.width)], dtype=bool)
+    intercepts, column = mean[:, 0], 0
+    for variable in inputs:
+        if isinstance(variable, Discrete):
+            shifts = np.pad(weights[:, 0, column : column + variable.width], ((0, 0), (1, 0)))
+            intercepts = intercepts[..., None] + np.expand_dims(
+                shifts, tuple(range(1, intercepts.ndim))
+            )
+        column += variable.width
+    intercepts = intercepts.reshape(len(mean), -1)
+    tables = np.empty((*intercepts.shape, 2 + is_real.sum()))
+    tables[..., 0], tables[..., 1] = covariance[:, 0], intercepts
+    tables[..., 2:] = weights[:, :, is_real]
+    return tables.reshape(factor.parameter_copies, *(size for size in factor.sizes if size), -1)
+
+
+def network_nodes(model: Model, title: str, *, reals: bool = False) -> list[Node]:
+    """The nodes in the variables' order. Refuses what is not a Bayesian network."""
+    check_plain(model, title, reals=reals)
+    for factor in model.graph.factors:
+        if not factor.directed:
+            hint = "; UAI holds those" if model.graph.is_discrete else ""
+            raise refusal(title, f"{factor.name} is an undirected factor{hint}")
+    branches = defaultdict(list)
+    for factor, scope, table in factor_tables(model, title):
+        branches[scope[-1]].append((factor, scope[:-1], table))
+    nodes = []
+    for number, variable in enumerate(model.variables):
+        if number not in branches:
+            raise refusal(title, f"the variable {variable.name!r} has no conditional")
+        parents, regressors, table = _merged(model, branches[number], title)
+        states = variable.states if isinstance(variable, Discrete) else ()
+        label = model.graph.labels.get(variable.name, "")
+        position = model.graph.positions.get(variable.name)
+        if position is not None:
+            position = (position[0], position[1]) if np.isfinite(position).all() else None
+        nodes.append(Node(variable.name, states, parents, regressors, table, label, position))
+    return nodes
+
+
+def _merged(
+    model: Model, branches: list[tuple[Factor, list[int], FloatArray]], title: str
+) -> tuple[tuple[int, ...], tuple[int, ...], FloatArray]:
+    """One table for a child whose factors each apply `when` some parents have given states."""
+    sizes = model.variables.sizes
+    named = dict.fromkeys(parent for _, scope, _ in branches for parent in scope)
+    parents = tuple(parent for parent in named if sizes[parent])
+    regressors = tuple(parent for parent in named if not sizes[parent])
+    first, _, table = branches[0]
+    if len(branches) == 1:
+        return parents, regressors, table
+    shape = [*sizes[list(parents)].tolist(), first.sizes[-1] or 2 + len(regressors)]
+    if problem := oversize(shape, 0):
+        raise refusal(title, f"the table of {first.scope[-1].name!r} {problem.partition('. ')[0]}")
+
+    def spread(factor: Factor, scope: list[int], values: FloatArray) -> FloatArray:
+        own = [parent for parent in scope if sizes[parent]]
+        if not factor.sizes[-1]:
+            columns = [0, 1, *(2 + regressors.index(v) for v in scope if not sizes[v])]
+            values = values @ np.eye(shape[-1])[columns]
+        applies = _aligned(factor.applies[..., None], own[: len(factor.switches)], parents)
+        return np.asarray(applies * _aligned(values, own, parents))
+
+    return parents, regressors, reduce(np.add, (spread(*b) for b in branches), np.zeros(shape))
+
+
+def _aligned(values: Array, own: Sequence[int], parents: Sequence[int]) -> Array:
+    """`values`, over `own` and one more axis, ready to broadcast over `parents` and that axis."""
+    padded = values.reshape(values.shape + (1,) * (len(parents) - len(own)))
+    return np.moveaxis(padded, range(len(own) + 1), [*map(parents.index, own), len(parents)])
+
+
+def spelled_nodes(model: Model, spelling: names.Spelling, *, reals: bool = False) -> list[Node]:
+    """The nodes under names that a format can hold, with a warning if any had to change."""
+    nodes = network_nodes(model, spelling.title, reals=reals)
+    variable_names = names.stand_ins([node.name for node in nodes], spelling.variable)
+    spelled, changes = [], []
+    for node, name in zip(nodes, variable_names, strict=True):
+        states = tuple(names.stand_ins(node.states, spelling.state))
+        old, new = (node.name, *node.states), (name, *states)
+        if old != new:
+            changes += [f"{a!r} as {b}" for a, b in zip(old, new, strict=True) if a != b]
+            node = replace(node, name=name, states=states, originals=names.originals_note(old))
+        spelled.append(node)
+    if changes:
+        distinct = list(dict.fromkeys(changes))
+        more = f" and {len(distinct) - 5} more" if len(distinct) > 5 else ""
+        warn(
+            f"{spelling.title} cannot hold every name, so other tools will see "
+            f"{', '.join(distinct[:5])}{more}. pgm reads the originals back."
+        )
+    return spelled

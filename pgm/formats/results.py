@@ -1,0 +1,82 @@
+"""The UAI competition's result files: PR, MAR, MPE and MMAP."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from pgm.errors import FormatError
+from pgm.formats.evidence import numbered_state, numbered_variable
+from pgm.formats.source import FilePath, load
+from pgm.formats.stream import NumberStream
+from pgm.graph.model import Model
+from pgm.graph.variables import Discrete
+
+_TASKS = ("PR", "MAR", "MPE", "MMAP")
+
+
+def format_result(
+    task: str, answer: Any, model: Model, evidence: Mapping[str, Any] | None = None
+) -> str:
+    """The text of a result file.
+
+    Args:
+        task: "PR", "MAR", "MPE" or "MMAP", in either case.
+        answer: For PR the natural log of the evidence, which is written in base 10. For MAR a
+            posterior, or any marginals by name. For MPE and MMAP the states by name.
+        model: Gives the order of variables and states.
+        evidence: The states of any variables that an MPE `answer` leaves out.
+    """
+    task = task.upper()
+    fields: list[object]
+    if task == "PR":
+        fields = [float(answer) / math.log(10)]
+    elif task == "MAR":
+        fields = [len(model.variables)]
+        for variable in _discrete(model):
+            fields += [variable.size, *np.asarray(answer[variable.name]).tolist()]
+    elif task == "MPE":
+        states = {**(evidence or {}), **answer}
+        fields = [len(model.variables), *(v.index(states[v.name]) for v in _discrete(model))]
+    elif task == "MMAP":
+        fields = [len(answer)]
+        for name, state in answer.items():
+            fields += [model.variables.number(name), model.variables[name].index(state)]
+    else:
+        raise FormatError(f"There is no task {task!r}. Choose from {', '.join(_TASKS)}.")
+    return f"{task}\n{' '.join(map(str, fields))}\n"
+
+
+def read_result(path: FilePath, model: Model) -> tuple[str, Any]:
+    """A result file's task and its answer, in the form that `format_result` takes."""
+    stream = NumberStream(load(path), _TASKS)
+    answer: Any = {}
+    if stream.heading == "PR":
+        answer = stream.values(1, "the log of the evidence").item() * math.log(10)
+    elif stream.heading == "MMAP":
+        for _ in range(stream.whole("the number of query variables")):
+            variable = numbered_variable(stream, model)
+            answer[variable.name] = numbered_state(stream, variable)
+    else:
+        stream.whole("the number of variables", len(model.variables), len(model.variables))
+        for variable in _discrete(model):
+            if stream.heading == "MPE":
+                answer[variable.name] = numbered_state(stream, variable)
+            else:
+                size = variable.size
+                stream.whole(f"the number of states of variable {variable.name}", size, size)
+                answer[variable.name] = stream.values(size, f"the marginal of {variable.name}")
+    stream.finish("the answer")
+    return stream.heading, answer
+
+
+def _discrete(model: Model) -> list[Discrete]:
+    variables = []
+    for variable in model.variables:
+        if not isinstance(variable, Discrete):
+            raise FormatError(
+                f"A UAI result holds discrete variables only, not {variable.name!r}. Use JSON."
+            )
+        variables.append(variable)
+    return variables
