@@ -11,6 +11,7 @@ from pgm.kernels.compiler import inlined, kernel
 # Columns of the half-edge table. Half-edges 2k and 2k + 1 are the two sides of one edge.
 _TARGET, _NEXT, _PREVIOUS = 0, 1, 2
 _NEVER = np.inf
+_HOPELESS_DEGREE = 64
 
 
 @inlined
@@ -34,15 +35,15 @@ def eliminate_greedily(
     links: IntArray,
     work_limit: int,
     order: IntArray,
-) -> tuple[int, int]:
+) -> tuple[int, int, int]:
     """Eliminate the vertex of least `bias * fill` until none is left; ties go to small cliques.
 
     The fill of a vertex sums `weights[a] * weights[b]` over its unjoined neighbours a and b, and
     is kept up to date edge by edge. A vertex of infinite bias stays. `logs` holds the log sizes.
     `table` (a power of two of zeros) and `links` (half as many or more, 3) are room for the edges.
 
-    Returns how many vertices were written to `order`, and the work done. It stops early past
-    `work_limit`, and returns -1 vertices if the room runs out.
+    Returns how many vertices were written to `order` (-1 if the room ran out), how many of the
+    first needed no fill, and the work done. Past `work_limit`, it stops at a hopeless clique.
     """
     count = len(weights)
     head = np.empty(count, np.int64)
@@ -61,7 +62,7 @@ def eliminate_greedily(
         winner[vertex] = winner[count + vertex] = vertex
         score[vertex], fill[vertex], around[vertex] = _NEVER, 0.0, 0.0
         log_clique[vertex] = logs[vertex]
-    stale_count, used, done, work = count, 0, 0, 0
+    stale_count, used, done, simplicial, work = count, 0, 0, 0, 0
 
     # Each turn joins one clique: first the scopes, then the neighbours of each chosen vertex.
     scope_count = len(starts) - 1
@@ -83,8 +84,10 @@ def eliminate_greedily(
                     node >>= 1
             work += 8 * stale_count
             chosen = winner[1]
-            if score[chosen] == _NEVER or work > work_limit:
+            if score[chosen] == _NEVER or (work > work_limit and degree[chosen] > _HOPELESS_DEGREE):
                 break
+            if simplicial == done and fill[chosen] == 0:
+                simplicial += 1
             stale[0], is_stale[chosen], stale_count = chosen, 1, 1
             edge = head[chosen]
             while edge >= 0:
@@ -100,7 +103,7 @@ def eliminate_greedily(
                 if a == b or table[slot] != 0:
                     continue
                 if used + 2 > len(links):
-                    return -1, work
+                    return -1, 0, work
                 table[slot] = (min(a, b) << 32) + max(a, b)
                 if degree[a] > degree[b]:
                     a, b = b, a
@@ -152,7 +155,7 @@ def eliminate_greedily(
         fill[chosen] = _NEVER
         order[done] = chosen
         done += 1
-    return done, work
+    return done, simplicial, work
 
 
 @inlined

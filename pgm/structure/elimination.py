@@ -1,9 +1,10 @@
 """Elimination orders on a graph given by integer scopes, and what they cost."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, chain, pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,7 +13,19 @@ from pgm.display import Summarized, Summary
 from pgm.errors import DataError
 from pgm.kernels.ordering import eliminate_greedily, measure_order
 
-UNLIMITED = 2**62
+# Work is counted in operations, and weighted so that a unit is roughly a nanosecond.
+_STEP_WORK = 5
+_CALL_WORK = 30_000
+#: Steps of greedy elimination after which a hopeless graph is given up.
+_PATIENCE = 50_000_000
+
+
+class Greedy(NamedTuple):
+    """A greedy order, how many of its first steps add no edge, and the work that it took."""
+
+    order: "Order"
+    simplicial: int
+    work: int
 
 
 class Hypergraph:
@@ -40,7 +53,7 @@ class Hypergraph:
             raise DataError(f"scopes and keep must number the variables 0 to {self.count - 1}.")
         self._kinds = self._kind_sizes.searchsorted(self.sizes)
         self.logs: FloatArray = np.log2(self.sizes)
-        self._room = 1 << (8 * len(self.members) + 64).bit_length()
+        self._room = 1 << (4 * len(self.members) + 512).bit_length()
 
     @property
     def is_uniform(self) -> bool:
@@ -69,21 +82,49 @@ class Hypergraph:
         )
         return Order(variables, total, largest, width, self, parents, entries)
 
-    def greedy(
-        self, weights: FloatArray, bias: FloatArray, work_limit: int = UNLIMITED
-    ) -> tuple[IntArray, int]:
-        """An order by least `bias` times weighted fill, cut short at `work_limit`, and its work."""
-        bias = bias.copy()
+    def greedy(self, weights: FloatArray, bias: FloatArray | None = None) -> Greedy:
+        """Eliminate by least fill, each missing edge costing the product of its ends' `weights`.
+
+        `bias` multiplies each variable's score.
+        """
+        bias = np.ones(self.count) if bias is None else bias.copy()
         bias[self.keep] = np.inf
         order = np.empty(self.count, np.int64)
         while True:
             table, links = np.zeros(self._room, np.int64), np.empty((self._room, 3), np.int32)
-            done, work = eliminate_greedily(
-                self.starts, self.members, weights, self.logs, bias, table, links, work_limit, order
+            done, simplicial, steps = eliminate_greedily(
+                self.starts, self.members, weights, self.logs, bias, table, links, _PATIENCE, order
             )
             if done >= 0:
-                return order[:done], work
+                break
             self._room *= 4
+        order = order[:done]
+        if done + len(self.keep) < self.count:
+            # No table could hold the next clique, so the rest of the order cannot matter.
+            order = np.append(order, np.setdiff1d(np.flatnonzero(bias < np.inf), order))
+        return Greedy(self.measure(order), simplicial, _CALL_WORK + _STEP_WORK * steps)
+
+    def sweep(self, origin: int) -> "Order":
+        """A breadth-first front from the variable farthest from `origin`, which suits lattices."""
+        farthest = self._breadth_first([origin])[-1]
+        variables = np.array(self._breadth_first([farthest, *range(self.count)]))
+        return self.measure(variables[~np.isin(variables, self.keep)])
+
+    def _breadth_first(self, roots: list[int]) -> list[int]:
+        scopes_of: list[list[list[int]]] = [[] for _ in range(self.count)]
+        for scope in self.scopes:
+            for variable in scope:
+                scopes_of[variable].append(scope)
+        seen: dict[int, None] = {}
+        for root in roots:
+            queue = [] if root in seen else [root]
+            seen[root] = None
+            for variable in queue:
+                for other in chain.from_iterable(scopes_of[variable]):
+                    if other not in seen:
+                        seen[other] = None
+                        queue.append(other)
+        return list(seen)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -101,7 +142,7 @@ class Order(Summarized):
     entries: float
     largest: float
     width: int
-    graph: Hypergraph = field(compare=False)
+    graph: Hypergraph
     #: By step, the kept variables last: the step that takes this one's message, or -1.
     parents: IntArray
     #: By step: the size of its clique, or zero if that is not maximal.

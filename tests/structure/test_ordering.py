@@ -63,7 +63,7 @@ def test_each_greedy_step_has_the_least_weighted_fill(seed):
     def missing(variable):
         return [e for e in itertools.combinations(graph[variable], 2) if not graph.has_edge(*e)]
 
-    order, _ = Hypergraph(sizes, scopes).greedy(sizes.astype(float), np.ones(len(sizes)))
+    order = Hypergraph(sizes, scopes).greedy(sizes.astype(float)).order.variables
     for chosen in order:
         fills = {v: sum(sizes[a] * sizes[b] for a, b in missing(v)) for v in graph}
         assert fills[chosen] == min(fills.values())
