@@ -1,0 +1,262 @@
+"""What the estimators share: checked input, a fit by `pgm.em`, and scores from the engine."""
+
+from collections.abc import Mapping
+from numbers import Integral
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn import exceptions
+from sklearn.base import BaseEstimator, DensityMixin
+from sklearn.utils.validation import validate_data
+
+import pgm
+
+Floats: TypeAlias = NDArray[np.float64]
+Frame: TypeAlias = Mapping[str, Any]
+RandomState: TypeAlias = "int | np.random.Generator | np.random.RandomState | None"
+
+MAX_ITER = 1000
+TOL = 1e-7
+
+
+class NotFittedError(pgm.PgmError, exceptions.NotFittedError):  # type: ignore[misc]
+    """An estimator was used before `fit`."""
+
+
+class DataTypeError(pgm.DataError, TypeError):
+    """The data are of a type that an estimator cannot read."""
+
+
+def generator(random_state: RandomState) -> np.random.Generator:
+    """A generator from anything that scikit-learn or pgm takes as a seed."""
+    if isinstance(random_state, np.random.RandomState):
+        return np.random.default_rng(random_state.randint(2**31, size=4))
+    try:
+        return np.random.default_rng(random_state)
+    except (TypeError, ValueError):
+        raise pgm.DataError(
+            f"`random_state` is a whole number from 0 up or a generator, not {random_state!r}."
+        ) from None
+
+
+def whole_number(name: str, value: Any, least: int = 1) -> int:
+    """An argument that counts something, checked."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise pgm.DataError(f"`{name}` must be a whole number of at least {least}, not {value!r}.")
+    return int(value)
+
+
+def component_count(n_components: Any, rows: int, name: str = "n_components") -> int:
+    """A checked number of components, for data with this many rows."""
+    count = whole_number(name, n_components)
+    if count > rows:
+        raise pgm.DataError(
+            f"`{name}` is {count}, but the data have only n_samples={rows} rows. Ask for fewer "
+            "components, or give more rows."
+        )
+    return count
+
+
+class Estimator(BaseEstimator):  # type: ignore[misc]
+    """An estimator whose whole fitted state is a `pgm.Model`.
+
+    A subclass lists its arguments in `__init__`, as scikit-learn requires. One that calls `_run_em`
+    has `n_init`, `max_iter`, `tol` and `random_state` among them, and may have `n_jobs`.
+
+    Attributes:
+        model_: The fitted model.
+        n_iter_: The number of updates in the best restart.
+        converged_: Whether that restart met `tol`.
+        history_: Its log-likelihood plus log prior after each update, from 0.
+    """
+
+    model_: pgm.Model
+    #: Whether NaN in `X` is a gap to be summed or integrated out, rather than an error.
+    _allows_gaps = True
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = self._allows_gaps
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "model_")
+
+    @property
+    def _model(self) -> pgm.Model:
+        if not hasattr(self, "model_"):
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call `fit` first.")
+        return self.model_
+
+    @property
+    def _engine(self) -> "pgm.JunctionTree":
+        return pgm.JunctionTree(self._model)
+
+    @property
+    def n_parameters_(self) -> int:
+        """The number of free parameters. A model with a symmetry, such as rotation, lowers it."""
+        return pgm.learn.count_parameters(self._model.graph)
+
+    def _validated(self, X: Any, *, reset: bool, dtype: Any) -> NDArray[Any]:
+        """`X` as a 2-D array. `reset` records its columns; otherwise they must be as recorded."""
+        if not reset:
+            self._model  # noqa: B018
+        if isinstance(X, np.ma.MaskedArray):
+            X = X.astype(np.float64).filled(np.nan)
+        try:
+            return np.asarray(
+                validate_data(self, X, reset=reset, dtype=dtype, ensure_all_finite=False)
+            )
+        except (TypeError, ValueError) as error:
+            kind = DataTypeError if isinstance(error, TypeError) else pgm.DataError
+            raise kind(_first_text_cell(X) * (dtype is np.float64) + str(error)) from None
+
+    def _matrix(self, X: Any, *, reset: bool = False) -> Floats:
+        """`X` as checked (rows, columns) floats."""
+        values = self._validated(X, reset=reset, dtype=np.float64)
+        if self._allows_gaps:
+            self._refuse_cells(values, np.isinf(values), "Use a finite number, or NaN for a gap.")
+        else:
+            self._refuse_cells(values, ~np.isfinite(values), "No cell may be NaN or infinity.")
+        return values
+
+    def _refuse_cells(self, values: NDArray[Any], bad: NDArray[np.bool_], remedy: str) -> None:
+        if bad.any():
+            row, column = np.argwhere(bad)[0].tolist()
+            name = self._column_names[column] if hasattr(self, "feature_names_in_") else column
+            raise pgm.DataError(
+                f"Column {name!r}, row {row}: {values[row, column]} is not allowed. {remedy}"
+            )
+
+    @property
+    def _column_names(self) -> list[str]:
+        """The names of the columns seen by `fit`, or else x0, x1, ..."""
+        numbered = (f"x{column}" for column in range(self.n_features_in_))
+        return list(getattr(self, "feature_names_in_", numbered))
+
+    def _run_em(self, start: pgm.Graph | pgm.Model, frame: Any, **options: Any) -> Self:
+        """Fit by accelerated EM; `options` go to `pgm.em`. Ctrl-C leaves the last iteration set."""
+        settings = {
+            "n_init": self.n_init,
+            "max_iter": self.max_iter,
+            "tol": self.tol,
+            "rng": generator(self.random_state),
+            "n_jobs": getattr(self, "n_jobs", None) or 1,
+            "accelerate": True,
+        }
+        try:
+            self._adopt(pgm.em(start, frame, **(settings | options)))
+        except pgm.learn.Interrupted as interruption:
+            self._adopt(interruption.fit)
+            raise
+        return self
+
+    def _adopt(self, fit: pgm.Fit) -> None:
+        self.model_ = fit.model
+        self.n_iter_ = fit.n_iter
+        self.converged_ = fit.converged
+        self.history_ = fit.history
+
+    def log_likelihood(self, X: Any, *args: Any, **kwargs: Any) -> float:
+        """The total log-likelihood, on the arguments of `fit`."""
+        raise NotImplementedError
+
+    def aic(self, X: Any, *args: Any, **kwargs: Any) -> float:
+        """Akaike's criterion, on the arguments of `fit`. Lower is better."""
+        return 2 * self.n_parameters_ - 2 * self.log_likelihood(X, *args, **kwargs)
+
+    def bic(self, X: Any, *args: Any, sample_weight: Any = None, **kwargs: Any) -> float:
+        """The Bayesian information criterion, on the arguments of `fit`. Lower is better."""
+        rows = len(X)
+        if sample_weight is not None:
+            rows, kwargs["sample_weight"] = np.sum(sample_weight), sample_weight
+        total = self.log_likelihood(X, *args, **kwargs)
+        return float(self.n_parameters_ * np.log(rows) - 2 * total)
+
+
+class TemplateEstimator(Estimator):
+    """An estimator of the density of `X`. A subclass defines `_graph`, and perhaps `_frame`."""
+
+    def _frame(self, X: Any, *, reset: bool = False) -> Frame:
+        """`X` as data for the graph: by default, the vector `y`."""
+        return {"y": self._matrix(X, reset=reset)}
+
+    def _graph(self, frame: Frame) -> pgm.Graph | pgm.Model:
+        """What EM starts from."""
+        raise NotImplementedError
+
+
+class CaseEstimator(DensityMixin, TemplateEstimator):  # type: ignore[misc]
+    """A density over independent rows."""
+
+    def fit(self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit to (rows, columns) data with NaN for gaps. `y` is ignored."""
+        frame = self._frame(X, reset=True)
+        return self._run_em(self._graph(frame), frame, weights=sample_weight)
+
+    def score_samples(self, X: Any) -> Floats:
+        """The log density of each row's observed cells."""
+        return np.asarray(self._engine.log_likelihoods(self._frame(X)))
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """The mean log density of the rows."""
+        return float(self.score_samples(X).mean())
+
+    def log_likelihood(
+        self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None
+    ) -> float:
+        """The total log density of the rows."""
+        data = pgm.encode(self._model.graph, self._frame(X), weights=sample_weight)
+        scores = self._engine.log_likelihoods(data)
+        if data.weights is None:
+            return float(scores.sum())
+        return float(data.weights[data.weights > 0] @ scores[data.weights > 0])
+
+
+class SequenceEstimator(TemplateEstimator):
+    """A density over sequences, laid end to end in `X` with their `lengths`.
+
+    The second argument of its methods is scikit-learn's unused `y`, or hmmlearn's `lengths`.
+    """
+
+    def fit(self, X: Any, y: Any = None, *, lengths: ArrayLike | None = None) -> Self:
+        """Fit to (steps, columns) data with NaN for gaps."""
+        frame = self._frame(X, reset=True)
+        return self._run_em(self._graph(frame), frame, lengths=given_lengths(frame, y, lengths))
+
+    def log_likelihood(self, X: Any, y: Any = None, *, lengths: ArrayLike | None = None) -> float:
+        """The total log density of the sequences."""
+        frame = self._frame(X)
+        scores = self._engine.log_likelihoods(frame, lengths=given_lengths(frame, y, lengths))
+        return float(np.sum(scores))
+
+    def score(self, X: Any, y: Any = None, *, lengths: ArrayLike | None = None) -> float:
+        """The total log density, as in hmmlearn."""
+        return self.log_likelihood(X, y, lengths=lengths)
+
+
+def row_count(frame: Frame) -> int:
+    return len(next(iter(frame.values())))
+
+
+def given_lengths(frame: Frame, second: Any, lengths: ArrayLike | None) -> ArrayLike | None:
+    """`lengths`, or else the second argument unless it has a label for each row, as `y` does."""
+    if lengths is not None or second is None:
+        return lengths
+    candidate = np.atleast_1d(np.asarray(second))
+    return None if len(candidate) == row_count(frame) else candidate
+
+
+def _first_text_cell(X: Any) -> str:
+    """A sentence that locates the first cell that is text and not a number, if there is one."""
+    cells = np.asarray(X.to_numpy() if hasattr(X, "to_numpy") else X, dtype=object)
+    if cells.ndim != 2:
+        return ""
+    names = list(getattr(X, "columns", range(cells.shape[1])))
+    for (row, column), cell in np.ndenumerate(cells):
+        try:
+            float(cell if isinstance(cell, str) else 0)
+        except ValueError:
+            return f"Column {names[column]!r}, row {row} is not a number. Correct or drop it: "
+    return ""

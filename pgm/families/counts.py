@@ -1,0 +1,211 @@
+"""Bernoulli and Poisson conditionals, whose entries are independent given the switches."""
+
+from collections.abc import Mapping
+from typing import ClassVar
+
+import numpy as np
+
+from pgm.arrays import Array, FloatArray, safe_log
+from pgm.errors import DataError, ModelError
+from pgm.families.priors import Beta, Gamma, StandardPrior
+from pgm.graph.closed_form import Group, Maximizer, by_row, tie_numbers, tied_sums
+from pgm.graph.factors import Factor
+from pgm.graph.family import Family, Given, Params, Signature
+from pgm.graph.model import Model
+from pgm.graph.parameters import Shape
+from pgm.graph.statistics import Batch, Rows, Statistics
+from pgm.graph.variables import Count, Discrete
+
+
+def _filled(y: Array) -> tuple[FloatArray, FloatArray]:
+    """`y` as (n, dim) with zero in its gaps, and 1 where it has none."""
+    values = np.asarray(y[:, None] if y.ndim == 1 else y, dtype=np.float64)
+    gaps = np.isnan(values)
+    return np.where(gaps, 0.0, values), 1.0 - gaps
+
+
+def _totals(y: Array, weights: FloatArray) -> FloatArray:
+    """(2, dim): the weighted sum of each entry, and the weight of the rows that have it."""
+    values, seen = _filled(y)
+    return np.array([weights @ values, weights @ seen])
+
+
+def _log_powers(base: FloatArray, exponents: FloatArray) -> FloatArray:
+    """log prod(base ** exponents) along each row, where 0 ** 0 is 1."""
+    zero = base == 0
+    total = np.dot(exponents, np.where(zero, 0.0, safe_log(base)))
+    if zero.any():
+        total[exponents[:, zero].any(axis=1)] = -np.inf
+    return np.asarray(total)
+
+
+def _quotient(top: FloatArray, bottom: FloatArray, otherwise: FloatArray | float) -> FloatArray:
+    return np.asarray(np.divide(top, bottom, out=np.full(top.shape, otherwise), where=bottom > 0))
+
+
+class MeanFamily(Family):
+    """A family with one block, the mean of each entry. A NaN entry of `y` is left out."""
+
+    skips_gaps = True
+    block: ClassVar[str]
+    conjugate: ClassVar[type[StandardPrior]]
+    highest: ClassVar[float]
+
+    def pseudo_totals(self, prior: StandardPrior) -> tuple[FloatArray, FloatArray]:
+        """What the conjugate prior adds to an entry's sum, and to its number of rows."""
+        raise NotImplementedError
+
+    def init(
+        self,
+        signature: Signature,
+        y: Array,
+        x: FloatArray,
+        weights: FloatArray,
+        rng: np.random.Generator,
+    ) -> Params:
+        sums, rows = _totals(y, weights)
+        return {self.block: (sums + rng.uniform(0.4, 0.6, len(sums))) / (rows + 1)}
+
+    def update(self, params: Params, y: Array, x: FloatArray, weights: FloatArray) -> Params:
+        sums, rows = _totals(y, weights)
+        return {self.block: _quotient(sums, rows, params[self.block]).clip(0, self.highest)}
+
+    def maximizer(self, group: Group) -> Maximizer | None:
+        (block,) = group.blocks()
+        suitable = block.prior is None or isinstance(block.prior, self.conjugate)
+        return _MeanMaximizer(self, group) if suitable else None
+
+    def condensed(self, factor: Factor, rows: Rows) -> Rows:
+        """For each set, a row that holds each entry's mean, with that entry's weight."""
+        parts = []
+        for number, (sums, weights) in enumerate(_set_totals(factor, rows)):
+            levels = np.unique(weights[weights > 0])
+            if len(levels):
+                means = np.where(weights == levels[:, None], _quotient(sums, weights, 0.0), np.nan)
+                parts.append(
+                    Batch(number, means.clip(0, self.highest), np.empty((len(levels), 0)), levels)
+                )
+        return Rows(tuple(parts))
+
+
+def _set_totals(factor: Factor, statistics: Statistics) -> FloatArray:
+    totals = np.zeros((factor.set_count, 2, factor.signature.child.width))
+    for batch in statistics.batches(factor):
+        totals[batch.set] += _totals(batch.y, batch.weights)
+    return totals
+
+
+class _MeanMaximizer(Maximizer):
+    def __init__(self, family: MeanFamily, group: Group) -> None:
+        (self._block,) = group.blocks()
+        self._family, self._group = family, group
+        self._free = group.free(self._block.key)
+        self._ties = by_row(self._block, tie_numbers(self._block))
+        self._pseudo = np.zeros((len(self._free), 2, self._free.shape[1]))
+        if isinstance(self._block.prior, StandardPrior):
+            parts = family.pseudo_totals(self._block.prior)
+            self._pseudo = np.stack([by_row(self._block, part) for part in parts], axis=1)
+
+    def maximize(self, model: Model, statistics: Mapping[int, Statistics]) -> dict[str, FloatArray]:
+        group, block, totals = self._group, self._block, self._pseudo.copy()
+        for factor in group.factors:
+            if factor in statistics:
+                own = _set_totals(group.graph.factors[factor], statistics[factor])
+                np.add.at(totals, group.rows(factor, self._family.block), own)
+        sums, rows = tied_sums(self._ties, totals[:, 0]), tied_sums(self._ties, totals[:, 1])
+        new = _quotient(sums, rows * self._free, by_row(block, model.parameters[block.key]))
+        return {block.key: new.clip(0, self._family.highest).reshape(block.shape)}
+
+
+class Bernoulli(MeanFamily):
+    """Independent coins: a `Count` vector of zeros and ones, or a `Discrete` with two states.
+
+    Args:
+        probability: (dim,) for each parameter set: the chance of a one, or of the second state.
+    """
+
+    block, conjugate, highest = "probability", Beta, 1.0
+
+    def __init__(self, probability: Given = None) -> None:
+        super().__init__(probability=probability)
+
+    def shapes(self, signature: Signature) -> Mapping[str, Shape]:
+        self.require(signature, Count, Discrete, inputs=False)
+        if isinstance(signature.child, Discrete) and signature.dim != 2:
+            raise ModelError(
+                f"Bernoulli needs two states, but {signature.child.name!r} has {signature.dim}. "
+                "Use Table."
+            )
+        return {"probability": Shape((signature.child.width,), "probability")}
+
+    def pseudo_totals(self, prior: StandardPrior) -> tuple[FloatArray, FloatArray]:
+        a, b = prior.arguments()
+        return a - 1, a + b - 2
+
+    def log_prob(self, params: Params, y: Array, x: FloatArray) -> FloatArray:
+        chance, (ones, seen) = params["probability"], _filled(y)
+        if ones.max(initial=0) > 1:
+            raise DataError(
+                f"A Bernoulli variable is 0 or 1, but its data hold {ones.max():g}. Recode them, "
+                "or use Poisson."
+            )
+        return _log_powers(chance, ones) + _log_powers(1 - chance, seen - ones)
+
+    def sample(self, params: Params, x: FloatArray, rng: np.random.Generator) -> Array:
+        """(n, dim) zeros and ones; (n,) if dim is 1, which suits either kind of child."""
+        chance = params["probability"]
+        shape = (len(x), len(chance)) if len(chance) > 1 else len(x)
+        return np.asarray(rng.random(shape) < chance, dtype=np.int64)
+
+    def moments(self, params: Params, x: FloatArray) -> tuple[FloatArray, FloatArray]:
+        chance = params["probability"]
+        return _independent_moments(chance, chance * (1 - chance), len(x))
+
+    def gradient(self, params: Params, y: Array, x: FloatArray, weights: FloatArray) -> Params:
+        chance, (ones, rows) = params["probability"], _totals(y, weights)
+        return {"probability": _quotient(ones, chance, 0) - _quotient(rows - ones, 1 - chance, 0)}
+
+
+class Poisson(MeanFamily):
+    """Independent Poisson counts. For a rate that depends on regressors, use `GLM`.
+
+    Args:
+        rate: (dim,) for each parameter set.
+    """
+
+    block, conjugate, highest = "rate", Gamma, np.inf
+
+    def __init__(self, rate: Given = None) -> None:
+        super().__init__(rate=rate)
+
+    def shapes(self, signature: Signature) -> Mapping[str, Shape]:
+        self.require(signature, Count, inputs=False)
+        return {"rate": Shape((signature.dim,), "nonnegative")}
+
+    def pseudo_totals(self, prior: StandardPrior) -> tuple[FloatArray, FloatArray]:
+        shape, rate = prior.arguments()
+        return shape - 1, rate
+
+    def log_prob(self, params: Params, y: Array, x: FloatArray) -> FloatArray:
+        from scipy.special import gammaln
+
+        rate, (counts, seen) = params["rate"], _filled(y)
+        constant = gammaln(counts + 1).sum(axis=1)
+        return np.asarray(_log_powers(rate, counts) - np.dot(seen, rate) - constant)
+
+    def sample(self, params: Params, x: FloatArray, rng: np.random.Generator) -> Array:
+        return rng.poisson(params["rate"], (len(x), len(params["rate"]))).astype(np.float64)
+
+    def moments(self, params: Params, x: FloatArray) -> tuple[FloatArray, FloatArray]:
+        return _independent_moments(params["rate"], params["rate"], len(x))
+
+    def gradient(self, params: Params, y: Array, x: FloatArray, weights: FloatArray) -> Params:
+        sums, rows = _totals(y, weights)
+        return {"rate": _quotient(sums, params["rate"], 0) - rows}
+
+
+def _independent_moments(
+    mean: FloatArray, variance: FloatArray, rows: int
+) -> tuple[FloatArray, FloatArray]:
+    dim = len(mean)
+    return np.broadcast_to(mean, (rows, dim)), np.broadcast_to(np.diag(variance), (rows, dim, dim))
