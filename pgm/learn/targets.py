@@ -1,0 +1,137 @@
+"""Functions of a packed vector that the optimizers and samplers work on."""
+
+from collections.abc import Callable, Mapping
+from typing import cast
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from pgm.arrays import BoolArray, FloatArray, IntArray
+from pgm.errors import ImpossibleEvidenceError, ModelError
+from pgm.graph.closed_form import CheckedPrior, free_entries
+from pgm.graph.model import Model
+from pgm.graph.priors import Prior
+from pgm.learn.charts import EntryChart
+from pgm.learn.packing import DIFFERENCE_STEP, Packing
+from pgm.learn.weighted_rows import WeightedRows, places
+
+#: What a point outside the model's range raises when it is unpacked or scored.
+INFEASIBLE = (ModelError, ImpossibleEvidenceError, np.linalg.LinAlgError)
+
+
+class Target:
+    """A log-likelihood of fixed weighted rows plus a log prior, which learning raises."""
+
+    def __init__(self, packing: Packing, rows: WeightedRows | None) -> None:
+        self.packing = packing
+        self._rows = rows
+        blocks = packing.model.graph.blocks
+        self.priors: dict[str, Prior] = {
+            key: prior for key in packing.slices if (prior := blocks[key].prior) is not None
+        }
+        self._free: dict[str, BoolArray] = {}
+        for key, prior in self.priors.items():
+            if isinstance(prior, CheckedPrior):
+                prior.check(blocks[key])
+                self._free[key] = free_entries(blocks[key])
+
+    def value_and_gradient(self, vector: ArrayLike) -> tuple[float, FloatArray]:
+        """Outside the model's range, the value is minus infinity and the gradient zero."""
+        with np.errstate(all="ignore"):
+            try:
+                model = self.packing.unpack(vector)
+                value, gradients = self._likelihood(model)
+                value += self._add_priors(model, gradients)
+                gradient = self.packing.pull_back(model, gradients)
+            except INFEASIBLE:
+                return -np.inf, np.zeros(self.packing.size)
+            if np.isfinite(value) and np.isfinite(gradient).all():
+                return value, gradient
+        return -np.inf, np.zeros(self.packing.size)
+
+    def has_exact(self, ability: str) -> bool:
+        """Whether the families' own "fisher" or "hessian_vector" gives that of the whole."""
+        return (
+            self._rows is not None
+            and self._rows.all_have(ability)
+            and not self.packing.model.graph.derived
+            and all(isinstance(chart, EntryChart) for chart in self.packing.charts.values())
+        )
+
+    def outer_product(self, vector: ArrayLike) -> FloatArray:
+        """The expected information plus the priors' curvature: about minus the Hessian."""
+        assert self._rows is not None
+        model = self.packing.unpack(vector)
+        total = self.prior_curvature(vector)
+        for factor, number, information in self._rows.fishers(model):
+            slots, slopes = set_coordinates(self.packing, model, factor, number)
+            free = np.flatnonzero(slots >= 0)
+            part = information[np.ix_(free, free)] * np.outer(slopes[free], slopes[free])
+            cells = (slots[free, None] * len(total) + slots[free]).ravel()
+            np.add.at(total.reshape(-1), cells, part.ravel())
+        return total
+
+    def prior_curvature(self, vector: ArrayLike) -> FloatArray:
+        """Minus the (size, size) Hessian of the log prior."""
+        point = self.packing.checked(vector)
+        total = np.zeros((len(point), len(point)))
+        for key, prior in self.priors.items():
+            chart, part = self.packing.charts[key], self.packing.slices[key]
+
+            def slope(at: FloatArray) -> FloatArray:
+                value = chart.unpack(at)  # noqa: B023
+                return chart.pull_back(value, prior.gradient(value))  # noqa: B023
+
+            columns = [along(slope, point[part], unit) for unit in np.eye(chart.size)]
+            total[part, part] = -symmetric(np.array(columns))
+        return total
+
+    def _likelihood(self, model: Model) -> tuple[float, dict[str, FloatArray]]:
+        assert self._rows is not None
+        return self._rows.value_and_gradient(model)
+
+    def _add_priors(self, model: Model, gradients: dict[str, FloatArray]) -> float:
+        """Add the priors' gradients in place, and return their log density."""
+        total = 0.0
+        for key, prior in self.priors.items():
+            value = model.parameters[key]
+            if key in self._free:
+                total += cast(CheckedPrior, prior).log_prob_of_free(value, self._free[key])
+            else:
+                total += prior.log_prob(value)
+            gradients[key] = gradients.get(key, 0.0) + prior.gradient(value)
+        return total
+
+    def _entry_charts(self) -> Mapping[str, EntryChart]:
+        return {k: c for k, c in self.packing.charts.items() if isinstance(c, EntryChart)}
+
+
+def set_coordinates(
+    packing: Packing, model: Model, factor: int, number: int
+) -> tuple[IntArray, FloatArray]:
+    """For each entry of one parameter set: its coordinate, or -1, and its derivative by that."""
+    slots, slopes = [], []
+    for _, key, row in places(model.graph, factor, number):
+        size = int(np.prod(model.graph.blocks[key].set_shape))
+        chart, part = packing.charts.get(key), slice(row * size, (row + 1) * size)
+        if isinstance(chart, EntryChart):
+            own = chart.slots[part]
+            slots.append(np.where(own < 0, -1, own + packing.slices[key].start))
+            slopes.append(np.full(size, chart.slope(model.parameters[key].ravel()[part])))
+        else:
+            slots.append(np.full(size, -1))
+            slopes.append(np.zeros(size))
+    return np.concatenate(slots), np.concatenate(slopes)
+
+
+def along(
+    function: Callable[[FloatArray], FloatArray], point: FloatArray, direction: FloatArray
+) -> FloatArray:
+    """A function's derivative along a direction, by a central difference."""
+    reach = np.abs(direction / np.abs(point).clip(1)).max(initial=0.0)
+    step = DIFFERENCE_STEP / (reach or 1.0)
+    return (function(point + step * direction) - function(point - step * direction)) / (2 * step)
+
+
+def symmetric(matrix: FloatArray) -> FloatArray:
+    return (matrix + matrix.T) / 2

@@ -1,0 +1,183 @@
+"""The log-likelihood of an E-step's weighted rows, and its derivatives by block."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, cast
+
+import numpy as np
+
+from pgm.arrays import FloatArray
+from pgm.errors import UnsupportedError
+from pgm.graph.derivatives import Differentiable
+from pgm.graph.factors import Factor
+from pgm.graph.family import Params
+from pgm.graph.graph import Graph
+from pgm.graph.model import Model, one_set
+from pgm.graph.statistics import Batch, Counts, Statistics
+from pgm.graph.variables import Discrete
+
+
+def merged_batches(factor: Factor, statistics: Statistics) -> list[Batch]:
+    """A factor's batches, with those of one set and one `x` joined if the family allows.
+
+    A hidden discrete child gives a batch for each of its states. A family with `soft_targets`
+    takes them as one, whose `y` is (n, states) probabilities.
+    """
+    batches = list(statistics.batches(factor))
+    if not (factor.family.has("soft_targets") and isinstance(factor.signature.child, Discrete)):
+        return batches
+    alike: dict[tuple[Any, ...], list[Batch]] = {}
+    for batch in batches:
+        memory = (batch.x.ctypes.data, batch.x.shape, batch.x.strides)
+        alike.setdefault((batch.set, *memory), []).append(batch)
+    return [_softened(group, factor.signature.dim) for group in alike.values()]
+
+
+def _softened(batches: list[Batch], states: int) -> Batch:
+    first = batches[0]
+    if len(batches) == 1:
+        return first
+    counts = np.zeros((len(first.x), states))
+    for batch in batches:
+        counts[np.arange(len(counts)), batch.y] += batch.weights
+    totals = counts.sum(axis=1)
+    counts /= np.where(totals > 0, totals, 1.0)[:, None]
+    return Batch(first.set, counts, first.x, totals)
+
+
+def _with_weight(batch: Batch) -> Batch:
+    """Without its rows of weight zero, whose log density may be minus infinity."""
+    kept = batch.weights != 0
+    if kept.all():
+        return batch
+    return Batch(batch.set, batch.y[kept], batch.x[kept], batch.weights[kept])
+
+
+class WeightedRows:
+    """The expected log-likelihood of some factors, as a function of the parameters.
+
+    Derivatives are by each entry of each block, by key. A block that no row reaches is absent.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        statistics: Mapping[int, Statistics],
+        factors: Iterable[int] | None = None,
+    ) -> None:
+        self.graph = graph
+        self._batches: dict[int, list[Batch]] = {}
+        #: The counts of factors whose family differentiates all its parameter sets at once.
+        self._counts: dict[int, FloatArray] = {}
+        for number in statistics if factors is None else factors:
+            factor, rows = graph.factors[number], statistics.get(number)
+            if isinstance(rows, Counts) and factor.family.has("table_gradient"):
+                self._counts[number] = rows.values
+            elif rows is not None:
+                batches = map(_with_weight, merged_batches(factor, rows))
+                self._batches[number] = [batch for batch in batches if len(batch.weights)]
+
+    def all_have(self, ability: str) -> bool:
+        families = (self.graph.factors[number].family for number in self._batches)
+        return not self._counts and all(family.has(ability) for family in families)
+
+    def value(self, model: Model) -> float:
+        return self._tables_value(model) + sum(
+            float(batch.weights @ self.graph.factors[n].family.log_prob(params, batch.y, batch.x))
+            for n, params, batch in self._each(model)
+        )
+
+    def gradient(self, model: Model) -> dict[str, FloatArray]:
+        gradients = self._tables_gradient(model)
+        for number, params, batch in self._each(model):
+            self._add(gradients, number, batch.set, self._gradient(number, params, batch))
+        return gradients
+
+    def value_and_gradient(self, model: Model) -> tuple[float, dict[str, FloatArray]]:
+        total, gradients = self._tables_value(model), self._tables_gradient(model)
+        for number, params, batch in self._each(model):
+            family = self.graph.factors[number].family
+            if family.has("value_and_gradient"):
+                value, gradient = self._able(number).value_and_gradient(params, *batch[1:])
+            else:
+                value = float(batch.weights @ family.log_prob(params, batch.y, batch.x))
+                gradient = self._gradient(number, params, batch)
+            total += value
+            self._add(gradients, number, batch.set, gradient)
+        return total, gradients
+
+    def hessian_vector(
+        self, model: Model, direction: Mapping[str, FloatArray]
+    ) -> dict[str, FloatArray]:
+        """The derivative of `gradient` along `direction`, which is zero in any absent block."""
+        products: dict[str, FloatArray] = {}
+        for number, params, batch in self._each(model):
+            along = {
+                name: direction[key].reshape(-1, *params[name].shape)[row]
+                if key in direction
+                else np.zeros(params[name].shape)
+                for name, key, row in places(self.graph, number, batch.set)
+            }
+            product = self._able(number).hessian_vector(params, along, *batch[1:])
+            self._add(products, number, batch.set, product)
+        return products
+
+    def fishers(self, model: Model) -> Iterator[tuple[int, int, FloatArray]]:
+        """Each batch's factor, parameter set and expected information."""
+        for number, params, batch in self._each(model):
+            yield number, batch.set, self._able(number).fisher(params, batch.x, batch.weights)
+
+    def _tables_value(self, model: Model) -> float:
+        return sum(
+            float(np.vdot(counts, np.where(counts != 0, model.log_table(number), 0.0)))
+            for number, counts in self._counts.items()
+        )
+
+    def _tables_gradient(self, model: Model) -> dict[str, FloatArray]:
+        totals: dict[str, FloatArray] = {}
+        for number, counts in self._counts.items():
+            factor = self.graph.factors[number]
+            by_set = counts.reshape(factor.set_count, *factor.sizes[len(factor.switches) :])
+            if factor.when:
+                applies = np.tile(factor.applies.ravel(), factor.parameter_copies)
+                by_set = (by_set.T * applies).T
+            parts = self._able(number).table_gradient(model.sets(number), factor, by_set)
+            for name, (key, rows) in self.graph.bindings[number].items():
+                block = self.graph.blocks[key]
+                total = totals.setdefault(key, np.zeros(block.shape))
+                if rows is None:
+                    total += parts[name].reshape(block.shape)
+                elif total.size:
+                    np.add.at(total.reshape(-1, *block.set_shape), rows, parts[name])
+        return totals
+
+    def _each(self, model: Model) -> Iterator[tuple[int, Params, Batch]]:
+        for number, batches in self._batches.items():
+            sets = model.sets(number)
+            for batch in batches:
+                yield number, one_set(sets, batch.set), batch
+
+    def _able(self, number: int) -> Differentiable:
+        return cast(Differentiable, self.graph.factors[number].family)
+
+    def _gradient(self, number: int, params: Params, batch: Batch) -> Params:
+        factor = self.graph.factors[number]
+        if not factor.family.has("gradient"):
+            raise UnsupportedError(
+                f"{factor.name} cannot be learned by its gradient: {type(factor.family).__name__} "
+                "does not define `gradient`. Add it, or freeze the factor's parameters."
+            )
+        return factor.family.gradient(params, *batch[1:])
+
+    def _add(self, totals: dict[str, FloatArray], factor: int, number: int, part: Params) -> None:
+        for name, key, row in places(self.graph, factor, number):
+            block = self.graph.blocks[key]
+            if key not in totals:
+                totals[key] = np.zeros(block.shape)
+            if 0 not in block.shape:
+                totals[key].reshape(-1, *block.set_shape)[row] += part[name]
+
+
+def places(graph: Graph, factor: int, number: int) -> Iterator[tuple[str, str, int]]:
+    """The name, key and row of each block of one of a factor's parameter sets."""
+    for name, (key, rows) in graph.bindings[factor].items():
+        yield name, key, number if rows is None else int(rows[number])
