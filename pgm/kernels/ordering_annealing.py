@@ -1,7 +1,5 @@
 """Simulated annealing on a binary tree of pairwise products."""
 
-import numpy as np
-
 from pgm.arrays import FloatArray, IntArray
 from pgm.kernels.compiler import inlined, kernel
 
@@ -23,6 +21,7 @@ def rotate_tree(
     costs: FloatArray,
     powers: FloatArray,
     tolerances: FloatArray,
+    ceiling: float,
     sweeps: int,
     state: int,
 ) -> None:
@@ -32,7 +31,7 @@ def rotate_tree(
     the variables that each node hands up, and `costs` the size of the product that it forms.
     A word with k bits set stands for `powers[word, k]` states. A rotation changes two costs, and
     is taken if their sum grows by less than a ratio drawn from `tolerances` (a power of two long).
-    `state` seeds the draws.
+    No cost may rise above `ceiling`. `state` seeds the draws.
     """
     for _ in range(sweeps):
         for top in range(len(children) - 1, len(children) // 2, -1):
@@ -50,6 +49,8 @@ def rotate_tree(
                 joined = sets[a, word] | sets[c, word]
                 inner_cost *= powers[word, _count_bits(joined)]
                 top_cost *= powers[word, _count_bits(sets[b, word] | (joined & sets[top, word]))]
+            if max(inner_cost, top_cost) > max(ceiling, costs[inner], costs[top]):
+                continue
             tolerance = tolerances[(state >> 40) & (len(tolerances) - 1)]
             if inner_cost + top_cost <= tolerance * (costs[inner] + costs[top]):
                 costs[inner], costs[top] = inner_cost, top_cost

@@ -1,1 +1,5 @@
-"""Graph structure."""
+"""The structure of a graph: separation, moralization, triangulation and clique trees."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -46,7 +46,12 @@ class Annealer:
         self.memory = 16 * len(graph.scopes) * len(word_sizes)
 
     def anneal(
-        self, start: Order, temperature: float, sweeps: int, rng: np.random.Generator
+        self,
+        start: Order,
+        temperature: float,
+        ceiling: float,
+        sweeps: int,
+        rng: np.random.Generator,
     ) -> Order:
         """Cool from `temperature`, at which a ratio r of cost is taken r^(-1/T) of the time."""
         children, sets = self._tree(start)
@@ -57,7 +62,14 @@ class Annealer:
         for stage in np.linspace(temperature, _FINAL_TEMPERATURE, _STAGES):
             tolerances, state = _QUANTILES**-stage, int(rng.integers(2**62))
             rotate_tree(
-                children, sets, costs, self._powers, tolerances, -(-sweeps // _STAGES), state
+                children,
+                sets,
+                costs,
+                self._powers,
+                tolerances,
+                ceiling,
+                -(-sweeps // _STAGES),
+                state,
             )
         return self._graph.measure(self._variables(children, sets))
 

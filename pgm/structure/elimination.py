@@ -17,7 +17,8 @@ from pgm.kernels.ordering import eliminate_greedily, measure_order
 _STEP_WORK = 5
 _CALL_WORK = 30_000
 #: Steps of greedy elimination after which a hopeless graph is given up.
-_PATIENCE = 50_000_000
+_PATIENCE = 20_000_000
+_NOISE = 0.3
 
 
 class Greedy(NamedTuple):
@@ -42,7 +43,7 @@ class Hypergraph:
     ) -> None:
         self.sizes: FloatArray = np.array(sizes, dtype=np.float64)
         self.keep: IntArray = np.array(list(dict.fromkeys(keep)), dtype=np.int64)
-        joined = [*scopes, self.keep]
+        joined = [*scopes, self.keep.tolist()]
         self.starts: IntArray = np.array([0, *accumulate(map(len, joined))], dtype=np.int64)
         self.members: IntArray = np.fromiter(chain.from_iterable(joined), np.int64)
         self.count = len(self.sizes)
@@ -82,12 +83,12 @@ class Hypergraph:
         )
         return Order(variables, total, largest, width, self, parents, entries)
 
-    def greedy(self, weights: FloatArray, bias: FloatArray | None = None) -> Greedy:
+    def greedy(self, weights: FloatArray, rng: np.random.Generator | None = None) -> Greedy:
         """Eliminate by least fill, each missing edge costing the product of its ends' `weights`.
 
-        `bias` multiplies each variable's score.
+        With `rng`, each variable's fill is multiplied by a random bias.
         """
-        bias = np.ones(self.count) if bias is None else bias.copy()
+        bias = np.ones(self.count) if rng is None else rng.lognormal(0, _NOISE, self.count)
         bias[self.keep] = np.inf
         order = np.empty(self.count, np.int64)
         while True:

@@ -25,16 +25,21 @@ _SMALL_CLIQUE = 2048
 _MOST_MEMORY = 2**26
 
 _FEWEST_SWEEPS, _FIRST_SWEEPS, _GROWTH = 24, 300, 1.3
-#: Each round's temperature, and whether it starts afresh or from the best order so far.
+#: Each round's temperature and start: the best order so far, a randomized greedy one, or the one
+#: with the smallest largest table, which may then not grow.
 _ROUNDS = (
-    (0.5, False),
-    (0.6, True),
-    (0.25, False),
-    (2.0, True),
-    (1.0, False),
-    (0.4, True),
-    (2.5, False),
+    (0.5, "best"),
+    (0.2, "narrow"),
+    (0.6, "restart"),
+    (1.0, "best"),
+    (2.0, "restart"),
+    (0.15, "best"),
+    (0.3, "restart"),
+    (2.5, "best"),
 )
+_IDLE_ROUNDS, _SMALL_GAIN = 32, 0.01
+#: Halving the largest table is worth about 15% more entries.
+_LARGEST_PENALTY = 0.2
 
 
 def evaluate_order(
@@ -84,13 +89,24 @@ def find_order(
     setup_work = _PYTHON_WORK * len(graph.members)
     if 2 * (work + setup_work) > effort * _worth(best, simplicial):
         return best
-    peeled = peel(graph, prefix, min(best.entries / 64, _SMALL_CLIQUE))
-    found = _search(peeled.core, effort, np.random.default_rng(seed))
-    return _cheaper(best, graph.measure(peeled.extend(found.variables)))
+    sweep = graph.sweep(int(best.variables[simplicial]))
+    # Where a sweep is the narrower, merging variables would bend its front.
+    small = 0 if sweep.largest < best.largest else min(best.entries / 64, _SMALL_CLIQUE)
+    peeled = peel(graph, prefix, small)
+    if len(peeled.first) == len(best.variables):
+        return _cheaper(best, graph.measure(peeled.first))
+    starts = [peeled.restrict(order.variables) for order in (best, sweep)]
+    found = _search(peeled.core, starts, effort, np.random.default_rng(seed))
+    return _cheaper(best, sweep, graph.measure(peeled.extend(found.variables)))
 
 
-def _cheaper(first: Order, second: Order) -> Order:
-    return second if second.entries < first.entries else first
+def _cost(order: Order) -> float:
+    """The log of the entries, with a penalty on the largest table, which sets the peak memory."""
+    return math.log(order.entries) + _LARGEST_PENALTY * math.log(order.largest)
+
+
+def _cheaper(*orders: Order) -> Order:
+    return min(orders, key=_cost)
 
 
 def _worth(order: Order, settled: int = 0) -> float:
@@ -102,28 +118,37 @@ def _worth(order: Order, settled: int = 0) -> float:
     return min(max(3 * entries, min(200 * entries, _MODEST_WORK)), _MOST_WORK)
 
 
-def _search(graph: Hypergraph, effort: float, rng: np.random.Generator) -> Order:
-    """The best order found before the work done passes what the best so far is worth."""
-    best, simplicial, spent = graph.greedy(graph.sizes)
-    if simplicial == len(best.variables):
-        return best
-    round_work = _PYTHON_WORK * len(graph.members)
-    sweep = graph.sweep(0)
-    best = _cheaper(best, sweep)
+def _search(
+    graph: Hypergraph, starts: list[Order], effort: float, rng: np.random.Generator
+) -> Order:
+    """The best order found before the work passes what that order is worth, or progress stops.
+
+    The narrowest start is also refined without ever widening. If nothing else is as narrow, as on
+    a lattice, it is preferred at up to twice the entries.
+    """
+    best, narrow = _cheaper(*starts), min(starts, key=lambda order: order.largest)
     annealer = Annealer(graph)
-    for turn in itertools.count():
+    spent, last_gain = 0.0, 0
+    for turn, (temperature, kind) in enumerate(itertools.cycle(_ROUNDS)):
         left = effort * _worth(best) - spent
-        if turn and left <= 0:
+        if left <= 0 or turn - last_gain > _IDLE_ROUNDS * max(effort, 1):
             break
-        temperature, restart = _ROUNDS[turn % len(_ROUNDS)]
-        start = best
-        if restart:
+        before = start = best
+        if kind == "restart":
             weights = graph.sizes ** rng.uniform(0, 2)
-            start, _, work = graph.greedy(weights, rng.lognormal(0, 0.3, graph.count))
+            start, _, work = graph.greedy(weights, rng)
             best, spent = _cheaper(best, start), spent + work
+        elif kind == "narrow" and narrow.largest < best.largest:
+            start = narrow
         sweeps = int(min(_FIRST_SWEEPS * _GROWTH ** min(turn, 12), left / annealer.sweep_work))
         if sweeps >= _FEWEST_SWEEPS and annealer.memory <= _MOST_MEMORY:
-            best = _cheaper(best, annealer.anneal(start, temperature, sweeps, rng))
+            ceiling = start.largest if kind == "narrow" else math.inf
+            found = annealer.anneal(start, temperature, ceiling, sweeps, rng)
+            best = _cheaper(best, found)
+            if start is narrow and found.largest <= narrow.largest:
+                narrow = _cheaper(narrow, found)
             spent += sweeps * annealer.sweep_work
-        spent += round_work
-    return best
+        spent += _PYTHON_WORK * len(graph.members)
+        if _cost(best) < _cost(before) - _SMALL_GAIN:
+            last_gain = turn
+    return narrow if narrow.largest < best.largest and narrow.entries <= 2 * best.entries else best

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pgm.arrays import IntArray
-from pgm.structure.elimination import Hypergraph
+from pgm.structure.elimination import Hypergraph, Order
 
 
 @dataclass(frozen=True)
@@ -17,6 +17,11 @@ class Peeled:
     first: IntArray
     core: Hypergraph
     numbers: IntArray
+
+    def restrict(self, variables: IntArray) -> Order:
+        """An order of the core from one of the whole graph."""
+        inside = variables[np.isin(variables, self.numbers)]
+        return self.core.measure(self.numbers.searchsorted(inside))
 
     def extend(self, variables: IntArray) -> IntArray:
         """An order of the whole graph from one of the core."""
@@ -82,7 +87,8 @@ def _maximal(scopes: list[set[int]]) -> list[set[int]]:
     holders: dict[int, list[set[int]]] = {variable: [] for scope in scopes for variable in scope}
     maximal = []
     for scope in sorted(scopes, key=len, reverse=True):
-        if not any(map(scope.issubset, min(map(holders.__getitem__, scope), key=len))):
+        rarest = min(scope, key=lambda variable: len(holders[variable]))
+        if not any(map(scope.issubset, holders[rarest])):
             maximal.append(scope)
             for variable in scope:
                 holders[variable].append(scope)

@@ -88,3 +88,45 @@ def test_an_order_must_list_each_variable_once(order):
 def test_bad_sizes_and_scopes_are_refused(sizes, scope):
     with pytest.raises(DataError):
         find_order(sizes, [scope])
+
+
+def grid_scopes(side):
+    return list(nx.convert_node_labels_to_integers(nx.grid_2d_graph(side, side)).edges)
+
+
+@pytest.mark.parametrize("side", [10, 20])
+def test_a_grid_reaches_its_treewidth(side):
+    assert find_order(np.full(side * side, 2), grid_scopes(side)).width == side
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_a_long_search_reaches_the_best_of_all_orders(seed):
+    rng = np.random.default_rng(seed)
+    sizes = rng.integers(2, 30, 8)
+    scopes = list(nx.gnm_random_graph(8, 14, seed=seed).edges)
+    keep = [0, 1]
+    graph = Hypergraph(sizes, scopes, keep)
+    least = min(graph.measure(np.array(o)).entries for o in itertools.permutations(range(2, 8)))
+    found = find_order(sizes, scopes, keep=keep, effort=3)
+    assert sorted(found.variables) == list(range(2, 8))
+    assert least <= found.entries <= 1.1 * least
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_search_handles_parts_kept_variables_and_single_states(seed):
+    rng = np.random.default_rng(seed)
+    parts = [nx.gnm_random_graph(25, 70, seed=seed + part) for part in range(seed % 3 + 1)]
+    graph = nx.disjoint_union_all([*parts, nx.empty_graph(2)])
+    sizes, scopes = rng.integers(1, 5, len(graph)), list(graph.edges)
+    keep = rng.permutation(len(graph))[: seed % 4].tolist()
+    found = find_order(sizes, scopes, keep=keep)
+    assert evaluate_order(sizes, scopes, found.variables, keep).entries == found.entries
+    assert found.entries <= find_order(sizes, scopes, keep=keep, effort=0).entries
+    assert np.array_equal(found.variables, find_order(sizes, scopes, keep=keep).variables)
+
+
+def test_a_hopeless_graph_still_gets_a_whole_order():
+    scopes = np.random.default_rng(0).integers(0, 4000, (12_000, 2)).tolist()
+    order = find_order(np.full(4000, 2), scopes)
+    assert sorted(order.variables) == list(range(4000))
+    assert order.width > 500

@@ -1,0 +1,9 @@
+from .separation import is_d_separated as is_d_separated
+from .separation import is_separated as is_separated
+from .separation import markov_blanket as markov_blanket
+from .triangulation import clique_tree as clique_tree
+from .triangulation import has_running_intersection as has_running_intersection
+from .triangulation import maximal_cliques as maximal_cliques
+from .triangulation import triangulate as triangulate
+from .views import moralize as moralize
+from .views import to_networkx as to_networkx
