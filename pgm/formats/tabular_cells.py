@@ -1,0 +1,152 @@
+"""Turns a chunk's cells into states and numbers, or names the first cell that is neither."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pgm.arrays import BoolArray, FloatArray
+from pgm.errors import DataError, PgmWarning
+from pgm.formats.tabular_names import States
+from pgm.formats.tabular_numbers import Numbers
+from pgm.formats.tabular_rows import Chunk
+from pgm.graph.columns import is_gap
+from pgm.graph.data import GAP
+from pgm.graph.variables import Count, Discrete, Input, Variable
+
+#: With no model, text in a column that is this full of numbers is probably a slip.
+_MOSTLY = 0.8
+
+
+class Cells:
+    """Types the columns that `variables` names, and leaves the others as they are."""
+
+    def __init__(
+        self, variables: Mapping[str, Variable], numbers: Numbers, missing: Sequence[str]
+    ) -> None:
+        self._variables = variables
+        self._numbers = numbers
+        self._states = {
+            name: States(variable, missing)
+            for name, variable in variables.items()
+            if isinstance(variable, Discrete)
+        }
+
+    def typed(self, chunk: Chunk) -> Chunk:
+        columns = dict(zip(chunk.table.column_names, chunk.table.columns, strict=True))
+        measured = [name for name in self._variables if name not in self._states]
+        texts = {n: self._numbers.cleaned(columns[n]) for n in measured if _is_text(columns[n])}
+        self._numbers.learn_mark(texts.values())
+        for name, states in self._states.items():
+            columns[name] = _state_column(chunk, name, states)
+        for name in measured:
+            if name in texts:
+                values = _parsed(chunk, name, texts[name], self._numbers)
+            elif pa.types.is_nested(columns[name].type):
+                continue
+            else:
+                values = _stored_numbers(chunk, name)
+            _check_range(chunk, name, self._variables[name], values)
+            columns[name] = pa.array(values, from_pandas=True)
+        return replace(chunk, table=pa.table(columns))
+
+
+def guessed_types(chunk: Chunk, numbers: Numbers) -> Any:
+    """A table of text as integers or floats in each column that holds nothing else."""
+    columns, numeric = {}, {}
+    for name, column in zip(chunk.table.column_names, chunk.table.columns, strict=True):
+        cells = numbers.cleaned(column)
+        given = np.asarray(cells.is_valid(), dtype=bool)
+        columns[name] = pc.if_else(given, pc.utf8_trim_whitespace(column), None)
+        words = given & ~numbers.could_be_numbers(cells)
+        # As numbers, 007 would lose its zeros, and a long serial number its last digits.
+        if pc.any(pc.match_substring_regex(cells, r"^(0\d+|\d{16,})$")).as_py():
+            continue
+        if not words.any():
+            numeric[name] = cells
+        elif words.sum() <= (1 - _MOSTLY) * given.sum():
+            warnings.warn(
+                f"{_cell(chunk, name, words)} is not a number, so the whole column is read as "
+                "text. Correct it, or list it in `missing`.",
+                PgmWarning,
+                stacklevel=3,
+            )
+    numbers.learn_mark(numeric.values())
+    for name, cells in numeric.items():
+        values = _parsed(chunk, name, cells, numbers)
+        whole = pc.all(pc.match_substring_regex(cells, r"^[+-]?\d{1,15}$")).as_py()
+        columns[name] = pa.array(values, from_pandas=True).cast("int64" if whole else "float64")
+    return pa.table(columns)
+
+
+def _is_text(column: Any) -> bool:
+    kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
+    return kind in (pa.string(), pa.large_string(), pa.string_view())
+
+
+def _cell(chunk: Chunk, name: str, marked: BoolArray) -> str:
+    """The place and content of the first marked cell."""
+    row = int(np.argmax(marked))
+    return f"{chunk.place(row)}, column {name!r}: {chunk.table[name][row].as_py()!r}"
+
+
+def _state_column(chunk: Chunk, name: str, states: States) -> Any:
+    variable, column = states.variable, chunk.table[name].combine_chunks()
+    if pa.types.is_nested(column.type):
+        raise DataError(f"{chunk.file.name}, column {name!r}: give one state in each cell.")
+    encoded = column if pa.types.is_dictionary(column.type) else column.dictionary_encode()
+    distinct = encoded.dictionary.to_pylist()
+    inverse = encoded.indices.cast(pa.int64()).fill_null(len(distinct)).to_numpy()
+    codes = np.full(len(distinct) + 1, GAP, dtype=np.int32)
+    for position, value in enumerate(distinct):
+        try:
+            state = states.find(value) if isinstance(value, str) else value
+            codes[position] = GAP if is_gap(state) else variable.index(state)
+        except DataError as error:
+            # A stored dictionary may list categories that no row has.
+            for row in np.flatnonzero(inverse == position)[:1]:
+                raise type(error)(f"{chunk.place(row)}, column {name!r}: {error}") from None
+    found = codes[inverse]
+    return pa.DictionaryArray.from_arrays(found, list(variable.states), mask=found == GAP)
+
+
+def _parsed(chunk: Chunk, name: str, cells: Any, numbers: Numbers) -> FloatArray:
+    parsed = numbers.parse(cells)
+    if parsed.ambiguous.any():
+        raise DataError(
+            f"{_cell(chunk, name, parsed.ambiguous)} has either a decimal mark or a mark of "
+            "thousands, and no other number tells which. Give `decimal` as '.' or ','."
+        )
+    if parsed.unreadable.any():
+        other_mark = numbers.could_be_numbers(cells)[np.argmax(parsed.unreadable)]
+        cause = (
+            f"does not use the file's decimal mark, {numbers.decimal!r}. Use one mark throughout."
+            if other_mark
+            else "is not a finite number. Correct it, or leave the cell empty."
+        )
+        raise DataError(f"{_cell(chunk, name, parsed.unreadable)} {cause}")
+    return parsed.values
+
+
+def _stored_numbers(chunk: Chunk, name: str) -> FloatArray:
+    column = chunk.table[name]
+    try:
+        return np.asarray(column.cast(pa.float64(), safe=False), dtype=np.float64)
+    except pa.ArrowException:
+        raise DataError(
+            f"{chunk.file.name}, column {name!r}: it holds {column.type}. Convert it to numbers."
+        ) from None
+
+
+def _check_range(chunk: Chunk, name: str, variable: Variable, values: FloatArray) -> None:
+    bad, problem = np.isinf(values), "is not a finite number. Correct it, or leave the cell empty."
+    if isinstance(variable, Input) and not bad.any():
+        bad, problem = np.isnan(values), "is a gap, but an input must be given in every row."
+    elif isinstance(variable, Count) and not bad.any():
+        bad, problem = (values < 0) | (values % 1 > 0), "is no count: a whole number from 0 up."
+    if bad.any():
+        raise DataError(f"{_cell(chunk, name, bad)} {problem}")
