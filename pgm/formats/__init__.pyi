@@ -5,6 +5,10 @@ from .examples import example as example
 from .files import FORMATS as FORMATS
 from .files import read as read
 from .files import write as write
+from .peers import from_pgmpy as from_pgmpy
+from .peers import from_pyagrum as from_pyagrum
+from .peers import to_pgmpy as to_pgmpy
+from .peers import to_pyagrum as to_pyagrum
 from .results import format_result as format_result
 from .results import read_result as read_result
 from .tabular import read_data as read_data

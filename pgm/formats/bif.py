@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pgm.arrays import FloatArray
+from pgm.arrays import FloatArray, IntArray
 from pgm.formats import names
 from pgm.formats.builder import NetworkBuilder
 from pgm.formats.nodes import spelled_nodes
@@ -32,15 +32,14 @@ _BODY = re.compile(rf'(?:[^}}"/]++|"[^"\n]*+"|{_COMMENT}|["/])*+', re.DOTALL)
 _PLAIN_NAMES = re.compile(r"\s*+([\w.+-]++(?:\s*+[,|]\s*+[\w.+-]++)*+)\s*+([)}])")
 _PLAIN_TYPE = re.compile(r"\s*+discrete\s*+\[\s*+([0-9]{1,9})\s*+\]\s*+\{")
 
-_KEYWORDS = {"network", "variable", "probability", "property", "type", "discrete", "default", "table"}  # fmt: skip
-
-
-def _is_word(name: str) -> bool:
-    return bool(names.IDENTIFIER.fullmatch(name)) and name not in _KEYWORDS
-
-
+#: The words that every reader takes. pgmpy sees the start of a row in a name such as `stable1`.
+_PORTABLE_WORD = re.compile(
+    r"(?!(?:network|variable|probability|property|type|discrete|default|table)\Z)"
+    r"(?!.*(?:table|default)[0-9eE.-])[A-Za-z_][A-Za-z0-9_.-]*"
+)
+_PORTABLE_STATE = re.compile(rf"{_PORTABLE_WORD.pattern}|[0-9]{{1,9}}")
 _SPELLING = names.Spelling(
-    "BIF", _is_word, lambda state: _is_word(state) or re.fullmatch(r"[0-9]+", state)
+    "BIF", _PORTABLE_WORD.fullmatch, _PORTABLE_STATE.fullmatch, ignore_case=True
 )
 
 
@@ -213,7 +212,7 @@ class _Reader:
 
     def _entries(
         self, child: str, parents: Sequence[str], shape: tuple[int, ...], at: int
-    ) -> tuple[FloatArray, Any]:
+    ) -> tuple[FloatArray, IntArray]:
         """The table of any block, and the offset at which each of its rows was given."""
         scanner = self.scanner
         scanner.context = f"the table of {child!r}"
@@ -222,7 +221,8 @@ class _Reader:
         while (token := scanner.next()).kind != "}":
             keyword = token.text.lower()
             if keyword == "(":
-                index = self._label(child, parents, token.start)
+                states = self._names(")").counted(len(parents))
+                index = self.network.row_index(child, parents, states, token.start)
                 layers["("].append((index, self._row(child, shape[-1], token.start), token.start))
             elif keyword == "default":
                 layers[keyword] = [(..., self._row(child, shape[-1], token.start), token.start)]
@@ -240,25 +240,8 @@ class _Reader:
         for layer in layers.values():
             for index, values, start in layer:
                 table[index], offsets[index] = values, start
-        if offsets.min() < 0:
-            given = self.network.given(parents, int(offsets.argmin()))
-            raise self.source.error(at, f"There is no row for {child!r}{given}. Add one.")
+        self.network.require_rows(child, parents, offsets >= 0, at)
         return table, offsets
-
-    def _label(self, child: str, parents: Sequence[str], at: int) -> tuple[int | slice, ...]:
-        states = self._names(")").counted(len(parents))
-        if len(states) != len(parents):
-            raise self.source.error(
-                at,
-                f"A row of {child!r} names {len(states)} states, but it has {len(parents)} "
-                "parents. Name one state of each.",
-            )
-        return tuple(
-            slice(None)
-            if state == "*" and state not in self.network.states[parent]
-            else self.network.state_number(parent, state, at)
-            for parent, state in zip(parents, states, strict=True)
-        )
 
     def _row(self, child: str, size: int, at: int) -> FloatArray:
         values = self._numbers()
@@ -280,12 +263,15 @@ class _Reader:
 
 def lines(model: Model) -> Iterator[str]:
     nodes = spelled_nodes(model, _SPELLING)
-    (title,) = names.stand_ins([model.graph.name or "unknown"], _is_word)
-    yield f"network {title} {{\n}}"
+    title = names.network_title(model.graph.name, "BIF") or "unknown"
+    word = title if _PORTABLE_WORD.fullmatch(title) else f'"{title}"'
+    yield f"network {word} {{\n}}"
     for node in nodes:
         yield f"variable {node.name} {{"
         yield f"  type discrete [ {len(node.states)} ] {{ {', '.join(node.states)} }};"
-        yield from (f'  property "{text}";' for text in node.properties())
+        for key, text in node.properties().items():
+            value = text if key == "position" else f'"{text}"'
+            yield f"  property {key} = {value};"
         yield "}"
     for node in nodes:
         parents = [nodes[parent] for parent in node.parents]

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from pgm.arrays import FloatArray
-from pgm.errors import ModelError, nearest_names
+from pgm.arrays import BoolArray, FloatArray
+from pgm.errors import FormatError, ModelError, nearest_names
 from pgm.families.table import Table
 from pgm.formats import limits, names
 from pgm.formats.source import Source, excerpt
@@ -19,7 +19,7 @@ from pgm.graph.model import Model
 from pgm.graph.variables import Discrete, Real, Variable
 
 #: A row this far from summing to one is taken as rounded, and beyond `_QUIET_ROUNDING` reported.
-_MAX_ROUNDING = 0.02 + 1e-12
+MAX_ROUNDING = 0.02 + 1e-12
 _QUIET_ROUNDING = 1e-3 + 1e-12
 #: A row this near is left alone, so that writing and reading changes no bit.
 _FLOAT_ROUNDING = 1e-14
@@ -31,13 +31,16 @@ class NetworkBuilder:
     Args:
         source: The file. Every `at` is an offset into it.
         weighted: Whether rows may be weights such as `10 90`, and not only rounded probabilities.
+
+    Attributes:
+        states: For each discrete variable, its states' numbers by name.
     """
 
     def __init__(self, source: Source, *, weighted: bool = False) -> None:
         self.source = source
         self.name = ""
         self.variables: dict[str, Variable] = {}
-        self.states: dict[str, Sequence[str]] = {}
+        self.states: dict[str, dict[str, int]] = {}
         self._weighted = weighted
         self._declared_at: dict[str, int] = {}
         self._factors: dict[str, tuple[Factor, int]] = {}
@@ -62,7 +65,7 @@ class NetworkBuilder:
         self.variables[name] = variable
         self._declared_at[own_name] = at
         if states is not None:
-            self.states[name] = states
+            self.states[name] = {state: number for number, state in enumerate(states)}
         if (label := names.noted_label(notes)) not in ("", own_name):
             self._labels[own_name] = label
         if position := names.noted_position(notes):
@@ -74,13 +77,48 @@ class NetworkBuilder:
             raise self.source.error(at, f"No variable {excerpt(name)} is declared. {hint}")
         return self.variables[name]
 
+    def chance_only(self, name: str, kind: str, at: int) -> FormatError:
+        return self.source.error(
+            at,
+            f"{name!r} is a node of kind {excerpt(kind)}, which has no distribution here. Only "
+            "chance nodes are read; make it one, or remove it.",
+        )
+
     def state_number(self, name: str, state: str, at: int) -> int:
         states = self.states[name]
         if state not in states:
             raise self.source.error(
                 at, f"{name!r} has no state {excerpt(state)}. {nearest_names(state, states)}"
             )
-        return states.index(state)
+        return states[state]
+
+    def row_index(
+        self, child: str, parents: Sequence[str], states: Sequence[str], at: int
+    ) -> tuple[int | slice, ...]:
+        """The row that has these states of the parents. `*` stands for all of a parent's."""
+        if len(states) != len(parents):
+            raise self.source.error(
+                at,
+                f"A row of {child!r} names {len(states)} states, but it has {len(parents)} "
+                "parents. Name one state of each.",
+            )
+        return tuple(
+            slice(None)
+            if state == "*" and state not in self.states[parent]
+            else self.state_number(parent, state, at)
+            for parent, state in zip(parents, states, strict=True)
+        )
+
+    def require_rows(self, child: str, parents: Sequence[str], given: BoolArray, at: int) -> None:
+        if not given.all():
+            missing = self._given(parents, int(given.argmin()))
+            raise self.source.error(at, f"There is no row for {child!r}{missing}. Add one.")
+
+    def reserve(self, child: str, shape: Sequence[int], at: int) -> None:
+        """Count a table against the limit for the whole file."""
+        if problem := oversize(shape, self._entries):
+            raise self.source.error(at, f"The table of {child!r} {problem}")
+        self._entries += math.prod(shape)
 
     def shape(self, scope: Sequence[str], at: int) -> tuple[int, ...]:
         """The shape of a table over discrete variables, which is refused if over the limits."""
@@ -108,10 +146,10 @@ class NetworkBuilder:
             )
         return values.reshape(shape)
 
-    def given(self, parents: Sequence[str], row: int) -> str:
+    def _given(self, parents: Sequence[str], row: int) -> str:
         """The parents' states in a row of a table, as words to follow a child's name."""
         position = np.unravel_index(row, [len(self.states[parent]) for parent in parents] or 1)
-        states = [f"{p}={self.states[p][s]}" for p, s in zip(parents, position, strict=False)]
+        states = [f"{p}={list(self.states[p])[s]}" for p, s in zip(parents, position, strict=False)]
         return f" given {', '.join(states)}" if states else ""
 
     def add_table(
@@ -126,9 +164,9 @@ class NetworkBuilder:
         table = self.shaped(values, [*parents, child], child, at)
         rows = self.normalized(
             table.reshape(-1, table.shape[-1]),
-            lambda row: (row_at(row) if row_at else at, f"{child!r}{self.given(parents, row)}"),
+            lambda row: (row_at(row) if row_at else at, f"{child!r}{self._given(parents, row)}"),
         )
-        self._entries += table.size
+        self.reserve(child, table.shape, at)
         self.add(child, Table(rows.reshape(table.shape)), parents, (), at)
 
     def normalized(self, rows: FloatArray, where: Callable[[int], tuple[int, str]]) -> FloatArray:
@@ -146,7 +184,7 @@ class NetworkBuilder:
         worst = misses.max()
         if worst <= _FLOAT_ROUNDING:
             return rows
-        refused = totals == 0 if self._weighted else misses > _MAX_ROUNDING
+        refused = totals == 0 if self._weighted else misses > MAX_ROUNDING
         if worst > _QUIET_ROUNDING:
             row = int(refused.argmax() if refused.any() else misses.argmax())
             # Finding a row's place takes time, and only the first rescaled table is reported.

@@ -3,7 +3,7 @@
 from typing import Any
 
 from pgm.errors import DataError
-from pgm.formats.json_text import key_offset, parse_json
+from pgm.formats.json_text import locate, parse_json
 from pgm.formats.source import FilePath, Source, load
 from pgm.formats.stream import NumberStream
 from pgm.graph.model import Model
@@ -72,7 +72,7 @@ def _json_evidence(source: Source, model: Model) -> dict[str, Any]:
                 if isinstance(variable, Discrete) and isinstance(value, str | int | float):
                     value = variable.states[variable.index(value)]
         except DataError as error:
-            raise type(error)(f"{source.place(key_offset(source, name))}: {error}") from None
+            raise type(error)(f"{source.place(locate(source, name))}: {error}") from None
         if value is not None:
             evidence[name] = value
     return evidence

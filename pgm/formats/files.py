@@ -31,7 +31,11 @@ _ALIASES = {"hugin": "net", "xml": "xmlbif", "bifxml": "xmlbif", "json": "pgm"}
 #: The values of `format=`, which are also the formats' usual extensions.
 FORMATS = tuple(_MODULES)
 
-_PREAMBLE = re.compile(r"(?:\s++|(?://|[%#])[^\n]*+|/\*.*?\*/|<[?!](?:--.*?-->|[^<>]*+>?)|\]\s*>)*+", re.DOTALL)  # fmt: skip
+#: Blanks, every format's comments, and XML's header and DTD.
+_PREAMBLE = re.compile(
+    r"(?:\s++|(?://|[%#])[^\n]*+|/\*.*?(?:\*/|\Z)|<!--.*?(?:-->|\Z)|<[?!][^<>]*+>?|\]\s*+>)*+",
+    re.DOTALL,
+)
 _OPENINGS = {
     "bif": r"(?:network|variable)\b[^\n{]*+\s*+\{|probability\s*+\(",
     "uai": r"(?:MARKOV|BAYES)\s++[0-9#]",

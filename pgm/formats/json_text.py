@@ -2,12 +2,14 @@
 
 import json
 import re
+from itertools import count
 from typing import Any
 
 from pgm.formats import limits
 from pgm.formats.source import Source, excerpt
 
 _STRUCTURE = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[\[\]{}]', re.DOTALL)
+_SEPARATORS = re.compile(r"[\s,:]*")
 
 
 def parse_json(source: Source) -> Any:
@@ -26,7 +28,8 @@ def parse_json(source: Source) -> Any:
         for key, value in pairs:
             if members.setdefault(key, value) is not value and members[key] != value:
                 raise source.error(
-                    key_offset(source, key), f"{excerpt(key)} is given two values. Keep one."
+                    max(source.text.rfind(f'"{key}"'), 0),
+                    f"{excerpt(key)} is given two values. Keep one.",
                 )
         return members
 
@@ -42,6 +45,28 @@ def parse_json(source: Source) -> Any:
         raise
 
 
-def key_offset(source: Source, key: str) -> int:
-    """Where a key is first written, or 0 if it is escaped in an unusual way."""
-    return max(0, *(source.text.find(json.dumps(key, ensure_ascii=a)) for a in (False, True)))
+def locate(source: Source, *path: str | int) -> int:
+    """The offset in valid JSON of the member that keys and indices lead to, or the nearest."""
+    text, decoder = source.text, json.JSONDecoder()
+
+    def after_separators(at: int) -> int:
+        found = _SEPARATORS.match(text, at)
+        return found.end() if found else at
+
+    at = after_separators(0)
+    for step in path:
+        if text[at] not in "[{":
+            break
+        member = after_separators(at + 1)
+        for position in count():
+            if text[member] in "]}":
+                return at
+            key = position
+            if text[at] == "{":
+                key, member = decoder.raw_decode(text, member)
+                member = after_separators(member)
+            if key == step:
+                break
+            member = after_separators(decoder.raw_decode(text, member)[1])
+        at = member
+    return at

@@ -10,5 +10,7 @@ MAX_SCOPE = 60
 #: States of one variable, and of all together, where a file gives only their number.
 MAX_STATES = 1 << 20
 MAX_TOTAL_STATES = 1 << 24
+#: Variables in a saved graph, whose plates take a few bytes each.
+MAX_VARIABLES = 1 << 24
 #: Levels of parentheses, XML elements or JSON containers.
 MAX_NESTING = 100

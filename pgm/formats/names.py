@@ -4,23 +4,25 @@ A name that a format cannot hold is written as a stand-in, which other tools use
 travels in a note beside it, percent-encoded so that no reader can stumble on it.
 """
 
+import math
 import re
 import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 from urllib.parse import quote, unquote
 
-from pgm.formats.source import NUMBER
+from pgm.formats.source import NUMBER, warn
 
 #: Whether a format can hold a name as it is.
 Rule: TypeAlias = Callable[[str], object]
 
 ORIGINALS = "pgm_names"
 LABEL = "pgm_label"
-
-IDENTIFIER = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
+EXACT_POSITION = "pgm_position"
 
 _POSITION = re.compile(rf"\(\s*({NUMBER})[\s,]+({NUMBER})\s*\)")
+_MARKS = re.compile(r"[\\{}]|/[/*]+")
+_KEYWORDS = re.compile(r"node |variable|probability|(?:data|states|potential) *[=(]")
 _SIGNS = {"<=": "le_", ">=": "ge_", "<": "lt_", ">": "gt_", "+": "_plus"}
 
 
@@ -30,20 +32,24 @@ class Spelling(NamedTuple):
     title: str
     variable: Rule
     state: Rule
+    #: Whether some reader confuses variables whose names differ only in case.
+    ignore_case: bool = False
 
 
-def stand_ins(names: Sequence[str], rule: Rule) -> list[str]:
+def stand_ins(names: Sequence[str], rule: Rule, *, ignore_case: bool = False) -> list[str]:
     """Distinct names that pass the rule. Those that pass already are kept."""
-    taken = {name for name in names if rule(name)}
+    fold = str.lower if ignore_case else str
+    owners = {fold(name): name for name in reversed(names) if rule(name)}
     repeats: dict[str, int] = {}
     spelled = []
-    for name in names:
-        if not rule(name):
+    for original in names:
+        name = original
+        if owners.get(fold(name)) != name:
             name = stem = _identifier(name)
-            while name in taken or not rule(name):
+            while fold(name) in owners or not rule(name):
                 repeats[stem] = repeats.get(stem, 1) + 1
                 name = f"{stem}_{repeats[stem]}"
-            taken.add(name)
+            owners[fold(name)] = original
         spelled.append(name)
     return spelled
 
@@ -53,6 +59,7 @@ def _identifier(name: str) -> str:
         name = name.replace(sign, word)
     unaccented = unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode()
     stem = re.sub(r"[^A-Za-z0-9]+", "_", unaccented).strip("_")
+    stem = re.sub("(table|default)(?=[0-9eE])", r"\1_", stem)  # as the rule for BIF needs
     return stem if stem[:1].isalpha() else f"x{stem}"
 
 
@@ -90,9 +97,34 @@ def parse_property(text: str) -> dict[str, str]:
 
 
 def noted_position(notes: Mapping[str, str]) -> tuple[float, float] | None:
-    found = _POSITION.match(notes.get("position", ""))
-    return (float(found[1]), float(found[2])) if found else None
+    """The position, with its fractions if they were noted and the node has not moved since."""
+    position, exact = (_point(notes.get(key, "")) for key in ("position", EXACT_POSITION))
+    return exact if exact and position == (round(exact[0]), round(exact[1])) else position
+
+
+def _point(text: str) -> tuple[float, float] | None:
+    found = _POSITION.match(text)
+    point = (float(found[1]), float(found[2])) if found else None
+    return point if point and all(map(math.isfinite, point)) else None
 
 
 def noted_label(notes: Mapping[str, str]) -> str:
-    return decoded(notes[LABEL]) if LABEL in notes else notes.get("label", "")
+    """The label in full if it was noted, unless the one that other tools show has been edited."""
+    shown = notes.get("label", notes.get("description"))
+    if LABEL in notes and shown in (None, plain_text(decoded(notes[LABEL]))):
+        return decoded(notes[LABEL])
+    return shown or ""
+
+
+def plain_text(text: str) -> str:
+    """Free text without what would end a string early, or mislead a reader that skips quotes."""
+    printable = "".join(c if c.isprintable() else " " for c in text.replace('"', "'"))
+    return _KEYWORDS.sub(lambda word: word[0].title(), _MARKS.sub(" ", printable)).strip()
+
+
+def network_title(name: str, format_title: str) -> str:
+    """The network's name as plain text, with a warning if that changes it."""
+    title = plain_text(name)
+    if title != name:
+        warn(f"{format_title} cannot hold the network's name {name!r}. It is written as {title!r}.")
+    return title

@@ -45,14 +45,24 @@ class Node:
     def rows(self, separator: str = " ") -> list[str]:
         return number_rows(self.table, separator)
 
-    def properties(self) -> Iterator[str]:
-        """Its notes as the `key = value` properties of BIF and XMLBIF."""
-        if self.position:
-            yield f"position = ({', '.join(map(coordinate, self.position))})"
-        if self.label:
-            yield f"{names.LABEL} = {names.encoded(self.label)}"
-        if self.originals:
-            yield f"{names.ORIGINALS} = {self.originals}"
+    def properties(self) -> dict[str, str]:
+        """Its notes for BIF and XMLBIF, which have no place of their own for them."""
+        notes = {
+            "position": _point(self.position) if self.position else "",
+            names.LABEL: names.encoded(self.label),
+            names.ORIGINALS: self.originals,
+        }
+        return {key: text for key, text in notes.items() if text}
+
+    def remainders(self, shown_label: str) -> dict[str, str]:
+        """Its notes for NET and XDSL, which hold a plain label and a position in whole pixels."""
+        position = self.position or (0, 0)
+        notes = {
+            names.EXACT_POSITION: _point(position) if any(x % 1 for x in position) else "",
+            names.LABEL: names.encoded(self.label) if shown_label != self.label else "",
+            names.ORIGINALS: self.originals,
+        }
+        return {key: text for key, text in notes.items() if text}
 
 
 def number_rows(table: FloatArray, separator: str = " ") -> list[str]:
@@ -61,8 +71,8 @@ def number_rows(table: FloatArray, separator: str = " ") -> list[str]:
     return [separator.join(map(repr, row)) for row in rows]
 
 
-def coordinate(value: float) -> str:
-    return repr(float(value)).removesuffix(".0")
+def _point(position: tuple[float, float]) -> str:
+    return f"({', '.join(repr(float(x)).removesuffix('.0') for x in position)})"
 
 
 def refusal(title: str, reason: str) -> FormatError:
@@ -71,7 +81,7 @@ def refusal(title: str, reason: str) -> FormatError:
     )
 
 
-def check_plain(model: Model, title: str, *, reals: bool = False) -> None:
+def _check_plain(model: Model, title: str, *, reals: bool = False) -> None:
     """Refuse a slice, and any variable that is not discrete or, if allowed, a real scalar."""
     if model.graph.is_slice:
         raise refusal(title, "it is a slice of a sequence; model.unroll(steps) gives a plain model")
@@ -84,7 +94,7 @@ def check_plain(model: Model, title: str, *, reals: bool = False) -> None:
             raise refusal(title, f"the variable {variable.name!r} is not {kinds}")
 
 
-def factor_tables(model: Model, title: str) -> Iterator[tuple[Factor, list[int], FloatArray]]:
+def _factor_tables(model: Model, title: str) -> Iterator[tuple[Factor, list[int], FloatArray]]:
     """Each copy of each factor, with its variables' numbers and its values.
 
     A discrete factor's values have an axis for each variable. A Gaussian one's are laid out as in
@@ -138,15 +148,32 @@ def _gaussian_tables(model: Model, number: int) -> FloatArray:
     return tables.reshape(factor.parameter_copies, *(size for size in factor.sizes if size), -1)
 
 
+def conditional_tables(model: Model, title: str) -> list[tuple[list[int], FloatArray]]:
+    """For each variable of a discrete network, its parents' numbers and its own, and its table."""
+    return [([*n.parents, child], n.table) for child, n in enumerate(network_nodes(model, title))]
+
+
+def potential_tables(model: Model, title: str) -> list[tuple[list[int], FloatArray]]:
+    """Every factor of a discrete model as its variables' numbers and a table over them."""
+    _check_plain(model, title)
+    tables = []
+    for factor, scope, table in _factor_tables(model, title):
+        if factor.when:
+            own_axes = (1,) * (table.ndim - len(factor.switches))
+            table = np.where(factor.applies.reshape(factor.switch_shape + own_axes), table, 1.0)
+        tables.append((scope, np.asarray(table)))
+    return tables
+
+
 def network_nodes(model: Model, title: str, *, reals: bool = False) -> list[Node]:
     """The nodes in the variables' order. Refuses what is not a Bayesian network."""
-    check_plain(model, title, reals=reals)
+    _check_plain(model, title, reals=reals)
     for factor in model.graph.factors:
         if not factor.directed:
             hint = "; UAI holds those" if model.graph.is_discrete else ""
             raise refusal(title, f"{factor.name} is an undirected factor{hint}")
     branches = defaultdict(list)
-    for factor, scope, table in factor_tables(model, title):
+    for factor, scope, table in _factor_tables(model, title):
         branches[scope[-1]].append((factor, scope[:-1], table))
     nodes = []
     for number, variable in enumerate(model.variables):
@@ -197,7 +224,9 @@ def _aligned(values: Array, own: Sequence[int], parents: Sequence[int]) -> Array
 def spelled_nodes(model: Model, spelling: names.Spelling, *, reals: bool = False) -> list[Node]:
     """The nodes under names that a format can hold, with a warning if any had to change."""
     nodes = network_nodes(model, spelling.title, reals=reals)
-    variable_names = names.stand_ins([node.name for node in nodes], spelling.variable)
+    variable_names = names.stand_ins(
+        [node.name for node in nodes], spelling.variable, ignore_case=spelling.ignore_case
+    )
     spelled, changes = [], []
     for node, name in zip(nodes, variable_names, strict=True):
         states = tuple(names.stand_ins(node.states, spelling.state))

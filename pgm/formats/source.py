@@ -2,6 +2,7 @@
 
 import codecs
 import gzip
+import inspect
 import io
 import os
 import re
@@ -32,7 +33,10 @@ _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16"),
     (codecs.BOM_UTF8, "utf-8"),
 )
-_DECLARED_ENCODING = re.compile(rb"""\s*<\?xml[^>]*?encoding\s*=\s*["']([\w-]+)""", re.IGNORECASE)
+_DECLARED_ENCODING = re.compile(
+    rb"""\s*<\?xml[^>]*?encoding\s*=\s*["']((?:iso|windows|cp|shift|euc|gb|big|koi)[\w-]*)""",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -72,7 +76,11 @@ def excerpt(text: str) -> str:
 
 
 def warn(message: str) -> None:
-    warnings.warn(message, PgmWarning, stacklevel=2)
+    """Warn in the name of the first caller outside this package."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__package__") == __package__:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, PgmWarning, stacklevel=level)
 
 
 def load(path: FilePath) -> Source:
@@ -120,7 +128,7 @@ def _decompress(name: str, content: bytes) -> bytes:
         return head if size == len(head) else gzip.decompress(content)
     except (OSError, EOFError, zlib.error) as error:
         raise FormatError(
-            f"{name}, line 1: The gzip data are damaged or cut short ({error}). Copy the file again."
+            f"{name}, line 1: The gzip data are damaged or cut short ({error}). Copy it again."
         ) from error
 
 

@@ -9,7 +9,7 @@ from pgm.arrays import FloatArray
 from pgm.families.table import Table
 from pgm.formats import limits
 from pgm.formats.builder import assemble, oversize
-from pgm.formats.nodes import check_plain, factor_tables, network_nodes, number_rows
+from pgm.formats.nodes import conditional_tables, number_rows, potential_tables
 from pgm.formats.source import Source, warn
 from pgm.formats.stream import NumberStream
 from pgm.graph.factors import conditional, potential
@@ -93,15 +93,7 @@ def _sums_to_one(table: FloatArray) -> bool:
 
 
 def lines(model: Model) -> Iterator[str]:
-    check_plain(model, "UAI")
-    if model.graph.is_directed:
-        nodes = network_nodes(model, "UAI")
-        tables = [([*node.parents, child], node.table) for child, node in enumerate(nodes)]
-    else:
-        tables = [
-            (scope, _neutral_elsewhere(table, factor.applies) if factor.when else table)
-            for factor, scope, table in factor_tables(model, "UAI")
-        ]
+    tables = (conditional_tables if model.graph.is_directed else potential_tables)(model, "UAI")
     _warn_of_losses(model)
     yield "BAYES" if model.graph.is_directed else "MARKOV"
     yield str(len(model.variables))
@@ -111,11 +103,7 @@ def lines(model: Model) -> Iterator[str]:
         yield " ".join(map(str, [len(scope), *scope]))
     for _, table in tables:
         yield f"\n{table.size}"
-        yield from number_rows(np.asarray(table))
-
-
-def _neutral_elsewhere(table: FloatArray, applies: np.ndarray) -> FloatArray:
-    return np.where(applies.reshape(applies.shape + (1,) * (table.ndim - applies.ndim)), table, 1.0)
+        yield from number_rows(table)
 
 
 def _warn_of_losses(model: Model) -> None:

@@ -1,0 +1,162 @@
+"""Discrete Bayesian and Markov networks as the objects of pyAgrum and pgmpy, and back.
+
+Neither library is a dependency: each is imported only to build one of its objects.
+"""
+
+import importlib
+from typing import Any
+
+import numpy as np
+
+from pgm.arrays import FloatArray
+from pgm.errors import ModelError, UnsupportedError
+from pgm.families.table import Table
+from pgm.formats.builder import MAX_ROUNDING
+from pgm.formats.nodes import conditional_tables, potential_tables, refusal
+from pgm.graph.factors import Factor, conditional, potential
+from pgm.graph.graph import Graph
+from pgm.graph.model import Model
+from pgm.graph.variables import Discrete
+
+
+def from_pyagrum(network: Any) -> Model:
+    """The model of a pyAgrum `BayesNet` or `MarkovRandomField`."""
+    directed = hasattr(network, "cpt")
+    if hasattr(network, "utility") or not (directed or hasattr(network, "factors")):
+        raise _wrong_kind(network, "a pyAgrum BayesNet or MarkovRandomField")
+    nodes = sorted(network.nodes())
+    theirs = [network.variable(node) for node in nodes]
+    variables = {v.name(): Discrete(v.name(), v.labels()) for v in theirs}
+    tensors = map(network.cpt, nodes) if directed else map(network.factor, network.factors())
+    factors = []
+    for tensor in tensors:
+        # A tensor lists its fastest variable first, and its array has that axis last.
+        scope = [variables[name] for name in reversed(tensor.names)]
+        table = np.reshape(tensor.toarray(), [variable.size for variable in scope])
+        factors.append(_conditional(scope, table) if directed else potential(scope, table))
+    labels = {v.name(): v.description() for v in theirs if v.description() not in ("", v.name())}
+    name = network.propertyWithDefault("name", "")
+    return Model(Graph(factors, variables=variables.values(), name=name, labels=labels))
+
+
+def to_pyagrum(model: Model) -> Any:
+    """A pyAgrum `BayesNet`, or a `MarkovRandomField` if the model has potentials."""
+    gum = _library("pyagrum")
+    directed = model.graph.is_directed
+    tables = conditional_tables(model, "pyAgrum") if directed else _merged_tables(model, "pyAgrum")
+    network = (gum.BayesNet if directed else gum.MarkovRandomField)(model.graph.name)
+    for variable in _variables(model):
+        label = model.graph.labels.get(variable.name, "")
+        network.add(gum.LabelizedVariable(variable.name, label, list(variable.states)))
+    network.beginTopologyTransformation()
+    for scope, _ in tables:
+        if directed:
+            for parent in reversed(scope[:-1]):
+                network.addArc(parent, scope[-1])
+        else:
+            network.addFactor([model.variables[number].name for number in reversed(scope)])
+    network.endTopologyTransformation()
+    for scope, table in tables:
+        tensor = network.cpt(scope[-1]) if directed else network.factor(set(scope))
+        axes = [scope.index(model.variables.number(name)) for name in reversed(tensor.names)]
+        tensor.fillWith(table.transpose(axes).ravel().tolist())
+    return network
+
+
+def from_pgmpy(network: Any) -> Model:
+    """The model of a pgmpy discrete Bayesian or Markov network. Names become strings."""
+    directed = hasattr(network, "cpds")
+    tables = network.cpds if directed else getattr(network, "factors", None)
+    if tables is None or not all(hasattr(table, "state_names") for table in tables):
+        raise _wrong_kind(network, "a pgmpy DiscreteBayesianNetwork or DiscreteMarkovNetwork")
+    states = {
+        node: table.state_names[node]
+        for table in tables
+        for node in ([table.variable] if directed else table.variables)
+    }
+    for node in network.nodes():
+        if node not in states:
+            raise ModelError(f"The pgmpy node {node!r} has no table. Add one, or fit the network.")
+    variables = {node: Discrete(str(node), states[node]) for node in network.nodes()}
+    if len({variable.name for variable in variables.values()}) < len(variables):
+        raise ModelError("Two pgmpy nodes have the same name as strings. Rename one.")
+    factors = []
+    for table in tables:
+        values = np.asarray(table.values, dtype=np.float64)
+        for axis, node in enumerate(table.variables):
+            own = list(table.state_names[node])
+            if set(own) != set(states[node]):
+                raise ModelError(f"The pgmpy tables disagree on the states of {node!r}. Fix one.")
+            values = values.take([own.index(state) for state in states[node]], axis=axis)
+        scope = [variables[node] for node in table.variables]
+        if directed:
+            factors.append(_conditional([*scope[1:], scope[0]], np.moveaxis(values, 0, -1)))
+        else:
+            factors.append(potential(scope, values))
+    return Model(Graph(factors, variables=variables.values(), name=str(network.name or "")))
+
+
+def to_pgmpy(model: Model) -> Any:
+    """A pgmpy `DiscreteBayesianNetwork`, or `DiscreteMarkovNetwork` if there are potentials."""
+    models, discrete = _library("pgmpy.models"), _library("pgmpy.factors.discrete")
+    directed = model.graph.is_directed
+    tables = conditional_tables(model, "pgmpy") if directed else _merged_tables(model, "pgmpy")
+    network = models.DiscreteBayesianNetwork() if directed else models.DiscreteMarkovNetwork()
+    network.name = model.graph.name
+    network.add_nodes_from(model.variables.names)
+    for scope, table in tables:
+        states = {model.variables[n].name: list(model.variables[n].states) for n in scope}
+        *others, last = names = list(states)
+        if directed:
+            network.add_edges_from([(parent, last) for parent in others])
+            columns = table.reshape(-1, table.shape[-1]).T
+            sizes = list(table.shape[:-1])
+            network.add_cpds(
+                discrete.TabularCPD(last, len(columns), columns, others, sizes, states)
+            )
+        else:
+            network.add_edges_from([(a, b) for at, a in enumerate(names) for b in names[:at]])
+            network.add_factors(discrete.DiscreteFactor(names, table.shape, table, states))
+    return network
+
+
+def _library(module: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        package = module.partition(".")[0]
+        raise UnsupportedError(f"This needs {package}: pip install {package}.") from error
+
+
+def _wrong_kind(network: object, wanted: str) -> ModelError:
+    return ModelError(f"This {type(network).__name__} cannot be converted. Pass {wanted}.")
+
+
+def _variables(model: Model) -> list[Discrete]:
+    return [variable for variable in model.variables if isinstance(variable, Discrete)]
+
+
+def _conditional(scope: list[Discrete], table: FloatArray) -> Factor:
+    """Both libraries keep rounded rows. Those are rescaled, and a row further off is refused."""
+    totals = table.sum(axis=-1, keepdims=True)
+    rescaled = table / np.where(np.abs(totals - 1) <= MAX_ROUNDING, totals, 1.0)
+    return conditional(scope[-1], Table(rescaled), switch=scope[:-1])
+
+
+def _merged_tables(model: Model, title: str) -> list[tuple[list[int], FloatArray]]:
+    """One table for each set of variables, none for the empty set, and each variable in one."""
+    merged: dict[tuple[int, ...], FloatArray] = {}
+    for scope, table in potential_tables(model, title):
+        key = tuple(sorted(scope))
+        with np.errstate(over="ignore"):
+            merged[key] = merged.get(key, 1.0) * table.transpose(np.argsort(scope))
+    covered = {number for key in merged for number in key}
+    for number, size in enumerate(model.variables.sizes):
+        if number not in covered:
+            merged[number,] = np.ones(size)
+    constant = merged.pop((), 1.0)
+    first = next(iter(merged))
+    merged[first] = merged[first] * constant
+    if not all(np.isfinite(table).all() for table in merged.values()):
+        raise refusal(title, "a product of its potentials passes the range of a float")
+    return [(list(key), table) for key, table in merged.items()]

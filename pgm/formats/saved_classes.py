@@ -1,0 +1,104 @@
+"""The families and priors that a saved file may name. A file can never reach any other class."""
+
+import inspect
+from typing import Any, TypeVar
+
+from pgm.errors import FormatError, ModelError
+from pgm.families import priors
+from pgm.families.counts import Bernoulli, Poisson
+from pgm.families.gaussian import LinearGaussian
+from pgm.families.glm import GLM, Softmax
+from pgm.families.log_linear import LogLinear
+from pgm.families.mlp import MLP
+from pgm.families.noisy_or import NoisyOr
+from pgm.families.table import Table
+from pgm.formats.saved_values import dump_setting, load_setting, typed
+from pgm.graph.family import Family, Weights
+from pgm.graph.priors import Prior
+
+Class = TypeVar("Class", bound=type[Family] | type[Prior])
+
+_BUILT_IN: dict[str, type[Any]] = {
+    kind.__name__: kind
+    for kind in (
+        *(
+            Bernoulli,
+            GLM,
+            LinearGaussian,
+            LogLinear,
+            MLP,
+            NoisyOr,
+            Poisson,
+            Softmax,
+            Table,
+            Weights,
+        ),
+        *(priors.Beta, priors.Dirichlet, priors.Gamma, priors.InverseGamma),
+        *(priors.InverseWishart, priors.Normal),
+    )
+}
+_classes = dict(_BUILT_IN)
+_names = {kind: name for name, kind in _BUILT_IN.items()}
+
+
+def register_family(kind: Class, name: str | None = None) -> Class:
+    """Let `pgm.write` save, and `pgm.read` load, a family or a prior of your own.
+
+    It works as a decorator. Loading calls the class with the keywords that `settings()` gave.
+
+    Args:
+        kind: A subclass of `Family` or of `Prior`.
+        name: Its name in files, by default the class's. A later class takes over a name.
+    """
+    if not (isinstance(kind, type) and issubclass(kind, Family | Prior)):
+        raise ModelError(f"register_family takes a subclass of Family or Prior, not {kind!r}.")
+    name = name or kind.__name__
+    if _BUILT_IN.get(name, kind) is not kind:
+        raise ModelError(f"{name!r} names a built-in class. Give yours another: name='...'.")
+    _classes[name] = kind
+    if kind not in _BUILT_IN.values():
+        _names[kind] = name
+    return kind
+
+
+def dump_instance(instance: Family | Prior) -> dict[str, Any]:
+    """The name and settings of a family or prior, after a trial that they rebuild it."""
+    kind = type(instance)
+    if kind not in _names:
+        raise FormatError(
+            f"{kind.__name__} cannot be saved until it has a name in files. Call "
+            f"pgm.register_family({kind.__name__}) first."
+        )
+    try:
+        settings = {key: dump_setting(value) for key, value in instance.settings().items()}
+        if kind not in _BUILT_IN.values():
+            _rebuilt(kind, settings)
+    except TypeError as error:
+        raise FormatError(
+            f"The settings of {kind.__name__} cannot be saved: {error}. Have its settings() return "
+            "plain values for its constructor's keywords."
+        ) from error
+    return {"name": _names[kind], "settings": settings}
+
+
+def load_instance(entry: Any, base: type[Any]) -> Any:
+    name = typed(entry["name"], str)
+    if name not in _classes or not issubclass(_classes[name], base):
+        raise ModelError(
+            f"No {base.__name__.lower()} is registered as {name!r}. Import the code that defines "
+            "it, and call pgm.register_family on it before reading."
+        )
+    return _rebuilt(_classes[name], typed(entry["settings"], dict))
+
+
+def _rebuilt(kind: type[Any], settings: dict[str, Any]) -> Any:
+    arguments = {key: load_setting(value) for key, value in settings.items()}
+    if issubclass(kind, Family) and kind not in _BUILT_IN.values():
+        # A constructor may insist on its blocks, whose values are attached to the factor later.
+        for key, slot in inspect.signature(kind).parameters.items():
+            if slot.default is slot.empty and slot.kind not in (
+                slot.VAR_KEYWORD,
+                slot.VAR_POSITIONAL,
+            ):
+                arguments.setdefault(key, None)
+    return kind(**arguments)

@@ -1,0 +1,179 @@
+"""GeNIe's XDSL, with table, deterministic and noisy-MAX nodes."""
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from pgm.arrays import FloatArray
+from pgm.formats import names
+from pgm.formats.builder import NetworkBuilder
+from pgm.formats.nodes import Node, spelled_nodes
+from pgm.formats.source import NUMBER, Source
+from pgm.formats.xml_tree import HEADER, Element, escaped, holds, parse_xml
+from pgm.graph.model import Model
+
+_IDENTIFIER = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
+_STATE = re.compile(rf"{_IDENTIFIER.pattern}|[0-9]+")
+_SPELLING = names.Spelling("XDSL", _IDENTIFIER.fullmatch, _STATE.fullmatch, ignore_case=True)
+_RECTANGLE = re.compile(r"\s+".join([f"({NUMBER})"] * 4))
+_APP = "pgm"
+
+
+def parse(source: Source) -> Model:
+    root = parse_xml(source, "smile")
+    for dynamic in root.all("dynamic"):
+        raise source.error(
+            dynamic.at, "This is a dynamic network. Unroll it in GeNIe, and save the result."
+        )
+    nodes = root.one("nodes", source, "The file").children
+    genies = [genie for extensions in root.all("extensions") for genie in extensions.all("genie")]
+    genie = genies[0] if genies else Element("genie", {}, 0)
+    drawn = {_id(node): node for node in _drawn_nodes(genie)}
+    if genie.attributes.get("app") == _APP:
+        # The nodes must be listed parents first, so the drawing keeps the model's own order.
+        rank = {name: number for number, name in enumerate(drawn)}
+        nodes.sort(key=lambda node: rank.get(_id(node), len(rank)))
+    network = NetworkBuilder(source)
+    network.name = genie.attributes.get("name") or _id(root)
+    for node in nodes:
+        if node.tag == "noisyadder":
+            raise source.error(
+                node.at, f"{_id(node)!r} is a noisy-adder node. Make it a general one in GeNIe."
+            )
+        if node.tag not in _TABLES:
+            raise network.chance_only(_id(node), node.tag, node.at)
+        states = [_id(state) for state in node.all("state")]
+        network.declare(_id(node), states, _notes(node, drawn.get(_id(node))), node.at)
+    for node in nodes:
+        parents = " ".join(node.texts("parents")).split()
+        network.shape([*parents, _id(node)], node.at)
+        network.add_table(_id(node), parents, _TABLES[node.tag](network, node, parents), node.at)
+    model = network.model()
+    app = genie.attributes.get("app", "")
+    if app.startswith("aGrUM") and any(len(f.switches) > 1 for f in model.graph.factors):
+        source.warn(
+            genie.at,
+            f"This file was written by {app}. Version 3.3.1 lays tables out with their parents "
+            "reversed, so they may be misread here and in GeNIe. Save it as BIF instead.",
+        )
+    return model
+
+
+def _id(element: Element) -> str:
+    return element.attributes.get("id", "")
+
+
+def _drawn_nodes(group: Element) -> Iterator[Element]:
+    yield from group.all("node")
+    for submodel in group.all("submodel"):
+        yield from _drawn_nodes(submodel)
+
+
+def _notes(node: Element, drawn: Element | None) -> dict[str, str]:
+    notes = {_id(note): note.text for note in node.all("property")}
+    if drawn:
+        notes["label"] = "".join(drawn.texts("name"))
+        if found := _RECTANGLE.fullmatch("".join(drawn.texts("position"))):
+            left, top, right, bottom = map(float, found.groups())
+            notes["position"] = f"({(left + right) / 2}, {(top + bottom) / 2})"
+    return notes
+
+
+def _numbers(network: NetworkBuilder, node: Element, tag: str) -> FloatArray:
+    owner = f"The node {_id(node)!r}"
+    return node.one(tag, network.source, owner).numbers(network.source, owner)
+
+
+def _listed(network: NetworkBuilder, node: Element, parents: Sequence[str]) -> FloatArray:
+    return _numbers(network, node, "probabilities")
+
+
+def _deterministic(network: NetworkBuilder, node: Element, parents: Sequence[str]) -> FloatArray:
+    child = _id(node)
+    listing = node.one("resultingstates", network.source, f"The node {child!r}")
+    results = [network.state_number(child, state, listing.at) for state in listing.text.split()]
+    *shape, size = network.shape([*parents, child], node.at)
+    if len(results) != math.prod(shape):
+        raise network.source.error(
+            listing.at,
+            f"{child!r} lists {len(results)} resulting states, but its parents have "
+            f"{math.prod(shape)} combinations. List one for each.",
+        )
+    return np.equal.outer(results, np.arange(size)).astype(np.float64)
+
+
+def _noisy_max(network: NetworkBuilder, node: Element, parents: Sequence[str]) -> FloatArray:
+    """The child takes the strongest, that is the first, of the states that its causes draw.
+
+    So the chance of a state or a weaker one is the product of those chances over the causes and
+    the leak. Each parent's rows come in the order of its `strengths`.
+    """
+    child, source = _id(node), network.source
+    *sizes, size = network.shape([*parents, child], node.at)
+    parameters = _numbers(network, node, "parameters")
+    if len(parameters) != (sum(sizes) + 1) * size:
+        raise source.error(
+            node.at,
+            f"{child!r} has {len(parameters)} parameters, but needs {(sum(sizes) + 1) * size}: a "
+            "distribution for each state of each parent, and one for the leak. Correct them.",
+        )
+    rows = network.normalized(
+        parameters.reshape(-1, size), lambda row: (node.at, f"{child!r} (number {row + 1})")
+    )
+    tails = np.cumsum(rows[:, ::-1], axis=1)[:, ::-1]
+    strengths = np.array([state for states in sizes for state in range(states)], dtype=np.float64)
+    if node.all("strengths"):
+        strengths = _numbers(network, node, "strengths")
+    table, tail, first = rows[-1], tails[-1], 0
+    for parent, states in zip(parents, sizes, strict=True):
+        order = strengths[first : first + states]
+        if len(strengths) != sum(sizes) or sorted(order) != list(range(states)):
+            raise source.error(
+                node.at,
+                f"The strengths of {child!r} must list each state of {parent!r} once, by its "
+                "number from 0. Correct them.",
+            )
+        own = first + np.argsort(order)
+        weaker = np.pad(tails[own, 1:], ((0, 0), (0, 1)))
+        # Sums of products, not differences of the tails, which would lose small probabilities.
+        table = tail[..., None, :] * rows[own] + table[..., None, :] * weaker
+        tail = tail[..., None, :] * tails[own]
+        first += states
+    return np.asarray(table)
+
+
+_TABLES = {"cpt": _listed, "deterministic": _deterministic, "noisymax": _noisy_max}
+
+
+def lines(model: Model) -> Iterator[str]:
+    nodes = spelled_nodes(model, _SPELLING)
+    title = model.graph.name or "unknown"
+    title = title if holds(title) else names.network_title(title, "XDSL")
+    (identifier,) = names.stand_ins([title], _SPELLING.variable)
+    yield f'{HEADER}\n<smile version="1.0" id="{identifier}" numsamples="10000">\n  <nodes>'
+    for node in (nodes[number] for number in model.graph.order):
+        yield f'    <cpt id="{node.name}">'
+        yield from (f'      <state id="{state}" />' for state in node.states)
+        if node.parents:
+            yield f"      <parents>{' '.join(nodes[p].name for p in node.parents)}</parents>"
+        yield f"      <probabilities>{' '.join(node.rows())}</probabilities>"
+        for key, text in node.remainders(_shown_label(node)).items():
+            yield f'      <property id="{key}">{text}</property>'
+        yield "    </cpt>"
+    yield "  </nodes>\n  <extensions>"
+    yield f'    <genie version="1.0" app="{_APP}" name="{escaped(title)}">'
+    for node, variable in zip(nodes, model.variables, strict=True):
+        own_name = variable.name if holds(variable.name) else ""
+        shown = _shown_label(node) if node.label else own_name
+        yield f'      <node id="{node.name}">\n        <name>{escaped(shown)}</name>'
+        if node.position:
+            x, y = map(round, node.position)
+            yield f"        <position>{x - 40} {y - 20} {x + 40} {y + 20}</position>"
+        yield "      </node>"
+    yield "    </genie>\n  </extensions>\n</smile>"
+
+
+def _shown_label(node: Node) -> str:
+    return node.label if holds(node.label) else names.plain_text(node.label)
