@@ -22,10 +22,13 @@ from .families.glm import GLM as GLM
 from .families.glm import Softmax as Softmax
 from .families.log_linear import LogLinear as LogLinear
 from .families.mlp import MLP as MLP
+from .families.networks import bayesian_network as bayesian_network
+from .families.networks import markov_network as markov_network
 from .families.noisy_or import NoisyOr as NoisyOr
 from .families.priors import Beta as Beta
 from .families.priors import Dirichlet as Dirichlet
 from .families.priors import Gamma as Gamma
+from .families.priors import InverseGamma as InverseGamma
 from .families.priors import InverseWishart as InverseWishart
 from .families.priors import Normal as Normal
 from .families.table import Table as Table

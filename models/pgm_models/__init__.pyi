@@ -6,11 +6,11 @@ from .belief_nets import noisy_or_net as noisy_or_net
 from .belief_nets import sigmoid_belief_net as sigmoid_belief_net
 from .boltzmann import BoltzmannMachine as BoltzmannMachine
 from .boltzmann import RestrictedBoltzmannMachine as RestrictedBoltzmannMachine
-from .boltzmann import boltzmann_chain as boltzmann_chain
-from .boltzmann import boltzmann_machine as boltzmann_machine
-from .boltzmann import ising_grid as ising_grid
-from .boltzmann import potts_grid as potts_grid
-from .boltzmann import restricted_boltzmann_machine as restricted_boltzmann_machine
+from .boltzmann_graphs import boltzmann_chain as boltzmann_chain
+from .boltzmann_graphs import boltzmann_machine as boltzmann_machine
+from .boltzmann_graphs import ising_grid as ising_grid
+from .boltzmann_graphs import potts_grid as potts_grid
+from .boltzmann_graphs import restricted_boltzmann_machine as restricted_boltzmann_machine
 from .classifiers import BernoulliClassifier as BernoulliClassifier
 from .classifiers import GaussianClassifier as GaussianClassifier
 from .classifiers import MixtureClassifier as MixtureClassifier

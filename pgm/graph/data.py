@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -69,6 +69,26 @@ class Data:
             {variable: value[rows] for variable, value in self.likelihoods.items()},
             None if self.weights is None else self.weights[rows],
             None if self.lengths is None else self.lengths[first:end],
+        )
+
+    def followed_by(self, other: "Data") -> "Data":
+        """The rows of both, as unweighted cases."""
+
+        def joined(ours: Mapping[int, FloatArray], theirs: Any, filler: float) -> dict[int, Array]:
+            return {
+                variable: np.concatenate(
+                    [
+                        part.get(variable, np.full((rows, value.shape[1]), filler))
+                        for part, rows in ((ours, self.rows), (theirs, other.rows))
+                    ]
+                )
+                for variable, value in {**ours, **theirs}.items()
+            }
+
+        return Data(
+            np.concatenate([self.codes, other.codes], axis=1),
+            joined(self.values, other.values, np.nan),
+            joined(self.likelihoods, other.likelihoods, 1.0),
         )
 
     def column(self, variable: int, lag: int, rows: slice) -> Array:

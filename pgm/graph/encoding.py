@@ -166,6 +166,8 @@ def _check_unused(unused: list[str], hidden: list[str], matched: bool) -> None:
 
 
 def _checked_values(variable: Vector, values: FloatArray) -> FloatArray:
+    if values.shape[1] != variable.dim and np.isnan(values).all():
+        values = np.full((len(values), variable.dim), np.nan)
     if values.shape[1] != variable.dim:
         raise DataError(
             f"{variable.name!r} has {variable.dim} entries, but its data have {values.shape[1]}."

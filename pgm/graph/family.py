@@ -57,6 +57,8 @@ class Family:
     given: Mapping[str, Given] = {}
     #: Whether it is normalized over a child, or else is for `potential`.
     directed = True
+    #: Whether its methods accept NaN in some entries of a vector `y`, and leave those out.
+    skips_gaps = False
 
     def __init__(self, **given: Given) -> None:
         self.given = given
@@ -109,6 +111,10 @@ class Family:
     def log_table(self, sets: Params, factor: "Factor") -> FloatArray:
         """All sets' log densities at once, (sets, *input states, *child states)."""
         raise self._lacks("log_table")
+
+    def table_gradient(self, sets: Params, factor: "Factor", counts: FloatArray) -> Params:
+        """All sets' gradients at once, from counts shaped as `log_table`."""
+        raise self._lacks("table_gradient")
 
     def linear_gaussian(self, sets: Params) -> tuple[FloatArray, FloatArray, FloatArray]:
         """y ~ N(mean + weights @ x, covariance), which lets y and x be hidden yet exact.

@@ -94,6 +94,7 @@ class RealMarginal:
         return np.array(self.mean, dtype=dtype, copy=copy)
 
 
+Resolver = Callable[[tuple[int, ...]], Marginal | RealMarginal]
 Lookup = dict[str, tuple[slice, tuple[Discrete, ...]]]
 _LOOKUPS: WeakKeyDictionary[Graph, Lookup] = WeakKeyDictionary()
 
@@ -118,7 +119,7 @@ class Posterior(Summarized, Mapping[Any, Any]):
         graph: Graph,
         probabilities: FloatArray,
         log_evidence: Any,
-        resolve: Callable[[tuple[int, ...]], "Marginal | RealMarginal"] | None = None,
+        resolve: Resolver | None = None,
         lookup: Lookup | None = None,
     ) -> None:
         """`probabilities` is (all states,) or (all states, rows), by `graph.state_offsets`.
@@ -197,6 +198,28 @@ class Posterior(Summarized, Mapping[Any, Any]):
             pairs = zip(belief.mean, belief.sd, strict=True)
             return variable.name, ", ".join(f"{mean:.4g} (sd {sd:.4g})" for mean, sd in pairs)
         return variable.name, ", ".join(f"{s} {p:.4g}" for s, p in belief.to_dict().items())
+
+
+class SequencePosterior(Posterior):
+    """Beliefs with one row a step. `log_evidence` is the sum of each sequence's `log_evidences`."""
+
+    def __init__(
+        self, graph: Graph, probabilities: FloatArray, log_evidences: FloatArray, resolve: Resolver
+    ) -> None:
+        super().__init__(graph, probabilities, float(log_evidences.sum()), resolve)
+        self.log_evidences = log_evidences
+
+
+def of_rows(resolve: Resolver, rows: int | slice) -> Resolver:
+    """Narrow answers that have an axis of rows to one row, or to some."""
+
+    def narrowed(variables: tuple[int, ...]) -> Marginal | RealMarginal:
+        whole = resolve(variables)
+        if isinstance(whole, RealMarginal):
+            return RealMarginal(whole.mean[rows], whole.covariance[rows])
+        return labelled(whole[rows], whole.variables)
+
+    return narrowed
 
 
 @dataclass(frozen=True, repr=False)

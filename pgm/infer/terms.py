@@ -7,7 +7,7 @@ posterior, from which the term distributes moments and statistics.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import numpy as np
 
@@ -16,13 +16,9 @@ from pgm.graph.data import Data
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
 from pgm.graph.statistics import Statistics
+from pgm.plan.rows import Slot
 
-
-class Slot(NamedTuple):
-    """A variable at a lag behind the current row."""
-
-    variable: int
-    lag: int = 0
+__all__ = ["BoundTerm", "Setting", "Slot", "Term"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +46,12 @@ class BoundTerm(Protocol):
         """(H, rows) log-likelihoods, 0 where no factor applies. The caller may overwrite it.
 
         Along a sequence, each row's entry is conditional on the rows before.
+        """
+
+    def log_peaks(self) -> FloatArray | float:
+        """(H, rows) log posterior densities of the hidden real values at their mode.
+
+        Directions with no variance count as zero.
         """
 
     def statistics(self, weights: FloatArray) -> Mapping[int, Statistics]:

@@ -1,0 +1,175 @@
+"""Ancestral sampling: each variable is drawn given its parents."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import replace
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from pgm.arrays import Array, IntArray, Seed, draw_states
+from pgm.errors import DataError, UnsupportedError
+from pgm.graph.data import GAP, Data
+from pgm.graph.encoding import encode
+from pgm.graph.graph import Graph, Instance
+from pgm.graph.model import Model, one_set
+from pgm.graph.variables import Count, Discrete, Input
+
+
+def sample(
+    model: Model,
+    n: int | None = None,
+    *,
+    rng: Seed = None,
+    given: Any = None,
+    steps: int | None = None,
+) -> dict[str, Array]:
+    """Draw cases, or sequences laid end to end, as arrays by variable name.
+
+    Args:
+        model: A model. One with potentials is drawn exactly, through its junction tree.
+        n: How many cases or sequences. The default is one, or as many as `given` holds.
+        rng: A seed or generator.
+        given: Data with the inputs. Any other values in it are set, as by an intervention; to
+            condition on them, use `JunctionTree.sample`.
+        steps: The length of each sequence of a slice graph.
+    """
+    graph, generator = model.graph, np.random.default_rng(rng)
+    for name, count in (("n", n), ("steps", steps)):
+        if count is not None:
+            require_count(name, count)
+    if steps is not None and not graph.is_slice:
+        raise DataError("`steps` is for slice graphs, and this graph names no earlier value.")
+    if given is None:
+        if graph.is_slice and steps is None:
+            raise DataError("Give `steps`, the length of each sequence to draw.")
+        data = encode(graph, [{}] * (steps or 1))
+        data = repeated(data, n or 1)
+    else:
+        data = encode(graph, given)
+        if steps is not None:
+            data = encode(graph, data, lengths=[steps] * (data.rows // steps))
+        if n is not None and n != len(data.bounds) - 1:
+            if len(data.bounds) != 2:
+                raise DataError(f"`n` is {n}, but `given` holds {len(data.bounds) - 1} cases.")
+            data = repeated(data, n)
+    if not all(factor.directed for factor in graph.factors):
+        from pgm.infer.exact import ExactPass
+
+        data = ExactPass(graph, data).complete(model, 1, generator)[1]
+    return decoded(graph, complete(model, data, generator))
+
+
+def require_count(name: str, count: Any) -> None:
+    if not isinstance(count, Integral) or count < 1:
+        raise DataError(f"`{name}` is a whole number of at least 1, not {count!r}.")
+
+
+def repeated(data: Data, times: int) -> Data:
+    return Data(
+        np.tile(data.codes, times),
+        {variable: np.tile(value, (times, 1)) for variable, value in data.values.items()},
+        lengths=None if data.lengths is None else np.tile(data.lengths, times),
+    )
+
+
+def decoded(graph: Graph, data: Data) -> dict[str, Array]:
+    """Complete data by name: state names, (rows,) numbers for a scalar, else (rows, dim)."""
+    columns: dict[str, Array] = {}
+    for number, variable in enumerate(graph.variables):
+        if isinstance(variable, Discrete):
+            columns[variable.name] = np.array(variable.states, dtype=object)[data.codes[number]]
+        else:
+            value = data.values[number].astype(np.int64 if isinstance(variable, Count) else float)
+            columns[variable.name] = value[:, 0] if variable.width == 1 else value
+    return columns
+
+
+def complete(model: Model, data: Data, rng: np.random.Generator | None) -> Data:
+    """Fill every gap given its parents: with a draw or, if `rng` is None, with the mean."""
+    graph = model.graph
+    codes = data.codes.copy()
+    values = {
+        number: data.values[number].copy()
+        if number in data.values
+        else np.full((data.rows, graph.variables[number].width), np.nan)
+        for number in np.flatnonzero(graph.variables.sizes == 0).tolist()
+    }
+    filler = _Filler(model, codes, values, rng)
+    gaps = {v: filler.gaps(v, slice(None)) for v in graph.order.tolist()}
+    waiting = [variable for variable, mask in gaps.items() if mask.any()]
+    open_rows = np.flatnonzero(np.any([gaps[variable] for variable in waiting] or [[]], axis=0))
+    by_step = open_rows[np.argsort(data.steps[open_rows], kind="stable")]
+    for rows in np.split(by_step, np.flatnonzero(np.diff(data.steps[by_step])) + 1):
+        for variable in waiting:
+            filler.fill(variable, rows[gaps[variable][rows]], int(data.steps[rows[0]]))
+    return replace(data, codes=codes, values=values)
+
+
+class _Filler:
+    def __init__(
+        self,
+        model: Model,
+        codes: IntArray,
+        values: Mapping[int, Array],
+        rng: np.random.Generator | None,
+    ) -> None:
+        self.model, self.graph, self.rng = model, model.graph, rng
+        self.columns = [values.get(number, column) for number, column in enumerate(codes)]
+        self.conditionals: dict[int, list[Instance]] = defaultdict(list)
+        for instance in self.graph.instances():
+            if self.graph.factors[instance.factor].directed:
+                self.conditionals[instance.variables[-1]].append(instance)
+        self._tables: dict[int, Array] = {}
+
+    def gaps(self, variable: int, rows: Any) -> Array:
+        column = self.columns[variable][rows]
+        return np.asarray(column == GAP if column.ndim == 1 else np.isnan(column).any(axis=1))
+
+    def fill(self, variable: int, rows: IntArray, step: int) -> None:
+        if not len(rows):
+            return
+        declared, column = self.graph.variables[variable], self.columns[variable]
+        if declared.constant and step:
+            column[rows] = column[rows - 1]
+            return
+        active = [i for i in self.conditionals[variable] if step in self.graph.spans[i.factor]]
+        for instance in active:
+            self._draw(instance, rows)
+        if not active and isinstance(declared, Discrete) and self.rng is not None:
+            column[rows] = self.rng.integers(declared.size, size=len(rows))
+        elif not active:
+            reason = "is an input" if isinstance(declared, Input) else "has no distribution there"
+            raise UnsupportedError(
+                f"Cannot fill {declared.name!r} in row {rows[0]}: it {reason}. Give its value."
+            )
+
+    def _draw(self, instance: Instance, rows: IntArray) -> None:
+        factor, column = self.graph.factors[instance.factor], self.columns[instance.variables[-1]]
+        pairs = zip(instance.variables[:-1], instance.lags, strict=False)
+        parents = [self.columns[variable][rows - lag] for variable, lag in pairs]
+        switches, copy = parents[: len(factor.switches)], instance.copy % factor.parameter_copies
+        applies = np.broadcast_to(factor.applies[tuple(switches)], len(rows))
+        if factor.is_table and self.rng is not None:
+            if instance.factor not in self._tables:
+                self._tables[instance.factor] = np.exp(self.model.log_table(instance.factor))
+            table = self._tables[instance.factor][copy][tuple(parents)]
+            weights = np.broadcast_to(table, (len(rows), factor.sizes[-1]))
+            column[rows[applies]] = draw_states(weights[applies], self.rng)
+            return
+        shape = (factor.parameter_copies, *factor.switch_shape)
+        numbers = np.ravel_multi_index([np.full(len(rows), copy), *switches], shape)
+        x, sets = (
+            factor.design(parents[len(switches) :], len(rows)),
+            self.model.sets(instance.factor),
+        )
+        for number in np.unique(numbers[applies]).tolist():
+            chosen, params = numbers == number, one_set(sets, number)
+            if self.rng is None:
+                drawn = factor.family.moments(params, x[chosen])[0]
+            else:
+                drawn = factor.family.sample(params, x[chosen], self.rng)
+            old = column[rows[chosen]]
+            drawn = np.reshape(drawn, old.shape)
+            column[rows[chosen]] = drawn if old.ndim == 1 else np.where(np.isnan(old), drawn, old)

@@ -1,0 +1,358 @@
+"""The exact engine."""
+
+from collections.abc import Iterable
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from pgm.arrays import Array, FloatArray, Seed
+from pgm.errors import BudgetError, DataError, ImpossibleEvidenceError, ModelError, UnsupportedError
+from pgm.graph.data import Data
+from pgm.graph.encoding import Evidence, checked_evidence, encode, encode_evidence
+from pgm.graph.model import Model
+from pgm.graph.statistics import Expectations
+from pgm.graph.variables import Variable
+from pgm.infer import ancestral
+from pgm.infer.posterior import (
+    Explanation,
+    Lookup,
+    Marginal,
+    Posterior,
+    RealMarginal,
+    SequencePosterior,
+    labelled,
+    of_rows,
+)
+from pgm.infer.single_case import SingleCase
+from pgm.infer.solver import Goal
+from pgm.plan.budget import Budget
+from pgm.plan.plan import Plan
+from pgm.threads import in_order, thread_count
+
+if TYPE_CHECKING:
+    from pgm.infer.exact import ExactPass
+    from pgm.infer.online import OnlineFilter
+
+#: From this many table entries up, cases run one by one through the plan that drops zeros.
+_ONE_BY_ONE_ENTRIES = 1 << 19
+
+
+class JunctionTree:
+    """Exact inference. It plans on first use and keeps its plans; threads may share it.
+
+    Evidence is a dict by variable name. A value is a state, a weight for each state (soft
+    evidence), or a number or vector. Data are whatever `pgm.encode` takes.
+
+    Args:
+        model: Any model that has an exact plan.
+        max_memory: Bytes, or text such as "8GB". The default is 60% of what is free. A tight
+            budget costs time, through recomputation and conditioning.
+        max_time: A plan whose estimated seconds for one case pass this is refused. None is no limit.
+        n_jobs: Threads for cases, sequences, branches and large cliques; -1 is one for each core.
+        order: An elimination order of all variables of a discrete model, instead of a search.
+        client: A Dask client, for conditioning branches and for cases in a Dask data frame.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        *,
+        max_memory: float | str | None = None,
+        max_time: float | None = 600.0,
+        n_jobs: int | None = 1,
+        order: Iterable[str | Variable] | None = None,
+        client: Any = None,
+    ) -> None:
+        if not isinstance(model, Model):
+            raise ModelError(
+                f"JunctionTree needs a pgm.Model, not a {type(model).__name__}. Wrap a graph in "
+                "pgm.Model(graph), or fit it with pgm.em."
+            )
+        self.model, self._graph, self._client = model, model.graph, client
+        self._budget, self.n_jobs = Budget.of(max_memory, max_time), thread_count(n_jobs)
+        self.max_memory, self.max_time = self._budget.memory, max_time
+        self._is_tabular = not self._graph.is_slice and self._graph.is_discrete
+        self._is_tabular &= all(factor.is_table for factor in self._graph.factors)
+        self._order = None if order is None else [model.variables.number(v) for v in order]
+        if self._order is not None and (
+            not self._is_tabular or sorted(self._order) != list(range(len(model.variables)))
+        ):
+            raise DataError("`order` must name every variable of a plain discrete model once.")
+        self._lookup: Lookup = {}
+        self._state_numbers: dict[Any, dict[str, int]] = {}
+        self._quick: Any = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = {name: value for name, value in vars(self).items() if name != "_single"}
+        return {**state, "_quick": None, "_client": None}
+
+    def __repr__(self) -> str:
+        return f"<JunctionTree of {len(self.model.variables)} variables>"
+
+    @cached_property
+    def _single(self) -> SingleCase:
+        return SingleCase(self.model, self._budget, self.n_jobs, self._order, self._client)
+
+    def _pass(self, data: Data) -> "ExactPass":
+        from pgm.infer.exact import ExactPass
+
+        return ExactPass(self._graph, data, self._budget, self.n_jobs)
+
+    def _case(self, evidence: Evidence | None) -> Data:
+        if self._graph.is_slice:
+            raise UnsupportedError(
+                "This graph is one slice of a sequence. Use query_sequence and its kin, or query "
+                "model.unroll(steps)."
+            )
+        return encode_evidence(self._graph, evidence)
+
+    def _sequences(self, frame: Any, lengths: ArrayLike | None) -> Data:
+        data = encode(self._graph, frame, lengths=lengths)
+        return encode(self._graph, data, lengths=[data.rows]) if data.lengths is None else data
+
+    # One case
+
+    def query(self, evidence: Evidence | None = None) -> Posterior:
+        """Every marginal and log P(e), from one pass. Joints are computed when asked for."""
+        if self._quick is None:
+            return self._query(evidence)
+        # Named states of a small model take this path, on which Python is most of the cost.
+        states, numbers = self._no_evidence.copy(), self._state_numbers
+        try:
+            findings = {**evidence}  # type: ignore[dict-item]
+            for name, state in findings.items():
+                states[numbers[name][state]] = -1.0
+        except (KeyError, TypeError):
+            return self._query(evidence)
+        log_z = self._quick(states)
+        if log_z != log_z:
+            return self._query(evidence)
+        return Posterior(self._graph, states, log_z, partial(self._joint, findings), self._lookup)
+
+    def _query(self, evidence: Evidence | None) -> Posterior:
+        data = self._case(evidence)
+        if not self._is_tabular:
+            beliefs = self._explained(self._pass(data).beliefs, evidence)
+            resolve = of_rows(beliefs.resolve, 0)
+            log_z = float(beliefs.log_rows[0][0])
+            return Posterior(self._graph, beliefs.probabilities()[:, 0], log_z, resolve)
+        log_z, marginals = self._single.marginals(data)
+        if marginals is None:
+            raise _impossible(evidence)
+        if self._quick is None and self._single.is_narrow:
+            self._prepare_quick_path()
+        return Posterior(self._graph, marginals, log_z, partial(self._joint, data), self._lookup)
+
+    def _prepare_quick_path(self) -> None:
+        offsets = self._graph.state_offsets.tolist()
+        self._state_numbers = {
+            variable.name: {state: offset + at for at, state in enumerate(variable.states)}  # type: ignore[attr-defined]
+            for variable, offset in zip(self.model.variables, offsets, strict=False)
+        }
+        self._no_evidence = np.ones(offsets[-1])
+        self._quick = self._single.general.quick
+
+    def _explained(self, work: Any, evidence: Evidence | None, *arguments: Any) -> Any:
+        """Run a pass over one case, and name the findings instead of a row if it is impossible."""
+        try:
+            return work(self.model, *arguments)
+        except ImpossibleEvidenceError:
+            raise _impossible(evidence) from None
+
+    def _joint(self, evidence: Evidence | Data, variables: tuple[int, ...]) -> Marginal:
+        data = evidence if isinstance(evidence, Data) else self._case(evidence)
+        table: Any = self._single.joint(data, variables)[1]
+        return labelled(table, [self.model.variables[variable] for variable in variables])
+
+    def log_evidence(self, evidence: Evidence | None = None) -> float:
+        """log P(e), or log Z given e, without the marginals. Minus infinity if it is impossible."""
+        data = self._case(evidence)
+        if self._is_tabular:
+            return self._single.joint(data, ())[0]
+        return float(self._pass(data).log_likelihoods(self.model)[0])
+
+    def most_probable(self, evidence: Evidence | None = None) -> Explanation:
+        """The most probable explanation, with the log of the product of all factors there."""
+        log_probability, columns = self._completed(evidence, None, 0)
+        assignment = {name: column[0] for name, column in columns.items()}
+        return Explanation(assignment, log_probability)
+
+    def sample(
+        self, n: int, evidence: Evidence | None = None, *, rng: Seed = None
+    ) -> dict[str, Array]:
+        """`n` independent draws from the posterior, as arrays by variable name."""
+        ancestral.require_count("n", n)
+        return self._completed(evidence, n, rng)[1]
+
+    def _completed(
+        self, evidence: Evidence | None, draws: int | None, rng: Seed
+    ) -> tuple[float, dict[str, Array]]:
+        data, generator = self._case(evidence), np.random.default_rng(rng)
+        if not self._is_tabular:
+            logs, filled = self._explained(self._pass(data).complete, evidence, draws, generator)
+            return float(logs[0]), self._columns(filled, None if draws is None else generator)
+        log_z, states = self._single.choose(data, draws, generator)
+        if states is None:
+            raise _impossible(evidence)
+        return log_z, ancestral.decoded(self._graph, Data(states.T))
+
+    def _columns(self, data: Data, rng: np.random.Generator | None) -> dict[str, Array]:
+        return ancestral.decoded(self._graph, ancestral.complete(self.model, data, rng))
+
+    def factor_marginals(self, evidence: Evidence | None = None) -> tuple[float, list[FloatArray]]:
+        """log Z, and each factor's posterior, shaped as `model.log_table`. For discrete models."""
+        return self._by_factor(evidence, Goal.COUNTS)
+
+    def table_derivatives(self, evidence: Evidence | None = None) -> tuple[float, list[FloatArray]]:
+        """log Z, and its derivative by each entry of each factor's table, zero entries included."""
+        return self._by_factor(evidence, Goal.DERIVATIVES)
+
+    def _by_factor(self, evidence: Evidence | None, goal: Goal) -> tuple[float, list[FloatArray]]:
+        data = self._case(evidence)
+        if not self._is_tabular:
+            factor = next(factor for factor in self._graph.factors if not factor.is_table)
+            raise UnsupportedError(f"{factor.name} is not a table. Use `expectations` instead.")
+        log_z, tables = self._single.by_factor(data, goal)
+        if tables is None:
+            raise _impossible(evidence)
+        return log_z, tables
+
+    def plan(self, evidence: Evidence | None = None) -> Plan:
+        """The size and cost of a query, without running it. For a slice graph, of one step."""
+        if self._is_tabular:
+            return self._single.plan(self._case(evidence))
+        from pgm.infer.exact import row_plan
+
+        return row_plan(self._graph, checked_evidence(evidence), self._budget)
+
+    # Many cases
+
+    def query_cases(self, frame: Any) -> Posterior:
+        """The posterior of each row, in which any cell may be missing."""
+        if self._graph.is_slice:
+            self._case(None)
+        if type(frame).__module__.startswith("dask"):
+            from pgm.infer.cluster import query_cases
+
+            return query_cases(self.model, frame, self._client)
+        data = encode(self._graph, frame)
+        if self._runs_one_by_one(data):
+            return self._one_by_one(data)
+        try:
+            exact = self._pass(data)
+            beliefs = exact.beliefs(self.model)
+        except BudgetError:
+            if not self._is_tabular:
+                raise
+            return self._one_by_one(data)
+        logs = np.concatenate([np.empty(0), *beliefs.log_rows])
+        return Posterior(self._graph, beliefs.probabilities(), logs, beliefs.resolve, self._lookup)
+
+    def _runs_one_by_one(self, data: Data) -> bool:
+        if not self._is_tabular or not data.rows:
+            return False
+        return self._order is not None or (
+            self._single.greedy_entries > _ONE_BY_ONE_ENTRIES
+            and self._single.is_narrow
+            and (data.codes.min(axis=1) >= 0).mean() < 0.5
+        )
+
+    def _one_by_one(self, data: Data) -> Posterior:
+        from pgm.infer.exact import impossible_row
+
+        def each(work: Any) -> tuple[FloatArray, FloatArray]:
+            threads = self.n_jobs if self._single.is_narrow else 1
+            logs, tables = zip(*in_order(work, range(data.rows), threads), strict=True)
+            if min(logs) == -np.inf:
+                raise impossible_row(logs.index(-np.inf))
+            return np.array(logs), np.array(tables)
+
+        def joint(variables: tuple[int, ...]) -> Marginal | RealMarginal:
+            tables = each(partial(self._single.joint, data, variables))[1]
+            return labelled(tables, [self.model.variables[variable] for variable in variables])
+
+        logs, marginals = each(partial(self._single.marginals, data))
+        return Posterior(self._graph, marginals.T, logs, joint, self._lookup)
+
+    def log_likelihoods(self, frame: Any, *, lengths: ArrayLike | None = None) -> FloatArray:
+        """log P(e) of each case or sequence. Minus infinity for an impossible one."""
+        data = encode(self._graph, frame, lengths=lengths)
+        try:
+            return self._pass(data).log_likelihoods(self.model)
+        except BudgetError:
+            if not self._is_tabular or data.lengths is not None:
+                raise
+            return np.array([self._single.joint(data, (), row)[0] for row in range(data.rows)])
+
+    def expectations(
+        self, frame: Any, *, lengths: ArrayLike | None = None, weights: ArrayLike | None = None
+    ) -> Expectations:
+        """The log-likelihood and each factor's expected statistics: one E-step."""
+        data = encode(self._graph, frame, lengths=lengths, weights=weights)
+        return self._pass(data).expectations(self.model)
+
+    # Sequences
+
+    def query_sequence(self, frame: Any, *, lengths: ArrayLike | None = None) -> SequencePosterior:
+        """Smoothing: the posterior of each step, one a row, given its whole sequence."""
+        return self._steps(self._sequences(frame, lengths), filtered=False)
+
+    def filter_sequence(self, frame: Any, *, lengths: ArrayLike | None = None) -> SequencePosterior:
+        """Filtering: the posterior of each step given the steps up to it."""
+        return self._steps(self._sequences(frame, lengths), filtered=True)
+
+    def _steps(self, data: Data, filtered: bool, rows: slice = slice(None)) -> SequencePosterior:
+        exact = self._pass(data)
+        beliefs = exact.beliefs(self.model, filtered)
+        logs, resolve = exact.by_case(beliefs.log_rows), of_rows(beliefs.resolve, rows)
+        return SequencePosterior(self._graph, beliefs.probabilities()[:, rows], logs, resolve)
+
+    def forecast(self, frame: Any, steps: int, *, inputs: Any = None) -> SequencePosterior:
+        """The posterior of the `steps` steps after one sequence. `inputs` has a row for each."""
+        ancestral.require_count("steps", steps)
+        past = self._sequences(frame, None)
+        future = encode(self._graph, [{}] * steps if inputs is None else inputs)
+        if future.rows != steps:
+            raise DataError(f"`inputs` has {future.rows} rows. Give one for each step: {steps}.")
+        data = encode(self._graph, past.followed_by(future), lengths=[past.rows + steps])
+        return self._steps(data, filtered=False, rows=slice(past.rows, None))
+
+    def most_probable_sequence(
+        self, frame: Any, *, lengths: ArrayLike | None = None
+    ) -> Explanation:
+        """The best path, as an array for each variable with one entry a step."""
+        exact = self._pass(self._sequences(frame, lengths))
+        logs, filled = exact.complete(self.model, None, np.random.default_rng(0))
+        return Explanation(self._columns(filled, None), float(logs.sum()))
+
+    def sample_sequence(
+        self, frame: Any, n: int = 1, *, lengths: ArrayLike | None = None, rng: Seed = None
+    ) -> dict[str, Array]:
+        """`n` paths from the posterior, as an (n, steps, ...) array for each variable."""
+        ancestral.require_count("n", n)
+        data, generator = self._sequences(frame, lengths), np.random.default_rng(rng)
+        filled = self._pass(data).complete(self.model, n, generator)[1]
+        columns = self._columns(filled, generator).items()
+        return {name: column.reshape(n, data.rows, *column.shape[1:]) for name, column in columns}
+
+    def online(self) -> "OnlineFilter":
+        """A filter that takes one step at a time, in constant memory."""
+        from pgm.infer.online import OnlineFilter
+
+        return OnlineFilter(self.model)
+
+
+def _impossible(evidence: Evidence | None) -> ImpossibleEvidenceError:
+    findings = [f"{getattr(k, 'name', k)}={v}" for k, v in checked_evidence(evidence).items()]
+    if not findings:
+        return ImpossibleEvidenceError(
+            "The model gives every assignment probability zero. Check its tables for zeros that "
+            "contradict each other."
+        )
+    listed = ", ".join(findings[:8]) + (", ..." if len(findings) > 8 else "")
+    return ImpossibleEvidenceError(
+        f"The evidence is impossible: {listed} has probability zero under the model. Remove or "
+        "correct a finding; pgm.queries.conflict tells which ones clash."
+    )

@@ -1,0 +1,133 @@
+"""One case of a discrete model: evidence as a weight for each state, and the plan that suits it."""
+
+import math
+import threading
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from pgm.arrays import FloatArray, IntArray
+from pgm.graph.data import Data
+from pgm.graph.model import Model
+from pgm.infer.solver import Goal, Solver
+from pgm.plan.budget import Budget
+from pgm.plan.plan import Plan
+from pgm.plan.tables import Tables, simplified
+from pgm.structure.ordering import find_order
+
+#: One plan serves all evidence while a greedy order has at most this many entries. Beyond, the
+#: tables are simplified by the evidence and planned afresh.
+MAX_GENERAL_ENTRIES = 1 << 28
+_MAX_SPECIAL_PLANS = 4
+
+
+class SingleCase:
+    """Answers about one row of `Data`. Each has log Z first, and None second if Z is zero."""
+
+    def __init__(
+        self, model: Model, budget: Budget, threads: int, order: Sequence[int] | None, client: Any
+    ) -> None:
+        self._model, self._tables = model, Tables.of(model)
+        self._options = (budget, threads, order, client)
+        self.general = Solver(self._tables, *self._options)
+        self._special: dict[bytes, tuple[Solver, IntArray] | None] = {}
+        self._planning = threading.Lock()
+
+    @cached_property
+    def greedy_entries(self) -> float:
+        """The size of the junction tree before any search."""
+        sizes = np.array(self._tables.sizes, dtype=np.int64)
+        return find_order(sizes, self._tables.scopes, effort=0).entries
+
+    @property
+    def is_narrow(self) -> bool:
+        """Whether one plan serves all evidence."""
+        return self.greedy_entries <= min(MAX_GENERAL_ENTRIES, self._options[0].memory / 8)
+
+    def _weights(self, data: Data, row: int) -> tuple[FloatArray, float]:
+        """Weights of at most one, and the log of what they were divided by."""
+        offsets, codes = self._tables.offsets, data.codes[:, row]
+        weights, scale = np.repeat(codes < 0, self._tables.sizes).astype(np.float64), 0.0
+        weights[(offsets[:-1] + codes)[codes >= 0]] = 1.0
+        for variable, likelihood in data.likelihoods.items():
+            top = likelihood[row].max() or 1.0
+            weights[offsets[variable] : offsets[variable + 1]] *= likelihood[row] / top
+            scale += math.log(top)
+        return weights, scale
+
+    def _solver(self, weights: FloatArray) -> tuple[Solver, IntArray] | None:
+        """The solver for this evidence and the states that it knows; None if there are none."""
+        if self.is_narrow:
+            return self.general, np.arange(len(weights))
+        allowed = weights > 0
+        with self._planning:
+            if (key := allowed.tobytes()) not in self._special:
+                if len(self._special) >= _MAX_SPECIAL_PLANS:
+                    del self._special[next(iter(self._special))]
+                reduced = simplified(self._tables, allowed)
+                self._special[key] = reduced and (Solver(reduced[0], *self._options), reduced[1])
+            return self._special[key]
+
+    def plan(self, data: Data) -> Plan:
+        found = self._solver(self._weights(data, 0)[0])
+        return (found[0] if found else self.general).plan(self._model.variables.names)
+
+    def marginals(self, data: Data, row: int = 0) -> tuple[float, FloatArray | None]:
+        weights, scale = self._weights(data, row)
+        if (found := self._solver(weights)) is None:
+            return -np.inf, None
+        solver, states = found
+        log_z, posterior = solver.solve(Goal.MARGINALS, weights[states])
+        if posterior is None:
+            return log_z, None
+        marginals = np.zeros(len(weights))
+        marginals[states] = posterior
+        return log_z + scale, marginals
+
+    def joint(
+        self, data: Data, variables: tuple[int, ...], row: int = 0
+    ) -> tuple[float, FloatArray | None]:
+        weights, scale = self._weights(data, row)
+        if (found := self._solver(weights)) is None:
+            return -np.inf, None
+        solver, states = found
+        log_z, table = solver.solve(Goal.JOINT, weights[states], variables)
+        if table is None:
+            return log_z, None
+        own, offsets = solver.tables.offsets, self._tables.offsets
+        domains = [states[own[v] : own[v + 1]] - offsets[v] for v in variables]
+        joint = np.zeros([self._tables.sizes[variable] for variable in variables])
+        joint[np.ix_(*domains)] = table.reshape([len(domain) for domain in domains])
+        return log_z + scale, joint
+
+    def choose(
+        self, data: Data, draws: int | None, rng: np.random.Generator
+    ) -> tuple[float, IntArray | None]:
+        """(draws, variables) posterior draws or, if `draws` is None, the best assignment."""
+        weights, scale = self._weights(data, 0)
+        if (found := self._solver(weights)) is None:
+            return -np.inf, None
+        solver, states = found
+        log_z, chosen = solver.choose(weights[states], draws, rng)
+        if chosen is None:
+            return log_z, None
+        return log_z + scale, states[solver.tables.offsets[:-1] + chosen] - self._tables.offsets[
+            :-1
+        ]
+
+    def by_factor(self, data: Data, goal: Goal) -> tuple[float, list[FloatArray] | None]:
+        """Counts or derivatives for each factor, shaped as its log table."""
+        weights, scale = self._weights(data, 0)
+        log_z, flat = self.general.solve(goal, weights)
+        if flat is None:
+            return log_z, None
+        if goal is Goal.DERIVATIVES:
+            flat *= np.repeat(np.exp(-self._tables.shifts), [t.size for t in self._tables.logs])
+        found, start = [], 0
+        for factor in self._model.graph.factors:
+            end = start + factor.copies * math.prod(factor.sizes)
+            table, start = flat[start:end].reshape(factor.copies, *factor.sizes), end
+            found.append(table.sum(axis=0, keepdims=True) if factor.shared else table)
+        return log_z + scale, found

@@ -1,0 +1,312 @@
+"""Runs one program over many rows: cases side by side, or steps one after another.
+
+The varying inputs lie in the buffer in this order: the incoming message, one table entry for each
+row of `tables`, an indicator for each state of the `watched` (variable, states), and one gate for
+each row of `gates`. A gate is 1 on the way forward; on the way back it says whether the row counts
+towards a fixed table's statistics. Posteriors replace `tables`, and fill `marginals`.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pgm.arrays import BoolArray, FloatArray, IntArray
+from pgm.kernels.algebras import run_logs
+from pgm.kernels.compiler import inlined, kernel, vectorized_kernel
+from pgm.kernels.contract import run_plain
+from pgm.kernels.instructions import (
+    BACKWARD,
+    FIXED,
+    FIXED_ADJOINT,
+    FIXED_SIZE,
+    LEARNS,
+    LOG,
+    MAX,
+    MAX_ADJOINT,
+    PLAIN,
+    ROOT,
+    ROOT_SIZE,
+    SEED,
+    VARYING,
+    VARYING_ADJOINT,
+    WIDTH,
+)
+from pgm.kernels.simd import LANES, address, exp, load_first, maximum, shifted, splat, store_first
+
+#: Added to every entry of a message, to cover whatever underflow lost within the step.
+MESSAGE_FLOOR = 1e-200
+#: A step less likely than this, relative to its likeliest table entries, needs logarithms.
+LEAST_STEP = 1e-100
+#: Smaller posteriors may be the floor's own mass, and read as zero.
+LEAST_POSTERIOR = 1e-90
+
+
+class Feed(NamedTuple):
+    """The inputs and outputs of a run of rows. Each array has the rows as its last axis."""
+
+    tables: FloatArray
+    codes: IntArray
+    watched: IntArray
+    gates: BoolArray
+    weights: FloatArray
+    marginals: FloatArray
+    totals: FloatArray
+
+
+@kernel
+def exponentiate(logs: FloatArray, tables: FloatArray, shifts: FloatArray) -> None:
+    """Write exp(logs) over its largest entry in each row, and add that entry's log to `shifts`."""
+    source, target, total = address(logs), address(tables), address(shifts)
+    entries, rows = logs.shape
+    for row in range(0, rows, LANES):
+        rest, top = rows - row, splat(-1e300)
+        for entry in range(entries):
+            top = maximum(load_first(source, entry * rows + row, rest), top)
+        for entry in range(entries):
+            at = entry * rows + row
+            store_first(target, at, rest, exp(load_first(source, at, rest) - top))
+        store_first(total, row, rest, load_first(total, row, rest) + top)
+
+
+@vectorized_kernel
+def sweep_cases(
+    code: IntArray, pool: IntArray, header: IntArray, buffer: FloatArray, feed: Feed, least: float
+) -> None:
+    """Run independent rows, `WIDTH` at a time. A row whose total is below `least` adds nothing."""
+    tables, codes, watched, gates, weights, marginals, totals = feed
+    entries, width = address(buffer), header[WIDTH]
+    values, adjoints = shifted(entries, header[VARYING]), shifted(entries, header[VARYING_ADJOINT])
+    for first in range(0, len(totals), width):
+        lanes, at = min(width, len(totals) - first), 0
+        for entry in range(len(tables)):
+            source = shifted(address(tables), entry * len(totals) + first)
+            for lane in range(lanes):
+                values[at + lane] = source[lane]
+            at += width
+        for variable in range(len(watched)):
+            seen = shifted(address(codes), variable * len(totals) + first)
+            for state in range(watched[variable]):
+                for lane in range(lanes):
+                    values[at + lane] = 1.0 if (seen[lane] < 0) | (seen[lane] == state) else 0.0
+                at += width
+        for gate in range(len(gates) * width):
+            values[at + gate] = 1.0
+        run_plain(address(code), address(pool), entries, np.int64(0), header[BACKWARD])
+        root, seed = shifted(entries, header[ROOT]), shifted(entries, header[SEED])
+        total, weight = shifted(address(totals), first), shifted(address(weights), first)
+        for lane in range(lanes):
+            total[lane] = root[lane]
+            seed[lane] = weight[lane] / root[lane] if root[lane] >= least else 0.0
+        for lane in range(lanes, width):
+            seed[lane] = 0.0
+        if header[BACKWARD] == len(code):
+            continue
+        for gate in range(len(gates)):
+            for lane in range(lanes):
+                values[at + gate * width + lane] = gates[gate, first + lane]
+        run_plain(address(code), address(pool), entries, header[BACKWARD], len(code))
+        for entry in range(len(tables) + len(marginals)):
+            if entry < len(tables):
+                target = shifted(address(tables), entry * len(totals) + first)
+            else:
+                target = shifted(address(marginals), (entry - len(tables)) * len(totals) + first)
+            for lane in range(lanes):
+                target[lane] = values[entry * width + lane] * adjoints[entry * width + lane]
+
+
+@inlined
+def fill_step(values: Any, feed: Feed, row: int, algebra: int) -> None:
+    """Write one row's inputs, from just after the message."""
+    one, zero = (1.0, 0.0) if algebra == PLAIN else (0.0, -np.inf)
+    rows, at = len(feed.totals), len(feed.tables)
+    for entry in range(at):
+        values[entry] = address(feed.tables)[entry * rows + row]
+    for variable in range(len(feed.watched)):
+        seen = address(feed.codes)[variable * rows + row]
+        for state in range(address(feed.watched)[variable]):
+            values[at] = one if seen < 0 or seen == state else zero
+            at += 1
+    for gate in range(len(feed.gates)):
+        values[at + gate] = one
+
+
+@inlined
+def run_step(code: Any, pool: Any, entries: Any, first: Any, end: int, algebra: int) -> None:
+    if algebra == PLAIN:
+        run_plain(code, pool, entries, first, end)
+    else:
+        run_logs(code, pool, entries, first, end, algebra)
+
+
+@inlined
+def copy(source: Any, target: Any, count: int) -> None:
+    for entry in range(count):
+        target[entry] = source[entry]
+
+
+@kernel
+def _log_total(values: Any, count: int, algebra: int) -> float:
+    top, mass = -np.inf, 0.0
+    for entry in range(count):
+        top = max(top, values[entry])
+    if algebra == MAX or top == -np.inf:
+        return top
+    for entry in range(count):
+        mass += math.exp(values[entry] - top)
+    return top + math.log(mass)
+
+
+@vectorized_kernel
+def sweep_forward(
+    code: IntArray,
+    pool: IntArray,
+    header: IntArray,
+    buffer: FloatArray,
+    feed: Feed,
+    steps: IntArray,
+    fixed: FloatArray,
+    start: FloatArray,
+    message: FloatArray,
+    frames: FloatArray,
+    algebra: int,
+) -> float:
+    """Pass `message` through the rows, saving the front of each step's inputs in `frames`.
+
+    `fixed` has a row of tables for each early step, then one for all later steps. Returns the least
+    entry of any message, or -1 if the PLAIN algebra does not suffice.
+    """
+    entries, size, kept = address(buffer), header[ROOT_SIZE], frames.shape[1]
+    values, root = shifted(entries, header[VARYING]), shifted(entries, header[ROOT])
+    phase, least, carried = -1, 1.0, address(message)
+    for row in range(len(steps)):
+        step = address(steps)[row]
+        if min(step, len(fixed) - 1) != phase:
+            phase = min(step, len(fixed) - 1)
+            tables = shifted(address(fixed), phase * header[FIXED_SIZE])
+            copy(tables, shifted(entries, header[FIXED]), header[FIXED_SIZE])
+        copy(carried if step else address(start), values, size)
+        fill_step(shifted(values, size), feed, row, algebra)
+        run_step(address(code), address(pool), entries, np.int64(0), header[BACKWARD], algebra)
+        copy(values, shifted(address(frames), row * kept), kept)
+        if algebra == PLAIN:
+            total = 0.0
+            for entry in range(size):
+                total += root[entry]
+            if not LEAST_STEP <= total <= MAX_ADJOINT:
+                return -1.0
+            inverse, small = 1.0 / total, 0
+            for entry in range(size):
+                carried[entry] = root[entry] * inverse + MESSAGE_FLOOR
+                small += carried[entry] < LEAST_POSTERIOR
+            least = 0.0 if small else least
+        else:
+            total = _log_total(root, size, algebra)
+            for entry in range(size):
+                carried[entry] = root[entry] - total if total > -np.inf else 0.0
+        address(feed.totals)[row] = total
+    return least
+
+
+@inlined
+def restore_step(
+    code: Any,
+    pool: Any,
+    header: IntArray,
+    entries: Any,
+    feed: Feed,
+    frames: FloatArray,
+    row: int,
+    algebra: int,
+) -> None:
+    """Put the buffer back as the forward pass left it at `row`."""
+    values, kept = shifted(entries, header[VARYING]), frames.shape[1]
+    copy(shifted(address(frames), row * kept), values, kept)
+    if kept == header[ROOT_SIZE]:
+        fill_step(shifted(values, kept), feed, row, algebra)
+        run_step(code, pool, entries, np.int64(0), header[BACKWARD], algebra)
+
+
+@kernel
+def _collect(entries: Any, header: Any, counts: Any, algebra: int) -> None:
+    """Move the fixed tables' adjoints into expected counts."""
+    values, adjoints = shifted(entries, header[FIXED]), shifted(entries, header[FIXED_ADJOINT])
+    for entry in range(header[FIXED_SIZE] * header[LEARNS]):
+        if algebra == PLAIN:
+            counts[entry] += values[entry] * adjoints[entry]
+        else:
+            counts[entry] += math.exp(values[entry] + adjoints[entry])
+        adjoints[entry] = 0.0 if algebra == PLAIN else -np.inf
+
+
+@vectorized_kernel
+def sweep_backward(
+    code: IntArray,
+    pool: IntArray,
+    header: IntArray,
+    buffer: FloatArray,
+    feed: Feed,
+    steps: IntArray,
+    fixed: FloatArray,
+    last: BoolArray,
+    message: FloatArray,
+    frames: FloatArray,
+    counts: FloatArray,
+    algebra: int,
+) -> bool:
+    """Pass the adjoint `message` back through the rows; it starts afresh where `last` holds.
+
+    Returns whether the floor on messages provably made no difference.
+    """
+    entries, size, rows = address(buffer), header[ROOT_SIZE], len(steps)
+    values, adjoints = shifted(entries, header[VARYING]), shifted(entries, header[VARYING_ADJOINT])
+    seed, tables, states = shifted(entries, header[SEED]), len(feed.tables), len(feed.marginals)
+    gates, phase, carried = (
+        shifted(values, size + tables + feed.watched.sum()),
+        -1,
+        address(message),
+    )
+    for entry in range(header[FIXED_SIZE] * header[LEARNS]):
+        entries[header[FIXED_ADJOINT] + entry] = 0.0 if algebra == PLAIN else -np.inf
+    for row in range(rows - 1, -2, -1):
+        upcoming = min(address(steps)[row], len(fixed) - 1) if row >= 0 else -1
+        if upcoming != phase:
+            if phase >= 0:
+                tally = shifted(address(counts), phase * header[FIXED_SIZE])
+                _collect(entries, address(header), tally, algebra)
+            if row < 0:
+                break
+            phase = upcoming
+            source = shifted(address(fixed), phase * header[FIXED_SIZE])
+            copy(source, shifted(entries, header[FIXED]), header[FIXED_SIZE])
+        restore_step(address(code), address(pool), header, entries, feed, frames, row, algebra)
+        weight, total = address(feed.weights)[row], address(feed.totals)[row]
+        if address(last)[row]:
+            for entry in range(size):
+                carried[entry] = weight if algebra == PLAIN else np.log(weight)
+        if algebra == PLAIN:
+            inverse, large = 1.0 / total, 0
+            for entry in range(size):
+                seed[entry] = carried[entry] * inverse
+                large += not carried[entry] <= MAX_ADJOINT * weight
+            if large:
+                return False
+        else:
+            for entry in range(size):
+                seed[entry] = carried[entry] - total if total > -np.inf else -np.inf
+        for gate in range(len(feed.gates)):
+            if not address(feed.gates)[gate * rows + row]:
+                gates[gate] = 0.0 if algebra == PLAIN else -np.inf
+        run_step(address(code), address(pool), entries, header[BACKWARD], len(code), algebra)
+        copy(adjoints, carried, size)
+        for entry in range(tables + states):
+            if algebra == LOG:
+                mass = math.exp(values[size + entry] + adjoints[size + entry])
+            else:
+                mass = values[size + entry] * adjoints[size + entry]
+                mass = mass if mass >= LEAST_POSTERIOR * weight else 0.0
+            if entry < tables:
+                address(feed.tables)[entry * rows + row] = mass
+            else:
+                address(feed.marginals)[(entry - tables) * rows + row] = mass
+    return True

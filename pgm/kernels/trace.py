@@ -1,0 +1,125 @@
+"""Reads assignments back out of a forward pass in logarithms: the best one, or draws."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from pgm.arrays import BoolArray, FloatArray, IntArray
+from pgm.kernels.algebras import execute
+from pgm.kernels.compiler import kernel
+from pgm.kernels.instructions import (
+    BACKWARD,
+    CHOOSE,
+    FIELDS,
+    FIXED,
+    FIXED_SIZE,
+    KEPT,
+    KIND,
+    LOOPS,
+    MAX,
+    SUMMED,
+    X,
+    Y,
+)
+from pgm.kernels.rows import Feed, copy, restore_step
+from pgm.kernels.simd import address, shifted
+
+
+@kernel
+def _score(axes: Any, count: int, joint: int, x: Any, y: Any, states: Any) -> Any:
+    """The log product for one joint state of the summed variables, which it writes to `states`."""
+    left = right = 0
+    for axis in range(count):
+        variable, length = axes[4 * axis], axes[4 * axis + 1]
+        states[variable] = joint % length
+        joint //= length
+        left += states[variable] * axes[4 * axis + 2]
+        right += states[variable] * axes[4 * axis + 3]
+    return x[left] + y[right]
+
+
+@kernel
+def _choose(row: Any, pool: Any, entries: Any, states: Any, algebra: int, uniform: float) -> None:
+    axes, summed, options = shifted(pool, row[LOOPS]), row[SUMMED], 1
+    x, y = shifted(entries, row[X]), shifted(entries, row[Y])
+    for axis in range(summed):
+        options *= axes[4 * axis + 1]
+    for axis in range(summed, summed + row[KEPT]):
+        x = shifted(x, states[axes[4 * axis]] * axes[4 * axis + 2])
+        y = shifted(y, states[axes[4 * axis]] * axes[4 * axis + 3])
+    top, chosen = -np.inf, 0
+    for joint in range(options):
+        score = _score(axes, summed, joint, x, y, states)
+        if score > top:
+            top, chosen = score, joint
+    if algebra != MAX:
+        mass = 0.0
+        for joint in range(options):
+            mass += math.exp(_score(axes, summed, joint, x, y, states) - top)
+        mass *= uniform
+        for joint in range(options):
+            mass -= math.exp(_score(axes, summed, joint, x, y, states) - top)
+            if mass < 0.0:
+                chosen = joint
+                break
+    _score(axes, summed, chosen, x, y, states)
+
+
+@kernel
+def choose(
+    code: IntArray,
+    pool: IntArray,
+    buffer: FloatArray,
+    first: int,
+    end: int,
+    algebra: int,
+    states: IntArray,
+    rng: np.random.Generator,
+) -> None:
+    """Run CHOOSE instructions for each row of the (draws, variables) `states`."""
+    for number in range(first, end):
+        row = shifted(address(code), number * FIELDS)
+        if row[KIND] != CHOOSE:
+            execute(code, pool, buffer, number, number + 1, algebra, np.int64(0), np.int64(1))
+            continue
+        for draw in range(len(states)):
+            assignment = shifted(address(states), draw * states.shape[1])
+            _choose(row, address(pool), address(buffer), assignment, algebra, rng.random())
+
+
+@kernel
+def sweep_choices(
+    code: IntArray,
+    pool: IntArray,
+    header: IntArray,
+    buffer: FloatArray,
+    feed: Feed,
+    steps: IntArray,
+    fixed: FloatArray,
+    last: BoolArray,
+    frames: FloatArray,
+    links: IntArray,
+    states: IntArray,
+    paths: IntArray,
+    algebra: int,
+    rng: np.random.Generator,
+) -> None:
+    """Fill the (rows, draws, variables) `paths` from the last row back.
+
+    The first backward instruction chooses the outgoing message's variables. It runs only where
+    `last` holds; elsewhere they follow from the next row, by the (outgoing, incoming) `links`.
+    """
+    entries, phase = address(buffer), -1
+    for row in range(len(steps) - 1, -1, -1):
+        if min(steps[row], len(fixed) - 1) != phase:
+            phase = min(steps[row], len(fixed) - 1)
+            source = shifted(address(fixed), phase * header[FIXED_SIZE])
+            copy(source, shifted(entries, header[FIXED]), header[FIXED_SIZE])
+        restore_step(address(code), address(pool), header, entries, feed, frames, row, algebra)
+        for draw in range(len(states)):
+            for link in range(len(links)):
+                states[draw, links[link, 0]] = states[draw, links[link, 1]]
+        first = header[BACKWARD] + (not last[row])
+        choose(code, pool, buffer, first, len(code), algebra, states, rng)
+        copy(address(states), shifted(address(paths), row * states.size), states.size)
