@@ -1,0 +1,5 @@
+"""Pictures of graphs, through Graphviz, and plots of fits and posteriors, through Matplotlib."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

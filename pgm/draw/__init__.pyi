@@ -1,0 +1,9 @@
+from .picture import Picture as Picture
+from .plots import chain_traces as chain_traces
+from .plots import decision_regions as decision_regions
+from .plots import em_history as em_history
+from .plots import expert_gates as expert_gates
+from .plots import mixture_ellipses as mixture_ellipses
+from .plots import predictive_bands as predictive_bands
+from .plots import state_posteriors as state_posteriors
+from .views import graph as graph
