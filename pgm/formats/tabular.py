@@ -73,7 +73,7 @@ def read_data(
     if model is not None:
         return read_whole(source, model, dialect).table
     with _untyped(source, None, dialect, CHUNK_CELLS) as (chunks, numbers):
-        whole = _joined(chunks)
+        whole = joined(chunks)
         return whole.table if whole.unit == "row" else guessed_types(whole, numbers)
 
 
@@ -104,7 +104,7 @@ def read_whole(source: Source, model: Described, dialect: Dialect) -> Chunk:
     """The file as one chunk, so that a number on its last line can settle the decimal mark."""
     columns = _columns(model)
     with _untyped(source, columns, dialect, CHUNK_CELLS) as (chunks, numbers):
-        whole = _joined(chunks)
+        whole = joined(chunks)
         return _typer(whole, columns, numbers, dialect).typed(whole)
 
 
@@ -165,7 +165,7 @@ def _column_names(header: list[str], columns: Columns | None, place: str) -> lis
     return names
 
 
-def _joined(chunks: Iterator[Chunk]) -> Chunk:
+def joined(chunks: Iterable[Chunk]) -> Chunk:
     parts = list(chunks)
     return replace(
         parts[0],

@@ -117,7 +117,7 @@ def _archive_errors(name: str) -> Iterator[None]:
 def text_lines(file: DataFile, encoding: str) -> Iterator[IO[str]]:
     """The file's lines from the start, each with its own line end."""
     file.content.seek(0)
-    text = io.TextIOWrapper(file.content, encoding=encoding, newline="")  # type: ignore[type-var]
+    text = io.TextIOWrapper(file.content, encoding=encoding, newline="")
     try:
         yield text
     finally:

@@ -1,0 +1,139 @@
+"""The commands that write rows: `pgm predict` and `pgm sample`."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import click
+
+from pgm.cli.console import data_source, destination
+from pgm.cli.findings import Situation, situation_options, variable_names
+from pgm.cli.options import (
+    POSITIVE,
+    Budget,
+    Reading,
+    budget_options,
+    choice,
+    load_model,
+    model_argument,
+    reading_options,
+    seed_option,
+    sequence_option,
+    table_output_option,
+    verbatim_option,
+)
+from pgm.cli.progress import working
+
+
+@click.command()
+@model_argument
+@click.argument("cases", metavar="CASES")
+@click.option(
+    "-q",
+    "--query",
+    metavar="VAR",
+    multiple=True,
+    help="A variable to predict.  [default: all that have no column]",
+)
+@click.option("--hide", metavar="VAR", multiple=True, help="Keep its column, but not as evidence.")
+@click.option("--log-evidence", is_flag=True, help="Add a column with each case's log P(e).")
+@choice("--impossible", ["stop", "blank"], "What to do at a row of probability zero.")
+@sequence_option
+@table_output_option
+@verbatim_option
+@reading_options
+@budget_options
+def predict(
+    path: str,
+    cases: str,
+    query: tuple[str, ...],
+    hide: tuple[str, ...],
+    log_evidence: bool,
+    impossible: str,
+    sequence: str | None,
+    output: str,
+    verbatim: bool,
+    reading: Reading,
+    budget: Budget,
+) -> None:
+    """Posteriors for each row of a CSV or Parquet file.
+
+    The rows come out in their order, with their own columns, and then a column VAR=STATE for each
+    state of a query variable. CASES may be - for standard input.
+    """
+    from pgm.cli.predictions import Predictor
+    from pgm.formats.tabular import read_chunks, read_whole
+
+    model = load_model(path)
+    predictor = Predictor(
+        model,
+        budget.engine(model),
+        variable_names(model, query),
+        variable_names(model, hide),
+        sequence,
+        with_log_evidence=log_evidence,
+        blanks_impossible=impossible == "blank",
+    )
+    source = data_source(cases)
+    with working("Predicting", output) as work:
+        # A step's posterior depends on the steps after it, so a sequence is read whole.
+        if model.graph.is_slice:
+            chunks = iter([read_whole(source, model, reading.dialect)])
+        else:
+            chunks = read_chunks(source, model, reading.dialect)
+
+        def tables() -> Iterator[Any]:
+            rows = 0
+            for chunk in chunks:
+                yield from predictor.tables(chunk)
+                rows += len(chunk.table)
+                work.detail, work.share = f"{rows:,} rows", chunk.file.share_read
+
+        _write(tables(), output, verbatim)
+
+
+@click.command()
+@situation_options
+@click.option(
+    "-n", "--count", type=POSITIVE, default=10, show_default=True, help="Cases, or sequences."
+)
+@seed_option
+@table_output_option
+@verbatim_option
+@budget_options
+def sample(
+    situation: Situation,
+    count: int,
+    seed: int | None,
+    output: str,
+    verbatim: bool,
+    budget: Budget,
+) -> None:
+    """Independent, exact draws from a model or its posterior.
+
+    A sequence model needs --steps, and gives a row for each step. With evidence it is unrolled, and
+    gives a row for each sequence.
+    """
+    from pgm.cli.draws import drawn_tables
+
+    steps = None if situation.has_evidence or situation.actions else situation.steps
+    if steps is None:
+        model, evidence = situation.load()
+    else:
+        model, evidence = load_model(situation.path, steps, unroll=False), {}
+    with working("Sampling", output) as work:
+
+        def tables() -> Iterator[Any]:
+            done = 0
+            for table in drawn_tables(model, count, evidence, steps, seed, budget):
+                yield table
+                done += len(table) // (steps or 1)
+                work.detail, work.share = f"{done:,} of {count:,}", done / count
+
+        _write(tables(), output, verbatim)
+
+
+def _write(tables: Iterable[Any], output: str, verbatim: bool) -> None:
+    from pgm.formats.tabular_output import write_tables
+
+    with destination(output) as stream:
+        write_tables(tables, stream, output, verbatim)

@@ -1,0 +1,103 @@
+"""Results on standard output, and everything else on standard error."""
+
+import functools
+import json
+import math
+import re
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import IO, Any
+
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f]")
+_BAR_WIDTH = 20
+_EIGHTHS = " ▏▎▍▌▋▊▉"
+
+
+def note(message: str) -> None:
+    """One line on standard error."""
+    sys.stderr.write(f"{_visible(' '.join(message.splitlines()))}\n")
+    sys.stderr.flush()
+
+
+@functools.cache
+def announce_compilation() -> None:
+    note("Compiling kernels. This is done once, and takes up to about half a minute.")
+
+
+def say(text: str) -> None:
+    """Lines of a result for a person, in what the terminal can show."""
+    shown = "\n".join(map(_visible, text.split("\n")))
+    encoding = sys.stdout.encoding or "utf-8"
+    sys.stdout.write(f"{shown.encode(encoding, 'backslashreplace').decode(encoding)}\n")
+
+
+def say_json(value: Any) -> None:
+    """UTF-8 JSON at full precision. It has no infinity or NaN, so those are null."""
+    with destination("-") as stream:
+        stream.write(f"{json.dumps(_plain(value), ensure_ascii=False, indent=2)}\n".encode())
+
+
+def say_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Aligned columns, with floats to six digits. No row is left out, and no name is cut."""
+    table = [[_cell(value) for value in row] for row in [header, *rows]]
+    widths = [max(map(_width, column)) for column in zip(*table, strict=True)]
+    lines = (
+        "  ".join(cell + " " * (w - _width(cell)) for cell, w in zip(row, widths, strict=True))
+        for row in table
+    )
+    say("\n".join(map(str.rstrip, lines)))
+
+
+def bar(share: float) -> str:
+    """A share of 1 as a bar, in a terminal that can draw one."""
+    if not sys.stdout.isatty() or not sys.stdout.encoding.lower().startswith("utf"):
+        return ""
+    whole, eighths = divmod(round(share * _BAR_WIDTH * 8), 8)
+    return "█" * whole + _EIGHTHS[eighths]
+
+
+def data_source(path: str) -> str | IO[bytes]:
+    """Standard input for "-", or else the path."""
+    return sys.stdin.buffer if path == "-" else path
+
+
+@contextmanager
+def destination(path: str) -> Iterator[IO[bytes]]:
+    """Standard output for "-", or else a file that is replaced only if the block succeeds."""
+    if path == "-":
+        sys.stdout.flush()
+        yield sys.stdout.buffer
+        return
+    from pgm.atomic import atomic_write
+
+    with atomic_write(path) as stream:
+        yield stream
+
+
+def _visible(text: str) -> str:
+    """A file's names must not move the cursor or break a line."""
+    return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, list):
+        return ", ".join(map(_cell, value))
+    return f"{value:.6g}" if isinstance(value, float) else _visible(str(value))
+
+
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    return None if isinstance(value, float) and not math.isfinite(value) else value

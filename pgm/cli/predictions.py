@@ -1,0 +1,131 @@
+"""Adds columns of posteriors to the chunks of a file."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+import pgm
+from pgm.arrays import FloatArray
+from pgm.cli.rows import column_names, model_columns, places, sequence_lengths
+from pgm.formats.tabular_rows import Chunk
+
+#: A posterior holds every state of the model for each row, so this bounds the rows in one query.
+_MAX_POSTERIOR_ENTRIES = 1 << 22
+_LOG_EVIDENCE = "log_evidence"
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """Answers for `queries`, or with none for each variable that the file has no column for."""
+
+    model: pgm.Model
+    engine: Any
+    queries: Sequence[str]
+    hidden: Sequence[str]
+    sequence: str | None
+    with_log_evidence: bool
+    blanks_impossible: bool
+
+    @cached_property
+    def _usable(self) -> set[str]:
+        withheld = (column_names(self.model.variables[name]) for name in self.hidden)
+        return model_columns(self.model.graph).difference(*withheld)
+
+    def tables(self, chunk: Chunk) -> Iterator[Any]:
+        """The chunk's rows with their answers, in one table or more."""
+        graph, rows = self.model.graph, len(chunk.table)
+        size = max(1, _MAX_POSTERIOR_ENTRIES // (int(graph.state_offsets[-1]) + 1))
+        if graph.is_slice or rows <= size:
+            yield self._answered(chunk)
+        else:
+            yield from (self._answered(chunk.rows(at, at + size)) for at in range(0, rows, size))
+
+    def _answered(self, chunk: Chunk) -> Any:
+        table = chunk.table
+        given = [name for name in table.column_names if name in self._usable]
+        asked = self._asked(given)
+        names = [name for variable in asked for name in _headings(variable)]
+        names += [_LOG_EVIDENCE] * self.with_log_evidence
+        for name in set(names) & set(table.column_names):
+            raise pgm.DataError(
+                f"{chunk.file.name} already has a column {name!r}. Rename or remove it."
+            )
+        values = np.full((len(table), len(names)), np.nan)
+        if len(table):
+            self._fill(values, chunk, given, asked)
+        answers = [pa.array(column, from_pandas=True) for column in values.T]
+        return pa.table([*table.columns, *answers], names=[*table.column_names, *names])
+
+    def _asked(self, given: list[str]) -> list[pgm.Variable]:
+        variables, present = self.model.variables, set(given)
+        if self.queries:
+            for name in present.intersection(self.queries):
+                warnings.warn(
+                    f"The column {name!r} is evidence wherever it is filled in. To predict it from "
+                    "the other columns, name it in --hide.",
+                    pgm.PgmWarning,
+                    stacklevel=2,
+                )
+            return [variables[name] for name in self.queries]
+        absent = [v for v in variables if present.isdisjoint(column_names(v))]
+        if not absent and not self.with_log_evidence:
+            raise pgm.DataError("Every variable has a column. Name those to predict with --query.")
+        return absent
+
+    def _fill(
+        self, values: FloatArray, chunk: Chunk, given: list[str], asked: list[pgm.Variable]
+    ) -> None:
+        frame: Any = chunk.table.select(given) if given else [{}] * len(values)
+        lengths = sequence_lengths(self.model.graph, chunk, self.sequence)
+        possible = np.ones(len(values), dtype=bool)
+        try:
+            posterior = self._query(frame, lengths)
+        except pgm.ImpossibleEvidenceError:
+            possible, lengths = self._possible(chunk, frame, lengths)
+            if not possible.any():
+                return
+            posterior = self._query(frame.filter(possible), lengths)
+        parts = [_figures(posterior[variable.name]) for variable in asked]
+        if self.with_log_evidence and self.model.graph.is_slice:
+            counts = int(possible.sum()) if lengths is None else lengths
+            parts.append(np.repeat(posterior.log_evidences, counts))
+        elif self.with_log_evidence:
+            parts.append(posterior.log_evidence)
+        values[possible] = np.column_stack(parts)
+
+    def _query(self, frame: Any, lengths: Any) -> Any:
+        if self.model.graph.is_slice:
+            return self.engine.query_sequence(frame, lengths=lengths)
+        return self.engine.query_cases(frame)
+
+    def _possible(self, chunk: Chunk, frame: Any, lengths: Any) -> tuple[Any, Any]:
+        """Which rows are possible, and the lengths of their sequences; or the refusal."""
+        fine = self.engine.log_likelihoods(frame, lengths=lengths) > -np.inf
+        is_slice = self.model.graph.is_slice
+        counts = np.full(len(fine), len(frame) if is_slice else 1) if lengths is None else lengths
+        where = places(chunk, (np.cumsum(counts) - counts)[~fine])
+        what = "the sequence that starts here" if is_slice else "this evidence"
+        problem = f"{where}: {what} is impossible, with probability zero under the model."
+        if not self.blanks_impossible:
+            raise pgm.ImpossibleEvidenceError(
+                f"{problem} Correct it, or add --impossible blank to leave such answers empty."
+            ) from None
+        warnings.warn(f"{problem} Its answers are left empty.", pgm.PgmWarning, stacklevel=2)
+        return np.repeat(fine, counts), None if lengths is None else lengths[fine]
+
+
+def _headings(variable: Any) -> list[str]:
+    if isinstance(variable, pgm.Discrete):
+        return [f"{variable.name}={state}" for state in variable.states]
+    return [f"{name}:{moment}" for moment in ("mean", "sd") for name in variable.column_names]
+
+
+def _figures(belief: Any) -> FloatArray:
+    if isinstance(belief, pgm.RealMarginal):
+        return np.column_stack([belief.mean, belief.sd])
+    return np.asarray(belief)
