@@ -105,6 +105,10 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         if isinstance(X, np.ma.MaskedArray):
             X = X.astype(np.float64).filled(np.nan)
         try:
+            if isinstance(X, Mapping):
+                import pyarrow
+
+                X = pyarrow.table({k: pyarrow.array(v, from_pandas=True) for k, v in X.items()})
             return np.asarray(
                 validate_data(self, X, reset=reset, dtype=dtype, ensure_all_finite=False)
             )
@@ -142,7 +146,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             "max_iter": self.max_iter,
             "tol": self.tol,
             "rng": generator(self.random_state),
-            "n_jobs": getattr(self, "n_jobs", None) or 1,
+            "n_jobs": getattr(self, "n_jobs", None),
             "accelerate": True,
         }
         try:
@@ -168,7 +172,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
     def bic(self, X: Any, *args: Any, sample_weight: Any = None, **kwargs: Any) -> float:
         """The Bayesian information criterion, on the arguments of `fit`. Lower is better."""
-        rows = len(X)
+        rows = row_count(X) if isinstance(X, Mapping) else len(X)
         if sample_weight is not None:
             rows, kwargs["sample_weight"] = np.sum(sample_weight), sample_weight
         total = self.log_likelihood(X, *args, **kwargs)

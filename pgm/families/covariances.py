@@ -29,7 +29,7 @@ def floor_multiples(matrices: FloatArray, floors: FloatArray) -> FloatArray:
 
 
 def _attainable(old: FloatArray, floors: FloatArray) -> FloatArray:
-    """(sets, 1): the share of the floors that `old` meets. Insisting on more could cost likelihood."""
+    """(sets, 1): the share of the floors that `old` meets. More could cost likelihood."""
     lowest = floor_multiples(old, floors)[:, :1]
     return np.where(lowest > 0.999, 1.0, lowest.clip(0))
 

@@ -1,0 +1,101 @@
+"""The saved state of a long fit: a NumPy archive of plain arrays, replaced whole at each save."""
+
+import os
+import time
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pgm.arrays import FloatArray
+from pgm.errors import DataError, FormatError, PgmError
+from pgm.formats.atomic import atomic_write
+from pgm.graph.graph import Graph
+from pgm.graph.model import Model
+
+_VERSION = 1
+#: Saving takes at most about this share of the time.
+_SAVING_SHARE = 0.02
+
+#: By restart: its latest model, and its history.
+Progress = Mapping[int, tuple[Model, FloatArray]]
+
+
+class Checkpoint:
+    """Reads the file if it exists, and else writes it at once, so that a bad path fails early.
+
+    Attributes:
+        seed: That of the fit which made the file.
+        progress: What the file held.
+    """
+
+    def __init__(self, path: str | os.PathLike[str], graph: Graph, seed: int) -> None:
+        self.path, self.seed, self._graph = Path(path).expanduser(), seed, graph
+        self.progress: Progress = {}
+        self._due = 0.0
+        if self.path.exists():
+            self._load()
+        else:
+            self.save({})
+
+    def _load(self) -> None:
+        try:
+            with zipfile.ZipFile(self.path), np.load(self.path, allow_pickle=False) as archive:
+                arrays = dict(archive)
+            version, self.seed = arrays["pgm_em_checkpoint"].tolist()
+            if version != _VERSION:
+                raise ValueError(f"it has version {version}, and this pgm reads {_VERSION}")
+            keys = arrays["keys"].tolist()
+            saved = {
+                n: (
+                    {key: arrays[f"{n}/{at}"] for at, key in enumerate(keys)},
+                    arrays[f"{n}/history"],
+                )
+                for n in arrays["restarts"].tolist()
+            }
+        except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
+            raise FormatError(
+                f"{self.path} is not a checkpoint of pgm.em ({error}). Choose another path, or "
+                "delete the file to start afresh."
+            ) from None
+        if keys != list(self._graph.blocks):
+            raise self._mismatch()
+        try:
+            self.progress = {
+                n: (Model(self._graph, v), history) for n, (v, history) in saved.items()
+            }
+        except PgmError:
+            raise self._mismatch() from None
+
+    def confirm(self, restart: int, objective: float) -> None:
+        """Refuse to resume a restart whose model no longer has the objective that was saved."""
+        saved = self.progress.get(restart)
+        if saved and not np.isclose(objective, saved[1][-1], rtol=1e-9):
+            raise self._mismatch()
+
+    def _mismatch(self) -> DataError:
+        return DataError(
+            f"The checkpoint {self.path} is of another graph, or of other data. Choose another "
+            "path, or delete the file to start afresh."
+        )
+
+    @property
+    def is_due(self) -> bool:
+        return time.monotonic() >= self._due
+
+    def save(self, progress: Progress) -> None:
+        began, keys = time.monotonic(), list(self._graph.blocks)
+        progress = {**self.progress, **progress}
+        arrays: dict[str, Any] = {
+            "pgm_em_checkpoint": np.array([_VERSION, self.seed]),
+            "keys": np.array(keys, dtype=str),
+            "restarts": np.array(list(progress), dtype=np.int64),
+        }
+        for number, (model, history) in progress.items():
+            arrays[f"{number}/history"] = history
+            arrays |= {f"{number}/{at}": model.parameters[key] for at, key in enumerate(keys)}
+        with atomic_write(self.path) as stream:
+            np.savez(stream, **arrays)
+        self._due = began + (time.monotonic() - began) / _SAVING_SHARE

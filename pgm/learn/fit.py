@@ -1,0 +1,91 @@
+"""What EM returns."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+from pgm.arrays import FloatArray
+from pgm.display import Summarized, Summary
+from pgm.graph.model import Model
+from pgm.learn.counting import count_parameters
+
+StopReason: TypeAlias = Literal[
+    "converged", "max_iter", "callback", "decreased", "interrupted", "running"
+]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit(Summarized):
+    """A fitted model, and how EM reached it.
+
+    Attributes:
+        model: The parameters after the last update.
+        history: Log-likelihood plus log prior after i updates, from 0.
+        stop_reason: "converged", "max_iter", "callback", "interrupted", or "decreased" if an update
+            lowered an exact objective, which points to a family's faulty `update`. A callback sees
+            "running".
+        log_likelihood: That of `model`, without the prior.
+        rows: The weighted number of cases or steps.
+        kind: Whether `history` and `log_likelihood` are "exact", a "lower bound" or an "estimate".
+        collapsed: A phrase for each variance that is at its floor, or tiny and held by few rows.
+        restart: Which restart this is, from 0.
+        restarts: The last entry of every restart's history.
+    """
+
+    model: Model
+    history: FloatArray
+    stop_reason: StopReason
+    log_likelihood: float
+    rows: float
+    kind: str = "exact"
+    collapsed: tuple[str, ...] = ()
+    restart: int = 0
+    restarts: tuple[float, ...] = ()
+
+    @property
+    def n_iter(self) -> int:
+        return len(self.history) - 1
+
+    @property
+    def converged(self) -> bool:
+        return self.stop_reason == "converged"
+
+    @property
+    def n_parameters(self) -> int:
+        return count_parameters(self.model.graph)
+
+    @property
+    def aic(self) -> float:
+        """2 k - 2 log L, for k free parameters. Lower is better."""
+        return 2 * self.n_parameters - 2 * self.log_likelihood
+
+    @property
+    def bic(self) -> float:
+        """k log(rows) - 2 log L, for k free parameters. Lower is better."""
+        return self.n_parameters * math.log(self.rows) - 2 * self.log_likelihood
+
+    def summary(self) -> Summary:
+        label = "" if self.kind == "exact" else f" ({self.kind})"
+        rows = [
+            (f"log-likelihood{label}", f"{self.log_likelihood:.10g}"),
+            ("free parameters", self.n_parameters),
+            (f"AIC{label and ' (approximate)'}", self.aic),
+            (f"BIC{label and ' (approximate)'}", self.bic),
+            ("restarts", max(len(self.restarts), 1)),
+            *(("collapsed", phrase) for phrase in self.collapsed),
+        ]
+        return Summary(f"EM fit after {self.n_iter} updates: {self.stop_reason}", (), rows)
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C during EM. `fit` is the last complete iteration of the best restart so far."""
+
+    def __init__(self, fit: Fit) -> None:
+        super().__init__(
+            f"EM stopped after {fit.n_iter} updates. They are in this exception's `fit`; at a "
+            "prompt, that is sys.last_value.fit."
+        )
+        self.fit = fit
+
+    def __reduce__(self) -> Any:
+        return Interrupted, (self.fit,)

@@ -1,0 +1,124 @@
+"""A piece of the data, and what EM asks of it wherever it is kept."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from pgm.arrays import FloatArray
+from pgm.errors import DataError, nearest_names
+from pgm.graph.closed_form import Condensing
+from pgm.graph.columns import as_array, named_columns, numbers
+from pgm.graph.data import Data
+from pgm.graph.encoding import encode
+from pgm.graph.graph import Graph
+from pgm.graph.model import Model
+from pgm.graph.statistics import Expectations, Rows, Statistics
+from pgm.learn.m_step import AnyRows
+from pgm.learn.survey import sampled
+
+EStep: TypeAlias = Callable[[Model], Expectations]
+Prepare: TypeAlias = Callable[[Graph, Data], EStep]
+Values: TypeAlias = Mapping[str, FloatArray]
+
+
+class Size(NamedTuple):
+    """The rows that have weight, their total weight, and the labels of a piece's sequences."""
+
+    rows: int
+    weight: float
+    labels: tuple[Any, ...]
+
+
+class Piece:
+    """Encoded cases or whole sequences, with their E-step planned on first use."""
+
+    def __init__(
+        self, graph: Graph, data: Data, prepare: Prepare, labels: tuple[Any, ...] = ()
+    ) -> None:
+        self.graph, self.data, self.prepare, self.labels = graph, data, prepare, labels
+        self._kept: tuple[Values, Mapping[int, Statistics]] | None = None
+
+    def __reduce__(self) -> Any:
+        return Piece, (self.graph, self.data, self.prepare, self.labels)
+
+    def __sizeof__(self) -> int:
+        """Dask moves work to the data only if it knows that they are large."""
+        arrays = [self.data.codes, *self.data.values.values(), *self.data.likelihoods.values()]
+        return sum(array.nbytes for array in arrays)
+
+    @cached_property
+    def e_step(self) -> EStep:
+        if not self.data.rows:
+            return lambda model: Expectations(0.0, {})
+        return self.prepare(self.graph, self.data)
+
+    def size(self) -> Size:
+        weights = np.ones(self.data.rows) if self.data.weights is None else self.data.weights
+        return Size(int(np.count_nonzero(weights)), float(weights.sum()), self.labels)
+
+    def sample(self, first: int, total: int) -> Data:
+        return sampled(self.graph, self.data, first, total)
+
+    def summary(self, values: Values, sent: Collection[int], kept: Collection[int]) -> Expectations:
+        """An E-step, with the statistics of the factors `sent`, as small as they can be.
+
+        Those of the factors `kept` stay here, for `ask_rows`.
+        """
+        full = self.e_step(Model(self.graph, values))
+        self._kept = values, {n: own for n, own in full.statistics.items() if n in kept}
+        small = {n: self._condensed(n, own) for n, own in full.statistics.items() if n in sent}
+        return replace(full, statistics=small)
+
+    def _condensed(self, number: int, statistics: Statistics) -> Statistics:
+        factor = self.graph.factors[number]
+        if isinstance(statistics, Rows) and isinstance(factor.family, Condensing):
+            return factor.family.condensed(factor, statistics)
+        return statistics
+
+    def ask_rows(self, method: str, factors: Collection[int], posterior: Values, at: Values) -> Any:
+        """A method of the factors' weighted rows, from the E-step under `posterior`."""
+        kept = self._kept
+        if kept and all(np.array_equal(kept[0][key], value) for key, value in posterior.items()):
+            statistics = kept[1]
+        else:
+            statistics = self.e_step(Model(self.graph, posterior)).statistics
+        answer = getattr(AnyRows(self.graph, statistics, factors), method)(Model(self.graph, at))
+        return list(answer) if method == "fishers" else answer
+
+
+@dataclass(frozen=True)
+class Reader:
+    """Turns a frame into a piece. `lengths` and `weights` may each name a column."""
+
+    graph: Graph
+    prepare: Prepare
+    lengths: Any
+    weights: Any
+
+    def __call__(self, frame: Any) -> Piece:
+        lengths, weights, labels, starts = self.lengths, self.weights, (), None
+        if isinstance(lengths, str):
+            cells = as_array(_column(frame, "lengths", lengths)).ravel()
+            starts = np.flatnonzero(np.append(True, cells[1:] != cells[:-1])[: len(cells)])
+            labels = tuple(cells[starts].tolist())
+            lengths = np.diff(starts, append=len(cells)) if len(cells) else None
+        data = encode(self.graph, frame, lengths=lengths)
+        if isinstance(weights, str):
+            by_row = numbers(weights, _column(frame, "weights", weights)).ravel()
+            weights = by_row[data.bounds[:-1]]
+            if not np.array_equal(np.repeat(weights, np.diff(data.bounds)), by_row, equal_nan=True):
+                raise DataError(
+                    f"The weights in column {self.weights!r} change within a sequence. Give each "
+                    "sequence one weight."
+                )
+        return Piece(self.graph, encode(self.graph, data, weights=weights), self.prepare, labels)
+
+
+def _column(frame: Any, argument: str, name: str) -> Any:
+    columns = {} if isinstance(frame, Data) else named_columns(frame)[0]
+    if name not in columns:
+        raise DataError(f"`{argument}` names no column: {name!r}. {nearest_names(name, columns)}")
+    return columns[name]

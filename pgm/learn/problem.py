@@ -1,0 +1,127 @@
+"""A graph and its data, as the three things that EM needs: a start, an E-step and an M-step."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from pgm.arrays import FloatArray
+from pgm.errors import ImpossibleEvidenceError, ModelError, UnsupportedError
+from pgm.graph.closed_form import Collapse, Group, log_prior
+from pgm.graph.data import Data
+from pgm.graph.graph import Graph
+from pgm.graph.model import Model
+from pgm.graph.statistics import Expectations
+from pgm.learn import initialization
+from pgm.learn.acceleration import Evaluate, Maximize, Point
+from pgm.learn.m_step import MStep, needs_rows
+from pgm.learn.sources import DistantRows, InMemory, Source
+from pgm.learn.survey import variance_floors
+
+
+class Problem:
+    """What all restarts share.
+
+    Args:
+        fresh_e_steps: Whether each restart prepares an E-step of its own, as one with state needs.
+    """
+
+    def __init__(
+        self,
+        start: Model | Graph,
+        source: Source,
+        variance_floor: float,
+        fresh_e_steps: bool,
+        max_memory: Any,
+    ) -> None:
+        self.graph = graph = start.graph if isinstance(start, Model) else start
+        self._given = start if isinstance(start, Model) else None
+        self._source, self._fresh_e_steps, self._max_memory = source, fresh_e_steps, max_memory
+        self.has_potentials = not all(factor.directed for factor in graph.factors)
+        if self.has_potentials and not isinstance(source, InMemory):
+            raise UnsupportedError(
+                "A graph with potentials is learned from data in memory. Pass one frame, and no "
+                "`client`."
+            )
+        self.rows = sum(size.weight for size in source.sizes)
+        self.unset = initialization.unset_keys(graph) if self._given is None else []
+        self._floors: Mapping[int, FloatArray] = {}
+        if not graph.is_discrete:
+            self._floors = source.on_sample(partial(variance_floors, graph, share=variance_floor))
+        self._m_step = MStep(graph, self._floors)
+        self._distant = [g for g in self._m_step.groups if self._stays_with_data(g)]
+
+    def _stays_with_data(self, group: Group) -> bool:
+        return not isinstance(self._source, InMemory) and needs_rows(group)
+
+    def steps(self, rng: np.random.Generator) -> tuple[Evaluate, Maximize]:
+        """The E-step and M-step of one restart."""
+        if not self.has_potentials:
+            return partial(_evaluated, self._e_step()), partial(self._maximized, self._m_step)
+        from pgm.learn.undirected import Normalizer
+
+        assert isinstance(self._source, InMemory)
+        clamped, data = self._e_step(), self._source.piece.data
+        normalizer = Normalizer(self.graph, data, rng=rng, max_memory=self._max_memory)
+        return (
+            partial(_evaluated, lambda model: normalizer.normalized(model, clamped(model))),
+            lambda point: normalizer.update(point.model, point.expectations.statistics),
+        )
+
+    def _e_step(self) -> Callable[[Model], Expectations]:
+        if isinstance(self._source, InMemory):
+            piece = self._source.piece
+            return piece.prepare(self.graph, piece.data) if self._fresh_e_steps else piece.e_step
+        kept = frozenset(number for group in self._distant for number in group.factors)
+        learned = {number for group in self._m_step.groups for number in group.factors}
+        sent = frozenset(learned - kept).union(self.graph.derived)
+        return partial(self._source.expectations, sent=sent, kept=kept)
+
+    def _maximized(self, m_step: MStep, point: Point) -> Model:
+        distant = {
+            group: DistantRows(self._source, point.model, group.factors)
+            for group in m_step.groups
+            if self._stays_with_data(group)
+        }
+        return m_step(point.model, point.expectations.statistics, distant)
+
+    def start(self, restart: int, rng: np.random.Generator, evaluate: Evaluate) -> Model:
+        if not self.unset:
+            return self._given or Model(self.graph)
+        values, unsettled = self._source.on_sample(
+            partial(_starting_values, self.graph, self._floors, rng, restart)
+        )
+        model = Model(self.graph, values)
+        if not unsettled or self.has_potentials:
+            return model
+        settled = self._maximized(MStep(self.graph, self._floors, self.unset), evaluate(model))
+        return initialization.blended(settled, model, self.unset)
+
+    def collapses(self, point: Point) -> list[Collapse]:
+        return self._m_step.collapses(point.model, point.expectations.statistics)
+
+
+def _starting_values(
+    graph: Graph,
+    floors: Mapping[int, FloatArray],
+    rng: np.random.Generator,
+    restart: int,
+    sample: Data,
+) -> tuple[dict[str, FloatArray], bool]:
+    model, unsettled = initialization.start(graph, sample, floors, rng, restart)
+    return dict(model.parameters), unsettled
+
+
+def _evaluated(e_step: Callable[[Model], Expectations], model: Model) -> Point:
+    expectations = e_step(model)
+    if expectations.log_likelihood == -np.inf:
+        raise ImpossibleEvidenceError(
+            "The data have probability zero under the starting parameters. Check their zeros."
+        )
+    if not np.isfinite(expectations.log_likelihood):
+        raise ModelError(
+            f"The log-likelihood is {expectations.log_likelihood}. Check that every family's "
+            "`log_prob` is a number for all of these data."
+        )
+    return Point(model, expectations, float(expectations.log_likelihood + log_prior(model)))
