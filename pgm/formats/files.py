@@ -8,10 +8,10 @@ import re
 from pathlib import Path
 from types import ModuleType
 
+from pgm.atomic import atomic_write
 from pgm.display import format_bytes
 from pgm.errors import FormatError, nearest_names
 from pgm.formats import limits
-from pgm.formats.atomic import atomic_write
 from pgm.formats.examples import EXAMPLES, example
 from pgm.formats.source import FilePath, load
 from pgm.graph.graph import Graph

@@ -46,6 +46,10 @@ def to_pyagrum(model: Model) -> Any:
     tables = conditional_tables(model, "pyAgrum") if directed else _merged_tables(model, "pyAgrum")
     network = (gum.BayesNet if directed else gum.MarkovRandomField)(model.graph.name)
     for variable in _variables(model):
+        if "\0" in "".join([variable.name, *variable.states]):
+            raise refusal(
+                "pyAgrum", f"it would cut a name of {variable.name!r} at a null character"
+            )
         label = model.graph.labels.get(variable.name, "")
         network.add(gum.LabelizedVariable(variable.name, label, list(variable.states)))
     network.beginTopologyTransformation()
