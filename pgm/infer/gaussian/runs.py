@@ -1,0 +1,59 @@
+"""Sorts rows so that like ones are neighbours, to be the lanes of one elimination."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pgm.arrays import Array, IntArray
+
+#: How many numbers of a run should stay in cache, and the bounds on its lanes.
+_CACHED, _FEWEST_LANES, _MOST_LANES = 1 << 12, 128, 1024
+#: Rows stay where they are if like ones already come in stretches of this mean length.
+_LONG_STRETCH = 256
+
+
+@dataclass(frozen=True, eq=False)
+class Runs:
+    """Runs of rows with equal keys.
+
+    Attributes:
+        table: (runs, 3) the key, first position and end position of each.
+        order: The row at each position, or None if rows have not moved.
+        lanes: The length of the longest.
+    """
+
+    table: IntArray
+    order: IntArray | None
+    lanes: int
+
+    def sorted(self, array: Array) -> Array:
+        """A contiguous array whose last axis, of rows, is by position."""
+        return np.ascontiguousarray(array) if self.order is None else array.take(self.order, -1)
+
+    def restored(self, array: Array, axis: int = -1) -> Array:
+        """Undo `sorted`."""
+        if self.order is None:
+            return array
+        positions = np.empty_like(self.order)
+        positions[self.order] = np.arange(len(positions))
+        return array.take(positions, axis)
+
+    def by_row(self, array: Array) -> Array:
+        """(any, rows) from (runs, any)."""
+        return self.restored(np.repeat(array.T, self.table[:, 2] - self.table[:, 1], axis=1))
+
+
+def find_runs(keys: IntArray, columns: int) -> Runs:
+    """Runs that are short enough for all of their `columns` to stay in cache."""
+    lanes = min(max(_CACHED // columns // 32 * 32, _FEWEST_LANES), _MOST_LANES)
+    order, starts = None, np.flatnonzero(np.diff(keys, prepend=-1))
+    if len(starts) > 1 + len(keys) // _LONG_STRETCH:
+        order = np.argsort(keys, kind="stable")
+        keys = keys[order]
+        starts = np.flatnonzero(np.diff(keys, prepend=-1))
+    lengths = np.diff(starts, append=len(keys))
+    pieces = -(-lengths // lanes)
+    within = np.arange(pieces.sum()) - np.repeat(np.cumsum(pieces) - pieces, pieces)
+    bounds = np.append(np.repeat(starts, pieces) + lanes * within, len(keys))
+    table = np.stack([keys[bounds[:-1]], bounds[:-1], bounds[1:]], axis=1)
+    return Runs(table, order, min(lanes, int(lengths.max(initial=1))))

@@ -1,0 +1,136 @@
+"""Centred moments of each conditional's regressors and child.
+
+`totals` holds, for each parameter set, its weight, its mean and the lower triangle of its scatter.
+"""
+
+from typing import NamedTuple
+
+from pgm.arrays import FloatArray
+from pgm.kernels.compiler import inlined, kernel, vectorized_kernel
+from pgm.kernels.gaussian_dense import weighted_products
+from pgm.kernels.gaussian_elimination import position
+from pgm.kernels.gaussian_types import (
+    COLUMNS,
+    DIM,
+    FULL_SCATTER,
+    NEEDED,
+    OFF,
+    SETS,
+    TOTALS,
+    WIDTH,
+    Equations,
+    Parameters,
+    Triangle,
+)
+
+
+class Scratch(NamedTuple):
+    """Room for the largest conditional: (size, lanes), (size, size) and twice (size,)."""
+
+    centred: FloatArray
+    products: FloatArray
+    shifts: FloatArray
+    gaps: FloatArray
+
+
+@inlined
+def _record(system: Equations, parameters: Parameters, number: int, kind: int, branch: int) -> int:
+    """Where a conditional's totals start, or -1 if it gathers none here."""
+    table = system.table
+    chosen = system.branch_sets[number, branch] + system.kind_sets[kind, number]
+    size = table[number, DIM] + table[number, WIDTH]
+    live = system.roles[kind, number] == NEEDED
+    live = live and parameters.forms[table[number, SETS] + chosen] != OFF
+    return int(table[number, TOTALS] + chosen * (1 + size + size * size)) if live else -1
+
+
+@vectorized_kernel
+def add_points(
+    system: Equations,
+    parameters: Parameters,
+    values: FloatArray,
+    start: int,
+    weights: FloatArray,
+    mass: float,
+    kind: int,
+    branch: int,
+    scratch: Scratch,
+    totals: FloatArray,
+) -> None:
+    """Add a run of `values` (columns, rows), whose `weights` sum to `mass`."""
+    table, lanes = system.table, len(weights)
+    centred, products, shifts, gaps = scratch
+    for number in range(len(table)):
+        at = _record(system, parameters, number, kind, branch)
+        if at < 0:
+            continue
+        size, full = table[number, DIM] + table[number, WIDTH], table[number, FULL_SCATTER]
+        columns = system.columns[table[number, COLUMNS] :]
+        before, means, scatter = totals[at], totals[at + 1 :], totals[at + 1 + size :]
+        share = mass / (before + mass)
+        count = 0
+        for i in range(size):
+            if columns[i] < 0:
+                gaps[i] = system.codes[branch, -1 - columns[i]] - means[i]
+                continue
+            line, centre = values[columns[i], start:], means[i]
+            # The mean so far is a safe centre unless these rows outweigh it.
+            if mass > before:
+                centre = 0.0
+                for k in range(lanes):
+                    centre += weights[k] * line[k]
+                centre /= mass
+            first, second, kept = 0.0, 0.0, centred[count]
+            for k in range(lanes):
+                gap = line[k] - centre
+                first += weights[k] * gap
+                second += weights[k] * gap * gap
+                kept[k] = gap
+            products[count, count], shifts[count] = second, first / mass
+            gaps[i] = centre - means[i]
+            count += 1
+        if full:
+            weighted_products(centred, count, weights, products)
+        row = 0
+        for i in range(size):
+            if columns[i] >= 0:
+                gaps[i] += shifts[row]
+                column = 0 if full else row
+                for j in range(0 if full else i, i + 1):
+                    if columns[j] >= 0:
+                        within = products[row, column] - mass * shifts[row] * shifts[column]
+                        scatter[i * size + j] += max(within, 0.0) if i == j else within
+                        column += 1
+                row += 1
+            for j in range(0 if full else i, i + 1):
+                scatter[i * size + j] += before * share * gaps[i] * gaps[j]
+            means[i] += share * gaps[i]
+        totals[at] = before + mass
+
+
+@kernel
+def add_covariances(
+    system: Equations,
+    triangle: Triangle,
+    parameters: Parameters,
+    covariances: FloatArray,
+    mass: float,
+    kind: int,
+    branch: int,
+    totals: FloatArray,
+) -> None:
+    """Add `mass` times the posterior covariances of the hidden columns to each scatter."""
+    table, ranks = system.table, system.ranks[kind]
+    for number in range(len(table)):
+        at = _record(system, parameters, number, kind, branch)
+        if at < 0:
+            continue
+        size = table[number, DIM] + table[number, WIDTH]
+        columns = system.columns[table[number, COLUMNS] :]
+        for i in range(size):
+            if columns[i] < 0 or ranks[columns[i]] < 0:
+                continue
+            for j in range(0 if table[number, FULL_SCATTER] else i, i + 1):
+                if columns[j] >= 0 and ranks[columns[j]] >= 0:
+                    entry = covariances[position(triangle, ranks[columns[i]], ranks[columns[j]])]
+                    totals[at + 1 + size + i * size + j] += mass * entry

@@ -1,0 +1,190 @@
+"""Dense covariance algebra over one case or sequence, as a reference for the Gaussian terms."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.stats import multivariate_normal
+
+import pgm
+from pgm.graph.data import relevant
+from pgm.infer.gaussian import gaussian_terms
+from pgm.infer.terms import Setting
+
+
+def setting_of(model, frame, lengths=None):
+    data = pgm.encode(model.graph, frame, lengths=lengths)
+    return Setting(model.graph, data, (data.codes >= 0).all(axis=1), relevant(model.graph, data))
+
+
+def terms_of(setting):
+    return gaussian_terms(setting, slice(0, setting.data.rows))
+
+
+def randomized(graph, rng):
+    """A model with random values in every block that has none."""
+    values = {}
+    for key, block in graph.blocks.items():
+        if block.value is not None:
+            continue
+        value = rng.normal(size=block.shape) * (0.4 if key.endswith("weights") else 1)
+        if block.constraint == "covariance":
+            value = value @ np.swapaxes(value, -1, -2) + 0.3 * np.eye(block.shape[-1])
+        elif block.constraint != "real":
+            value = np.exp(value)
+        if block.constraint == "simplex":
+            value /= value.sum(axis=-1, keepdims=True)
+        values[key] = value
+    return pgm.Model(graph, values)
+
+
+def with_gaps(rng, shape, share):
+    return np.where(rng.random(shape) < share, np.nan, rng.normal(size=shape))
+
+
+class Dense(NamedTuple):
+    """The posterior of all of a term's scalars. `uses` lists each conditional's [x, y] as a map."""
+
+    log_likelihood: float
+    mean: np.ndarray
+    covariance: np.ndarray
+    places: dict
+    uses: list
+
+    def log_peak(self):
+        variances = np.linalg.eigvalsh(self.covariance)
+        return -0.5 * np.log(2 * np.pi * variances[variances > 1e-10]).sum()
+
+    def moments(self, variables, row):
+        at = np.concatenate([self.places[v, row] for v in variables])
+        return self.mean[at], self.covariance[np.ix_(at, at)]
+
+
+def dense(model, setting, term, branch, rows, seen_until=None):
+    graph, data = model.graph, setting.data
+    sizes = [graph.variables.sizes[slot.variable] for slot in term.scope]
+    states = dict(zip(term.scope, np.unravel_index(branch, sizes) if sizes else (), strict=True))
+    places, size = {}, 0
+    for v in term.variables:
+        for row in rows:
+            if graph.variables[v].constant and row > rows[0]:
+                places[v, row] = places[v, rows[0]]
+            else:
+                places[v, row] = size + np.arange(graph.variables[v].dim)
+                size += graph.variables[v].dim
+    arcs, offsets, noise, uses = np.eye(size), np.zeros(size), np.zeros((size, size)), []
+    for instance, row in ((i, row) for i in graph.instances() for row in rows):
+        factor, child = graph.factors[instance.factor], instance.variables[-1]
+        if child not in term.variables or data.steps[row] not in graph.spans[instance.factor]:
+            continue
+        slots = list(zip(instance.variables, instance.lags, strict=True))
+        codes = [states.get((v, lag), data.codes[v, row - lag]) for v, lag in slots]
+        switches = tuple(codes[: len(factor.switches)])
+        if not factor.applies[switches]:
+            continue
+        copy = 0 if factor.shared else instance.copy
+        chosen = np.ravel_multi_index((copy, *switches), (factor.copies, *factor.switch_shape))
+        picks, fixed = [], []
+        for (v, lag), code in list(zip(slots, codes, strict=True))[len(switches) :]:
+            width = graph.variables[v].width
+            own = v in term.variables
+            picks.append(np.eye(size)[places[v, row - lag]] if own else np.zeros((width, size)))
+            if graph.variables.sizes[v]:
+                fixed.append(np.arange(1, width + 1) == code)
+            else:
+                fixed.append(np.zeros(width) if own else data.values[v][row - lag])
+        picks, fixed = np.concatenate(picks), np.concatenate(fixed)
+        sets = factor.family.linear_gaussian(model.sets(instance.factor))
+        mean, weights, covariance = (block[chosen] for block in sets)
+        at, width = places[child, row], weights.shape[1]
+        arcs[at] -= weights @ picks[:width]
+        offsets[at] = mean + weights @ fixed[:width]
+        noise[np.ix_(at, at)] = covariance
+        if setting.needed[child, row]:
+            uses.append((instance.factor, chosen, picks, fixed))
+    inverse = np.linalg.inv(arcs)
+    mean, covariance = inverse @ offsets, inverse @ noise @ inverse.T
+    cells = np.full(size, np.nan)
+    for (v, row), at in places.items():
+        if v in data.values and (seen_until is None or row <= seen_until):
+            cells[at] = data.values[v][row]
+    seen = ~np.isnan(cells)
+    if not seen.any():
+        return Dense(0.0, mean, covariance, places, uses)
+    block = covariance[np.ix_(seen, seen)]
+    gain = np.linalg.solve(block, covariance[seen]).T
+    return Dense(
+        multivariate_normal(mean[seen], block).logpdf(cells[seen]),
+        mean + gain @ (cells[seen] - mean[seen]),
+        covariance - gain @ covariance[seen],
+        places,
+        uses,
+    )
+
+
+def mixed(weights, parts):
+    mean = sum(w * m for w, (m, _) in zip(weights, parts, strict=True))
+    spreads = (c + np.outer(m - mean, m - mean) for m, c in parts)
+    return mean, sum(w * spread for w, spread in zip(weights, spreads, strict=True))
+
+
+def assert_matches_dense(model, frame, lengths=None, filtered=False):
+    """Compare likelihoods, moments, modes and statistics, under arbitrary branch weights."""
+    setting, rng = setting_of(model, frame, lengths), np.random.default_rng(0)
+    bounds = setting.data.bounds
+    cases = [range(first, end) for first, end in zip(bounds, bounds[1:], strict=False)]  # noqa: RUF007
+    close = {"rtol": 1e-8, "atol": 1e-8}
+    for term in terms_of(setting):
+        bound = term.bind(model)
+        branches = range(len(bound.log_table))
+        answers = [[dense(model, setting, term, h, rows) for h in branches] for rows in cases]
+        expected = [[answer.log_likelihood for answer in case] for case in answers]
+        np.testing.assert_allclose(
+            np.add.reduceat(bound.log_table.T, bounds[:-1]), expected, **close
+        )
+        peaks = np.broadcast_to(bound.log_peaks(), bound.log_table.shape)
+        expected = [[answer.log_peak() for answer in case] for case in answers]
+        np.testing.assert_allclose(np.add.reduceat(peaks.T, bounds[:-1]), expected, **close)
+        shares = rng.dirichlet(np.ones(len(branches)), len(cases))
+        posterior = np.repeat(shares, np.diff(bounds), axis=0).T.copy()
+        for variables in [*([v] for v in term.variables), term.variables[::-2]]:
+            means, covariances = bound.moments(variables, posterior, False)
+            for rows, case, share in zip(cases, answers, shares, strict=True):
+                for row in rows:
+                    mean, covariance = mixed(share, [a.moments(variables, row) for a in case])
+                    np.testing.assert_allclose(means[row], mean, **close)
+                    np.testing.assert_allclose(covariances[row], covariance, **close)
+        if filtered:
+            means, covariances = bound.moments(term.variables, posterior, True)
+            for row in cases[-1]:
+                case = [dense(model, setting, term, h, cases[-1], row) for h in branches]
+                mean, covariance = mixed(shares[-1], [a.moments(term.variables, row) for a in case])
+                np.testing.assert_allclose(means[row], mean, **close)
+                np.testing.assert_allclose(covariances[row], covariance, **close)
+        picked = rng.integers(len(branches), size=len(cases))
+        modes = bound.complete(np.repeat(picked, np.diff(bounds))[None], None)
+        for rows, case, h in zip(cases, answers, picked, strict=True):
+            for v in term.variables:
+                expected = [case[h].moments([v], row)[0] for row in rows]
+                np.testing.assert_allclose(modes[v][0, rows], expected, **close)
+        _assert_statistics(model.graph, bound.statistics(posterior), answers, shares, close)
+
+
+def _assert_statistics(graph, statistics, answers, shares, close):
+    parts = {}
+    for case, share in zip(answers, shares, strict=True):
+        for answer, weight in zip(case, share, strict=True):
+            for factor, chosen, picks, fixed in answer.uses:
+                moments = picks @ answer.mean + fixed, picks @ answer.covariance @ picks.T
+                parts.setdefault((factor, chosen), []).append((weight, moments))
+    assert {factor for factor, _ in parts} <= set(statistics)
+    for factor, found in statistics.items():
+        spec = graph.factors[factor]
+        diagonal = not spec.inputs and spec.family.structure != "full"
+        for chosen in np.flatnonzero([(factor, s) in parts for s in range(spec.set_count)]):
+            weights, moments = zip(*parts[factor, chosen], strict=True)
+            mean, covariance = mixed(np.array(weights) / sum(weights), moments)
+            covariance = np.diag(np.diag(covariance)) if diagonal else covariance
+            np.testing.assert_allclose(found.weight[chosen], sum(weights), **close)
+            np.testing.assert_allclose(found.mean[chosen], mean, **close)
+            np.testing.assert_allclose(found.scatter[chosen], sum(weights) * covariance, **close)
+        assert np.count_nonzero(found.weight) == sum(number == factor for number, _ in parts)
