@@ -48,12 +48,12 @@ from .hmm_graphs import mixture_hmm as mixture_hmm
 from .hmm_graphs import poisson_hmm as poisson_hmm
 from .hopfield import Hopfield as Hopfield
 from .hopfield import hopfield as hopfield
-from .kernel_density import KernelDensity as KernelDensity
-from .kernel_density import kernel_density as kernel_density
-from .latent_class import LatentClass as LatentClass
-from .latent_class import latent_class as latent_class
+from .parzen import KernelDensity as KernelDensity
+from .mixture_graphs import kernel_density as kernel_density
+from .latent_classes import LatentClass as LatentClass
+from .mixture_graphs import latent_class as latent_class
 from .mixtures import GaussianMixture as GaussianMixture
-from .mixtures import gaussian_mixture as gaussian_mixture
+from .mixture_graphs import gaussian_mixture as gaussian_mixture
 from .networks import MLPClassifier as MLPClassifier
 from .networks import MLPRegressor as MLPRegressor
 from .networks import mlp as mlp

@@ -281,7 +281,7 @@ def sweep_backward(
             copy(source, shifted(entries, header[FIXED]), header[FIXED_SIZE])
         restore_step(address(code), address(pool), header, entries, feed, frames, row, algebra)
         weight, total = address(feed.weights)[row], address(feed.totals)[row]
-        if address(last)[row]:
+        if last[row]:
             for entry in range(size):
                 carried[entry] = weight if algebra == PLAIN else np.log(weight)
         if algebra == PLAIN:
@@ -295,7 +295,7 @@ def sweep_backward(
             for entry in range(size):
                 seed[entry] = carried[entry] - total if total > -np.inf else -np.inf
         for gate in range(len(feed.gates)):
-            if not address(feed.gates)[gate * rows + row]:
+            if not feed.gates[gate, row]:
                 gates[gate] = 0.0 if algebra == PLAIN else -np.inf
         run_step(address(code), address(pool), entries, header[BACKWARD], len(code), algebra)
         copy(adjoints, carried, size)
