@@ -76,7 +76,9 @@ def eliminate_greedily(
             for position in range(stale_count):
                 vertex = stale[position]
                 is_stale[vertex] = 0
-                score[vertex] = bias[vertex] * (fill[vertex] + 1e-3 * (1 + log_clique[vertex]))
+                # Rounding can take a fill below zero, and an infinite bias must stay the worst.
+                own = max(fill[vertex], 0.0) + 1e-3 * (1 + log_clique[vertex])
+                score[vertex] = bias[vertex] * own
                 node = (count + vertex) >> 1
                 while node:
                     left, right = winner[2 * node], winner[2 * node + 1]

@@ -18,11 +18,20 @@ from pgm.infer.junction_tree import JunctionTree
 from pgm.infer.posterior import Explanation
 from pgm.queries.arguments import by_name, discrete_number, engine_for, plate_members
 from pgm.queries.buckets import Buckets
-from pgm.queries.tables import Schedule, known_states, posterior_tables, schedule, sums_first
+from pgm.queries.tables import (
+    Schedule,
+    known_states,
+    posterior_tables,
+    schedule,
+    sums_early,
+    sums_first,
+)
 
 #: Taking all sums first is preferred to searching up to this many entries, or this many times the
 #: entries of a free order.
 _DIRECT_ENTRIES, _DIRECT_RATIO = 2**22, 64
+#: Tables up to this size cost little more than the call that makes them.
+_BOUND_ENTRIES = 4096
 _SECONDS_AN_ENTRY = 3e-8
 
 
@@ -76,7 +85,7 @@ def marginal_map(
     tables = posterior_tables(engine, findings, data, asked)
     scopes = [table.scope for table in tables]
     summed = set(range(len(sizes))).difference(asked)
-    free = _affordable(engine, schedule(sizes, scopes))
+    free = _affordable(engine, sums_early(sizes, scopes, summed, _BOUND_ENTRIES))
     direct = sums_first(sizes, scopes, summed, max(_DIRECT_ENTRIES, _DIRECT_RATIO * free.entries))
     if direct and _fits(engine, direct):
         best = next(Buckets(tables, direct.variables, summed).best_first(), None)

@@ -132,7 +132,10 @@ class Schedule(NamedTuple):
 
 
 def schedule(sizes: IntArray, scopes: Sequence[Scope], keep: Scope = ()) -> Schedule:
-    order, numbers = order_for(sizes, scopes, keep)
+    return _scheduled(*order_for(sizes, scopes, keep))
+
+
+def _scheduled(order: Order, numbers: list[int]) -> Schedule:
     return Schedule([numbers[v] for v in order.variables], order.entries, order.largest)
 
 
@@ -152,3 +155,24 @@ def sums_first(
     entries = sum(part.entries for part in parts)
     variables = [variable for part in parts for variable in part.variables]
     return Schedule(variables, entries, max(p.largest for p in parts)) if entries <= limit else None
+
+
+def sums_early(
+    sizes: IntArray, scopes: Sequence[Scope], summed: Collection[int], limit: float
+) -> Schedule:
+    """A free schedule, with each other variable put off while that keeps cliques within `limit`.
+
+    The fewer maxima come before a sum, the tighter is the bound that the schedule gives.
+    """
+    order, numbers = order_for(sizes, scopes)
+    states = sizes[numbers].tolist()
+    steps: list[int] = []
+    waiting: list[list[int]] = [[] for _ in numbers]
+    for clique, parent, late in zip(order.step_cliques, order.parents, waiting, strict=True):
+        entries = math.prod(states[variable] for variable in [*clique, *late])
+        while late and entries > limit:
+            entries //= states[late[0]]
+            steps.append(late.pop(0))
+        (steps if numbers[clique[0]] in summed else late).append(clique[0])
+        (waiting[parent] if parent >= 0 else steps).extend(late)
+    return _scheduled(order.graph.measure(np.array(steps, dtype=np.int64)), numbers)

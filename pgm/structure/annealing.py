@@ -19,7 +19,7 @@ _QUANTILES = (np.arange(256) + 0.5) / 256
 
 
 class Annealer:
-    """Anneals orders of one graph, in which every variable is in some scope.
+    """Anneals orders of one graph, which has two scopes or more and no variable outside them.
 
     Attributes:
         sweep_work: about how many nanoseconds it takes to offer every node one rotation.

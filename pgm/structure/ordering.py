@@ -93,10 +93,10 @@ def find_order(
     # Where a sweep is the narrower, merging variables would bend its front.
     small = 0 if sweep.largest < best.largest else min(best.entries / 64, _SMALL_CLIQUE)
     peeled = peel(graph, prefix, small)
-    if len(peeled.first) == len(best.variables):
-        return _cheaper(best, graph.measure(peeled.first))
-    starts = [peeled.restrict(order.variables) for order in (best, sweep)]
-    found = _search(peeled.core, starts, effort, np.random.default_rng(seed))
+    found, simplicial, _ = peeled.core.greedy(peeled.core.sizes)
+    if simplicial < len(found.variables):
+        starts = [found, *(peeled.restrict(order.variables) for order in (best, sweep))]
+        found = _search(peeled.core, starts, effort, np.random.default_rng(seed))
     return _cheaper(best, sweep, graph.measure(peeled.extend(found.variables)))
 
 

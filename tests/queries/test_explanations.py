@@ -12,9 +12,10 @@ def states(explanation, names):
     return tuple(int(explanation.assignment[name]) for name in names)
 
 
-@pytest.fixture(params=["sums first", "branch and bound"])
+@pytest.fixture(params=[None, 1, 40], ids=["sums first", "loose bounds", "tight bounds"])
 def method(request, monkeypatch):
-    if request.param == "branch and bound":
+    if request.param:
+        monkeypatch.setattr(explanations, "_BOUND_ENTRIES", request.param)
         monkeypatch.setattr(explanations, "sums_first", lambda *_: None)
 
 

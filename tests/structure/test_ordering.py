@@ -130,3 +130,16 @@ def test_a_hopeless_graph_still_gets_a_whole_order():
     order = find_order(np.full(4000, 2), scopes)
     assert sorted(order.variables) == list(range(4000))
     assert order.width > 500
+
+
+def test_peeling_may_leave_a_single_clique():
+    scopes = [range(6), (0, 6), (6, 7), (7, 8), (8, 0)]
+    assert find_order([9] * 6 + [2] * 3, scopes, effort=50).entries == 9**6 + 9 * 2 * 2 + 2**3
+
+
+def test_rounded_fills_never_eliminate_a_kept_variable():
+    for seed in range(100):
+        rng = np.random.default_rng(seed)
+        graph = Hypergraph(np.full(12, 2), rng.integers(0, 12, (20, 3)).tolist(), keep=[0, 1])
+        order = graph.greedy(10 ** rng.uniform(0, 12, 12)).order
+        assert sorted(order.variables) == list(range(2, 12))
