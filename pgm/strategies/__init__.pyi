@@ -7,6 +7,7 @@ from .graphs import dags as dags
 from .networks import bayesian_networks as bayesian_networks
 from .networks import hybrid_networks as hybrid_networks
 from .networks import markov_networks as markov_networks
+from .networks import models_of as models_of
 from .networks import slice_graphs as slice_graphs
 from .observations import data_with_gaps as data_with_gaps
 from .observations import possible_evidence as possible_evidence

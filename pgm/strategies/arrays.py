@@ -1,23 +1,75 @@
 """Strategies for parameter values.
 
-An array is a few draws, not one for each entry: a seed fills it, and flags add its corners. Large
-models then stay within Hypothesis's budget of choices, and shrink to tables of small whole ratios.
+An array is one choice, not one for each entry: a recipe seeds it and names its corners. Large models
+then stay within Hypothesis's budget of choices, and shrink to tables of small whole ratios.
 """
+
+from functools import cache
+from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 from hypothesis import strategies as st
 
-from pgm.arrays import FloatArray
+from pgm.arrays import FloatArray, safe_log
+from pgm.graph.parameters import Constraint
 
-generators = st.integers(0, 2**16).map(np.random.default_rng)
+generators = st.integers(0, 1023).map(np.random.default_rng)
 #: True about one time in four, and False once shrunk.
 sometimes = st.sampled_from([False, False, False, True])
 
 
-@st.composite
+class Recipe(NamedTuple):
+    """How to fill arrays of any shape, so that it survives the shrinking of what sets the shape."""
+
+    seed: int
+    is_rough: bool
+    is_extreme: bool
+    zero_rate: float
+
+    def weights(self, shape: tuple[int, ...]) -> FloatArray:
+        rng = np.random.default_rng(self.seed)
+        whole, fine, lots = (
+            rng.integers(1, 10, shape),
+            rng.uniform(0.2, 1, shape),
+            rng.random(shape),
+        )
+        powers = rng.choice([-150, -30, 0, 0, 30, 149], shape) * self.is_extreme
+        table = np.array(whole * (fine if self.is_rough else 1.0) * 10.0**powers)
+        if shape:
+            table[(lots < self.zero_rate) & (lots < lots.max(axis=-1, keepdims=True))] = 0.0
+        return table
+
+    def probabilities(self, shape: tuple[int, ...]) -> FloatArray:
+        table = self.weights(shape)
+        return np.asarray(table / table.sum(axis=-1, keepdims=True))
+
+    def reals(self, shape: tuple[int, ...], bound: float = 1.0) -> FloatArray:
+        values = np.random.default_rng([self.seed, *shape]).uniform(-1, 1, shape)
+        return np.asarray(bound * (values if self.is_rough else np.round(4 * values) / 4) + 0.0)
+
+    def covariances(self, shape: tuple[int, ...]) -> FloatArray:
+        root = self.reals((*shape, 1))[..., 0]
+        return np.asarray(root @ root.mT + np.eye(shape[-1]) / 4 ** (self.seed % 3))
+
+
+@cache
+def recipes(zeros: bool = False, extreme: bool = False) -> st.SearchStrategy[Recipe]:
+    """One choice each, simplest first. A corner comes up in about one recipe in four."""
+    rates = [0.0, 0.0, 0.0, 0.0, 0.0, 0.4, 1.0] if zeros else [0.0]
+    kinds = sorted(product(rates, [False, False, False, extreme], [False, True]))
+    seeds = 2048 // len(kinds)
+
+    def recipe(number: int) -> Recipe:
+        zero_rate, is_extreme, is_rough = kinds[number // seeds]
+        return Recipe(number, is_rough, is_extreme, zero_rate)
+
+    return st.sampled_from(range(seeds * len(kinds))).map(recipe)
+
+
 def weight_tables(
-    draw: st.DrawFn, shape: tuple[int, ...], *, zeros: bool = True, extreme: bool = True
-) -> FloatArray:
+    shape: tuple[int, ...], *, zeros: bool = True, extreme: bool = True
+) -> st.SearchStrategy[FloatArray]:
     """Non-negative weights with a positive entry in each row of the last axis.
 
     Args:
@@ -25,35 +77,38 @@ def weight_tables(
         zeros: Whether entries may be zero.
         extreme: Whether entries may range from 1e-150 to 1e150.
     """
-    rng = draw(generators)
-    table = np.array(rng.integers(1, 10, shape), dtype=np.float64)
-    if draw(st.booleans()):
-        table = np.array(table * rng.uniform(0.2, 1.0, shape))
-    if extreme and draw(sometimes):
-        table = np.array(table * 10.0 ** rng.choice([-150, -30, 0, 0, 30, 149], shape))
-    if zeros and shape and draw(sometimes):
-        lots = rng.random(shape)
-        table[(lots < draw(st.sampled_from([0.4, 1.0]))) & (lots < lots.max(-1, keepdims=True))] = 0
-    return table
+    return recipes(zeros, extreme).map(lambda recipe: recipe.weights(shape))
 
 
 def probability_tables(
     shape: tuple[int, ...], *, zeros: bool = True, extreme: bool = True
 ) -> st.SearchStrategy[FloatArray]:
     """Tables that sum to one on the last axis; extreme entries go down to 1e-300."""
-    tables = weight_tables(shape, zeros=zeros, extreme=extreme)
-    return tables.map(lambda table: table / table.sum(axis=-1, keepdims=True))
+    return recipes(zeros, extreme).map(lambda recipe: recipe.probabilities(shape))
 
 
-@st.composite
-def real_arrays(draw: st.DrawFn, shape: tuple[int, ...], *, bound: float = 2.0) -> FloatArray:
+def real_arrays(shape: tuple[int, ...], *, bound: float = 2.0) -> st.SearchStrategy[FloatArray]:
     """Numbers within `bound` of zero. They shrink to multiples of a quarter of it."""
-    values = draw(generators).uniform(-1, 1, shape)
-    return np.asarray(bound * (values if draw(st.booleans()) else np.round(4 * values) / 4) + 0.0)
+    return recipes().map(lambda recipe: recipe.reals(shape, bound))
 
 
-@st.composite
-def covariances(draw: st.DrawFn, dim: int, *, sets: tuple[int, ...] = ()) -> FloatArray:
+def covariances(dim: int, *, sets: tuple[int, ...] = ()) -> st.SearchStrategy[FloatArray]:
     """Well-conditioned covariance matrices, shape (*sets, dim, dim)."""
-    root = draw(real_arrays((*sets, dim, dim), bound=1.0))
-    return np.asarray(root @ root.mT + draw(st.sampled_from([1.0, 0.25, 0.0625])) * np.eye(dim))
+    return recipes().map(lambda recipe: recipe.covariances((*sets, dim, dim)))
+
+
+def parameter_values(
+    shape: tuple[int, ...], constraint: Constraint, *, zeros: bool = False
+) -> st.SearchStrategy[FloatArray]:
+    """Moderate values in a block's range. With `zeros`, tables may forbid some states."""
+    if constraint == "simplex":
+        return probability_tables(shape, zeros=zeros, extreme=False)
+    if constraint == "log" and zeros:
+        return weight_tables(shape, extreme=False).map(safe_log)
+    if constraint == "covariance":
+        return covariances(shape[-1], sets=shape[:-2])
+    if constraint == "probability":
+        return real_arrays(shape, bound=0.4).map(lambda offset: np.asarray(0.5 + offset))
+    if constraint == "nonnegative":
+        return real_arrays(shape, bound=1.0).map(lambda power: np.asarray(2.0**power))
+    return real_arrays(shape, bound=1.0)

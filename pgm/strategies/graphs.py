@@ -5,50 +5,75 @@ from typing import Any, TypeVar
 
 from hypothesis import strategies as st
 
+from pgm.errors import DataError
+
 Item = TypeVar("Item")
 
 
-def subsets(
-    items: Sequence[Item], most: int | None = None, least: int = 0
-) -> st.SearchStrategy[list[Item]]:
+def subsets(items: Sequence[Item], most: int | None = None) -> st.SearchStrategy[list[Item]]:
     """Some of the items, each at most once, in any order."""
     if not items:
         return st.builds(list)
-    positions = st.lists(st.integers(0, len(items) - 1), min_size=least, max_size=most, unique=True)
+    positions = st.lists(st.integers(0, len(items) - 1), max_size=most, unique=True)
     return positions.map(lambda chosen: [items[position] for position in chosen])
 
 
-@st.composite
-def dags(draw: st.DrawFn, *, min_nodes: int = 1, max_nodes: int = 8, max_parents: int = 3) -> Any:
+def bounded_lists(
+    items: st.SearchStrategy[Item], least: int, most: int, what: str
+) -> st.SearchStrategy[list[Item]]:
+    if not 1 <= least <= most:
+        raise DataError(f"Need 1 <= min_{what} <= max_{what}, not {least} and {most}.")
+    return st.lists(items, min_size=least, max_size=most)
+
+
+def links(most: int) -> st.SearchStrategy[list[int]]:
+    """Choices for `linked`, which stay valid whatever is deleted around them."""
+    return st.lists(st.integers(0, 63), max_size=most)
+
+
+def linked(choices: Sequence[int], candidates: Sequence[Item]) -> list[Item]:
+    """Distinct candidates, each counted back from the last one left."""
+    left = list(candidates)
+    return [left.pop(-1 - choice % len(left)) for choice in choices if left]
+
+
+def dags(*, min_nodes: int = 1, max_nodes: int = 8, max_parents: int = 3) -> st.SearchStrategy[Any]:
     """Acyclic `networkx.DiGraph`s on "x0", "x1", ..., whose nodes need not be in causal order."""
     import networkx as nx
 
-    names = [f"x{number}" for number in range(draw(st.integers(min_nodes, max_nodes)))]
-    graph = nx.DiGraph()
-    graph.add_nodes_from(draw(st.permutations(names)))
-    for number, child in enumerate(names):
-        graph.add_edges_from((p, child) for p in draw(subsets(names[:number], max_parents)))
-    return graph
+    def build(nodes: list[tuple[int, list[int]]]) -> Any:
+        graph, names = _with_nodes(nx.DiGraph(), [rank for rank, _ in nodes])
+        for at, (_, choices) in enumerate(nodes):
+            graph.add_edges_from((parent, names[at]) for parent in linked(choices, names[:at]))
+        return graph
+
+    node = st.tuples(st.integers(0, 7), links(max_parents))
+    return bounded_lists(node, min_nodes, max_nodes, "nodes").map(build)
 
 
-@st.composite
 def chordal_graphs(
-    draw: st.DrawFn, *, min_nodes: int = 1, max_nodes: int = 8, max_clique: int = 4
-) -> Any:
+    *, min_nodes: int = 1, max_nodes: int = 8, max_clique: int = 4
+) -> st.SearchStrategy[Any]:
     """Triangulated `networkx.Graph`s on "x0", "x1", ..., connected or not.
 
     Each node joins part of an earlier clique, which reaches every chordal graph.
     """
     import networkx as nx
 
-    names = [f"x{number}" for number in range(draw(st.integers(min_nodes, max_nodes)))]
-    graph = nx.Graph()
-    graph.add_nodes_from(draw(st.permutations(names)))
-    cliques: list[list[str]] = [[]]
-    for name in names:
-        clique = draw(st.sampled_from(cliques[::-1]))
-        dropped = draw(subsets(clique, least=max(len(clique) + 1 - max_clique, 0)))
-        neighbours = [node for node in clique if node not in dropped]
-        graph.add_edges_from((node, name) for node in neighbours)
-        cliques.append([*neighbours, name])
-    return graph
+    def build(nodes: list[tuple[int, int, list[int]]]) -> Any:
+        graph, names = _with_nodes(nx.Graph(), [rank for rank, _, _ in nodes])
+        cliques: list[list[str]] = []
+        for name, (_, clique, choices) in zip(names, nodes, strict=True):
+            neighbours = linked(choices, linked([clique], cliques or [[]])[0])
+            graph.add_edges_from((neighbour, name) for neighbour in neighbours)
+            cliques.append([*neighbours, name])
+        return graph
+
+    node = st.tuples(st.integers(0, 7), st.integers(0, 63), links(max_clique - 1))
+    return bounded_lists(node, min_nodes, max_nodes, "nodes").map(build)
+
+
+def _with_nodes(graph: Any, ranks: list[int]) -> tuple[Any, list[str]]:
+    names = [f"x{number}" for number in range(len(ranks))]
+    graph.add_nodes_from(name for _, name in sorted(zip(ranks, names, strict=True)))
+    return graph, names

@@ -1,86 +1,142 @@
-"""Strategies for models. Each shrinks to a model whose `repr` can be pasted into a test."""
+"""Strategies for models. Each shrinks to a model whose `repr` can be pasted into a test.
+
+A model is drawn as a list of self-contained nodes, so that Hypothesis can delete any one of them
+and still have a model much like the last. It deletes at most five adjacent choices at once, so a
+node without links must take no more than four.
+"""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 from hypothesis import strategies as st
 
+from pgm.arrays import FloatArray
 from pgm.errors import DataError
 from pgm.families.gaussian import LinearGaussian
 from pgm.families.table import Table
 from pgm.graph.factors import Factor, conditional, potential
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
+from pgm.graph.parameters import Block
 from pgm.graph.variables import Discrete, Real, Variable
-from pgm.strategies.arrays import (
-    covariances,
-    probability_tables,
-    real_arrays,
-    sometimes,
-    weight_tables,
-)
-from pgm.strategies.graphs import subsets
+from pgm.strategies.arrays import Recipe, parameter_values, recipes, sometimes
+from pgm.strategies.graphs import bounded_lists, linked, links
 
 
-def _counts(least: int, most: int, what: str, floor: int = 1) -> st.SearchStrategy[int]:
-    if not floor <= least <= most:
-        raise DataError(f"Need {floor} <= min_{what} <= max_{what}, not {least} and {most}.")
-    return st.integers(least, most)
+class _Node(NamedTuple):
+    """A variable and its factor.
+
+    Attributes:
+        size: Its number of states, or of real entries.
+        links: Its parents or neighbours, among whichever variables are there to choose.
+        recipe: Fills its parameters.
+        rank: Where it is declared, which need not be after its parents.
+        variant: Chooses among spellings of the same thing; 0 is the plainest.
+    """
+
+    size: int
+    links: list[int]
+    recipe: Recipe
+    rank: int
+    variant: int
+
+    def discrete(self, name: str, constant: bool = False) -> Discrete:
+        # Numerals out of order catch code that takes a state's name for its position.
+        return Discrete(
+            name, range(self.size)[:: -1 if self.variant == 3 else 1], constant=constant
+        )
+
+    def conditional(self, child: Variable, parents: Sequence[Variable]) -> Factor:
+        """A table, or a linear Gaussian whose discrete parents are switches or regressors."""
+        switches = [parent for parent in parents if isinstance(parent, Discrete)]
+        if isinstance(child, Discrete):
+            table = self.recipe.probabilities(tuple(v.size for v in [*switches, child]))
+            return conditional(child, Table(table), switch=switches)
+        switches = switches[self.variant % 2 :]
+        inputs = [parent for parent in parents if parent not in switches]
+        shape, width = (*(v.size for v in switches), child.width), sum(v.width for v in inputs)
+        covariance = self.recipe.covariances((*shape, child.width))
+        variances = covariance.diagonal(0, -2, -1)
+        structure = ("full", "full", "diag", "spherical")[self.variant]
+        family = LinearGaussian(
+            self.recipe.reals(shape, 2.0),
+            self.recipe.reals((*shape, width)) if width else None,
+            {"full": covariance, "diag": variances, "spherical": variances[..., :1]}[structure],
+            structure=structure,
+        )
+        return conditional(child, family, switch=switches, inputs=inputs)
 
 
-@st.composite
-def _discrete(
-    draw: st.DrawFn, name: str, least: int, most: int, constant: bool = False
-) -> Discrete:
-    size = draw(_counts(min(max(least, 2), most), most, "states"))
-    if draw(_counts(least, most, "states")) == 1 and draw(sometimes):
-        size = 1
-    # Numerals out of order catch code that takes a state's name for its position.
-    states = range(size)[::-1] if draw(sometimes) else range(size)
-    return Discrete(name, states, constant=constant)
+def _nodes(
+    sizes: st.SearchStrategy[int], max_links: int, zeros: bool = False, extreme: bool = False
+) -> st.SearchStrategy[_Node]:
+    styles = st.integers(0, 15).map(lambda style: divmod(style, 4))
+    parts = st.tuples(sizes, links(max_links), recipes(zeros, extreme), styles)
+    return parts.map(lambda part: _Node(*part[:3], *part[3]))
 
 
-@st.composite
-def _conditionals(
-    draw: st.DrawFn, child: Variable, parents: Sequence[Variable], zeros: bool, extreme: bool
-) -> Factor:
-    """A table, or a linear Gaussian whose discrete parents are switches or regressors."""
-    discrete = [parent for parent in parents if isinstance(parent, Discrete)]
-    if isinstance(child, Discrete):
-        shape = (*(parent.size for parent in discrete), child.size)
-        table = draw(probability_tables(shape, zeros=zeros, extreme=extreme))
-        return conditional(child, Table(table), switch=discrete)
-    switches = [parent for parent in discrete if not draw(sometimes)]
-    inputs = [parent for parent in parents if parent not in switches]
-    sets, dim = tuple(switch.size for switch in switches), child.width
-    width = sum(parent.width for parent in inputs)
-    structure = draw(st.sampled_from(["full", "full", "diag", "spherical"]))
-    covariance = draw(covariances(dim, sets=sets))
-    variances = covariance.diagonal(0, -2, -1)
-    family = LinearGaussian(
-        draw(real_arrays((*sets, dim))),
-        draw(real_arrays((*sets, dim, width), bound=1.0)) if width else None,
-        {"full": covariance, "diag": variances, "spherical": variances[..., :1]}[structure],
-        structure=structure,
-    )
-    return conditional(child, family, switch=switches, inputs=inputs)
+def _state_counts(least: int, most: int) -> st.SearchStrategy[int]:
+    """Two is the simplest, and one is rare."""
+    if not 1 <= least <= most:
+        raise DataError(f"Need 1 <= min_states <= max_states, not {least} and {most}.")
+    usual = [size for size in range(max(least, 2), most + 1) for _ in range(4)]
+    return st.sampled_from(usual + [1] * (least == 1))
 
 
-@st.composite
-def _directed_factors(
-    draw: st.DrawFn, variables: Sequence[Variable], max_parents: int, zeros: bool, extreme: bool
-) -> list[Factor]:
-    """A conditional for each variable given some before it; discrete ones must come first."""
-    factors = [
-        draw(_conditionals(child, draw(subsets(variables[:at], max_parents)), zeros, extreme))
-        for at, child in enumerate(variables)
+def _variables(discrete: Sequence[_Node], real: Sequence[_Node], held: int = 0) -> list[Any]:
+    return [
+        *(node.discrete(f"x{at}", constant=at < held) for at, node in enumerate(discrete)),
+        *(Real(f"y{at}", node.size) for at, node in enumerate(real)),
     ]
-    return draw(st.permutations(factors))
 
 
-@st.composite
+def _ranked(nodes: Sequence[_Node], factors: Sequence[Factor]) -> list[Factor]:
+    return [factors[at] for at in sorted(range(len(nodes)), key=lambda at: nodes[at].rank)]
+
+
+def _directed(discrete: Sequence[_Node], real: Sequence[_Node] = ()) -> Model:
+    nodes, variables = [*discrete, *real], _variables(discrete, real)
+    factors = [
+        node.conditional(variables[at], linked(node.links, variables[:at]))
+        for at, node in enumerate(nodes)
+    ]
+    return Model(Graph(_ranked(nodes, factors)))
+
+
+def _undirected(members: Sequence[tuple[_Node, list[_Node]]]) -> Model:
+    """Each variable comes with the potentials that start from it; one assignment is kept possible."""
+    variables = _variables([node for node, _ in members], [])
+    allowed = {v: node.rank % v.size for v, (node, _) in zip(variables, members, strict=True)}
+    factors = []
+    for at, (_, potentials) in enumerate(members):
+        for node in potentials:
+            scope = [variables[at], *linked(node.links, variables[at + 1 :] + variables[:at])]
+            table = node.recipe.weights(tuple(variable.size for variable in scope))
+            cell = tuple(allowed[variable] for variable in scope)
+            table[cell] = table[cell] or 1.0
+            factors.append(potential(scope, table))
+    return Model(Graph(factors, variables=variables))
+
+
+def _sliced(discrete: Sequence[_Node], real: Sequence[_Node], hold: bool, max_lag: int) -> Model:
+    held = int(hold and len(discrete) > 1)
+    nodes, variables = [*discrete, *real], _variables(discrete, real, held)
+    factors, initial = [], []
+    for at, (node, child) in enumerate(zip(nodes, variables, strict=True)):
+        end = len(discrete) if at < len(discrete) else len(nodes)
+        sources = [*variables[at + 1 : end], *variables[held : at + 1]] if at >= held else []
+        earlier = [source.lagged(lag) for lag in range(max_lag, 0, -1) for source in sources]
+        parents = linked(node.links, [*earlier, *variables[:at]])
+        if at == held and not any(parent.lag for parent in parents):
+            parents = [child.prev, *parents[1:]]
+        factors.append(node.conditional(child, parents))
+        if any(parent.lag for parent in parents):
+            initial.append(node.conditional(child, [v for v in parents if not v.lag]))
+    return Model(Graph(_ranked(nodes, factors), initial=initial))
+
+
 def bayesian_networks(
-    draw: st.DrawFn,
     *,
     min_variables: int = 1,
     max_variables: int = 7,
@@ -89,20 +145,17 @@ def bayesian_networks(
     max_parents: int = 3,
     zeros: bool = True,
     extreme: bool = True,
-) -> Model:
+) -> st.SearchStrategy[Model]:
     """Discrete Bayesian networks on "x0", "x1", ..., declared in any order.
 
     They include one-state variables and unconnected parts. `zeros` allows impossible states and
     deterministic rows, and `extreme` allows probabilities down to 1e-300.
     """
-    count = draw(_counts(min_variables, max_variables, "variables"))
-    variables = [draw(_discrete(f"x{n}", min_states, max_states)) for n in range(count)]
-    return Model(Graph(draw(_directed_factors(variables, max_parents, zeros, extreme))))
+    node = _nodes(_state_counts(min_states, max_states), max_parents, zeros, extreme)
+    return bounded_lists(node, min_variables, max_variables, "variables").map(_directed)
 
 
-@st.composite
 def markov_networks(
-    draw: st.DrawFn,
     *,
     min_variables: int = 1,
     max_variables: int = 7,
@@ -111,28 +164,21 @@ def markov_networks(
     max_scope: int = 3,
     zeros: bool = True,
     extreme: bool = True,
-) -> Model:
+) -> st.SearchStrategy[Model]:
     """Discrete Markov networks on "x0", "x1", ..., always with a positive partition function.
 
     They include repeated scopes, one-state variables and variables in no factor. `zeros` allows
     hard constraints, and `extreme` allows weights from 1e-150 to 1e150.
     """
-    count = draw(_counts(min_variables, max_variables, "variables"))
-    variables = [draw(_discrete(f"x{n}", min_states, max_states)) for n in range(count)]
-    allowed = {variable: draw(st.integers(0, variable.size - 1)) for variable in variables}
-    factors = []
-    for _ in range(draw(st.integers(1, 2 * count))):
-        scope = draw(subsets(variables, max_scope, least=1))
-        table = draw(weight_tables(tuple(v.size for v in scope), zeros=zeros, extreme=extreme))
-        cell = tuple(allowed[variable] for variable in scope)
-        table[cell] = table[cell] or 1.0
-        factors.append(potential(scope, table))
-    return Model(Graph(factors, variables=variables))
+    variable = _nodes(_state_counts(min_states, max_states), 0)
+    potentials = st.lists(_nodes(st.just(0), max_scope - 1, zeros, extreme), max_size=2)
+    members = bounded_lists(
+        st.tuples(variable, potentials), min_variables, max_variables, "variables"
+    )
+    return members.map(_undirected)
 
 
-@st.composite
 def hybrid_networks(
-    draw: st.DrawFn,
     *,
     max_discrete: int = 3,
     max_real: int = 4,
@@ -140,26 +186,20 @@ def hybrid_networks(
     max_dim: int = 2,
     max_parents: int = 3,
     zeros: bool = True,
-) -> Model:
+) -> st.SearchStrategy[Model]:
     """Conditional linear-Gaussian networks: discrete "x0", ... and real "y0", ....
 
     No discrete variable has a real parent, so inference is exact. With `max_discrete=0` they are
     purely Gaussian.
     """
-    variables: list[Variable] = [
-        draw(_discrete(f"x{n}", 1, max_states))
-        for n in range(draw(_counts(0, max_discrete, "discrete", 0)))
-    ]
-    variables += [
-        Real(f"y{n}", draw(_counts(1, max_dim, "dim")))
-        for n in range(draw(_counts(1, max_real, "real")))
-    ]
-    return Model(Graph(draw(_directed_factors(variables, max_parents, zeros, False))))
+    discrete = _nodes(_state_counts(1, max_states), max_parents, zeros)
+    real = _nodes(st.integers(1, max_dim), max_parents)
+    return st.tuples(
+        st.lists(discrete, max_size=max_discrete), bounded_lists(real, 1, max_real, "real")
+    ).map(lambda nodes: _directed(*nodes))
 
 
-@st.composite
 def slice_graphs(
-    draw: st.DrawFn,
     *,
     max_discrete: int = 3,
     max_real: int = 0,
@@ -169,30 +209,55 @@ def slice_graphs(
     max_parents: int = 2,
     zeros: bool = True,
     extreme: bool = True,
-) -> Model:
+) -> st.SearchStrategy[Model]:
     """Directed models of sequences: discrete "x0", ... and real "y0", ....
 
     Parents lie up to `max_lag` steps back, and one discrete variable may be constant over a
     sequence. With both kinds of variable, real ones have exact inference only where their earlier
     values, or else their switches, are observed.
     """
-    discrete = draw(_counts(0 if max_real else 1, max_discrete, "discrete", 0))
-    real = draw(_counts(0 if discrete else 1, max_real, "real", 0))
-    held = int(discrete > 1 and draw(sometimes))
-    variables: list[Any] = [
-        draw(_discrete(f"x{n}", 1, max_states, constant=n < held)) for n in range(discrete)
-    ]
-    variables += [Real(f"y{n}", draw(_counts(1, max_dim, "dim"))) for n in range(real)]
-    lags = range(1, draw(_counts(1, max_lag, "lag")) + 1)
-    factors, initial = [], []
-    for at, child in enumerate(variables):
-        sources = variables[held : discrete if at < discrete else None] if at >= held else []
-        earlier = [source.lagged(lag) for lag in lags for source in sources]
-        parents = draw(subsets([*earlier, *variables[:at]], max_parents))
-        if at == held and not any(parent.lag for parent in parents):
-            parents = [child.prev, *parents[1:]]
-        factors.append(draw(_conditionals(child, parents, zeros, extreme)))
-        if any(parent.lag for parent in parents):
-            first = [parent for parent in parents if not parent.lag]
-            initial.append(draw(_conditionals(child, first, zeros, extreme)))
-    return Model(Graph(draw(st.permutations(factors)), initial=initial))
+    if max_lag < 1 or max_discrete + max_real < 1:
+        raise DataError("A slice needs a max_lag of at least 1, and at least one variable.")
+    discrete = _nodes(_state_counts(1, max_states), max_parents, zeros, extreme)
+    real = _nodes(st.integers(1, max_dim), max_parents)
+    return st.tuples(
+        st.lists(discrete, min_size=int(not max_real), max_size=max_discrete),
+        st.lists(real, min_size=int(max_real > 0), max_size=max_real),
+        sometimes,
+    ).map(lambda parts: _sliced(*parts, max_lag))
+
+
+@st.composite
+def models_of(draw: st.DrawFn, graph: Graph, *, zeros: bool = False) -> Model:
+    """Any graph with random values for the parameters that it leaves unset.
+
+    Frozen entries, structural zeros and ties are kept. `zeros` lets tables forbid some states.
+    """
+    derived = {bound.key for start in graph.derived for bound in graph.bindings[start].values()}
+    values = {}
+    for key, block in graph.blocks.items():
+        if not block.is_set and key not in derived:
+            is_plain = block.frozen is None and block.index is None
+            value = draw(parameter_values(block.shape, block.constraint, zeros=zeros and is_plain))
+            values[key] = value if is_plain else _constrained(block, value)
+    return Model(graph, values)
+
+
+def _constrained(block: Block, value: FloatArray) -> FloatArray:
+    """A value with the block's frozen entries put in, and its tied ones made equal."""
+    free = np.ones(block.shape, dtype=bool) if block.frozen is None else ~block.frozen
+    fixed = np.where(free, 0.0, 0.0 if block.value is None else block.value)
+    value = np.where(free, value, 0.0)
+    if block.constraint == "covariance":
+        # Heavy diagonals stay positive definite whichever other entries are zeroed or averaged.
+        value += free * np.eye(block.shape[-1]) * np.abs(value).sum()
+    # Rows are scaled and ties averaged in turn, until both hold.
+    for _ in range(200 if block.constraint == "simplex" and block.index is not None else 1):
+        if block.constraint == "simplex":
+            room, total = 1 - fixed.sum(axis=-1, keepdims=True), value.sum(axis=-1, keepdims=True)
+            value *= room.clip(0) / np.where(total > 0, total, 1.0)
+        if block.index is not None:
+            tied = (block.index >= 0) & free
+            groups = np.unique(block.index[tied], return_inverse=True)[1]
+            value[tied] = (np.bincount(groups, value[tied]) / np.bincount(groups))[groups]
+    return np.asarray(fixed + value)

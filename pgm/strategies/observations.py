@@ -10,10 +10,10 @@ from pgm.arrays import Array
 from pgm.errors import DataError
 from pgm.graph.model import Model
 from pgm.graph.variables import Discrete, Input
+from pgm.reference.density import unrolled_numbers
+from pgm.reference.support import possible_values
 from pgm.strategies.arrays import generators, sometimes, weight_tables
 from pgm.strategies.graphs import subsets
-from pgm.verify.enumeration import unrolled_numbers
-from pgm.verify.support import possible_values
 
 
 @st.composite

@@ -1,1 +1,13 @@
+from .engines import check_engine as check_engine
 from .enumeration import Enumeration as Enumeration
+from .equivalence import assert_equivalent as assert_equivalent
+from .equivalence import equivalent as equivalent
+from .families import check_family as check_family
+from .reductions import directed_network as directed_network
+from .reductions import factor_tables as factor_tables
+from .reductions import moral_network as moral_network
+from .reductions import pairwise_network as pairwise_network
+from .report import Counterexample as Counterexample
+from .report import Report as Report
+from .samplers import check_sampler as check_sampler
+from .search import CheckError as CheckError

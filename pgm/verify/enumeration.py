@@ -13,7 +13,8 @@ from pgm.graph.encoding import Evidence, encode, encode_evidence
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
 from pgm.infer.posterior import Explanation, Marginal, Posterior, RealMarginal, labelled
-from pgm.verify.cases import Solved, solve
+from pgm.reference.cases import Solved, solve
+from pgm.reference.density import unrolled_numbers
 
 
 class _Row(NamedTuple):
@@ -133,15 +134,6 @@ class Enumeration:
         posterior = EnumeratedPosterior(graph, flat, log_evidence, resolve)
         posterior.log_evidences = np.array([case.log_evidence for case in cases])
         return posterior
-
-
-def unrolled_numbers(graph: Graph, steps: int) -> IntArray:
-    """The (steps, variables) numbers that a slice's variables have in `graph.unroll(steps)`."""
-    varies = np.array([not variable.constant for variable in graph.variables], dtype=bool)
-    numbers = np.tile(np.arange(len(varies)), (steps, 1))
-    later = np.arange((steps - 1) * varies.sum()).reshape(steps - 1, varies.sum())
-    numbers[1:, varies] = len(varies) + later
-    return numbers
 
 
 def _as_one_case(sequence: Data, numbers: IntArray) -> Data:

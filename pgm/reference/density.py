@@ -8,7 +8,7 @@ from typing import TypeAlias
 import numpy as np
 
 from pgm.arrays import Array, BoolArray, FloatArray, IntArray
-from pgm.graph.graph import Instance
+from pgm.graph.graph import Graph, Instance
 from pgm.graph.model import Model, one_set
 
 #: By variable number: (rows,) states, or (rows, dim) numbers.
@@ -59,3 +59,12 @@ def configurations(sizes: Mapping[int, int]) -> tuple[dict[int, Array], int]:
         one_cycle = np.repeat(np.arange(size, dtype=np.min_scalar_type(-size)), stride)
         states[variable] = np.tile(one_cycle, rows // len(one_cycle))
     return states, rows
+
+
+def unrolled_numbers(graph: Graph, steps: int) -> IntArray:
+    """The (steps, variables) numbers that a slice's variables have in `graph.unroll(steps)`."""
+    varies = np.array([not variable.constant for variable in graph.variables], dtype=bool)
+    numbers = np.tile(np.arange(len(varies)), (steps, 1))
+    later = np.arange((steps - 1) * varies.sum()).reshape(steps - 1, varies.sum())
+    numbers[1:, varies] = len(varies) + later
+    return numbers

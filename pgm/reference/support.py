@@ -5,13 +5,14 @@ from collections import defaultdict
 import numpy as np
 
 from pgm.arrays import Array, draw_states
-from pgm.errors import ImpossibleEvidenceError
-from pgm.graph.data import GAP, Data
+from pgm.errors import BudgetError, ImpossibleEvidenceError
 from pgm.graph.graph import Instance
 from pgm.graph.model import Model, one_set
 from pgm.graph.variables import Count, Discrete
-from pgm.verify.cases import solve
-from pgm.verify.density import log_product, parameter_sets
+from pgm.reference.density import log_product, parameter_sets
+from pgm.reference.tables import LogTable, log_tables, mapped, product, support
+
+_MAX_LISTED = 1 << 16
 
 
 def possible_values(model: Model, rows: int, rng: np.random.Generator) -> dict[int, Array]:
@@ -21,13 +22,14 @@ def possible_values(model: Model, rows: int, rng: np.random.Generator) -> dict[i
     such as an input, is standard normal.
     """
     graph = model.graph
-    if not all(factor.directed for factor in graph.factors):
-        return _undirected_values(model, rows, rng)
     by_child: dict[int, list[Instance]] = defaultdict(list)
     for instance in graph.instances():
-        by_child[instance.variables[-1]].append(instance)
-    values: dict[int, Array] = {}
+        if graph.factors[instance.factor].directed:
+            by_child[instance.variables[-1]].append(instance)
+    values = _constrained_states(model, rows, rng)
     for child in graph.order.tolist():
+        if child in values:
+            continue
         variable = graph.variables[child]
         if isinstance(variable, Discrete):
             allowed = np.empty((rows, variable.size))
@@ -55,10 +57,30 @@ def _draw_child(
         values[instance.variables[-1]][at] = factor.family.sample(one_set(sets, number), x[at], rng)
 
 
-def _undirected_values(model: Model, rows: int, rng: np.random.Generator) -> dict[int, Array]:
-    nothing = Data(np.full((len(model.variables), 1), GAP, dtype=np.int32))
-    solved = solve(model, nothing, 1 << 22)
-    if not len(solved.log_weights):
+def _constrained_states(model: Model, rows: int, rng: np.random.Generator) -> dict[int, Array]:
+    """States for the variables of all tables, if potentials' zeros tie them together."""
+    graph, sizes = model.graph, model.variables.sizes.tolist()
+    instances = [i for i in graph.instances() if graph.factors[i.factor].is_table]
+    potentials = [i for i in instances if not graph.factors[i.factor].directed]
+    if all(np.isfinite(values).all() for _, values in log_tables(model, potentials)):
+        return {}
+    tables = mapped(log_tables(model, instances), support)
+    try:
+        scope, allowed = product(tables, sizes, _MAX_LISTED)
+    except BudgetError:
+        return _sampled_states(tables, sizes, rows, rng)
+    cells = np.argwhere(allowed == 0)
+    if not len(cells):
         raise ImpossibleEvidenceError("The model allows no assignment. Check its zeros.")
-    chosen = rng.integers(len(solved.log_weights), size=rows)
-    return {variable: states[chosen] for variable, states in solved.values.items()}
+    return dict(zip(scope, cells[rng.integers(len(cells), size=rows)].T, strict=True))
+
+
+def _sampled_states(
+    tables: list[LogTable], sizes: list[int], rows: int, rng: np.random.Generator
+) -> dict[int, Array]:
+    from pgm.reference.passes import Passes
+
+    constraints = [table for table in tables if table.scope and table.values.any()]
+    passes = Passes([table.scope for table in constraints], sizes, None)
+    states = passes.sample(passes.stacked(constraints), rows, rng)
+    return {variable: states[variable] for table in constraints for variable in table.scope}

@@ -11,7 +11,7 @@ from pgm.errors import UnsupportedError
 from pgm.graph.graph import Instance
 from pgm.graph.model import Model
 from pgm.graph.variables import Discrete
-from pgm.verify.density import Values, parameter_sets
+from pgm.reference.density import Values, parameter_sets
 
 LOG_TWO_PI = float(np.log(2 * np.pi))
 
@@ -33,7 +33,7 @@ class DenseGaussian:
     flat: FloatArray
 
     def positions(self, variables: Sequence[int]) -> IntArray:
-        return np.concatenate([np.empty(0, dtype=np.int64), *map(self.entries.get, variables)])
+        return np.array([at for v in variables for at in self.entries[v]], dtype=np.int64)
 
     def given(self, seen: BoolArray, observed: FloatArray) -> tuple[FloatArray, "DenseGaussian"]:
         """The log density of the `seen` entries at `observed`, and the Gaussian given them.
@@ -48,7 +48,7 @@ class DenseGaussian:
         if (sign != (-1) ** free).any():
             raise UnsupportedError(
                 "The observed real values have no joint density: some are exact functions of "
-                "others, or a diffuse start is left undetermined. Add noise, or change the evidence."
+                "others, or a diffuse start is undetermined. Add noise, or change the evidence."
             )
         residual = np.pad(observed - self.mean[:, seen], [(0, 0), (0, free)])[:, :, None]
         solved = np.linalg.solve(system, residual)
@@ -60,13 +60,36 @@ class DenseGaussian:
         return log_density, DenseGaussian(self.entries, mean, covariance, self.flat[:, :, :0])
 
 
-def dense_gaussian(
+@dataclass(frozen=True, eq=False)
+class LinearSystem:
+    """x = mean + effect @ e in each row, where e is each variable's own noise.
+
+    Attributes:
+        entries: Where each variable lies in x and in e.
+        mean: (rows, size).
+        effect: (rows, size, size).
+        noise: (rows, size, size), the block-diagonal covariance of e.
+        is_flat: (size,) the entries of e that have a flat density instead.
+    """
+
+    entries: dict[int, IntArray]
+    mean: FloatArray
+    effect: FloatArray
+    noise: FloatArray
+    is_flat: BoolArray
+
+    def gaussian(self) -> DenseGaussian:
+        covariance = self.effect @ self.noise @ self.effect.mT
+        return DenseGaussian(self.entries, self.mean, covariance, self.effect[:, :, self.is_flat])
+
+
+def linear_system(
     model: Model,
     variables: Sequence[int],
     instances: Sequence[Instance],
     values: Values,
     rows: int,
-) -> DenseGaussian:
+) -> LinearSystem:
     """The joint of `variables` under their linear-Gaussian `instances`, given all other parents.
 
     With x = offset + arcs @ x + noise, x = (I - arcs)^-1 (offset + noise).
@@ -83,9 +106,9 @@ def dense_gaussian(
         selected, applies = parameter_sets(model, instance, values, rows)
         at = np.flatnonzero(applies)
         mean, weights, covariance = (part[selected[at]] for part in forms(instance.factor))
-        parents = instance.variables[len(factor.switches) : -1]
+        regressors = instance.variables[len(factor.switches) : -1]
         column = 0
-        for parent, variable in zip(parents, factor.signature.inputs, strict=True):
+        for parent, variable in zip(regressors, factor.signature.inputs, strict=True):
             block = weights[:, :, column : column + variable.width]
             column += variable.width
             if parent in entries:
@@ -102,6 +125,8 @@ def dense_gaussian(
     effect = np.tile(np.eye(size), (rows, 1, 1))
     for variable in graph.order.tolist():
         if variable in entries:
-            effect[:, entries[variable]] += arcs[:, entries[variable]] @ effect
+            incoming = arcs[:, entries[variable]]
+            parents = incoming.any(axis=(0, 1))
+            effect[:, entries[variable]] += incoming[:, :, parents] @ effect[:, parents]
     mean = (effect @ offset[:, :, None])[:, :, 0]
-    return DenseGaussian(entries, mean, effect @ noise @ effect.mT, effect[:, :, is_flat])
+    return LinearSystem(entries, mean, effect, noise, is_flat)

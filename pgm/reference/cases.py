@@ -15,8 +15,8 @@ from pgm.graph.graph import Graph, Instance
 from pgm.graph.model import Model
 from pgm.graph.variables import Real
 from pgm.infer.posterior import Explanation, RealMarginal
-from pgm.verify.dense import LOG_TWO_PI, DenseGaussian, dense_gaussian
-from pgm.verify.density import configurations, log_product
+from pgm.reference.dense import LOG_TWO_PI, DenseGaussian, linear_system
+from pgm.reference.density import configurations, log_product
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,7 +118,7 @@ def solve(model: Model, data: Data, max_entries: int) -> Solved:
         log_weights += safe_log(likelihood[0])[values[variable]]
     possible = log_weights > -np.inf
     values = {v: value[possible] for v, value in values.items() if v not in gaussians}
-    prior = dense_gaussian(model, gaussians, linear, values, int(possible.sum()))
+    prior = linear_system(model, gaussians, linear, values, int(possible.sum())).gaussian()
     observed = _observed(prior, data)
     log_density, posterior = prior.given(~np.isnan(observed), observed[~np.isnan(observed)])
     return Solved(graph, values, log_weights[possible] + log_density, posterior)

@@ -1,0 +1,15 @@
+from .chains import boltzmann_chain_to_hmm as boltzmann_chain_to_hmm
+from .chains import factorial_to_product_hmm as factorial_to_product_hmm
+from .chains import hmm_to_boltzmann_chain as hmm_to_boltzmann_chain
+from .chains import mixture_to_hmm as mixture_to_hmm
+from .gaussian import factor_analysis_to_lds as factor_analysis_to_lds
+from .gaussian import joint_gaussian as joint_gaussian
+from .gaussian import lds_to_factor_analysis as lds_to_factor_analysis
+from .gaussian import ppca_to_pca as ppca_to_pca
+from .networks import belief_net_to_regressions as belief_net_to_regressions
+from .networks import binary_boltzmann_machine as binary_boltzmann_machine
+from .networks import directed_network as directed_network
+from .networks import gibbs_update as gibbs_update
+from .networks import hopfield_update as hopfield_update
+from .networks import moral_network as moral_network
+from .networks import pairwise_network as pairwise_network

@@ -1,0 +1,145 @@
+"""Products of log tables over numbered variables: merged, evaluated, sliced and summed out."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import logsumexp
+
+from pgm.arrays import FloatArray
+from pgm.errors import BudgetError
+from pgm.graph.graph import Instance
+from pgm.graph.model import Model
+from pgm.structure.ordering import find_order
+
+Scope = tuple[int, ...]
+
+
+class LogTable(NamedTuple):
+    """Log values with one axis for each variable of `scope`. Minus infinity is a zero."""
+
+    scope: Scope
+    values: FloatArray
+
+    def on(self, scope: Scope) -> FloatArray:
+        """The values, broadcastable to the axes of a scope that includes this one."""
+        axes = [scope.index(variable) for variable in self.scope]
+        shape = [1] * len(scope)
+        for axis, size in zip(axes, self.values.shape, strict=True):
+            shape[axis] = size
+        return self.values.transpose(sorted(range(len(axes)), key=axes.__getitem__)).reshape(shape)
+
+    def fixed(self, states: Mapping[int, int]) -> "LogTable":
+        """The slice in which some variables have given states."""
+        index = tuple(states.get(variable, slice(None)) for variable in self.scope)
+        free = tuple(variable for variable in self.scope if variable not in states)
+        return LogTable(free, np.asarray(self.values[index]))
+
+
+def log_tables(model: Model, instances: Iterable[Instance] | None = None) -> list[LogTable]:
+    """Some of a plain model's discrete factors, by default all, without one-state axes."""
+    graph, tables = model.graph, cache(model.log_table)
+    return [
+        LogTable(
+            tuple(v for v in variables if graph.variables.sizes[v] > 1),
+            tables(factor)[0 if graph.factors[factor].shared else copy].squeeze(),
+        )
+        for factor, copy, variables, _ in (graph.instances() if instances is None else instances)
+    ]
+
+
+def mapped(
+    tables: Iterable[LogTable], change: Callable[[FloatArray], FloatArray]
+) -> list[LogTable]:
+    return [LogTable(scope, np.asarray(change(values))) for scope, values in tables]
+
+
+def finite_part(values: FloatArray) -> FloatArray:
+    return np.where(values > -np.inf, values, 0.0)
+
+
+def support(values: FloatArray) -> FloatArray:
+    """0 where a table is positive, and minus infinity elsewhere."""
+    return np.where(values > -np.inf, 0.0, values)
+
+
+def reciprocal(values: FloatArray) -> FloatArray:
+    """One over a table, with zeros left as they are."""
+    return np.where(values > -np.inf, -values, values)
+
+
+def value_at(tables: Iterable[LogTable], states: Sequence[int] | Mapping[int, int]) -> float:
+    """The log of the product at one assignment, summed without loss."""
+    return math.fsum(values[tuple(states[v] for v in scope)] for scope, values in tables)
+
+
+def product(tables: Sequence[LogTable], sizes: Sequence[int], max_entries: float) -> LogTable:
+    """One table over the union of the scopes, in increasing order."""
+    scope = tuple(sorted({variable for table in tables for variable in table.scope}))
+    shape = [sizes[variable] for variable in scope]
+    if math.prod(shape) > max_entries:
+        raise BudgetError(
+            f"This needs a table of 10^{sum(map(math.log10, shape)):.1f} entries over "
+            f"{len(scope)} variables, and the limit is {max_entries:,.0f}."
+        )
+    total = np.zeros(shape)
+    for table in tables:
+        total += table.on(scope)
+    return LogTable(scope, total)
+
+
+def merged(sizes: Sequence[int], *products: Sequence[LogTable]) -> list[list[LogTable]]:
+    """Each product rewritten on one common list of scopes, none of which lies within another."""
+    scopes = dict.fromkeys(table.scope for tables in products for table in tables)
+    hosts: list[Scope] = []
+    containing: dict[int, list[int]] = defaultdict(list)
+    host_of: dict[Scope, int] = {}
+    for scope in sorted(scopes, key=len, reverse=True):
+        members = set(scope)
+        nearby = min((containing[v] for v in scope), key=len, default=range(len(hosts)))
+        host_of[scope] = next((at for at in nearby if members.issubset(hosts[at])), len(hosts))
+        if host_of[scope] == len(hosts):
+            hosts.append(tuple(sorted(scope)))
+            for variable in scope:
+                containing[variable].append(host_of[scope])
+    results = []
+    for tables in products:
+        totals = [np.zeros([sizes[variable] for variable in host]) for host in hosts]
+        for table in tables:
+            at = host_of[table.scope]
+            totals[at] += table.on(hosts[at])
+        results.append(list(map(LogTable, hosts, totals)))
+    return results
+
+
+def summed_out(
+    tables: Sequence[LogTable], variables: Collection[int], sizes: Sequence[int], max_entries: float
+) -> list[LogTable]:
+    """The product summed over `variables`, still as a product.
+
+    A variable in no table would add only a constant, and is ignored.
+    """
+    if not variables:
+        return list(tables)
+    leaving = sorted(variables)
+    local = {variable: position for position, variable in enumerate(leaving)}
+    scopes = [[local[v] for v in table.scope if v in local] for table in tables]
+    order = find_order([sizes[v] for v in leaving], list(filter(None, scopes)), effort=0)
+    step_of = {leaving[position]: step for step, position in enumerate(order.variables.tolist())}
+    buckets: list[list[LogTable]] = [[] for _ in range(len(leaving) + 1)]
+
+    def file(table: LogTable) -> None:
+        buckets[min((step_of[v] for v in table.scope if v in step_of), default=-1)].append(table)
+
+    for table in tables:
+        file(table)
+    for variable, step in step_of.items():
+        if buckets[step]:
+            scope, values = product(buckets[step], sizes, max_entries)
+            rest = tuple(other for other in scope if other != variable)
+            file(LogTable(rest, np.asarray(logsumexp(values, axis=scope.index(variable)))))
+            buckets[step].clear()
+    return buckets[-1]

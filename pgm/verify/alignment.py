@@ -1,0 +1,355 @@
+"""Puts two models on one numbering of variables and states."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from pgm.arrays import Array, IntArray
+from pgm.errors import DataError, ModelError
+from pgm.graph.graph import Graph, Instance
+from pgm.graph.model import Model
+from pgm.graph.variables import Discrete, Input, Variable
+from pgm.reference.cases import plain_value
+from pgm.reference.density import Values, unrolled_numbers
+from pgm.reference.tables import LogTable, Scope, log_tables
+from pgm.verify.report import Counterexample
+
+Names: TypeAlias = Mapping[Any, str]
+States: TypeAlias = Mapping[str, Mapping[str, str]]
+
+#: A conditional whose rows sum to one this closely drops out when its child is summed over.
+_ROUNDING = 1e-14
+
+
+@dataclass(frozen=True, eq=False)
+class Side:
+    """One plain model, seen through the common numbering.
+
+    Attributes:
+        stands_for: For each of its variables, the common variables that it joins into one.
+        sizes: The number of states of each common variable, or 0.
+        widths: The number of entries of each one that is not discrete.
+        orders: Its own state for each such joint state, where they differ.
+    """
+
+    model: Model
+    stands_for: Sequence[Scope]
+    sizes: Sequence[int]
+    widths: Sequence[int]
+    orders: Mapping[int, IntArray] = field(default_factory=dict)
+
+    def own(self, common: Iterable[int]) -> list[int]:
+        """Its variables that stand for any of these, in their order."""
+        return list(dict.fromkeys(self._owners[v] for v in common if v in self._owners))
+
+    @cached_property
+    def _owners(self) -> dict[int, int]:
+        return {common: own for own, scope in enumerate(self.stands_for) for common in scope}
+
+    def common(self, own: Iterable[int]) -> list[int]:
+        return [common for variable in own for common in self.stands_for[variable]]
+
+    def own_values(self, values: Values) -> dict[int, Array]:
+        result = {}
+        for own in self.own(values):
+            scope = self.stands_for[own]
+            parts, shape = [values[v] for v in scope], [self.sizes[v] for v in scope]
+            value = np.ravel_multi_index(parts, shape) if shape[0] else np.hstack(parts)
+            result[own] = self.orders[own][value] if own in self.orders else value
+        return result
+
+    def common_values(self, values: Values) -> dict[int, Array]:
+        result: dict[int, Array] = {}
+        for own, value in values.items():
+            scope = self.stands_for[own]
+            value = np.argsort(self.orders[own])[value] if own in self.orders else value
+            shape = [self.sizes[common] for common in scope]
+            cuts = np.cumsum([self.widths[common] for common in scope[:-1]], dtype=np.int64)
+            parts = np.unravel_index(value, shape) if shape[0] else np.hsplit(value, cuts)
+            result.update(zip(scope, parts, strict=True))
+        return result
+
+    def tables(self, instances: Iterable[Instance]) -> list[LogTable]:
+        """Discrete factors over the common variables and states."""
+        result = []
+        for own, values in log_tables(self.model, instances):
+            for axis, variable in enumerate(own):
+                if variable in self.orders:
+                    values = values.take(self.orders[variable], axis)
+            scope = tuple(common for common in self.common(own) if self.sizes[common] > 1)
+            result.append(LogTable(scope, values.reshape([self.sizes[v] for v in scope])))
+        return result
+
+    def needed(self, common: Iterable[int]) -> list[Instance]:
+        """The factors that shape these variables' distribution: all but barren conditionals."""
+        graph = self.model.graph
+        instances = list(self.instances)
+        parents: dict[int, list[int]] = {variable: [] for variable in range(len(graph.variables))}
+        pending = self.own(common)
+        for instance in instances:
+            if graph.factors[instance.factor].directed:
+                parents[instance.variables[-1]] += instance.variables[:-1]
+            if self.slack[instance.factor] > _ROUNDING:
+                pending += instance.variables
+        while pending:
+            pending += parents.pop(pending.pop(), ())
+        return [i for i in instances if not i.variables or i.variables[-1] not in parents]
+
+    @cached_property
+    def instances(self) -> tuple[Instance, ...]:
+        return tuple(self.model.graph.instances())
+
+    @cached_property
+    def slack(self) -> list[float]:
+        """By factor, how far the sum over its child can be from 1. Files round their tables."""
+        by_blocks: dict[Any, float] = {}
+        result = []
+        for number, factor in enumerate(self.model.graph.factors):
+            keys = tuple(binding.key for binding in self.model.graph.bindings[number].values())
+            if factor.directed and keys not in by_blocks:
+                rows = [k for k in keys if self.model.graph.blocks[k].constraint == "simplex"]
+                errors = (np.abs(self.model.parameters[k].sum(axis=-1) - 1).max() for k in rows)
+                by_blocks[keys] = float(sum(errors))
+            result.append(by_blocks[keys] if factor.directed else math.inf)
+        return result
+
+    def is_table(self, instance: Instance) -> bool:
+        return self.model.graph.factors[instance.factor].is_table
+
+    @cached_property
+    def unmodelled(self) -> set[int]:
+        """The common real and count variables that it gives no density: inputs, diffuse starts."""
+        graph = self.model.graph
+        children = {i.variables[-1] for i in self.instances if graph.factors[i.factor].directed}
+        return set(self.common(set(np.flatnonzero(graph.variables.sizes == 0).tolist()) - children))
+
+
+@dataclass(frozen=True, eq=False)
+class Pair:
+    """Two models, and the question about them. The common numbers start with the first model's.
+
+    Attributes:
+        linked: The variables that both have.
+        free: Those whose distribution is compared.
+        given: Those that it is conditional on.
+    """
+
+    first: Side
+    second: Side
+    linked: frozenset[int]
+    free: tuple[int, ...]
+    given: tuple[int, ...]
+
+    @property
+    def sides(self) -> tuple[Side, Side]:
+        return self.first, self.second
+
+    @property
+    def sizes(self) -> Sequence[int]:
+        return self.first.sizes
+
+    @cached_property
+    def compared(self) -> tuple[int, ...]:
+        return tuple(sorted(self.free + self.given))
+
+    @cached_property
+    def needed(self) -> tuple[list[Instance], list[Instance]]:
+        return self.first.needed(self.compared), self.second.needed(self.compared)
+
+    def counterexample(self, point: Any, logs: Iterable[float], base: Any = None) -> Counterexample:
+        """From values by common number, and the two log probabilities."""
+        variables = self.first.model.variables
+
+        def named(values: Any) -> dict[str, Any]:
+            return {variables[v].name: plain_value(variables[v], values[v]) for v in self.compared}
+
+        first, second = map(float, logs)
+        given = tuple(variables[variable].name for variable in self.given)
+        baseline = None if base is None else named(base)
+        return Counterexample(named(point), (first, second), given, baseline)
+
+
+@dataclass(frozen=True, eq=False)
+class _Named:
+    """A model and its plain form. A plate's or a slice's name stands for several variables."""
+
+    declared: Graph
+    model: Model
+    steps: int | None
+
+    def numbers(self, name: Any) -> list[int]:
+        name = str(getattr(name, "name", name))
+        variables = self.declared.variables
+        if self.steps is not None and (name in variables or variables.plate(name)):
+            own = list(variables.plate(name) or [variables.number(name)])
+            return list(dict.fromkeys(self._unrolled[:, own].ravel().tolist()))
+        return list(self.model.variables.plate(name) or [self.model.variables.number(name)])
+
+    def all_numbers(self, names: Any) -> list[int]:
+        listed = [names] if isinstance(names, str) or not isinstance(names, Iterable) else names
+        return list(dict.fromkeys(number for name in listed for number in self.numbers(name)))
+
+    @cached_property
+    def _unrolled(self) -> IntArray:
+        return unrolled_numbers(self.declared, self.steps or 1)
+
+
+def align(
+    a: Model,
+    b: Model,
+    *,
+    over: Any = None,
+    given: Any = (),
+    names: Names | None = None,
+    states: States | None = None,
+    steps: int | None = None,
+) -> Pair:
+    """Match the models' variables and states. The arguments are those of `equivalent`."""
+    first, second = _plain(a, steps), _plain(b, steps)
+    links = _links(first, second, names or {})
+    models = _with_all_inputs(first.model, second.model, links)
+    renamings = {v: table for name, table in (states or {}).items() for v in first.numbers(name)}
+    conditions = set(first.all_numbers(given))
+    asked = None if over is None else {*first.all_numbers(over), *conditions}
+    sizes, widths = models[0].variables.sizes.tolist(), [v.width for v in models[0].variables]
+    ours, stands_for, orders = list(models[0].variables), [], {}
+    for own, theirs in enumerate(models[1].variables):
+        scope = links.get(own, ())
+        is_input = isinstance(theirs, Input) or any(isinstance(ours[v], Input) for v in scope)
+        try:
+            if scope:
+                order = _state_order([ours[v] for v in scope], theirs, renamings.get(scope[0], {}))
+                orders |= {} if order == sorted(order) else {own: np.array(order)}
+        except ModelError:
+            if asked is None or asked.intersection(scope) or is_input:
+                raise
+            scope = ()
+        if not scope:
+            scope = (len(sizes),)
+            sizes.append(int(models[1].variables.sizes[own]))
+            widths.append(theirs.width)
+        stands_for.append(scope)
+    sides = (
+        Side(models[0], [(variable,) for variable in range(len(ours))], sizes, widths),
+        Side(models[1], stands_for, sizes, widths, orders),
+    )
+    linked = frozenset(v for scope in stands_for for v in scope if v < len(ours))
+    conditions |= (sides[0].unmodelled | sides[1].unmodelled) & linked
+    free = (linked if asked is None else asked) - conditions
+    pair = Pair(*sides, linked, tuple(sorted(free)), tuple(sorted(conditions)))
+    _check_question(pair)
+    return pair
+
+
+def _plain(model: Model, steps: int | None) -> _Named:
+    if not model.graph.is_slice:
+        return _Named(model.graph, model, None)
+    if steps is None:
+        raise DataError("A slice graph has a distribution for each length. Choose one with steps=.")
+    if not isinstance(steps, int | np.integer):
+        raise DataError(f"`steps` is a whole number of at least 1, not {steps!r}.")
+    return _Named(model.graph, model.unroll(steps), steps)
+
+
+def _links(first: _Named, second: _Named, names: Names) -> dict[int, Scope]:
+    """For variables of the second model, those of the first that they stand for."""
+    links: dict[int, Scope] = {}
+    taken: set[int] = set()
+    for ours, theirs in names.items():
+        parts = [first.numbers(name) for name in (ours if isinstance(ours, tuple) else [ours])]
+        targets = second.numbers(theirs)
+        if len(targets) == 1:
+            parts = [[variable] for part in parts for variable in part]
+        if any(len(part) != len(targets) for part in parts):
+            raise ModelError(
+                f"`names` maps {ours!r} to {theirs!r}, but they stand for {len(parts[0])} and "
+                f"{len(targets)} variables. Map like to like."
+            )
+        for target, scope in zip(targets, zip(*parts, strict=True), strict=True):
+            if target in links or taken.intersection(scope) or len(set(scope)) < len(scope):
+                raise ModelError(f"`names` uses {ours!r} or {theirs!r} twice. Map each once.")
+            links[target] = scope
+            taken.update(scope)
+    for own, name in enumerate(second.model.variables.names):
+        namesake = first.model.variables.find(name)
+        if own not in links and namesake is not None and namesake not in taken:
+            links[own] = (namesake,)
+    return links
+
+
+def _with_all_inputs(first: Model, second: Model, links: dict[int, Scope]) -> tuple[Model, Model]:
+    """Give each model the inputs that only the other has, to ignore, and add them to `links`."""
+    taken = {variable for scope in links.values() for variable in scope}
+    ours = [n for n, v in enumerate(first.variables) if isinstance(v, Input) and n not in taken]
+    theirs = [n for n, v in enumerate(second.variables) if isinstance(v, Input) and n not in links]
+    links |= {len(second.variables) + at: (number,) for at, number in enumerate(ours)}
+    links |= {number: (len(first.variables) + at,) for at, number in enumerate(theirs)}
+
+    def extended(model: Model, inputs: list[Variable]) -> Model:
+        if not inputs:
+            return model
+        return Model(Graph(model.to_graph().factors, variables=[*model.variables.groups, *inputs]))
+
+    return (
+        extended(first, [second.variables[number] for number in theirs]),
+        extended(second, [first.variables[number] for number in ours]),
+    )
+
+
+def _state_order(ours: list[Any], theirs: Any, renaming: Mapping[str, str]) -> list[int]:
+    """Their state for each of our joint states. Refuses variables that cannot be the same."""
+    subject = " and ".join(repr(variable.name) for variable in ours[:4]) + " ..." * (len(ours) > 4)
+    if not all(isinstance(variable, Discrete) for variable in [*ours, theirs]):
+        kinds = {type(variable) for variable in [*ours, theirs]} - {Input}
+        if len(kinds) > 1 or Discrete in kinds or sum(v.dim for v in ours) != theirs.dim:
+            raise ModelError(
+                f"{subject} is {', '.join(map(repr, ours[:4]))} in the first model, but "
+                f"{theirs!r} in the second. Leave it out with over=[...], or correct `names`."
+            )
+        return []
+    if len(ours) > 1:
+        count = math.prod(variable.size for variable in ours)
+        if count != theirs.size:
+            raise ModelError(
+                f"{subject} have {count} joint states, but {theirs.name!r} has {theirs.size}. "
+                "Correct `names`."
+            )
+        return list(range(count))
+    by_position = {ours[0].index(state): str(new) for state, new in renaming.items()}
+    wanted = [by_position.get(at, state) for at, state in enumerate(ours[0].states)]
+    if sorted(wanted) != sorted(theirs.states):
+        raise ModelError(
+            f"{subject} has the states {wanted} in the first model, but {list(theirs.states)} in "
+            f"the second. Match them one to one with states={{{subject}: {{old: new}}}}."
+        )
+    return [theirs.index(state) for state in wanted]
+
+
+def _check_question(pair: Pair) -> None:
+    ours, compared = pair.first.model.variables, set(pair.compared)
+    for variable in sorted(compared - pair.linked):
+        raise ModelError(
+            f"The second model has no variable {ours[variable].name!r}. Match it to one with "
+            "names={...}, or leave it out."
+        )
+    if not pair.linked:
+        listed = [", ".join(side.model.variables.names[:5]) for side in pair.sides]
+        raise ModelError(
+            f"The models share no variable: the first has {listed[0]}; the second has {listed[1]}. "
+            "Match them with names={name in the first: name in the second}."
+        )
+    if not pair.free:
+        raise ModelError(
+            "The models share no variable but those that are given, so there is nothing to "
+            "compare. Check `over`, `given` and `names`."
+        )
+    for scope in pair.second.stands_for:
+        if len({(variable in compared, variable in pair.given) for variable in scope}) > 1:
+            raise ModelError(
+                f"{[ours[v].name for v in scope]} are one variable of the second model. Put all or "
+                "none of them in `over` or `given`."
+            )

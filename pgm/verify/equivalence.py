@@ -1,0 +1,101 @@
+"""Decides whether two models give the same distribution."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from pgm.arrays import Seed
+from pgm.errors import BudgetError, DataError, ModelError
+from pgm.graph.model import Model
+from pgm.plan.budget import parse_size
+from pgm.verify.alignment import Names, Pair, States, align
+from pgm.verify.budget import Budget
+from pgm.verify.cancellation import by_cancellation, by_constant_ratio
+from pgm.verify.discrete import by_passes
+from pgm.verify.moments import by_moments
+from pgm.verify.quadratic import by_quadratics
+from pgm.verify.refutation import by_sampling
+from pgm.verify.report import Report
+
+#: Each gives a report, or None if it does not apply or cannot settle the question.
+_METHODS = (by_cancellation, by_passes, by_constant_ratio, by_moments, by_quadratics)
+
+
+def equivalent(
+    a: Model,
+    b: Model,
+    *,
+    over: Iterable[str] | None = None,
+    given: Iterable[str] = (),
+    names: Names | None = None,
+    states: States | None = None,
+    steps: int | None = None,
+    tol: float = 1e-9,
+    max_memory: int | str | None = None,
+    samples: int = 10_000,
+    rng: Seed = 0,
+) -> Report:
+    """Whether two models give the same distribution to the variables that they share.
+
+    Other variables are summed out, and potentials are normalized. The report is true only if
+    equivalence is proved. A name may be that of a plate, or of a slice's variable at every step.
+
+    Args:
+        a: The first model. Every other argument uses its names.
+        b: The second model.
+        over: The variables to compare, instead of all that are shared.
+        given: Variables to condition on, wherever both models allow their values. Inputs always
+            are.
+        names: Names in `b` by name in `a`, where they differ. A tuple of variables may map to one
+            that lists their joint states in row-major order, or stacks their real entries.
+        states: By variable, states in `b` by state in `a`, where their names differ.
+        steps: How many steps of a slice graph to compare; `z` becomes `z[0]`, `z[1]`, ....
+        tol: The largest |log p_a - log p_b| that counts as equal. For Gaussians it bounds the
+            difference between whitened moments.
+        max_memory: Bytes, or a size such as "8GB". By default, a share of what is free.
+        samples: How many assignments to try if no proof fits.
+        rng: Seeds those.
+
+    Raises:
+        ModelError: If the models share no variable, or one has different states in each.
+    """
+    for position, model in (("first", a), ("second", b)):
+        if not isinstance(model, Model):
+            raise ModelError(
+                f"The {position} argument is a {type(model).__name__}, not a pgm.Model. Use "
+                "pgm.Model(graph), pgm.read(path), or an estimator's model_."
+            )
+    if not isinstance(tol, Real) or not 0 <= tol < math.inf:
+        raise DataError(f"`tol` is a finite number from 0 up, not {tol!r}.")
+    if not isinstance(samples, int | np.integer) or samples < 2:
+        raise DataError(f"`samples` is a whole number of at least 2, not {samples!r}.")
+    pair = align(a, b, over=over, given=given, names=names, states=states, steps=steps)
+    memory = None if max_memory is None else int(min(parse_size(max_memory), 2**62))
+    report = _decide(pair, Budget(float(tol), memory, int(samples), np.random.default_rng(rng)))
+    return replace(report, variables=len(pair.free), tol=float(tol))
+
+
+def assert_equivalent(a: Model, b: Model, **options: Any) -> Report:
+    """Raise AssertionError, with the report, unless `equivalent(a, b, **options)` proves it."""
+    __tracebackhide__ = True
+    report = equivalent(a, b, **options)
+    if not report:
+        raise AssertionError(str(report))
+    return report
+
+
+def _decide(pair: Pair, budget: Budget) -> Report:
+    refusals = []
+    for method in _METHODS:
+        try:
+            report = method(pair, budget)
+        except BudgetError as error:
+            refusals.append(f"A proof is over budget. {error}")
+            continue
+        if report is not None:
+            return report
+    return by_sampling(pair, budget, [*refusals, "No exact method settles these models."][0])
