@@ -1,10 +1,10 @@
 """Spreads independent pieces of work over threads."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from numbers import Integral
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 from pgm.errors import DataError
 
@@ -38,3 +38,22 @@ def in_order(
         yield from pool.map(work, pieces)
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+class Recent(Generic[Result]):
+    """A cache of the latest results, which threads may share.
+
+    It takes no lock, so a fork cannot inherit one that is held. Two threads may do the same work.
+    """
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._known: dict[Hashable, Result] = {}
+
+    def get(self, key: Hashable, make: Callable[[], Result]) -> Result:
+        known = self._known
+        if key in known:
+            return known[key]
+        result = make()
+        self._known = dict([*self._known.items(), (key, result)][-self._size :])
+        return result

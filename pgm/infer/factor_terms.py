@@ -116,8 +116,8 @@ class FactorTerm:
         variable: Any = self.setting.graph.variables[self.instance.variables[at]]
         name = variable.column_names[int(np.argmax(np.isnan(self.columns[at][row])))]
         return UnsupportedError(
-            f"Column {name!r}, row {self.rows.start + row - self.instance.lags[at]}, is hidden, and "
-            f"{self.factor.name} ({type(self.factor.family).__name__}) cannot integrate it out "
+            f"Column {name!r}, row {self.rows.start + row - self.instance.lags[at]}, is hidden, "
+            f"and {self.factor.name} ({type(self.factor.family).__name__}) cannot integrate it out "
             "exactly. Supply the value, or use pgm.Gibbs."
         )
 

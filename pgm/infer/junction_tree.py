@@ -26,9 +26,9 @@ from pgm.infer.posterior import (
     of_rows,
 )
 from pgm.infer.single_case import SingleCase
-from pgm.infer.solver import Goal
 from pgm.plan.budget import Budget
 from pgm.plan.plan import Plan
+from pgm.plan.planner import Goal
 from pgm.threads import in_order, thread_count
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ class JunctionTree:
         model: Any model that has an exact plan.
         max_memory: Bytes, or text such as "8GB". The default is 60% of what is free. A tight
             budget costs time, through recomputation and conditioning.
-        max_time: A plan whose estimated seconds for one case pass this is refused. None is no limit.
+        max_time: A plan estimated to take more seconds a case is refused. None is no limit.
         n_jobs: Threads for cases, sequences, branches and large cliques; -1 is one for each core.
         order: An elimination order of all variables of a discrete model, instead of a search.
         client: A Dask client, for conditioning branches and for cases in a Dask data frame.

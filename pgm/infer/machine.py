@@ -137,6 +137,18 @@ class Machine:
         adjoints = self.program.region(self.buffer, op.FIXED_ADJOINT, len(self.program.gather))
         return self.program.scatter(np.exp(adjoints) if self._loaded[1] else adjoints, entries)
 
+    def derivatives_at_zero(
+        self, logs: FloatArray, weights: FloatArray, threads: int
+    ) -> tuple[float, FloatArray]:
+        """The derivatives of Z itself, which remain where Z is zero: a log scale, and values."""
+        self.ascend(logs, weights, op.LOG, threads)
+        self._root()[0] = 0.0
+        self._descend(threads)
+        adjoints = self.program.region(self.buffer, op.FIXED_ADJOINT, len(self.program.gather))
+        top = float(adjoints.max())
+        adjoints -= top if top > -np.inf else 0.0
+        return top + math.fsum(self.buffer[self.program.scales]), self.derivatives(len(logs) - 1)
+
     def joint(self) -> FloatArray:
         """The normalized root, after `solve`."""
         root = np.exp(self._root() - self._root().max()) if self._loaded[1] else self._root()

@@ -1,26 +1,28 @@
 """One case of a discrete model: evidence as a weight for each state, and the plan that suits it."""
 
 import math
-import threading
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from pgm.arrays import FloatArray, IntArray
 from pgm.graph.data import Data
+from pgm.graph.graph import Graph
 from pgm.graph.model import Model
-from pgm.infer.solver import Goal, Solver
+from pgm.infer.solver import Solver
 from pgm.plan.budget import Budget
 from pgm.plan.plan import Plan
+from pgm.plan.planner import Goal, Planner
 from pgm.plan.tables import Tables, simplified
-from pgm.structure.ordering import find_order
+from pgm.threads import Recent
 
 #: One plan serves all evidence while a greedy order has at most this many entries. Beyond, the
 #: tables are simplified by the evidence and planned afresh.
 MAX_GENERAL_ENTRIES = 1 << 28
-_MAX_SPECIAL_PLANS = 4
+
+_PLANNERS: WeakKeyDictionary[Graph, Planner] = WeakKeyDictionary()
 
 
 class SingleCase:
@@ -30,21 +32,22 @@ class SingleCase:
         self, model: Model, budget: Budget, threads: int, order: Sequence[int] | None, client: Any
     ) -> None:
         self._model, self._tables = model, Tables.of(model)
-        self._options = (budget, threads, order, client)
-        self.general = Solver(self._tables, *self._options)
-        self._special: dict[bytes, tuple[Solver, IntArray] | None] = {}
-        self._planning = threading.Lock()
+        self._budget, self._order, self._options = budget, order, (budget, threads, client)
+        planner = Planner(self._tables, order)
+        if order is None:
+            planner = _PLANNERS.setdefault(model.graph, planner)
+        self.general = Solver(self._tables, planner, *self._options)
+        self._special: Recent[tuple[Solver, IntArray] | None] = Recent(4)
 
-    @cached_property
+    @property
     def greedy_entries(self) -> float:
         """The size of the junction tree before any search."""
-        sizes = np.array(self._tables.sizes, dtype=np.int64)
-        return find_order(sizes, self._tables.scopes, effort=0).entries
+        return self.general.planner.order(effort=0).entries
 
     @property
     def is_narrow(self) -> bool:
         """Whether one plan serves all evidence."""
-        return self.greedy_entries <= min(MAX_GENERAL_ENTRIES, self._options[0].memory / 8)
+        return self.greedy_entries <= min(MAX_GENERAL_ENTRIES, self._budget.memory / 8)
 
     def _weights(self, data: Data, row: int) -> tuple[FloatArray, float]:
         """Weights of at most one, and the log of what they were divided by."""
@@ -62,17 +65,19 @@ class SingleCase:
         if self.is_narrow:
             return self.general, np.arange(len(weights))
         allowed = weights > 0
-        with self._planning:
-            if (key := allowed.tobytes()) not in self._special:
-                if len(self._special) >= _MAX_SPECIAL_PLANS:
-                    del self._special[next(iter(self._special))]
-                reduced = simplified(self._tables, allowed)
-                self._special[key] = reduced and (Solver(reduced[0], *self._options), reduced[1])
-            return self._special[key]
+
+        def specialize() -> tuple[Solver, IntArray] | None:
+            if (reduced := simplified(self._tables, allowed)) is None:
+                return None
+            tables, states = reduced
+            return Solver(tables, Planner(tables, self._order), *self._options), states
+
+        return self._special.get(allowed.tobytes(), specialize)
 
     def plan(self, data: Data) -> Plan:
         found = self._solver(self._weights(data, 0)[0])
-        return (found[0] if found else self.general).plan(self._model.variables.names)
+        planner = (found[0] if found else self.general).planner
+        return planner.describe(self._model.variables.names, self._budget)
 
     def marginals(self, data: Data, row: int = 0) -> tuple[float, FloatArray | None]:
         weights, scale = self._weights(data, row)

@@ -2,9 +2,7 @@
 
 import itertools
 import math
-import threading
-from collections.abc import Callable, Iterator, Sequence
-from enum import Enum
+from collections.abc import Callable, Iterator
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -14,35 +12,17 @@ from pgm.arrays import FloatArray, IntArray
 from pgm.infer.machine import SAFE_LOG, Machine
 from pgm.kernels import instructions as op
 from pgm.kernels.query import answer
-from pgm.plan.budget import SECONDS_PER_TERM, Budget
-from pgm.plan.conditioning import Fitted, fit_budget
-from pgm.plan.network import Network, Operand
-from pgm.plan.plan import Plan
-from pgm.plan.program import Program, compile_program
-from pgm.plan.schedule import Descent
+from pgm.plan.budget import Budget
+from pgm.plan.conditioning import Fitted
+from pgm.plan.planner import Goal, Planner
+from pgm.plan.program import Program
 from pgm.plan.tables import Tables
-from pgm.plan.tree import Tree, build_tree
-from pgm.structure.ordering import Order, evaluate_order, find_order
-from pgm.threads import in_order
+from pgm.threads import Recent, in_order
 
 #: A program up to this size runs in one call that Ctrl-C cannot interrupt.
 _ONE_CALL_TERMS = 1 << 28
 #: A larger buffer is freed after each query.
 _MAX_IDLE_BYTES = 1 << 29
-#: Pairwise products can need this many times fewer terms than the cliques have entries.
-_BEST_SAVING = 30
-_MAX_TASKS = 32
-
-
-class Goal(Enum):
-    JOINT = "log Z, and the joint posterior of the kept variables"
-    MARGINALS = "every state's posterior"
-    COUNTS = "every table entry's posterior"
-    DERIVATIVES = "the derivative of log Z by every table entry"
-    CHOICES = "assignments"
-
-
-_DESCENTS = {Goal.JOINT: Descent.NONE, Goal.CHOICES: Descent.CHOICES}
 
 
 class Branch(NamedTuple):
@@ -50,6 +30,14 @@ class Branch(NamedTuple):
 
     fixed: dict[int, int]
     states: IntArray
+
+
+class Share(NamedTuple):
+    """What a branch adds to Z, and to Z times the answer: `values * exp(log_scale)`."""
+
+    log_z: float
+    log_scale: float
+    values: FloatArray | None
 
 
 class Task:
@@ -97,24 +85,28 @@ class Task:
         if self.program.memory > _MAX_IDLE_BYTES or self.cut:
             self.idle.clear()
 
-    def solve(self, weights: FloatArray, threads: int, branch: Branch) -> tuple[float, Any]:
-        """One branch's log Z, and its answer laid out as the whole answer is."""
+    def solve(self, weights: FloatArray, threads: int, branch: Branch) -> Share:
+        """One branch's share, laid out as the whole answer is."""
 
-        def work(machine: Machine, logs: FloatArray) -> tuple[float, Any]:
-            log_z = machine.solve(logs, weights[branch.states], self.tables.log_bound, threads)
+        def work(machine: Machine, logs: FloatArray) -> Share:
+            own = weights[branch.states]
+            log_z = machine.solve(logs, own, self.tables.log_bound, threads)
+            if log_z == -np.inf and self.goal is Goal.DERIVATIVES and self.cut:
+                scale, slopes = machine.derivatives_at_zero(logs, own, threads)
+                return Share(log_z, scale, self._widened(slopes, branch))
             if log_z == -np.inf:
-                return log_z, None
+                return Share(log_z, log_z, None)
             if self.goal is Goal.JOINT:
-                return log_z, machine.joint()
+                return Share(log_z, log_z, machine.joint())
             if self.goal is Goal.MARGINALS:
                 marginals = np.zeros(len(weights))
                 marginals[branch.states] = machine.marginals(self.offsets)
-                return log_z, marginals
+                return Share(log_z, log_z, marginals)
             read = machine.counts if self.goal is Goal.COUNTS else machine.derivatives
-            return log_z, self._widened(read(len(logs) - 1), branch)
+            return Share(log_z, log_z, self._widened(read(len(logs) - 1), branch))
 
-        log_z, found = self.with_machine(branch, work)
-        return log_z + self.shift, found
+        share: Share = self.with_machine(branch, work)
+        return share
 
     def _widened(self, flat: FloatArray, branch: Branch) -> FloatArray:
         if not self.cut:
@@ -135,95 +127,21 @@ class Task:
 
 
 class Solver:
-    """Plans on demand and keeps its plans. Evidence is a weight for each state, at most 1."""
+    """Runs plans on one model's tables. Evidence is a weight for each state, at most 1."""
 
     def __init__(
-        self,
-        tables: Tables,
-        budget: Budget,
-        threads: int = 1,
-        order: Sequence[int] | None = None,
-        client: Any = None,
+        self, tables: Tables, planner: Planner, budget: Budget, threads: int, client: Any
     ) -> None:
-        self.tables, self._budget, self._threads = tables, budget, threads
-        self._given_order, self._client = order, client
-        self._trees: dict[tuple[int, ...], tuple[Order, Tree | None]] = {}
-        self._tasks: dict[tuple[Goal, tuple[int, ...]], Task] = {}
-        self._planning = threading.RLock()
-
-    def _tree(self, kept: tuple[int, ...]) -> tuple[Order, Tree | None]:
-        """The order and, unless it is hopeless, its tree."""
-        with self._planning:
-            if kept not in self._trees:
-                sizes, scopes = np.array(self.tables.sizes, dtype=np.int64), self.tables.scopes
-                if self._given_order is None:
-                    order = find_order(sizes, scopes, keep=kept)
-                else:
-                    given = [variable for variable in self._given_order if variable not in kept]
-                    order = evaluate_order(sizes, scopes, given, kept)
-                tree = None
-                if order.entries * SECONDS_PER_TERM <= min(_BEST_SAVING * self._budget.time, 1e8):
-                    operands = [Operand(scope) for scope in scopes]
-                    network = Network(self.tables.sizes, operands, range(len(sizes)), kept)
-                    effort = float(self._given_order is None)
-                    tree = build_tree(network, order.variables.tolist(), effort)
-                self._trees[kept] = order, tree
-            return self._trees[kept]
-
-    def _fitted(self, goal: Goal, kept: tuple[int, ...]) -> Fitted | None:
-        tree = self._tree(kept)[1]
-        if tree is None:
-            return None
-        learns = goal in (Goal.COUNTS, Goal.DERIVATIVES)
-        leaves = {
-            tensor: leaf._replace(wanted=goal is Goal.MARGINALS if leaf.varying else learns)
-            if leaf.varying or tensor < len(self.tables.logs)
-            else leaf
-            for tensor, leaf in tree.leaves.items()
-        }
-        descent = _DESCENTS.get(goal, Descent.ADJOINTS)
-        return fit_budget(tree.with_leaves(leaves), descent, self._budget)
-
-    def plan(self, names: Sequence[str]) -> Plan:
-        order, fitted = self._tree(())[0], self._fitted(Goal.MARGINALS, ())
-        if fitted is None or not fitted.fits:
-            seconds = fitted.seconds if fitted else order.entries * SECONDS_PER_TERM
-            return Plan(order, names, round(8 * order.entries), order.entries, seconds, fits=False)
-        operations = fitted.branches * sum(fitted.tree.terms)
-        cut = tuple(names[variable] for variable in fitted.cut)
-        return Plan(order, names, round(fitted.memory), operations, fitted.seconds, cut)
+        self.tables, self.planner = tables, planner
+        self._budget, self._threads, self._client = budget, threads, client
+        self._tasks: Recent[Task] = Recent(32)
 
     def _task(self, goal: Goal, kept: tuple[int, ...] = ()) -> Task:
-        if task := self._tasks.get((goal, kept)):
-            return task
-        with self._planning:
-            if (goal, kept) in self._tasks:
-                return self._tasks[goal, kept]
-            order, fitted = self._tree(kept)[0], self._fitted(goal, kept)
-            if fitted is None or not fitted.fits:
-                seconds = fitted.seconds if fitted else order.entries * SECONDS_PER_TERM
-                raise self._budget.refusal(order.entries, order.width, 8 * order.entries, seconds)
-            tree = fitted.tree
-            if goal not in (Goal.DERIVATIVES, Goal.CHOICES):
-                tree = tree.with_leaves(tree.leaves | self._with_supports(fitted))
-            descent = _DESCENTS.get(goal, Descent.ADJOINTS)
-            program = compile_program(tree, descent, self._budget.memory, frugal=fitted.frugal)
-            if len(self._tasks) >= _MAX_TASKS:
-                stale = next(key for key in self._tasks if key[1])
-                del self._tasks[stale], self._trees[stale[1]]
-            self._tasks[goal, kept] = Task(self.tables, goal, fitted, program)
-            return self._tasks[goal, kept]
+        def make() -> Task:
+            plan = self.planner.program(self.tables, goal, kept, self._budget)
+            return Task(self.tables, goal, *plan)
 
-    def _with_supports(self, fitted: Fitted) -> dict[int, Operand]:
-        leaves = {}
-        for tensor, (scope, table) in enumerate(
-            zip(self.tables.scopes, self.tables.logs, strict=True)
-        ):
-            if table.min() == -np.inf:
-                cut = tuple(axis for axis, variable in enumerate(scope) if variable in fitted.cut)
-                support = np.asarray((table > -np.inf).any(axis=cut))
-                leaves[tensor] = fitted.tree.leaves[tensor]._replace(support=support)
-        return leaves
+        return self._tasks.get((goal, kept), make)
 
     def _over_branches(
         self, task: Task, work: Callable[..., Any], branches: list[Branch]
@@ -245,16 +163,16 @@ class Solver:
     ) -> tuple[float, Any]:
         """log Z and the goal's answer, which is None if Z is zero."""
         task = self._task(goal, kept)
-        total, mean = -np.inf, None
+        total, scale, summed = -np.inf, -np.inf, 0.0
         work = partial(task.solve, weights)
-        for log_z, found in self._over_branches(task, work, task.branches(weights)):
-            if found is not None:
-                joined = float(np.logaddexp(total, log_z))
-                found *= math.exp(log_z - joined)
-                mean = found if mean is None else mean * math.exp(total - joined) + found
-                total = joined
+        for share in self._over_branches(task, work, task.branches(weights)):
+            total = float(np.logaddexp(total, share.log_z))
+            if share.log_scale > -np.inf:
+                before, scale = scale, max(scale, share.log_scale)
+                summed *= math.exp(before - scale)
+                summed += share.values * math.exp(share.log_scale - scale)
         task.release()
-        return total, mean
+        return total + task.shift, None if total == -np.inf else summed * np.exp(scale - total)
 
     @cached_property
     def quick(self) -> Callable[[FloatArray], float]:

@@ -1,7 +1,6 @@
 """Runs the discrete program over chunks of rows, and redoes in logarithms what could underflow."""
 
 import math
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
@@ -21,6 +20,7 @@ from pgm.plan.rows import RowStructure
 from pgm.plan.schedule import Descent
 from pgm.plan.tree import build_tree
 from pgm.structure.ordering import Order, find_order
+from pgm.threads import Recent
 
 #: Cases run side by side while the buffer has at most about this many entries.
 _CACHED_ENTRIES = 1 << 17
@@ -77,31 +77,26 @@ class RowPrograms:
     def __init__(self, setting: Setting, structure: RowStructure, budget: Budget) -> None:
         self.setting, self.structure, self.budget = setting, structure, budget
         self._seen = [v for v in structure.hidden if setting.data.codes[v].max(initial=-1) >= 0]
-        self._programs: dict[Any, Program] = {}
-        self._orders: dict[Any, Order] = {}
-        self._planning = threading.RLock()
+        self._programs: Recent[Program] = Recent(256)
+        self._orders: Recent[Order] = Recent(256)
 
     def watched(self, want: Want) -> list[int]:
         return self.structure.hidden if want in (Want.MARGINALS, Want.FILTERED) else self._seen
 
-    def order(self, scopes: Sequence[tuple[Slot, ...]]) -> Order:
-        with self._planning:
-            if scopes not in self._orders:
-                off = dict.fromkeys(("posteriors", "marginals", "counts"), False)
-                network = self.structure.network(scopes, (), chained=True, **off)
-                sizes = np.array(network.sizes, dtype=np.int64)
-                all_scopes = [operand.scope for operand in network.operands]
-                self._orders[scopes] = find_order(sizes, all_scopes, keep=network.kept)
-            return self._orders[scopes]
+    def order(self, scopes: tuple[tuple[Slot, ...], ...]) -> Order:
+        def find() -> Order:
+            off = dict.fromkeys(("posteriors", "marginals", "counts"), False)
+            network = self.structure.network(scopes, (), chained=True, **off)
+            sizes = np.array(network.sizes, dtype=np.int64)
+            return find_order(sizes, [part.scope for part in network.operands], keep=network.kept)
+
+        return self._orders.get(scopes, find)
 
     def get(self, chunk: Chunk, want: Want, chained: bool) -> Program:
         key = (chunk.scopes, Want.MARGINALS if want is Want.FILTERED else want, chained)
-        with self._planning:
-            if key not in self._programs:
-                self._programs[key] = self._compile(*key)
-            return self._programs[key]
+        return self._programs.get(key, lambda: self._compile(*key))
 
-    def _compile(self, scopes: Sequence[tuple[Slot, ...]], want: Want, chained: bool) -> Program:
+    def _compile(self, scopes: tuple[tuple[Slot, ...], ...], want: Want, chained: bool) -> Program:
         order, rows = self.order(scopes), self.setting.data.rows
         seconds = order.entries * SECONDS_PER_TERM
         if order.largest > MAX_TENSOR or seconds > self.budget.time:

@@ -16,7 +16,7 @@ from pgm.plan.tree import Tree
 
 #: Offsets within a tensor are 32-bit.
 MAX_TENSOR = (1 << 31) - 1
-#: Offset 0 stays zero. The scale of a leaf, which is never rescaled, is at this offset; the products' follow.
+#: Offset 0 stays zero. Next is the scale of every leaf, which never changes, then the products'.
 NEUTRAL_SCALE = 1
 
 # The positions in (result, left, right) of each role's target, x and y.

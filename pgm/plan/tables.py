@@ -56,6 +56,11 @@ class Tables:
         free[[s[-1] for s, n in zip(self.scopes, self.normalized, strict=True) if n]] = 0.0
         return float(free.sum())
 
+    @cached_property
+    def zeros(self) -> bytes:
+        """Which entries are zero."""
+        return np.packbits(np.concatenate([*self.logs, [0.0]], axis=None) == -np.inf).tobytes()
+
     def flat(self, fixed: dict[int, int]) -> FloatArray:
         """The shifted logs, with some variables fixed, laid end to end and followed by a zero."""
         parts = [
