@@ -1,18 +1,29 @@
 """Generalized linear models."""
 
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from pgm.arrays import Array, FloatArray
 from pgm.families.glm_newton import Regression
 from pgm.families.glm_outputs import output
-from pgm.families.mlp_layers import Layered, random_layer
+from pgm.families.mlp_layers import Layered, random_layer, some_rows
 from pgm.graph.family import Given, Params, Signature
 from pgm.graph.variables import Discrete
 
 #: A fitted dispersion stays above this share of that of all the targets about their mean.
 _MIN_DISPERSION = 1e-12
+
+
+class RegressionFit(NamedTuple):
+    """`diverges` says that no finite maximum exists, as when classes are separable."""
+
+    params: Params
+    deviance: float
+    n_iter: int
+    converged: bool
+    diverges: bool
 
 
 class GLM(Layered):
@@ -71,7 +82,7 @@ class GLM(Layered):
         bias = self._output.start(self._output.targets(y, width), weights)
         if isinstance(signature.child, Discrete):
             # Random weights tell hidden units apart; fitted ones could be near infinite.
-            shift, matrix = random_layer(width, x, rng)
+            shift, matrix = random_layer(width, *some_rows(x, weights), rng)
             return {"bias": bias + shift / 2, "weights": matrix / 2}
         params = {"bias": bias, "weights": np.zeros((width, x.shape[1]))}
         if self._constant:
@@ -80,42 +91,88 @@ class GLM(Layered):
         return self.update(params, y, x, weights) if enough else params
 
     def update(self, params: Params, y: Array, x: FloatArray, weights: FloatArray) -> Params:
-        """The maximum-likelihood parameters, by Fisher scoring from `params`.
+        if not (weights > 0).any() or not params["bias"].size:
+            return params
+        return self.regress(y, x, weights, len(params["bias"]), start=params).params
+
+    def regress(
+        self,
+        y: Array,
+        x: FloatArray,
+        weights: FloatArray,
+        predictors: int = 1,
+        *,
+        start: Params | None = None,
+        decay: float = 0.0,
+        intercept: bool = True,
+        max_iter: int = 100,
+        tol: float = 1e-14,
+    ) -> RegressionFit:
+        """Minimize the deviance plus `decay * sum(weights**2)` by Fisher scoring.
 
         Where classes are separable, it stops once the likelihood no longer rises measurably.
         Where columns are collinear, it moves only in the directions that the data determine.
-        """
-        seen = weights > 0
-        if not seen.any() or not params["bias"].size:
-            return params
-        targets = everything = self._targets(params, y)
-        if not seen.all():
-            targets, x, weights = targets[seen], x[seen], weights[seen]
-        weights = weights / weights.max()
-        start = np.column_stack([params["bias"], params["weights"]])
-        with np.errstate(over="ignore", invalid="ignore", under="ignore"):
-            if self.distribution == "softmax":
-                best = self._solve(start, targets, x, weights)
-            else:
-                entries = zip(start[:, None], targets.T[:, :, None], strict=True)
-                best = np.vstack([self._solve(row, column, x, weights) for row, column in entries])
-        fitted = {"bias": best[:, 0], "weights": best[:, 1:]}
-        if self._constant:
-            fit, _ = self._output.fit(x @ best[:, 1:].T + best[:, 0], targets)
-            deviance = (-2 * (weights @ fit) / weights.sum()).clip(1e-200)
-            equal = np.ones(len(everything))
-            spread = self._null_dispersion(self._output.start(everything, equal), y, equal)
-            floor = np.minimum(_MIN_DISPERSION * spread, params["dispersion"])
-            fitted["dispersion"] = np.maximum(self._output.best_dispersion(deviance), floor)
-        return fitted
 
-    def _solve(
-        self, start: FloatArray, targets: FloatArray, x: FloatArray, weights: FloatArray
-    ) -> FloatArray:
-        """Newton's method stalls where units saturate, so a start worse than flat is dropped."""
-        flat = np.zeros_like(start)
-        flat[:, 0] = self._output.start(targets, weights)
-        return Regression(self._output, targets, x, weights).solve([start, flat])
+        Args:
+            y, x, weights: Rows as for `update`, of which some have weight.
+            predictors: The length of `bias`.
+            start: The result fits no worse than this.
+            intercept: False keeps the bias at zero.
+            tol: Stop when a step promises less than this share of the deviance.
+        """
+        targets = self._output.targets(y, predictors)
+        if not (seen := weights > 0).all():
+            targets, x, weights = targets[seen], x[seen], weights[seen]
+        unit = float(weights.max())
+        problem = Regression(self._output, targets, x, weights / unit, decay / unit, intercept)
+        first = None if start is None else _joined(start)
+        # The logits of a softmax are coupled; any other child's entries are separate problems.
+        coupled = self.distribution == "softmax"
+        parts = [slice(None)] if coupled else [slice(k, k + 1) for k in range(predictors)]
+        with np.errstate(over="ignore", invalid="ignore", under="ignore"):
+            solutions = [
+                replace(problem, targets=targets[:, part]).solve(
+                    None if first is None else first[part], max_iter, tol
+                )
+                for part in parts
+            ]
+        fitted = _split(np.vstack([solution.coefficients for solution in solutions]))
+        if coupled and not self.baseline:
+            fitted["bias"] = fitted["bias"] - fitted["bias"].mean()
+        deviances = unit * np.array([solution.deviance for solution in solutions])
+        if self._constant:
+            equal = np.ones(len(y))
+            floor = _MIN_DISPERSION * self._null_dispersion(self._output.start(y, equal), y, equal)
+            floor = floor if start is None else np.minimum(floor, start["dispersion"])
+            mean = np.nan_to_num(deviances / weights.sum(), posinf=1.0).clip(1e-200)
+            fitted["dispersion"] = np.maximum(self._output.best_dispersion(mean), floor)
+        return RegressionFit(
+            fitted,
+            float(deviances.sum()),
+            max(solution.steps for solution in solutions),
+            all(solution.converged for solution in solutions),
+            any(solution.diverges for solution in solutions),
+        )
+
+    def standard_errors(
+        self,
+        params: Params,
+        x: FloatArray,
+        weights: FloatArray,
+        *,
+        decay: float = 0.0,
+        intercept: bool = True,
+    ) -> tuple[Params, int]:
+        """Those of `bias` and `weights` at a dispersion of 1, and the rank of the information.
+
+        An entry that the rows do not determine, such as one of collinear columns, gets infinity.
+        """
+        problem = Regression(self._output, np.empty((len(x), 0)), x, weights, decay, intercept)
+        root, free = problem.inverse(_joined(params))
+        errors = np.where(free, np.inf, np.linalg.norm(root, axis=1).reshape(free.shape))
+        if not intercept:
+            errors[:, 0] = 0.0
+        return _split(errors), root.shape[1]
 
     def linear_predictor(self, sets: Params) -> tuple[str, FloatArray, FloatArray]:
         bias, weights = sets["bias"], sets["weights"]
@@ -139,3 +196,11 @@ class Softmax(GLM):
 
     def settings(self) -> dict[str, Any]:
         return {} if self.baseline else {"baseline": False}
+
+
+def _joined(params: Params) -> FloatArray:
+    return np.column_stack([params["bias"], params["weights"]])
+
+
+def _split(coefficients: FloatArray) -> dict[str, FloatArray]:
+    return {"bias": coefficients[:, 0], "weights": coefficients[:, 1:]}

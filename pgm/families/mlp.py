@@ -1,15 +1,20 @@
 """The multilayer perceptron, as a conditional density."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from numbers import Integral
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from pgm.arrays import Array, FloatArray
 from pgm.errors import ModelError, nearest_names
 from pgm.families.glm_outputs import output
-from pgm.families.mlp_layers import ACTIVATIONS, Layered, random_layer
+from pgm.families.mlp_layers import ACTIVATIONS, Layered, random_layer, some_rows
 from pgm.graph.family import Given, Params, Signature
+from pgm.graph.parameters import Shape
+
+#: A hidden unit that varies less than this at the start is not amplified further.
+_LEAST_UNIT_SPREAD = 0.5
 
 
 class MLP(Layered):
@@ -22,6 +27,7 @@ class MLP(Layered):
         activation: "tanh", "logistic", "relu" or "identity".
         heteroscedastic: Whether the dispersion of a Gaussian or a gamma depends on the input. The
             last layer then has twice the units, of which the second half are log dispersions.
+        center, scale: Fixed (width,) numbers; the first layer sees `(x - center) / scale`.
         **blocks: `bias1` (units,) and `weights1` (units, inputs) for the first layer, `bias2` and
             `weights2` for the next, and so on; and any constant `dispersion`.
     """
@@ -34,6 +40,8 @@ class MLP(Layered):
         *,
         activation: str = "tanh",
         heteroscedastic: bool = False,
+        center: ArrayLike | None = None,
+        scale: ArrayLike | None = None,
         **blocks: Given,
     ) -> None:
         sizes = np.atleast_1d(np.array(hidden, dtype=object)).tolist()
@@ -53,8 +61,26 @@ class MLP(Layered):
         self.link = last.link_name
         self.activation = activation
         self.heteroscedastic = bool(heteroscedastic)
+        self.center = _fixed_numbers("center", center, -np.inf)
+        self.scale = _fixed_numbers("scale", scale, 0.0)
         suffixes = [str(layer + 1) for layer in range(len(sizes) + 1)]
         super().__init__(blocks, last, suffixes, self.hidden, activation, self.heteroscedastic)
+
+    def shapes(self, signature: Signature) -> Mapping[str, Shape]:
+        for name, numbers in (("center", self.center), ("scale", self.scale)):
+            if numbers is not None and len(numbers) != signature.width:
+                raise ModelError(
+                    f"`{name}` of the MLP of {signature.child.name!r} has {len(numbers)} entries. "
+                    f"Give one for each column of the regressors: {signature.width}."
+                )
+        return super().shapes(signature)
+
+    def input_jacobian(self, params: Params, x: FloatArray) -> FloatArray:
+        return super().input_jacobian(params, x) / (self.scale or 1.0)
+
+    def _standardized(self, x: FloatArray) -> FloatArray:
+        shifted = x if self.center is None else x - self.center
+        return shifted if self.scale is None else shifted * np.reciprocal(self.scale)
 
     def init(
         self,
@@ -66,10 +92,13 @@ class MLP(Layered):
     ) -> Params:
         """Hidden units in their responsive range, and outputs near the mean of the targets."""
         params = {}
-        below = x[:: max(len(x) // 500, 1)]
+        below, shares = some_rows(x, weights)
+        below = self._standardized(below)
+        least_spread = 0.0 if self.scale is None else 1.0
         for (bias, matrix), units in zip(self._layers, self.hidden, strict=False):
-            shift, params[matrix] = random_layer(units, below, rng)
+            shift, params[matrix] = random_layer(units, below, shares, rng, least_spread)
             params[bias] = shift + rng.normal(0, 0.5, units)
+            least_spread = _LEAST_UNIT_SPREAD
             below = ACTIVATIONS[self.activation].apply(below @ params[matrix].T + params[bias])
         width = self._output.width(signature)
         level = self._output.start(self._output.targets(y, width), weights)
@@ -82,6 +111,18 @@ class MLP(Layered):
                 level, size = np.append(level, np.log(dispersion)), np.append(size, np.zeros(width))
             else:
                 params["dispersion"] = dispersion
-        shift, last = random_layer(len(level), below, rng)
+        shift, last = random_layer(len(level), below, shares, rng, least_spread)
         bias, matrix = self._layers[-1]
         return {**params, bias: level + size * shift, matrix: size[:, None] * last}
+
+
+def _fixed_numbers(name: str, given: ArrayLike | None, above: float) -> list[float] | None:
+    if given is None:
+        return None
+    try:
+        numbers = np.array(given, dtype=np.float64).ravel()
+    except (TypeError, ValueError):
+        numbers = np.array([np.nan])
+    if not (np.isfinite(numbers) & (numbers > above)).all():
+        raise ModelError(f"`{name}` must hold finite numbers above {above}, not {given!r}.")
+    return [float(number) for number in numbers]

@@ -225,9 +225,13 @@ class Layered(Family):
                 delta = delta @ params[matrix] * slope(values[depth])[:, None, :]
         return blocks, delta
 
+    def _standardized(self, x: FloatArray) -> FloatArray:
+        """What the first layer sees."""
+        return x
+
     def _forward(self, params: Params, x: FloatArray) -> list[FloatArray]:
         """The input of each layer, then the distribution's `outputs`."""
-        values, apply = [x], ACTIVATIONS[self._activation_name].apply
+        values, apply = [self._standardized(x)], ACTIVATIONS[self._activation_name].apply
         for depth, (bias, matrix) in enumerate(self._layers):
             sums = values[-1] @ params[matrix].T
             sums += params[bias]
@@ -277,16 +281,24 @@ class Layered(Family):
 
 
 def random_layer(
-    units: int, x: FloatArray, rng: np.random.Generator
+    units: int, x: FloatArray, shares: FloatArray, rng: np.random.Generator, least_spread: float = 0
 ) -> tuple[FloatArray, FloatArray]:
     """A bias and weights whose sums have mean 0 and a variance near 1, whatever the units of x."""
-    some = x[:: max(len(x) // 2000, 1)] if len(x) else np.zeros((1, x.shape[1]))
+    mean = shares @ x
+    extent = np.ptp(x, axis=0) if len(x) else np.zeros(x.shape[1])
     # A column that is nearly always the same gets no huge weight.
-    spread = np.maximum(some.std(axis=0), np.ptp(some, axis=0) / 4)
-    varies = np.ptp(some, axis=0) > 0
+    spread = np.maximum(np.sqrt(shares @ (x - mean) ** 2), extent / 4).clip(least_spread)
+    varies = extent > 0
     scale = varies / np.where(varies, spread, 1.0) / np.sqrt(max(varies.sum(), 1))
     weights = rng.standard_normal((units, x.shape[1])) * scale
-    return -weights @ some.mean(axis=0), weights
+    return -weights @ mean, weights
+
+
+def some_rows(x: FloatArray, weights: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """A few hundred rows that have weight, and their shares of it."""
+    seen = np.flatnonzero(weights > 0)
+    seen = seen[:: max(len(seen) // 500, 1)]
+    return x[seen], weights[seen] / (weights[seen].sum() or 1.0)
 
 
 def _dispersion(params: Params) -> FloatArray:

@@ -29,7 +29,10 @@ def expected_gradient(model: Model, statistics: Mapping[int, Statistics]) -> dic
 
 
 def ascend(
-    model: Model, keys: Iterable[str] | None, statistics: Mapping[int, Statistics], steps: int = 10
+    model: Model,
+    keys: Iterable[str] | None,
+    statistics: Mapping[int, Statistics] | WeightedRows,
+    steps: int = 10,
 ) -> Model:
     """Move the blocks `keys` so that the expected log-likelihood plus log prior is no lower.
 
@@ -39,9 +42,12 @@ def ascend(
     packing = Packing(model, keys)
     if not packing.size or steps < 1:
         return model
-    target = Target(packing, WeightedRows(model.graph, statistics, packing.factors))
+    if not isinstance(statistics, WeightedRows):
+        statistics = WeightedRows(model.graph, statistics, packing.factors)
+    target = Target(packing, statistics)
     start = best = packing.pack(model)
     height = target.value_and_gradient(start)[0]
+    tol = 1e-13 * min(max(abs(height), 1), 1e12)
 
     def keep_best(point: FloatArray, value: float) -> bool:
         nonlocal best, height
@@ -50,7 +56,7 @@ def ascend(
         return False
 
     if packing.size <= MAX_SECOND_ORDER and target.has_exact("fisher"):
-        levenberg_marquardt(target, start, steps, 1e-12, keep_best)
+        levenberg_marquardt(target, start, steps, tol, keep_best)
     else:
-        with_scipy(target, start, "L-BFGS-B", steps, 1e-13, keep_best)
+        with_scipy(target, start, "L-BFGS-B", steps, tol, keep_best)
     return model if best is start else packing.unpack(best)

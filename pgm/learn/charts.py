@@ -41,6 +41,10 @@ class Chart:
         """The derivative by each coordinate, from the derivative by each entry."""
         raise NotImplementedError
 
+    def log_volume(self, value: FloatArray) -> tuple[float, FloatArray]:
+        """The log of the volume of entries for each unit volume of coordinates; its gradient."""
+        return 0.0, np.zeros(self.size)
+
     def spread(self, vector: FloatArray, elsewhere: FloatArray | float = 0.0) -> FloatArray:
         """A block with each entry's coordinate."""
         if self._is_plain:
@@ -92,6 +96,9 @@ class LogChart(EntryChart):
     def bend(self, value: FloatArray) -> FloatArray:
         return value
 
+    def log_volume(self, value: FloatArray) -> tuple[float, FloatArray]:
+        return float(self.pack(value).sum()), np.ones(self.size)
+
 
 class LogitChart(EntryChart):
     """Probabilities, by their log odds."""
@@ -110,6 +117,10 @@ class LogitChart(EntryChart):
     def bend(self, value: FloatArray) -> FloatArray:
         return value * (1 - value) * (1 - 2 * value)
 
+    def log_volume(self, value: FloatArray) -> tuple[float, FloatArray]:
+        chosen = value.ravel()[self.entries]
+        return float(np.log(self.slope(chosen)).sum()), 1 - 2 * chosen
+
 
 class SimplexChart(Chart):
     """Rows that sum to one, by log ratios.
@@ -123,6 +134,7 @@ class SimplexChart(Chart):
         pairs = np.unique(np.stack([groups[free], rows[free]]), axis=1)[0]
         self._common = free & np.isin(groups, pairs[1:][np.diff(pairs) == 0])
         self._own = free & ~self._common
+        self._groups, self._is_tied = groups, block.index is not None
         self._has_own = self._own.any(axis=-1, keepdims=True)
         self._mass = 1 - np.where(free, 0, start).sum(axis=-1, keepdims=True)
         # The last candidate of each row is its reference, whose log ratio is zero.
@@ -165,6 +177,21 @@ class SimplexChart(Chart):
             np.where(self._own, centred(self._own), centred(self._common | self._own))
         )
 
+    def log_volume(self, value: FloatArray) -> tuple[float, FloatArray]:
+        # Tied entries count once. With ties the volume is right up to a constant.
+        free = self._common | self._own
+        copies = np.bincount(self._groups.ravel())[self._groups]
+        powers, safe = free / copies, np.where(free, value, 1.0)
+        # The remainder is one more entry, however many rows have it.
+        remainder = np.where(self._own, value, 0).sum(axis=-1, keepdims=True) + ~self._has_own
+        in_row = (
+            (self._groups[..., None] == self._groups[..., None, :]).sum(-1) if self._is_tied else 1
+        )
+        spare = np.where(self._common, 1 - in_row / copies, 0).max(axis=-1, keepdims=True)
+        mass = np.where(free.any(axis=-1, keepdims=True), self._mass, 1.0)
+        total = (powers * np.log(safe)).sum() - (spare * np.log(remainder) + np.log(mass)).sum()
+        return float(total), self.pull_back(value, powers / safe - self._own * spare / remainder)
+
 
 class CholeskyChart(Chart):
     """Whole covariance matrices, by their Cholesky factors with the log of the diagonal."""
@@ -191,6 +218,12 @@ class CholeskyChart(Chart):
     def pull_back(self, value: FloatArray, gradient: FloatArray) -> FloatArray:
         root = self._root(value)
         return self.gather((gradient + gradient.mT) @ root * np.where(self._eye, root, 1.0))
+
+    def log_volume(self, value: FloatArray) -> tuple[float, FloatArray]:
+        size = value.shape[-1]
+        powers = self._is_diagonal * (size + 1 - self.entries % size)
+        constant = np.log(2) * self._is_diagonal.sum()
+        return float(powers @ self.pack(value) + constant), powers.astype(np.float64)
 
 
 def chart(block: Block, value: FloatArray) -> Chart:

@@ -18,7 +18,7 @@ _MAX_DAMPING = 1e12
 def with_scipy(
     target: Target, start: FloatArray, method: str, max_iter: int, tol: float, report: Report
 ) -> Stop:
-    """Run one of SciPy's line-search methods until a step gains less than `tol`, relatively."""
+    """Run one of SciPy's line-search methods until three steps in a row gain less than `tol`."""
     from scipy.optimize import minimize
 
     height = -np.inf
@@ -41,7 +41,7 @@ def with_scipy(
         nonlocal height, steps, small_steps, reason
         gain, height = -intermediate_result.fun - height, -float(intermediate_result.fun)
         steps += 1
-        small_steps = small_steps + 1 if gain < tol * max(abs(height), 1) else 0
+        small_steps = small_steps + 1 if gain < tol else 0
         if report(intermediate_result.x.copy(), height):
             reason = "stopped"
         elif small_steps >= 3 and tol > 0:
@@ -90,6 +90,6 @@ def levenberg_marquardt(
         point, value, gradient = trial, reached, new_gradient
         if report(point, value):
             return "stopped"
-        if max(gain, promised) < tol * max(abs(value), 1):
+        if max(gain, promised) < tol:
             return "converged"
     return "max_iter"

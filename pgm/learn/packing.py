@@ -38,7 +38,8 @@ class Packing:
         self.charts: dict[str, Chart] = {}
         self.slices: dict[str, slice] = {}
         self.size = 0
-        for key in checked_keys(model, keys):
+        self.keys = checked_keys(model, keys)
+        for key in self.keys:
             if key in derived or not model.parameters[key].size:
                 continue
             coordinates = chart(graph.blocks[key], model.parameters[key])

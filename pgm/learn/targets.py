@@ -1,6 +1,7 @@
 """Functions of a packed vector that the optimizers and samplers work on."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from functools import partial
 from typing import cast
 
 import numpy as np
@@ -20,10 +21,19 @@ INFEASIBLE = (ModelError, ImpossibleEvidenceError, np.linalg.LinAlgError)
 
 
 class Target:
-    """A log-likelihood of fixed weighted rows plus a log prior, which learning raises."""
+    """The log-likelihood of fixed weighted rows plus the log prior, which learning raises.
 
-    def __init__(self, packing: Packing, rows: WeightedRows | None) -> None:
+    Attributes:
+        packing: Gives meaning to its argument.
+        precisions: (size,) weight decay; the value includes -sum(precisions * vector**2) / 2.
+        priors: Those of the blocks that move, by key.
+    """
+
+    def __init__(
+        self, packing: Packing, rows: WeightedRows | None, precisions: FloatArray | None = None
+    ) -> None:
         self.packing = packing
+        self.precisions = np.zeros(packing.size) if precisions is None else precisions
         self._rows = rows
         blocks = packing.model.graph.blocks
         self.priors: dict[str, Prior] = {
@@ -36,13 +46,18 @@ class Target:
                 self._free[key] = free_entries(blocks[key])
 
     def value_and_gradient(self, vector: ArrayLike) -> tuple[float, FloatArray]:
-        """Outside the model's range, the value is minus infinity and the gradient zero."""
+        """The value and its (size,) gradient.
+
+        Outside the model's range, the value is minus infinity and the gradient zero.
+        """
+        point = self.packing.checked(vector)
+        pull = self.precisions * point
         with np.errstate(all="ignore"):
             try:
-                model = self.packing.unpack(vector)
+                model = self.packing.unpack(point)
                 value, gradients = self._likelihood(model)
-                value += self._add_priors(model, gradients)
-                gradient = self.packing.pull_back(model, gradients)
+                value += self._add_priors(model, gradients) - float(pull @ point) / 2
+                gradient = self.packing.pull_back(model, gradients) - pull
             except INFEASIBLE:
                 return -np.inf, np.zeros(self.packing.size)
             if np.isfinite(value) and np.isfinite(gradient).all():
@@ -72,19 +87,20 @@ class Target:
         return total
 
     def prior_curvature(self, vector: ArrayLike) -> FloatArray:
-        """Minus the (size, size) Hessian of the log prior."""
+        """Minus the (size, size) Hessian of the log prior and the decay."""
         point = self.packing.checked(vector)
-        total = np.zeros((len(point), len(point)))
-        for key, prior in self.priors.items():
-            chart, part = self.packing.charts[key], self.packing.slices[key]
-
-            def slope(at: FloatArray) -> FloatArray:
-                value = chart.unpack(at)  # noqa: B023
-                return chart.pull_back(value, prior.gradient(value))  # noqa: B023
-
-            columns = [along(slope, point[part], unit) for unit in np.eye(chart.size)]
-            total[part, part] = -symmetric(np.array(columns))
+        total = np.diag(self.precisions)
+        for key in self.priors:
+            part = self.packing.slices[key]
+            slope = partial(self._prior_slope, key)
+            columns = [along(slope, point[part], unit) for unit in np.eye(len(point[part]))]
+            total[part, part] -= symmetric(np.array(columns))
         return total
+
+    def _prior_slope(self, key: str, coordinates: FloatArray) -> FloatArray:
+        chart = self.packing.charts[key]
+        value = chart.unpack(coordinates)
+        return chart.pull_back(value, self.priors[key].gradient(value))
 
     def _likelihood(self, model: Model) -> tuple[float, dict[str, FloatArray]]:
         assert self._rows is not None
@@ -101,9 +117,6 @@ class Target:
                 total += prior.log_prob(value)
             gradients[key] = gradients.get(key, 0.0) + prior.gradient(value)
         return total
-
-    def _entry_charts(self) -> Mapping[str, EntryChart]:
-        return {k: c for k, c in self.packing.charts.items() if isinstance(c, EntryChart)}
 
 
 def set_coordinates(

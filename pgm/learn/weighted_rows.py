@@ -76,6 +76,13 @@ class WeightedRows:
                 batches = map(_with_weight, merged_batches(factor, rows))
                 self._batches[number] = [batch for batch in batches if len(batch.weights)]
 
+    def of(self, factors: Iterable[int]) -> "WeightedRows":
+        """The rows of some of its factors."""
+        part, kept = WeightedRows(self.graph, {}), set(factors)
+        part._batches = {n: batches for n, batches in self._batches.items() if n in kept}
+        part._counts = {n: counts for n, counts in self._counts.items() if n in kept}
+        return part
+
     def all_have(self, ability: str) -> bool:
         families = (self.graph.factors[number].family for number in self._batches)
         return not self._counts and all(family.has(ability) for family in families)

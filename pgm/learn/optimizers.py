@@ -1,0 +1,225 @@
+"""Gradient optimizers for an `Objective`, with early stopping."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from numbers import Integral, Real
+
+import numpy as np
+
+from pgm.arrays import FloatArray, Seed, read_only
+from pgm.display import Summarized, Summary
+from pgm.errors import ConvergenceWarning, DataError, nearest_names
+from pgm.graph.model import Model
+from pgm.learn.climbers import Report, Stop, levenberg_marquardt, with_scipy
+from pgm.learn.objective import Objective
+
+_SCIPY_METHODS = {"l-bfgs": "L-BFGS-B", "bfgs": "BFGS", "conjugate-gradient": "CG"}
+METHODS = (*_SCIPY_METHODS, "levenberg-marquardt", "momentum", "sgd", "adam")
+_IDLE_EPOCHS, _FRUITLESS_RESTARTS = 5, 8
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Optimum(Summarized):
+    """The result of `optimize`.
+
+    Attributes:
+        model: The best model met: on the validation data if there were any.
+        log_likelihood: Its log-likelihood, without priors or decay.
+        history: The objective after each step or epoch, from 0.
+        validation_history: The validation log-likelihood at the same points, or empty.
+        stop_reason: "converged", "max_iter", "early stopping" or "callback".
+    """
+
+    model: Model
+    log_likelihood: float
+    history: FloatArray
+    validation_history: FloatArray
+    stop_reason: str
+
+    @property
+    def n_iter(self) -> int:
+        return len(self.history) - 1
+
+    @property
+    def converged(self) -> bool:
+        return self.stop_reason in ("converged", "early stopping")
+
+    def summary(self) -> Summary:
+        rows = [("log-likelihood", self.log_likelihood), ("objective", float(self.history.max()))]
+        return Summary(f"Optimum after {self.n_iter} steps ({self.stop_reason})", rows=rows)
+
+
+class _Record:
+    """Keeps the histories and the best point, and decides on early stopping."""
+
+    def __init__(
+        self,
+        objective: Objective,
+        validation: Objective | None,
+        patience: int,
+        callback: Callable[[Model, float], bool | None] | None,
+    ) -> None:
+        self._unpack = objective.packing.unpack
+        self._validation, self._patience, self._callback = validation, patience, callback
+        self.history: list[float] = []
+        self.held_out: list[float] = []
+        self.best, self._best_score, self._best_step = objective.vector, -np.inf, 0
+        self.reason = ""
+
+    def __call__(self, point: FloatArray, value: float) -> bool:
+        step, score = len(self.history), value
+        self.history.append(value)
+        if self._validation is not None:
+            score = self._validation.log_likelihood(self._unpack(point))
+            self.held_out.append(score)
+        if score > self._best_score:
+            self.best, self._best_score, self._best_step = point, score, step
+        if step and self._callback is not None and self._callback(self._unpack(point), value):
+            self.reason = "callback"
+        elif self._validation is not None and step - self._best_step >= self._patience:
+            self.reason = "early stopping"
+        return bool(self.reason)
+
+
+def optimize(
+    objective: Objective,
+    method: str = "l-bfgs",
+    *,
+    max_iter: int = 1000,
+    tol: float = 1e-8,
+    learning_rate: float | None = None,
+    momentum: float = 0.9,
+    batch_size: int = 200,
+    validation: Objective | None = None,
+    patience: int = 20,
+    callback: Callable[[Model, float], bool | None] | None = None,
+    rng: Seed = None,
+    warn: bool = True,
+) -> Optimum:
+    """Climb an objective from its start to a local maximum.
+
+    Args:
+        method: "l-bfgs", "bfgs", "conjugate-gradient", "levenberg-marquardt", "momentum", or the
+            stochastic "sgd" or "adam".
+        max_iter: The most steps, or epochs of a stochastic method.
+        tol: Stop when steps gain less than this in total. With 0, go on while any step gains.
+        learning_rate: For the last three methods; it multiplies the mean gradient per case, and is
+            cut when the objective falls. The default is 0.1, or 0.01 for "adam".
+        momentum: The share of the last step that is added to the next.
+        batch_size: The cases or sequences in each stochastic update.
+        validation: Held-out data for the same graph. Learning stops once its log-likelihood has not
+            risen for `patience` steps, and returns the model at which it was highest.
+        callback: Takes the model and the objective after each step. A true result stops.
+        rng: For the order of stochastic updates.
+        warn: Whether reaching `max_iter` gives a `ConvergenceWarning`.
+    """
+    if method not in METHODS:
+        raise DataError(f"There is no method {method!r}. {nearest_names(str(method), METHODS)}")
+    rate = (0.01 if method == "adam" else 0.1) if learning_rate is None else learning_rate
+    check_counts(max_iter=(max_iter, 0), batch_size=(batch_size, 1), patience=(patience, 1))
+    check_range("tol", tol, 0, np.inf)
+    check_range("learning_rate", rate, np.finfo(float).tiny, np.inf)
+    check_range("momentum", momentum, 0, 1)
+    start, record = objective.vector, _Record(objective, validation, patience, callback)
+    if (height := objective.value(start)) == -np.inf:
+        objective.gradient(start)
+    record(start, height)
+    if not (objective.packing.size and max_iter):
+        stop: Stop = "max_iter" if objective.packing.size else "converged"
+    elif method in _SCIPY_METHODS:
+        stop = with_scipy(objective, start, _SCIPY_METHODS[method], max_iter, tol, record)
+    elif method == "levenberg-marquardt":
+        stop = levenberg_marquardt(objective, start, max_iter, tol, record)
+    else:
+        generator = np.random.default_rng(rng)
+        parts = (
+            [objective] if method == "momentum" else objective.minibatches(batch_size, generator)
+        )
+        steps = _Steps(parts, objective.total_weight, momentum, method == "adam", generator)
+        stop = _descend(objective, steps, rate, max_iter, tol, record)
+    model = objective.packing.unpack(record.best)
+    # A search that can find no higher point has reached the limit of precision.
+    reason = record.reason or ("converged" if stop == "stalled" else stop)
+    if reason == "max_iter" and warn and tol > 0 and max_iter:
+        warnings.warn(
+            f"{method} had not converged after {max_iter} steps. Raise `max_iter`, add weight "
+            "decay, or scale the inputs.",
+            ConvergenceWarning,
+            stacklevel=2,
+        )
+    histories = (read_only(np.array(values)) for values in (record.history, record.held_out))
+    return Optimum(model, objective.log_likelihood(model), next(histories), next(histories), reason)
+
+
+class _Steps:
+    """Updates with momentum, each entry scaled as in Adam if `adaptive`."""
+
+    def __init__(
+        self,
+        parts: list[Objective],
+        weight: float,
+        momentum: float,
+        adaptive: bool,
+        rng: np.random.Generator,
+    ) -> None:
+        self._parts, self._weight, self._rng = parts, weight, rng
+        self._momentum, self._adaptive = momentum, adaptive
+        self.restart()
+
+    def restart(self) -> None:
+        self._velocity, self._squares = np.zeros((2, self._parts[0].packing.size))
+        self._count = 0
+
+    def epoch(self, point: FloatArray, rate: float) -> FloatArray:
+        for position in self._rng.permutation(len(self._parts)):
+            gradient = self._parts[position].value_and_gradient(point)[1] / self._weight
+            self._count += 1
+            self._velocity = step = self._momentum * self._velocity + gradient
+            if self._adaptive:
+                self._squares = 0.999 * self._squares + 0.001 * gradient**2
+                size = np.sqrt(self._squares / (1 - 0.999**self._count)) + 1e-8
+                step = step * (1 - self._momentum) / (1 - self._momentum**self._count) / size
+            point = point + rate * step
+        return point
+
+
+def _descend(
+    objective: Objective, steps: _Steps, rate: float, max_iter: int, tol: float, report: Report
+) -> Stop:
+    """Epochs at a fixed rate, restarted from the best point, more slowly, when they gain nothing."""
+    point = best = objective.vector
+    first = highest = objective.value(point)
+    idle = cuts = 0
+    for _ in range(max_iter):
+        with np.errstate(over="ignore", invalid="ignore"):
+            point = steps.epoch(point, rate)
+        value = objective.value(point)
+        if value < first - 1 - 0.1 * abs(first):
+            point, value, rate = best, highest, rate / 4
+            steps.restart()
+        elif value > highest + tol:
+            best, highest, idle, cuts = point, value, 0, 0
+        else:
+            idle += 1
+        if report(point, value):
+            return "stopped"
+        if idle == _IDLE_EPOCHS:
+            # The first time, momentum alone may be to blame.
+            point, idle, rate, cuts = best, 0, rate / 2 if cuts else rate, cuts + 1
+            steps.restart()
+            if cuts == _FRUITLESS_RESTARTS and tol > 0:
+                return "converged"
+    return "max_iter"
+
+
+def check_counts(**counts: tuple[object, int]) -> None:
+    """Refuse any argument that is not a whole number of at least its given least."""
+    for name, (value, least) in counts.items():
+        if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+            raise DataError(f"`{name}` must be a whole number of at least {least}, not {value!r}.")
+
+
+def check_range(name: str, value: object, low: float, high: float) -> None:
+    if not isinstance(value, Real) or not low <= float(value) < high:
+        raise DataError(f"`{name}` must be a number in [{low:.3g}, {high:.3g}), not {value!r}.")
