@@ -47,7 +47,15 @@ def do(model: Model, settings: Evidence) -> Model:
     for number in range(len(graph.factors) - len(graph.derived)):
         remains = _after(model, number, values, is_set)
         (repeated if number < len(graph.repeated) else initial).extend(remains)
-    repeated += [_forced(graph.variables[number], value) for number, value in values.items()]
+    stays_slice = bool(initial) or any(factor.lag for factor in repeated)
+    for number, value in values.items():
+        variable = graph.variables[number]
+        forced = _forced(variable, value)
+        can_look_back = isinstance(variable, Discrete | Real) and not variable.constant
+        if graph.is_slice and not stays_slice and can_look_back:
+            initial.append(forced)
+            forced, stays_slice = _with_idle_lag(variable, value), True
+        repeated.append(forced)
     return Model(
         Graph(
             repeated,
@@ -98,6 +106,16 @@ def _forced(variable: Variable, value: FloatArray) -> Factor:
     return conditional(
         variable, FixedCount(frozen) if isinstance(variable, Count) else Table(frozen)
     )
+
+
+def _with_idle_lag(variable: Variable, value: FloatArray) -> Factor:
+    """`_forced` with an arc of no effect from the previous step, so that a slice stays one."""
+    if isinstance(variable, Discrete):
+        table = Table(Parameter(value, by=[], frozen=True))
+        return conditional(variable, table, switch=[variable.prev])
+    zero = Parameter(np.zeros((len(value), len(value))), frozen=True)
+    family = LinearGaussian(Parameter(value, frozen=True), zero, zero)
+    return conditional(variable, family, inputs=[variable.prev])
 
 
 def _after(

@@ -76,6 +76,18 @@ def test_a_slice_is_set_at_every_step():
     np.testing.assert_allclose(pgm.JunctionTree(after).query()["z[2]"], moves[1, 0] @ moves[1])
 
 
+def test_a_slice_stays_one_when_its_only_transition_is_cut():
+    z, x = pgm.Discrete("z", 2), pgm.Real("x")
+    walks = [
+        (pgm.conditional(z, pgm.Table([[0.9, 0.1], [0.2, 0.8]]), switch=[z.prev]), z, "1"),
+        (pgm.conditional(x, pgm.LinearGaussian(0, 0.5, 1), inputs=[x.prev]), x, 2.0),
+    ]
+    for step, variable, value in walks:
+        model = pgm.Model(pgm.Graph([step], initial=[pgm.stationary(variable)]))
+        draws = pgm.sample(do(model, {variable: value}), 1, steps=3, rng=0)
+        assert np.ravel(draws[variable.name]).tolist() == [value] * 3
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [

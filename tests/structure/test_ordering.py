@@ -5,6 +5,7 @@ import networkx as nx
 import numpy as np
 import pytest
 
+import pgm
 from pgm.errors import DataError
 from pgm.structure.elimination import Hypergraph
 from pgm.structure.ordering import evaluate_order, find_order
@@ -143,3 +144,10 @@ def test_rounded_fills_never_eliminate_a_kept_variable():
         graph = Hypergraph(np.full(12, 2), rng.integers(0, 12, (20, 3)).tolist(), keep=[0, 1])
         order = graph.greedy(10 ** rng.uniform(0, 12, 12)).order
         assert sorted(order.variables) == list(range(2, 12))
+
+
+def test_annealing_shrinks_a_pedigree_a_thousandfold(reference_data):
+    graph = pgm.read(reference_data / "uai" / "linkage_13.uai").graph
+    sizes = graph.variables.sizes
+    scopes = [[v for v in instance.variables if sizes[v] > 1] for instance in graph.instances()]
+    assert 1000 * find_order(sizes, scopes).entries < find_order(sizes, scopes, effort=0).entries
