@@ -121,6 +121,12 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         values = self._validated(X, reset=reset, dtype=np.float64)
         if self._allows_gaps:
             self._refuse_cells(values, np.isinf(values), "Use a finite number, or NaN for a gap.")
+            if reset and np.isnan(values[0]).any():
+                for column in np.flatnonzero(np.isnan(values).all(axis=0)).tolist():
+                    raise pgm.DataError(
+                        f"Column {self._label(column)!r} is empty, so nothing can be learned of "
+                        "it. Drop it."
+                    )
         else:
             self._refuse_cells(values, ~np.isfinite(values), "No cell may be NaN or infinity.")
         return values
@@ -128,10 +134,13 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     def _refuse_cells(self, values: NDArray[Any], bad: NDArray[np.bool_], remedy: str) -> None:
         if bad.any():
             row, column = np.argwhere(bad)[0].tolist()
-            name = self._column_names[column] if hasattr(self, "feature_names_in_") else column
             raise pgm.DataError(
-                f"Column {name!r}, row {row}: {values[row, column]} is not allowed. {remedy}"
+                f"Column {self._label(column)!r}, row {row}: {values[row, column]} is not "
+                f"allowed. {remedy}"
             )
+
+    def _label(self, column: int) -> int | str:
+        return self._column_names[column] if hasattr(self, "feature_names_in_") else column
 
     @property
     def _column_names(self) -> list[str]:

@@ -40,7 +40,9 @@ def _log_powers(base: FloatArray, exponents: FloatArray) -> FloatArray:
 
 
 def _quotient(top: FloatArray, bottom: FloatArray, otherwise: FloatArray | float) -> FloatArray:
-    return np.asarray(np.divide(top, bottom, out=np.full(top.shape, otherwise), where=bottom > 0))
+    return np.asarray(
+        np.divide(top, bottom, out=np.full(top.shape, otherwise, float), where=bottom > 0)
+    )
 
 
 class MeanFamily(Family):

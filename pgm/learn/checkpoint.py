@@ -11,7 +11,7 @@ import numpy as np
 
 from pgm.arrays import FloatArray
 from pgm.errors import DataError, FormatError, PgmError
-from pgm.formats.atomic import atomic_write
+from pgm.atomic import atomic_write
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
 

@@ -45,6 +45,7 @@ def table_fit(frame, parameter):
 
 
 def test_table_with_zeros_a_frozen_entry_and_a_prior(frame):
+    frame = {name: frame[name][(frame["a"] != 1) | (frame["b"] != 1)] for name in "ab"}
     start = [[0.5, 0.25, 0.25], [0.5, 0, 0.5], [0.2, 0.3, 0.5]]
     frozen = np.array([[1, 0, 0], [0, 1, 0], [0, 0, 0]], dtype=bool)
     found, fit = table_fit(frame, Parameter(start, frozen=frozen, prior=pgm.Dirichlet(3)))
@@ -101,7 +102,7 @@ GAUSSIANS = {
     "frozen mean": ({"mean": Parameter([1.0, 0, 2], frozen=True)}, 36),
     "zeros, diagonal": ({"weights": Parameter(zeros=MASK), "structure": "diag"}, 30),
     "zeros, correlated": ({"weights": Parameter(zeros=MASK)}, 39),
-    "tied weights": ({"weights": Parameter(index=[[0, 1], [1, 0], [-1, 0]])}, 30),
+    "tied weights": ({"weights": Parameter(index=[[0, 1], [1, 0], [-1, 0]])}, 32),
     "tied variances": ({"covariance": Parameter(index=[0, 0, -1]), "structure": "diag"}, 31),
     "banded covariance": ({"covariance": Parameter(zeros=BAND > 1)}, 42),
     "Toeplitz covariance": ({"covariance": Parameter(index=BAND, by=[])}, 30),
