@@ -1,1 +1,0 @@
-from pgm.atomic import atomic_write as atomic_write
