@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pgm.arrays import FloatArray, IntArray
-from pgm.formats import names
+from pgm.formats import limits, names
 from pgm.formats.builder import NetworkBuilder
 from pgm.formats.nodes import spelled_nodes
 from pgm.formats.scanner import Scanner, blanked, lexicon
@@ -237,8 +237,15 @@ class _Reader:
             elif token.kind != ";":
                 raise scanner.unexpected(token, "a row such as '(yes) 0.2, 0.8;', 'table' or '}'")
         table, offsets = np.empty(shape), np.full(shape[:-1], -1)
+        written = 0
         for layer in layers.values():
             for index, values, start in layer:
+                # Rows with `*` could otherwise rewrite a vast table without end.
+                written += table[index].size
+                if written > 4 * limits.MAX_TABLE_ENTRIES:
+                    raise self.source.error(
+                        start, f"The rows of {child!r} overlap beyond the limit. List each once."
+                    )
                 table[index], offsets[index] = values, start
         self.network.require_rows(child, parents, offsets >= 0, at)
         return table, offsets

@@ -1,5 +1,6 @@
 """Files of evidence, and of the variables to be queried."""
 
+import math
 from typing import Any
 
 from pgm.errors import DataError
@@ -17,10 +18,11 @@ def read_evidence(path: FilePath, model: Model) -> dict[str, Any]:
     state's name, a number, a list of likelihoods, or null for no finding.
     """
     source = load(path)
-    if source.text.lstrip().startswith(("{", "[")):
+    if "{" in source.text or source.name.lower().endswith(".json"):
         return _json_evidence(source, model)
     stream = NumberStream(source)
     if not stream.remaining:
+        source.warn(0, "The file is empty, so there are no findings.")
         return {}
     # One sample is a count and then pairs, so an even length means that a sample count leads.
     if stream.remaining % 2 == 0 and (samples := stream.whole("the number of samples")) != 1:
@@ -71,8 +73,23 @@ def _json_evidence(source: Source, model: Model) -> dict[str, Any]:
                 variable = model.variables[name]
                 if isinstance(variable, Discrete) and isinstance(value, str | int | float):
                     value = variable.states[variable.index(value)]
+                elif isinstance(variable, Discrete) and isinstance(value, list):
+                    value = _likelihoods(variable, value)
         except DataError as error:
             raise type(error)(f"{source.place(locate(source, name))}: {error}") from None
         if value is not None:
             evidence[name] = value
     return evidence
+
+
+def _likelihoods(variable: Discrete, listed: list[Any]) -> list[float]:
+    try:
+        weights = [float(weight) for weight in listed]
+    except (TypeError, ValueError, OverflowError):
+        weights = []
+    if len(weights) != variable.size or not all(0 <= weight < math.inf for weight in weights):
+        raise DataError(
+            f"Give {variable.name!r} a state, or a list of {variable.size} likelihoods that are "
+            "finite and not negative."
+        )
+    return weights

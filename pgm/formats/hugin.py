@@ -95,8 +95,8 @@ class _Reader:
             self._value()
         elif keyword == "net":
             scanner.context = "the net block"
-            if name := self._attributes().get("name"):
-                self.network.name = " ".join(name.items())
+            if title := self._attributes().get("name"):
+                self.network.name = " ".join(title.items())
         elif keyword == "potential":
             self._potential(token.start)
         elif _NODE_WORDS.fullmatch(keyword):

@@ -1,7 +1,10 @@
 """The families and priors that a saved file may name. A file can never reach any other class."""
 
 import inspect
+import math
 from typing import Any, TypeVar
+
+import numpy as np
 
 from pgm.errors import FormatError, ModelError
 from pgm.families import priors
@@ -12,9 +15,10 @@ from pgm.families.log_linear import LogLinear
 from pgm.families.mlp import MLP
 from pgm.families.noisy_or import NoisyOr
 from pgm.families.table import Table
-from pgm.formats.saved_values import dump_setting, load_setting, typed
+from pgm.formats.saved_values import dump_array, load_array, typed
 from pgm.graph.family import Family, Weights
 from pgm.graph.priors import Prior
+from pgm.queries.constants import FixedCount, WithConstants
 
 Class = TypeVar("Class", bound=type[Family] | type[Prior])
 
@@ -33,6 +37,7 @@ _BUILT_IN: dict[str, type[Any]] = {
             Table,
             Weights,
         ),
+        *(FixedCount, WithConstants),
         *(priors.Beta, priors.Dirichlet, priors.Gamma, priors.InverseGamma),
         *(priors.InverseWishart, priors.Normal),
     )
@@ -70,9 +75,14 @@ def dump_instance(instance: Family | Prior) -> dict[str, Any]:
             f"pgm.register_family({kind.__name__}) first."
         )
     try:
-        settings = {key: dump_setting(value) for key, value in instance.settings().items()}
-        if kind not in _BUILT_IN.values():
-            _rebuilt(kind, settings)
+        settings = {
+            key: _dump_setting(value)
+            for key, value in instance.settings().items()
+            # A family may set a flag such as `directed` itself, from its other settings.
+            if not isinstance(getattr(Family, key, None), bool)
+            or key in inspect.signature(kind).parameters
+        }
+        _rebuilt(kind, settings)
     except TypeError as error:
         raise FormatError(
             f"The settings of {kind.__name__} cannot be saved: {error}. Have its settings() return "
@@ -92,7 +102,7 @@ def load_instance(entry: Any, base: type[Any]) -> Any:
 
 
 def _rebuilt(kind: type[Any], settings: dict[str, Any]) -> Any:
-    arguments = {key: load_setting(value) for key, value in settings.items()}
+    arguments = {key: _load_setting(value) for key, value in settings.items()}
     if issubclass(kind, Family) and kind not in _BUILT_IN.values():
         # A constructor may insist on its blocks, whose values are attached to the factor later.
         for key, slot in inspect.signature(kind).parameters.items():
@@ -102,3 +112,41 @@ def _rebuilt(kind: type[Any], settings: dict[str, Any]) -> Any:
             ):
                 arguments.setdefault(key, None)
     return kind(**arguments)
+
+
+def _dump_setting(value: Any) -> Any:
+    """JSON for a setting. What JSON lacks is an object whose one key names the kind."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, float) and not math.isfinite(value):
+        return {"float": repr(value)}
+    if value is None or isinstance(value, int | float | str):
+        return value
+    if isinstance(value, list):
+        return [_dump_setting(item) for item in value]
+    if isinstance(value, tuple):
+        return {"tuple": [_dump_setting(item) for item in value]}
+    if isinstance(value, dict):
+        return {"dict": [[_dump_setting(key), _dump_setting(item)] for key, item in value.items()]}
+    if isinstance(value, np.ndarray):
+        return {"array": dump_array(value)}
+    if isinstance(value, Family):
+        return {"family": dump_instance(value)}
+    raise TypeError(f"a {type(value).__name__} is not a number, a string, an array or a container")
+
+
+def _load_setting(entry: Any) -> Any:
+    if isinstance(entry, list):
+        return [_load_setting(item) for item in entry]
+    if not isinstance(entry, dict):
+        return entry
+    ((kind, content),) = entry.items()
+    if kind == "float":
+        return float(content)
+    if kind == "tuple":
+        return tuple(map(_load_setting, typed(content, list)))
+    if kind == "dict":
+        return {_load_setting(key): _load_setting(item) for key, item in content}
+    if kind == "family":
+        return load_instance(content, Family)
+    return load_array(entry["array"])

@@ -1,4 +1,4 @@
-"""Arrays and settings as JSON, exact to the bit."""
+"""Arrays as JSON, exact to the bit."""
 
 import base64
 import math
@@ -53,37 +53,3 @@ def load_array(entry: Any) -> Array:
             raise TypeError(f"an array of {entry['type']} holds another kind of value")
         flat = np.array(entry["values"], dtype=kind)
     return flat.reshape([whole(size) for size in entry["shape"]])
-
-
-def dump_setting(value: Any) -> Any:
-    """JSON for a setting. What JSON lacks is an object whose one key names the kind."""
-    if isinstance(value, np.generic):
-        value = value.item()
-    if isinstance(value, float) and not math.isfinite(value):
-        return {"float": repr(value)}
-    if value is None or isinstance(value, int | float | str):
-        return value
-    if isinstance(value, list):
-        return [dump_setting(item) for item in value]
-    if isinstance(value, tuple):
-        return {"tuple": [dump_setting(item) for item in value]}
-    if isinstance(value, dict):
-        return {"dict": [[dump_setting(key), dump_setting(item)] for key, item in value.items()]}
-    if isinstance(value, np.ndarray):
-        return {"array": dump_array(value)}
-    raise TypeError(f"a {type(value).__name__} is not a number, a string, an array or a container")
-
-
-def load_setting(entry: Any) -> Any:
-    if isinstance(entry, list):
-        return [load_setting(item) for item in entry]
-    if not isinstance(entry, dict):
-        return entry
-    ((kind, content),) = entry.items()
-    if kind == "float":
-        return float(content)
-    if kind == "tuple":
-        return tuple(map(load_setting, typed(content, list)))
-    if kind == "dict":
-        return {load_setting(key): load_setting(item) for key, item in content}
-    return load_array(entry["array"])

@@ -33,9 +33,14 @@ def test_layouts(saved, text):
     assert read_evidence(saved(text), ASIA) == {"smoke": "yes", "dysp": "no"}
 
 
-@pytest.mark.parametrize("text", ["", "0", "1\n0\n", "{}"])
+@pytest.mark.parametrize("text", ["0", "1\n0\n", "{}"])
 def test_no_findings(saved, text):
     assert read_evidence(saved(text), ASIA) == {}
+
+
+def test_an_empty_file_is_reported(saved):
+    with pytest.warns(pgm.PgmWarning, match="empty"):
+        assert read_evidence(saved(""), ASIA) == {}
 
 
 def test_json_numbers_and_booleans_find_the_state_that_spells_them(saved):
@@ -58,7 +63,8 @@ def test_json_numbers_and_booleans_find_the_state_that_spells_them(saved):
         ('{"smoke": "ye"}', "line 1: 'smoke' has no state 'ye'"),
         ('{"smoke": "yes",\n"smoke": "no"}', "line 2: 'smoke' is given two values"),
         ('{"smoke": \n', "not valid JSON"),
-        ("[1]", "one JSON object"),
+        ("[{}]", "one JSON object"),
+        ('{"xray": [NaN, 1]}', "line 1: Give 'xray' a state, or a list of 2"),
     ],
 )
 def test_faults(saved, text, message):

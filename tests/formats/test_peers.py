@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 
 import pgm
 import pgm_models
@@ -50,6 +50,7 @@ def test_pyagrum_reads_our_files(folder, extension, model):
 
 
 @pytest.mark.parametrize("format", ["BIF", "NET", "XMLBIF"])
+@settings(max_examples=4)  # pgmpy takes a second to build each reader
 @given(model=awkward_networks())
 def test_pgmpy_reads_our_files(folder, format, model):
     reader = getattr(pytest.importorskip("pgmpy.readwrite"), f"{format}Reader")

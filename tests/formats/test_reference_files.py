@@ -50,7 +50,10 @@ def test_every_case(reference_data, collection):
 def test_the_waste_incinerator_has_its_published_moments(reference_data):
     folder = reference_data / "tool-files"
     (case,) = [case for case in cases(folder) if case["name"] == "hugin_waste_incinerator"]
-    check(answered(folder, case), case["published"]["prior"], case["published"]["tolerance"])
+    published = case["published"]
+    for figures in (published["prior"], published["with_evidence"]):
+        posterior = answered(folder, case | {"evidence": figures.get("evidence", {})})
+        check(posterior, figures, published["tolerance"])
 
 
 def test_noisy_max_equals_the_table_that_genie_made_of_it(reference_data):

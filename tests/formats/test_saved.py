@@ -20,6 +20,11 @@ def bits(array):
     return None if array is None else (array.shape, array.tobytes())
 
 
+def settings(family):
+    given = family.settings().items()
+    return {k: (type(v), settings(v)) if isinstance(v, pgm.Family) else repr(v) for k, v in given}
+
+
 def contents(saved):
     """Everything that defines a graph or model, in a form that compares exactly."""
     graph = saved.graph if isinstance(saved, pgm.Model) else saved
@@ -29,7 +34,7 @@ def contents(saved):
         "timing": (graph.spans, graph.derived, [getattr(s, "rule", None) for s in graph.initial]),
         "scopes": list(graph.instances()),
         "factors": [
-            (type(f.family), repr(f.family.settings()), f.name, len(f.switches), f.when, f.shared)
+            (type(f.family), settings(f.family), f.name, len(f.switches), f.when, f.shared)
             for f in graph.factors
         ],
         "bindings": [{n: (b.key, bits(b.rows)) for n, b in bs.items()} for bs in graph.bindings],
@@ -62,6 +67,15 @@ def every_family():
     return pgm.Graph(factors)
 
 
+def intervened():
+    n, y = pgm.Count("n"), pgm.Real("y")
+    factors = [
+        pgm.conditional(n, pgm.Poisson(2.0)),
+        pgm.conditional(y, pgm.GLM(bias=1.0, weights=0.5, dispersion=1.0), inputs=[n]),
+    ]
+    return pgm.queries.do(pgm.Model(pgm.Graph(factors)), {"n": 3})
+
+
 def large_plate():
     spins = pgm.Plate(pgm.Discrete("s", 2), 1500)
     weights = np.random.default_rng(0).random((1499, 2, 2))
@@ -76,6 +90,7 @@ def large_plate():
         hybrid_model,
         every_family,
         large_plate,
+        intervened,
         lambda: intricate_model().graph,
         lambda: intricate_model().to_graph().renamed({}, prefix="m."),
         lambda: pgm.read("asia").unroll(2),
