@@ -6,6 +6,7 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from scipy import sparse
 from sklearn import exceptions
 from sklearn.base import BaseEstimator, DensityMixin
 from sklearn.utils.validation import validate_data
@@ -105,7 +106,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         if isinstance(X, np.ma.MaskedArray):
             X = X.astype(np.float64).filled(np.nan)
         try:
-            if isinstance(X, Mapping):
+            if isinstance(X, Mapping) and not sparse.issparse(X):
                 import pyarrow
 
                 X = pyarrow.table({k: pyarrow.array(v, from_pandas=True) for k, v in X.items()})
@@ -225,6 +226,10 @@ class CaseEstimator(DensityMixin, TemplateEstimator):  # type: ignore[misc]
         if data.weights is None:
             return float(scores.sum())
         return float(data.weights[data.weights > 0] @ scores[data.weights > 0])
+
+    def _draws(self, n_samples: int, random_state: RandomState) -> Frame:
+        seed = self.random_state if random_state is None else random_state
+        return pgm.sample(self._model, whole_number("n_samples", n_samples), rng=generator(seed))
 
 
 class SequenceEstimator(TemplateEstimator):

@@ -15,9 +15,7 @@ from pgm_models.base import (
     Frame,
     RandomState,
     component_count,
-    generator,
     row_count,
-    whole_number,
 )
 from pgm_models.mixture_graphs import Given, gaussian_mixture
 
@@ -43,12 +41,8 @@ class MixtureEstimator(CaseEstimator):
     ) -> NDArray[np.intp]:
         return self.fit(X, sample_weight=sample_weight).predict(X)
 
-    def _draws(self, n_samples: int, random_state: RandomState) -> Frame:
-        seed = self.random_state if random_state is None else random_state
-        return pgm.sample(self._model, whole_number("n_samples", n_samples), rng=generator(seed))
 
-
-class GaussianComponents(MixtureEstimator):
+class GaussianComponents(CaseEstimator):
     """The questions that a mixture of Gaussians answers."""
 
     def sample(
@@ -119,7 +113,7 @@ class GaussianComponents(MixtureEstimator):
         return [known[column] for column in listed]
 
 
-class GaussianMixture(GaussianComponents):
+class GaussianMixture(GaussianComponents, MixtureEstimator):
     """A mixture of Gaussians, with scikit-learn's names. NaN cells are integrated out.
 
     Args:

@@ -66,9 +66,6 @@ class KernelDensity(GaussianComponents):
         scott = (points.var(axis=0).mean() or 1.0) * rows ** (-2 / (dim + 4))
         return self._run_em(kernel_density(points, scott), partial(_leaving_one_out, points))
 
-    def fit_predict(self, X: Any, y: Any = None) -> Any:  # type: ignore[override]
-        return self.fit(X).predict(X)
-
     @property
     def bandwidth_(self) -> float:
         return float(np.sqrt(self._model.parameters["y.covariance"].item()))

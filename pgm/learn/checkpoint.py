@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from pgm.arrays import FloatArray
-from pgm.errors import DataError, FormatError, PgmError
 from pgm.atomic import atomic_write
+from pgm.errors import DataError, FormatError, PgmError
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
 

@@ -62,7 +62,7 @@ def start(
 ) -> tuple[Model, bool]:
     """A start, and whether it still needs an E-step to agree with the given parameters."""
     if not sample.rows:
-        raise DataError("The data have no rows with any weight. Give at least one.")
+        raise DataError("The data have no rows, or every weight is zero. Give at least one row.")
     seeding = Seeding(graph, sample, rng, variant)
     planned = [(group, closed_form(group)) for group in groups(graph, unset_keys(graph), floors)]
     rows: dict[int, Batch] = {}

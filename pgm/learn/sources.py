@@ -38,7 +38,9 @@ class Source:
     def sizes(self) -> list[Size]:
         sizes: list[Size] = list(self.ask("size"))
         if not any(size.rows for size in sizes):
-            raise DataError("The data have no rows with any weight. Give at least one.")
+            raise DataError(
+                "The data have no rows, or every weight is zero. Give at least one row."
+            )
         for label, count in Counter(x for size in sizes for x in size.labels).most_common(1):
             if count > 1:
                 raise DataError(

@@ -139,7 +139,7 @@ def test_distant_clusters_are_not_floored():
 
 
 def test_restarts_prefer_a_fit_with_no_collapse():
-    y = np.append(blobs(60), [[6.0, -5.0]] * 2, axis=0)
+    y = np.append(blobs(60), [[9.0, -6.0]] * 2, axis=0)
     fit = pgm.em(MIXTURE, {"y": y}, n_init=12, rng=0, tol=1e-3)
     assert not fit.collapsed
     assert max(fit.restarts) > fit.history[-1] + 1

@@ -89,7 +89,10 @@ TRUTHS = {
     ),
     "mixture emissions": lambda: (
         pgm_models.mixture_hmm(2, 2),
-        {**chains("z"), "m.probabilities": [HALVES] * 2, "y.mean": [[0, 4], [10, 14]], "y.covariance": 1.0},
+        {
+            **chains("z"), "m.probabilities": [HALVES] * 2,
+            "y.mean": [[0, 4], [10, 14]], "y.covariance": 1.0,
+        },
     ),
     "autoregressive": lambda: (
         pgm_models.autoregressive_hmm(2),

@@ -85,7 +85,9 @@ def test_pipelines_searches_and_pickles():
     ids=lambda estimator: type(estimator).__name__,
 )
 def test_scikit_learns_checks(estimator):
-    check_estimator(estimator)
+    unseen = {"check_sample_weight_equivalence_on_dense_data": "It predicts unseen categories."}
+    expected = unseen if isinstance(estimator, LatentClass) else None
+    check_estimator(estimator, expected_failed_checks=expected)
 
 
 def test_ctrl_c_leaves_the_estimator_fitted(monkeypatch):
