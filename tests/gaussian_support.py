@@ -1,14 +1,47 @@
 """Dense covariance algebra over one case or sequence, as a reference for the Gaussian terms."""
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 from scipy.stats import multivariate_normal
 
 import pgm
+from pgm import Discrete, Graph, Input, LinearGaussian, Real, Table, conditional
 from pgm.graph.data import relevant
 from pgm.infer.gaussian import gaussian_terms
 from pgm.infer.terms import Setting
+
+x, y, u, s = Real("x", 2), Real("y", 2), Input("u"), Discrete("s", 2)
+level, group = Real("level", 2, constant=True), Discrete("group", 2, constant=True)
+
+
+def gaussian(child, *inputs, switch=()):
+    return conditional(child, LinearGaussian(), inputs=inputs, switch=switch)
+
+
+SLICES = {
+    "state space": Graph([gaussian(x, x.prev, u), gaussian(y, x, u)], initial=[gaussian(x)]),
+    "longer lags": Graph(
+        [gaussian(x, x.lagged(3), y.prev), gaussian(y, x, x.prev)],
+        initial=[gaussian(x), gaussian(x, x.prev), gaussian(y, x)],
+    ),
+    "autoregression": Graph([gaussian(y, y.prev, y.lagged(2))], initial=[gaussian(y)]),
+    "observed switch": Graph(
+        [conditional(s, Table()), gaussian(x, x.prev, switch=[s]), gaussian(y, x, s)],
+        initial=[gaussian(x)],
+    ),
+    "constants": Graph(
+        [
+            conditional(group, Table()),
+            gaussian(level, switch=[group]),
+            gaussian(x, x.prev, level, group),
+            gaussian(y, x, switch=[group]),
+        ],
+        initial=[gaussian(x, level)],
+    ),
+    "random effect": Graph([gaussian(level), gaussian(y, level, u)]),
+}
 
 
 def setting_of(model, frame, lengths=None):
@@ -49,10 +82,7 @@ class Dense(NamedTuple):
     covariance: np.ndarray
     places: dict
     uses: list
-
-    def log_peak(self):
-        variances = np.linalg.eigvalsh(self.covariance)
-        return -0.5 * np.log(2 * np.pi * variances[variances > 1e-10]).sum()
+    log_joint: float
 
     def moments(self, variables, row):
         at = np.concatenate([self.places[v, row] for v in variables])
@@ -74,7 +104,7 @@ def dense(model, setting, term, branch, rows, seen_until=None):
     arcs, offsets, noise, uses = np.eye(size), np.zeros(size), np.zeros((size, size)), []
     for instance, row in ((i, row) for i in graph.instances() for row in rows):
         factor, child = graph.factors[instance.factor], instance.variables[-1]
-        if child not in term.variables or data.steps[row] not in graph.spans[instance.factor]:
+        if child not in term.variables or int(data.steps[row]) not in graph.spans[instance.factor]:
             continue
         slots = list(zip(instance.variables, instance.lags, strict=True))
         codes = [states.get((v, lag), data.codes[v, row - lag]) for v, lag in slots]
@@ -108,17 +138,17 @@ def dense(model, setting, term, branch, rows, seen_until=None):
         if v in data.values and (seen_until is None or row <= seen_until):
             cells[at] = data.values[v][row]
     seen = ~np.isnan(cells)
-    if not seen.any():
-        return Dense(0.0, mean, covariance, places, uses)
-    block = covariance[np.ix_(seen, seen)]
-    gain = np.linalg.solve(block, covariance[seen]).T
-    return Dense(
-        multivariate_normal(mean[seen], block).logpdf(cells[seen]),
-        mean + gain @ (cells[seen] - mean[seen]),
-        covariance - gain @ covariance[seen],
-        places,
-        uses,
-    )
+    log_likelihood = 0.0
+    if seen.any():
+        block = covariance[np.ix_(seen, seen)]
+        log_likelihood = multivariate_normal(mean[seen], block).logpdf(cells[seen])
+        gain = np.linalg.solve(block, covariance[seen]).T
+        mean, covariance = (
+            mean + gain @ (cells[seen] - mean[seen]),
+            covariance - gain @ covariance[seen],
+        )
+    log_joint = multivariate_normal(offsets, noise, allow_singular=True).logpdf(arcs @ mean)
+    return Dense(log_likelihood, mean, covariance, places, uses, log_joint)
 
 
 def mixed(weights, parts):
@@ -131,7 +161,7 @@ def assert_matches_dense(model, frame, lengths=None, filtered=False):
     """Compare likelihoods, moments, modes and statistics, under arbitrary branch weights."""
     setting, rng = setting_of(model, frame, lengths), np.random.default_rng(0)
     bounds = setting.data.bounds
-    cases = [range(first, end) for first, end in zip(bounds, bounds[1:], strict=False)]  # noqa: RUF007
+    cases = [range(first, end) for first, end in pairwise(bounds)]
     close = {"rtol": 1e-8, "atol": 1e-8}
     for term in terms_of(setting):
         bound = term.bind(model)
@@ -142,7 +172,9 @@ def assert_matches_dense(model, frame, lengths=None, filtered=False):
             np.add.reduceat(bound.log_table.T, bounds[:-1]), expected, **close
         )
         peaks = np.broadcast_to(bound.log_peaks(), bound.log_table.shape)
-        expected = [[answer.log_peak() for answer in case] for case in answers]
+        expected = [
+            [answer.log_joint - answer.log_likelihood for answer in case] for case in answers
+        ]
         np.testing.assert_allclose(np.add.reduceat(peaks.T, bounds[:-1]), expected, **close)
         shares = rng.dirichlet(np.ones(len(branches)), len(cases))
         posterior = np.repeat(shares, np.diff(bounds), axis=0).T.copy()

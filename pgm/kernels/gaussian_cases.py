@@ -10,7 +10,6 @@ from pgm.arrays import FloatArray, IntArray
 from pgm.kernels.compiler import kernel, vectorized_kernel
 from pgm.kernels.gaussian_elimination import (
     EXACT,
-    HALF_LOG_TAU,
     clique_covariances,
     eliminate,
     position,
@@ -38,7 +37,7 @@ def _solve(
     run: IntArray,
     branch: int,
     least_role: int,
-) -> tuple[int, float]:
+) -> tuple[int, float, float]:
     for p in range(len(front.filled)):
         front.filled[p] = False
     kind, start, lanes = run[0], run[1], run[2] - run[1]
@@ -79,7 +78,7 @@ def log_densities(
         run = runs[number]
         start, lanes = run[1], run[2] - run[1]
         for branch in range(len(table)):
-            count, constant = _solve(
+            count, constant, _ = _solve(
                 system, triangle, parameters, front, values, run, branch, np.int64(NEEDED)
             )
             out = table[branch, start:]
@@ -112,14 +111,12 @@ def log_peaks(
     runs: IntArray,
     peaks: FloatArray,
 ) -> None:
-    """Add to `peaks` (runs, branches) the log posterior density of the hidden cells' mode."""
+    """Fill `peaks` (runs, branches) with the log posterior density of the hidden cells' mode."""
     for number in range(len(runs)):
-        run = runs[number]
         for branch in range(peaks.shape[1]):
-            _solve(system, triangle, parameters, front, values, run, branch, np.int64(BARREN))
-            for p in range(len(front.filled)):
-                if front.filled[p] and front.scales[p] != 0:
-                    peaks[number, branch] -= np.log(abs(front.scales[p])) + HALF_LOG_TAU
+            peaks[number, branch] = _solve(
+                system, triangle, parameters, front, values, runs[number], branch, np.int64(BARREN)
+            )[2]
 
 
 @vectorized_kernel

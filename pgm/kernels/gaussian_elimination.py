@@ -23,7 +23,7 @@ from pgm.kernels.gaussian_types import (
     Triangle,
 )
 
-HALF_LOG_TAU = 0.5 * math.log(2 * math.pi)
+_HALF_LOG_TAU = 0.5 * math.log(2 * math.pi)
 #: A noiseless equation holds if it is met to this share of the size of its numbers.
 EXACT = 1e-11
 #: A sum that is this small beside its terms is zero. Left alone, it could become a false pivot.
@@ -43,6 +43,12 @@ def position(triangle: Triangle, p: int, q: int) -> int:
         else:
             high = middle
     return int(low)
+
+
+@inlined
+def _log_height(spread: float) -> float:
+    """A normal's log density at its mean, or zero if there is no noise."""
+    return -math.log(spread) - _HALF_LOG_TAU if spread > 0 else 0.0
 
 
 @vectorized_kernel
@@ -107,14 +113,15 @@ def eliminate(
     kind: int,
     branch: int,
     least_role: int,
-) -> tuple[int, float]:
+) -> tuple[int, float, float]:
     """Absorb every conditional of `least_role` or more into the front.
 
     The right-hand sides come from `values[:, start : start + lanes]`. Returns the number of
-    equations, and the log density that the innovations would have at zero.
+    equations, the log density that the innovations would have at zero, and the *peak*: by how much
+    the log of the product of the noisy conditionals, at the mode, exceeds the innovations'.
     """
     table, ranks, places, unit = system.table, system.ranks[kind], front.places, front.unit
-    count, constant = 0, 0.0
+    count, constant, peak = 0, 0.0, 0.0
     for number in range(len(table)):
         chosen = system.branch_sets[number, branch] + system.kind_sets[kind, number]
         form = parameters.forms[table[number, SETS] + chosen]
@@ -162,15 +169,17 @@ def eliminate(
                     rank = ranks[columns[j]]
                     front.row[rank] = entry
                     first = rank if first < 0 else min(first, rank)
-            front.spreads[count] = noise[i * dim + i]
+            spread = front.spreads[count] = noise[i * dim + i]
+            before = _log_height(spread)
+            constant += before
             for k in range(front.residual_noise.shape[1]):
                 front.residual_noise[count, k] = 0.0
             if first >= 0:
-                constant += _absorb(triangle, front, count, first, noise[i * dim + i], lanes)
-            if front.spreads[count] > 0:
-                constant -= math.log(front.spreads[count]) + HALF_LOG_TAU
+                change = _absorb(triangle, front, count, first, spread, lanes) - before
+                change += _log_height(front.spreads[count])
+                constant, peak = constant + change, peak - change
             count += 1
-    return count, constant
+    return count, constant, peak
 
 
 @vectorized_kernel

@@ -40,6 +40,7 @@ class Stages(NamedTuple):
 
     facts: IntArray
     constants: FloatArray
+    peaks: FloatArray
     upper: FloatArray
     scales: FloatArray
     filled: BoolArray
@@ -95,7 +96,7 @@ def _make_stage(
                 entry = stages.upper[source, starts[first + j] + k - j]
                 front.upper[starts[p] + successors[k] - p] = entry
     start, role = np.int64(0), np.int64(BARREN)
-    count, stages.constants[stage] = eliminate(
+    count, stages.constants[stage], stages.peaks[stage] = eliminate(
         system, triangle, parameters, front, basis, start, lanes, kind, branch, role
     )
     for at in range(len(front.upper)):

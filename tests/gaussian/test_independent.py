@@ -4,10 +4,10 @@ import json
 
 import numpy as np
 import pytest
-from gaussian_support import assert_matches_dense, randomized, setting_of, terms_of, with_gaps
 from scipy.stats import multivariate_normal, norm
 
 import pgm
+from gaussian_support import assert_matches_dense, randomized, setting_of, terms_of, with_gaps
 from pgm import Discrete, Graph, Input, LinearGaussian, Plate, Real, Table, conditional
 from pgm.infer.gaussian import gaussian_terms, spans_time
 

@@ -2,49 +2,22 @@
 
 import numpy as np
 import pytest
+
+import pgm
 from gaussian_support import (
+    SLICES,
     assert_matches_dense,
     dense,
+    gaussian,
     randomized,
     setting_of,
     terms_of,
     with_gaps,
 )
-
-import pgm
-from pgm import Discrete, Graph, Input, LinearGaussian, Real, Table, conditional
+from pgm import Discrete, Graph, LinearGaussian, Real, Table, conditional
 from pgm.infer.gaussian import sequential, spans_time
 
-x, y, u, s = Real("x", 2), Real("y", 2), Input("u"), Discrete("s", 2)
-level, group = Real("level", 2, constant=True), Discrete("group", 2, constant=True)
-
-
-def gaussian(child, *inputs, switch=()):
-    return conditional(child, LinearGaussian(), inputs=inputs, switch=switch)
-
-
-GRAPHS = {
-    "state space": Graph([gaussian(x, x.prev, u), gaussian(y, x, u)], initial=[gaussian(x)]),
-    "longer lags": Graph(
-        [gaussian(x, x.lagged(3), y.prev), gaussian(y, x, x.prev)],
-        initial=[gaussian(x), gaussian(x, x.prev), gaussian(y, x)],
-    ),
-    "autoregression": Graph([gaussian(y, y.prev, y.lagged(2))], initial=[gaussian(y)]),
-    "observed switch": Graph(
-        [conditional(s, Table()), gaussian(x, x.prev, switch=[s]), gaussian(y, x, s)],
-        initial=[gaussian(x)],
-    ),
-    "constants": Graph(
-        [
-            conditional(group, Table()),
-            gaussian(level, switch=[group]),
-            gaussian(x, x.prev, level, group),
-            gaussian(y, x, switch=[group]),
-        ],
-        initial=[gaussian(x, level)],
-    ),
-    "random effect": Graph([gaussian(level), gaussian(y, level, u)]),
-}
+x, y, s = Real("x", 2), Real("y", 2), Discrete("s", 2)
 
 
 def frame_of(rng, rows, share):
@@ -53,12 +26,12 @@ def frame_of(rng, rows, share):
 
 
 @pytest.mark.parametrize("share", [0, 0.4])
-@pytest.mark.parametrize("name", GRAPHS)
+@pytest.mark.parametrize("name", SLICES)
 def test_short_sequences(name, share):
     rng = np.random.default_rng(0)
     frame = frame_of(rng, 17, share)
     frame["y"][-2:] = np.nan
-    assert_matches_dense(randomized(GRAPHS[name], rng), frame, [5, 1, 2, 9], filtered=True)
+    assert_matches_dense(randomized(SLICES[name], rng), frame, [5, 1, 2, 9], filtered=True)
 
 
 @pytest.mark.parametrize("checkpoints", [False, True])
@@ -70,12 +43,12 @@ def test_long_sequences(name, checkpoints, monkeypatch):
     rng = np.random.default_rng(1)
     frame = frame_of(rng, 190, 0)
     frame["y"][90, 0] = np.nan
-    assert_matches_dense(randomized(GRAPHS[name], rng), frame, [170, 20])
+    assert_matches_dense(randomized(SLICES[name], rng), frame, [170, 20])
 
 
 def test_covariances_are_reused_once_they_settle():
     rng = np.random.default_rng(2)
-    model = randomized(GRAPHS["state space"], rng)
+    model = randomized(SLICES["state space"], rng)
     (term,) = terms_of(setting_of(model, frame_of(rng, 5000, 0)))
     segment = term.forward(term.layout.parameters(model), 0, slice(0, 5000), None)
     assert len(segment.stages.facts) < 100
@@ -132,7 +105,7 @@ def test_an_undetermined_diffuse_start_is_refused():
 @pytest.mark.parametrize("name", ["longer lags", "constants"])
 def test_paths_have_the_joint_posterior(name):
     rng = np.random.default_rng(4)
-    model = randomized(GRAPHS[name], rng)
+    model = randomized(SLICES[name], rng)
     setting = setting_of(model, frame_of(rng, 5, 0.3))
     (term,) = terms_of(setting)
     expected = dense(model, setting, term, 0, range(5))
@@ -145,10 +118,10 @@ def test_paths_have_the_joint_posterior(name):
     assert (np.abs(np.cov(paths.T) - expected.covariance) < 0.035 * np.outer(sd, sd)).all()
 
 
-@pytest.mark.parametrize("name", GRAPHS)
+@pytest.mark.parametrize("name", SLICES)
 def test_a_slice_equals_its_unrolled_graph(name):
     rng = np.random.default_rng(5)
-    model, frame = randomized(GRAPHS[name], rng), frame_of(rng, 6, 0.3)
+    model, frame = randomized(SLICES[name], rng), frame_of(rng, 6, 0.3)
     names = [name for name in frame if name in model.variables]
     evidence = {f"{name}[{t}]": frame[name][t] for name in names for t in range(6)}
     steps = pgm.JunctionTree(model).query_sequence(frame)
@@ -163,7 +136,7 @@ def test_a_slice_equals_its_unrolled_graph(name):
 
 def test_a_switching_chain_is_refused():
     rng = np.random.default_rng(6)
-    model = randomized(GRAPHS["observed switch"], rng)
+    model = randomized(SLICES["observed switch"], rng)
     with pytest.raises(pgm.UnsupportedError, match=r"'s', row 1.*p\(x \| s, x\[t-1\]\).*pgm.Gibbs"):
         spans_time(setting_of(model, {"y": rng.normal(size=(4, 2)), "s": ["0", None, "1", "1"]}))
 
@@ -174,7 +147,7 @@ def test_a_switching_forecast_fails_only_when_asked_for(hidden_switch):
     regimes = Graph(
         [conditional(s, Table()), gaussian(y, y.prev, switch=[s])], initial=[gaussian(y)]
     )
-    model = randomized(regimes if hidden_switch else GRAPHS["observed switch"], rng)
+    model = randomized(regimes if hidden_switch else SLICES["observed switch"], rng)
     frame = {"y": np.vstack([rng.normal(size=(4, 2)), np.full((2, 2), np.nan)])}
     frame["s"] = [None] * 6 if hidden_switch else ["0", "1", "1", "0", None, None]
     (term,) = terms_of(setting_of(model, frame))

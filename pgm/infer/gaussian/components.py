@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from weakref import WeakKeyDictionary
 
@@ -12,6 +12,7 @@ from pgm.arrays import BoolArray
 from pgm.errors import BudgetError, UnsupportedError
 from pgm.graph.graph import Instance
 from pgm.infer.terms import Setting, Slot
+from pgm.plan.rows import slots
 
 #: The most joint switch states, times conditionals, that one component may have.
 MAX_BRANCH_ENTRIES = 1 << 25
@@ -47,16 +48,11 @@ def components(setting: Setting) -> list[Component]:
     return _COMPONENTS[setting]
 
 
-def slots(instance: Instance) -> list[Slot]:
-    return list(map(Slot, instance.variables, instance.lags))
-
-
 class Survey:
-    """Where the data leave hidden what linear-Gaussian conditionals name."""
+    """Where the data leave hidden what linear-Gaussian conditionals name, from `first_row` on."""
 
-    def __init__(self, setting: Setting) -> None:
+    def __init__(self, setting: Setting, first_row: int = 0) -> None:
         self.setting, self.graph, self.data = setting, setting.graph, setting.data
-        self.rows = slice(0, self.data.rows)
         self.sizes: list[int] = self.graph.variables.sizes.tolist()
         self.conditionals: dict[int, list[Instance]] = defaultdict(list)
         #: Children that also have a conditional of another family, so cannot be integrated out.
@@ -71,7 +67,10 @@ class Survey:
             elif factor.directed and not factor.sizes[-1]:
                 self.mixed.update(scopes[:, -1].tolist())
         self._gaps: dict[int, BoolArray | None] = {}
-        self._active = {span: self.data.during(span, self.rows) for span in set(self.graph.spans)}
+        self._rows = np.arange(self.data.rows) >= first_row
+        self._active = {
+            span: self._rows & self.data.during(span, slice(None)) for span in set(self.graph.spans)
+        }
 
     def gaps(self, variable: int) -> BoolArray | None:
         """(rows,) where a variable is at least partly hidden, or None for nowhere."""
@@ -106,8 +105,8 @@ class Survey:
             if not self.sizes[slot.variable] and (rows := self.hidden(instance, slot)) is not None:
                 yield slot, rows
 
-    def groups(self) -> list[list[int]]:
-        """The children that hidden values connect, each group with parents first."""
+    def groups(self, together: Iterable[Sequence[int]] = ()) -> list[list[int]]:
+        """The children that hidden values connect, or that go `together`, with parents first."""
         leaders = {variable: variable for variable in self.conditionals}
 
         def leader(variable: int) -> int:
@@ -116,6 +115,9 @@ class Survey:
                 variable = leaders[variable]
             return variable
 
+        for first, *others in together:
+            for other in others:
+                leaders[leader(other)] = leader(first)
         for child, instances in self.conditionals.items():
             for instance in instances:
                 for slot, _ in self._hidden_reals(instance):
@@ -145,11 +147,13 @@ class Survey:
         named = (slot for instance in instances for slot in slots(instance))
         return list(dict.fromkeys(slot for slot in named if self.sizes[slot.variable]))
 
-    def component(self, variables: Sequence[int]) -> Component:
+    def component(self, variables: Sequence[int], chained: bool = False) -> Component:
+        """The plan of a group. If `chained`, it spans time whether these rows need that or not."""
         needed = self.setting.needed
         instances = [instance for child in variables for instance in self.conditionals[child]]
         scope = [s for s in self._discrete(instances) if not self.setting.given[s.variable]]
-        # Each obstacle is a child, the rows at which it has no exact plan, and the cause.
+        # Each is a conditional, one of its slots, and the rows in which that is hidden. A link
+        # reaches across rows; an obstacle leaves the conditional with no exact plan.
         obstacles: list[tuple[Instance, Slot, BoolArray]] = []
         links: list[tuple[Instance, Slot, BoolArray]] = []
         for instance in instances:
@@ -161,7 +165,7 @@ class Survey:
         links += self._flat_starts(variables)
         varying = [slot for slot in scope if not self._constant(slot.variable)]
         informed = any((rows & needed[i.variables[-1]]).any() for i, _, rows in links)
-        spans_time = informed or (bool(links) and not varying)
+        spans_time = chained or informed or (bool(links) and not varying)
         if spans_time:
             read = varying
         else:
@@ -187,7 +191,11 @@ class Survey:
         for variable in variables if self.graph.is_slice else ():
             instances, gaps = self.conditionals[variable], self.gaps(variable)
             first = min(self.graph.spans[instance.factor].start for instance in instances)
-            if first and gaps is not None and (rows := gaps & (self.data.steps < first)).any():
+            if (
+                first
+                and gaps is not None
+                and (rows := gaps & self._rows & (self.data.steps < first)).any()
+            ):
                 yield instances[0], Slot(variable), rows
 
     def _entries(self, instances: Sequence[Instance], scope: Sequence[Slot]) -> int:

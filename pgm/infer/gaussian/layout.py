@@ -9,7 +9,7 @@ from pgm.arrays import Array, BoolArray, FloatArray, IntArray
 from pgm.errors import UnsupportedError
 from pgm.graph.model import Model
 from pgm.graph.statistics import Moments
-from pgm.infer.gaussian.components import Component, slots
+from pgm.infer.gaussian.components import Component
 from pgm.infer.terms import Setting, Slot
 from pgm.kernels.gaussian_dense import factor_noise
 from pgm.kernels.gaussian_moments import Scratch
@@ -25,6 +25,7 @@ from pgm.kernels.gaussian_types import (
     Parameters,
     Triangle,
 )
+from pgm.plan.rows import slots
 
 
 class Layout:
@@ -33,14 +34,19 @@ class Layout:
     Attributes:
         columns: The columns of each real slot and observed discrete regressor.
         values: (columns, rows), with each column's `origin` standing in for its hidden cells.
-        origin: (columns,) an observed value of each column, or 0.
+        origin: (columns,) an observed value of each column if it is `centred`, or else 0.
         kinds: (rows,) the kind of each row.
         hidden: (kinds, columns).
         branches: The number of joint states of the component's scope.
     """
 
     def __init__(
-        self, setting: Setting, component: Component, rows: slice, extra: Iterable[Slot] = ()
+        self,
+        setting: Setting,
+        component: Component,
+        rows: slice,
+        extra: Iterable[Slot] = (),
+        centred: bool = True,
     ) -> None:
         self.graph, self.data, self.component, self.rows = (
             setting.graph,
@@ -55,7 +61,7 @@ class Layout:
         states = np.unravel_index(np.arange(self.branches), shape) if shape else ()
         self._states = dict(zip(component.scope, states, strict=True))
         self._place_columns(extra)
-        hidden = self._read_columns()
+        hidden = self._read_columns(centred)
         roles = self._roles(setting.needed)
         self._branch_sets, row_sets = self._sets()
         self.kinds, examples = _number_kinds([roles, hidden, *row_sets.values()], self.count)
@@ -88,7 +94,7 @@ class Layout:
             [column for named in self._named for slot in named for column in placed[slot]]
         )
 
-    def _read_columns(self) -> BoolArray:
+    def _read_columns(self, centred: bool) -> BoolArray:
         """Set `values` and `origin`, and return the (columns, rows) cells to be solved for."""
         self.values, self.origin = np.zeros((self._width, self.count)), np.zeros(self._width)
         hidden = np.zeros(self.values.shape, dtype=bool)
@@ -105,7 +111,7 @@ class Layout:
                 np.isnan(values, out=cells)
                 if variable not in origins:
                     seen = values[np.arange(len(values)), cells.argmin(axis=1)] if self.count else 0
-                    origins[variable] = np.where(np.isnan(seen), 0.0, seen)
+                    origins[variable] = np.where(centred & ~np.isnan(seen), seen, 0.0)
                 self.origin[at] = origins[variable]
                 if cells.any():
                     np.copyto(values, self.origin[at, None], where=cells)

@@ -1,6 +1,6 @@
 """The Gaussian term of rows that hidden real values link through time."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -9,18 +9,19 @@ import numpy as np
 
 from pgm.arrays import BoolArray, FloatArray, IntArray
 from pgm.errors import DataError
+from pgm.graph.graph import Instance
 from pgm.graph.model import Model
 from pgm.graph.statistics import Statistics
 from pgm.graph.timing import FOREVER
-from pgm.infer.gaussian.components import Component, slots
+from pgm.infer.gaussian.components import Component
 from pgm.infer.gaussian.layout import Layout
 from pgm.infer.gaussian.runs import Runs, find_runs
 from pgm.infer.terms import Setting, Slot
 from pgm.kernels import gaussian_steps as kernels
 from pgm.kernels.gaussian_cases import gather_points
-from pgm.kernels.gaussian_elimination import HALF_LOG_TAU
 from pgm.kernels.gaussian_steps import ATOMS, EMPTY, RESUMED, Stages
 from pgm.kernels.gaussian_types import Parameters, Triangle
+from pgm.plan.rows import slots
 
 #: A segment has as many rows as could each have a stage of their own in this many bytes.
 SEGMENT_BYTES = 1 << 25
@@ -29,12 +30,29 @@ KEPT_BYTES = 1 << 27
 
 
 class Message(NamedTuple):
-    """The front after a step, as in `Stages`, and the right-hand sides of its carried pivots."""
+    """The carried pivots after a step, as in `Front`."""
 
     upper: FloatArray
     scales: FloatArray
     filled: BoolArray
     sides: FloatArray
+
+
+class Resumption(NamedTuple):
+    """The `reaches` of the variables that are carried, and each branch's message so far."""
+
+    reach: Mapping[int, int]
+    messages: Sequence[Message] | None
+
+
+def reaches(instances: Iterable[Instance], variables: Iterable[int]) -> dict[int, int]:
+    """The longest lag at which these conditionals name each of `variables`."""
+    reach = dict.fromkeys(variables, 0)
+    for instance in instances:
+        for variable, lag in slots(instance):
+            if variable in reach:
+                reach[variable] = max(reach[variable], lag)
+    return reach
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,22 +71,20 @@ class SequentialTerm:
     """One dense front a step, which holds each hidden value until the last step that names it.
 
     Args:
-        every_column: Rank every column of `component.gapped`, hidden in these rows or not, so that
-            a message can pass to the term of other rows.
+        resumed: For rows that are part of a longer sequence, whose other rows may hide other cells.
     """
 
     def __init__(
-        self, setting: Setting, component: Component, rows: slice, every_column: bool = False
+        self, setting: Setting, component: Component, rows: slice, resumed: Resumption | None = None
     ) -> None:
-        self.scope, self.variables = component.scope, component.variables
-        reach = dict.fromkeys(sorted(component.gapped), 0)
-        for instance in component.instances:
-            for variable, lag in slots(instance):
-                if variable in reach:
-                    reach[variable] = max(reach[variable], lag)
+        self.scope, self.variables, self.resumed = component.scope, component.variables, resumed
+        reach = reaches(component.instances, component.gapped) | dict(
+            resumed.reach if resumed else {}
+        )
         held = [Slot(variable, lag) for variable in reach for lag in range(reach[variable] + 1)]
-        self.layout = layout = Layout(setting, component, rows, held)
-        ever = layout.hidden.any(axis=0) | every_column
+        # A message is about offsets from the origin, so terms that share one must share that.
+        self.layout = layout = Layout(setting, component, rows, held, centred=resumed is None)
+        ever = layout.hidden.any(axis=0) | (resumed is not None)
         # Each entry is (steps left to live, variable, position in it, column): the dying go first.
         entries = sorted(
             (FOREVER if layout.graph.variables[v].constant else reach[v] - lag, v, at, column)
@@ -125,6 +141,7 @@ class SequentialTerm:
         stages = Stages(
             facts=np.empty((room, 4), dtype=np.int64),
             constants=np.empty(room),
+            peaks=np.empty(room),
             upper=np.empty((room, len(self.triangle.ranks))),
             scales=np.empty((room, size)),
             filled=np.empty((room, size), dtype=bool),
@@ -132,11 +149,14 @@ class SequentialTerm:
             rotations=np.empty((room, self.output_count, carried)),
         )
         stages.filled[[RESUMED, EMPTY]] = False
-        sides = np.zeros(carried)
+        sides, first = np.zeros(carried), size - carried
+        kept = (
+            stages.upper[:, self.triangle.starts[first] :],
+            stages.scales[:, first:],
+            stages.filled[:, first:],
+        )
         if message is not None:
-            stages.upper[RESUMED], stages.scales[RESUMED], stages.filled[RESUMED], sides[:] = (
-                message
-            )
+            kept[0][RESUMED], kept[1][RESUMED], kept[2][RESUMED], sides[:] = message
         front = self.layout.front(self.triangle, lanes, carried)
         front.unit[:-1] = 0.0
         chosen = np.empty(count, dtype=np.int64)
@@ -144,13 +164,13 @@ class SequentialTerm:
             self.system, self.triangle, parameters, front, self.basis, self.successors, branch,
             self.layout.kinds[rows], self.steps[rows], stages, chosen,
         )  # fmt: skip
+        final = [array[chosen[-1]].copy() for array in kept]
         if made < room:
             stages = Stages._make(array[:made].copy() for array in stages)
         outputs, table = np.empty((count, self.output_count)), np.empty(count)
         kernels.run_forward(
             stages, chosen, self.inputs[rows], sides, self.magnitude, outputs, table
         )
-        final = (array[chosen[-1]].copy() for array in (stages.upper, stages.scales, stages.filled))
         return Segment(rows, stages, chosen, outputs, table, Message._make([*final, sides]))
 
     def offsets(
@@ -221,9 +241,11 @@ class BoundSequentialTerm:
         atoms = np.empty(table.shape, dtype=np.int32)
         #: By branch and segment: the forward pass, or else the message that it began with.
         self._passes: list[list[Segment | Message | None]] = [[] for _ in table]
-        room = KEPT_BYTES
+        #: By branch, what a term of the following rows resumes from.
+        self.messages: list[Message] = []
+        room, earlier = KEPT_BYTES, term.resumed and term.resumed.messages
         for branch, passes in enumerate(self._passes):
-            message = None
+            message = earlier[branch] if earlier else None
             for rows in term.segments:
                 segment = term.forward(parameters, branch, rows, message)
                 table[branch, rows] = segment.log_densities
@@ -231,6 +253,7 @@ class BoundSequentialTerm:
                 room -= segment.outputs.nbytes + sum(array.nbytes for array in segment.stages)
                 passes.append(segment if room >= 0 else message)
                 message = segment.message
+            self.messages += [message] if message else []
         self.log_table = layout.checked(table, atoms if atoms.any() else None)
 
     def _backwards(self, branch: int) -> Iterator[Segment]:
@@ -258,13 +281,10 @@ class BoundSequentialTerm:
         term, layout = self._term, self._layout
         layout.require_available(term.variables)
         peaks = np.empty((layout.branches, layout.count))
-        first_carried = len(term.ranked) - len(term.successors)
         for branch, line in enumerate(peaks):
             for segment in self._backwards(branch):
-                scales = np.abs(segment.stages.scales[segment.chosen])
-                scales[~term.last[segment.rows], first_carried:] = 0.0
-                logs = np.log(scales, out=np.zeros_like(scales), where=scales > 0)
-                line[segment.rows] = -(logs + HALF_LOG_TAU * (scales > 0)).sum(axis=1)
+                term.require_proper(segment)
+                line[segment.rows] = segment.stages.peaks[segment.chosen]
         return peaks
 
     def statistics(self, weights: FloatArray) -> Mapping[int, Statistics]:

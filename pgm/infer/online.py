@@ -1,0 +1,139 @@
+"""Filtering one step at a time."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from pgm.arrays import FloatArray
+from pgm.errors import DataError, ImpossibleEvidenceError, ModelError, UnsupportedError
+from pgm.graph.data import Data, relevant
+from pgm.graph.encoding import Evidence, encode_evidence
+from pgm.graph.graph import Graph
+from pgm.graph.model import Model
+from pgm.infer.exact import ExactPass
+from pgm.infer.factor_terms import FactorTerm
+from pgm.infer.gaussian.sequential import Message
+from pgm.infer.gaussian.streaming import find_bundles, newest_terms
+from pgm.infer.posterior import Posterior, of_rows
+from pgm.infer.row_beliefs import RowBeliefs
+from pgm.infer.sweeps import Chunk, Solved, Sweep, Want
+from pgm.infer.terms import Setting, Term
+
+
+class OnlineFilter:
+    """The posterior of each step given the steps so far, in constant memory.
+
+    It keeps the latest messages, and as many rows as the graph's longest lag. `copy.copy` forks
+    it, and it pickles.
+
+    Attributes:
+        steps: How many steps it has taken.
+        log_evidence: The log probability of all their evidence.
+    """
+
+    def __init__(self, model: Model) -> None:
+        if not isinstance(model, Model):
+            raise ModelError(f"OnlineFilter needs a pgm.Model, not a {type(model).__name__}.")
+        self.model, self.steps, self.log_evidence = model, 0, 0.0
+        self._bundles = find_bundles(model.graph)
+        self._pass = _StepPass(model.graph)
+        self._recent = self._pass.data
+        self._discrete: FloatArray | None = None
+        self._gaussian: dict[int, Sequence[Message]] = {}
+
+    def __repr__(self) -> str:
+        return f"<OnlineFilter after {self.steps} steps, log evidence {self.log_evidence:.6g}>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_pass"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _pass=_StepPass(state["model"].graph))
+
+    def update(self, evidence: Evidence | None = None) -> Posterior:
+        """Take the next step. With no evidence it predicts; an error leaves the filter as it was.
+
+        The result's `log_evidence` is that of all steps so far.
+        """
+        graph, model, incoming = self.model.graph, self.model, self._discrete
+        rows = self._recent.followed_by(self._with_constants(encode_evidence(graph, evidence)))
+        step = self._pass.over(replace(rows, lengths=np.array([rows.rows])))
+        try:
+            terms, carriers = newest_terms(step.setting, self._bundles, self._gaussian)
+            solved, message = step.solve(model, terms, incoming)
+        except UnsupportedError as error:
+            raise type(error)(f"At step {self.steps}, here row {rows.rows - 1}: {error}") from None
+        if solved.log_rows[0] == -np.inf:
+            raise ImpossibleEvidenceError(
+                f"The evidence of step {self.steps} is impossible after the steps before it. "
+                "Correct it, or skip the step with update({})."
+            )
+
+        def joint(variables: tuple[int, ...]) -> FloatArray:
+            probed = step.solve(model, terms, incoming, variables)[0]
+            return [*probed.posteriors()][-1][2].reshape(1, *graph.variables.sizes[list(variables)])
+
+        bound = {term: part for term, part, _ in solved.posteriors()}
+        self._gaussian = {number: bound[term].messages for number, term in carriers.items()}
+        # One row beyond the longest lag keeps later steps apart from every starting one.
+        recent = rows.cases(max(rows.rows - graph.lag - 1, 0), rows.rows)
+        self._recent, self._discrete = replace(recent, likelihoods={}), message
+        self.steps += 1
+        self.log_evidence += float(solved.log_rows[0])
+        resolve = of_rows(RowBeliefs(step.setting, [solved], True, joint).resolve, 0)
+        return Posterior(graph, solved.feed.marginals[:, 0], self.log_evidence, resolve)
+
+    def _with_constants(self, row: Data) -> Data:
+        """The row, with the constant numbers that the first step gave."""
+        values, variables = dict(row.values), self.model.variables
+        for variable in {*values, *self._recent.values} if self.steps else ():
+            if not variables[variable].constant:
+                continue
+            unknown = np.full((1, variables[variable].width), np.nan)
+            known = self._recent.values.get(variable, unknown)[-1:]
+            given = values.get(variable, unknown)
+            if ((given != known) & ~np.isnan(given)).any():
+                raise DataError(
+                    f"{variables[variable].name!r} is constant, but step {self.steps} gives it a "
+                    "new value. Give it at the first step, or use filter_sequence."
+                )
+            values[variable] = known
+        return replace(row, values=values)
+
+
+class _StepPass(ExactPass):
+    """The discrete program of a step in which anything may be missing, compiled once."""
+
+    def __init__(self, graph: Graph) -> None:
+        count = len(graph.variables)
+        super().__init__(graph, Data(np.empty((count, 0), np.int32)), given=np.zeros(count, bool))
+        # The Gaussian terms carry messages of their own, so the caller supplies them.
+        self._has_gaussians = False
+
+    def over(self, data: Data) -> "_StepPass":
+        """This pass for the last row of `data`. Compiled programs are shared."""
+        step = copy.copy(self)
+        step.data, step.programs = data, copy.copy(self.programs)
+        setting = Setting(self.graph, data, self.setting.given, relevant(self.graph, data))
+        step.setting = step.programs.setting = setting
+        return step
+
+    def solve(
+        self,
+        model: Model,
+        gaussian_terms: Sequence[Term],
+        message: FloatArray | None,
+        probe: tuple[int, ...] = (),
+    ) -> tuple[Solved, FloatArray | None]:
+        """The last row, filtered from the log `message` before it, and the message after it."""
+        rows, self._probe = slice(self.data.rows - 1, self.data.rows), probe
+        terms = [*gaussian_terms, *self._chunk(rows).terms]
+        for term in terms:
+            if isinstance(term, FactorTerm) and term.blind.any():
+                raise term.hidden_parent(term.blind)
+        sweep = Sweep(self.programs, model, Want.FILTERED)
+        chunk = Chunk(rows, terms, self.graph.variables.sizes)
+        return sweep.chain([chunk], lambda solved: solved, message)[0], sweep.message
