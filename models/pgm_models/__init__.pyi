@@ -11,6 +11,7 @@ from .boltzmann_graphs import boltzmann_machine as boltzmann_machine
 from .boltzmann_graphs import ising_grid as ising_grid
 from .boltzmann_graphs import potts_grid as potts_grid
 from .boltzmann_graphs import restricted_boltzmann_machine as restricted_boltzmann_machine
+from .canonical import CCA as CCA
 from .classifiers import BernoulliClassifier as BernoulliClassifier
 from .classifiers import GaussianClassifier as GaussianClassifier
 from .classifiers import MixtureClassifier as MixtureClassifier
@@ -28,11 +29,9 @@ from .factor_graphs import factor_analysis as factor_analysis
 from .factor_graphs import mixture_of_factor_analysers as mixture_of_factor_analysers
 from .factor_graphs import path_model as path_model
 from .factor_graphs import probabilistic_pca as probabilistic_pca
-from .factor_models import CCA as CCA
 from .factor_models import PCA as PCA
 from .factor_models import FactorAnalysis as FactorAnalysis
 from .factor_models import MixtureOfFactorAnalysers as MixtureOfFactorAnalysers
-from .factor_models import PathAnalysis as PathAnalysis
 from .factor_models import ProbabilisticPCA as ProbabilisticPCA
 from .hmm import GMMHMM as GMMHMM
 from .hmm import CategoricalHMM as CategoricalHMM
@@ -55,8 +54,13 @@ from .mixture_graphs import latent_class as latent_class
 from .mixtures import GaussianMixture as GaussianMixture
 from .networks import MLPClassifier as MLPClassifier
 from .networks import MLPRegressor as MLPRegressor
-from .networks import mlp as mlp
+from .networks_graphs import mlp as mlp
+from .networks_graphs import receptive_fields as receptive_fields
+from .networks_graphs import stochastic_mlp as stochastic_mlp
 from .parzen import KernelDensity as KernelDensity
+from .path_analysis import PathAnalysis as PathAnalysis
+from .preprocessing import MissingInputs as MissingInputs
+from .preprocessing import virtual_examples as virtual_examples
 from .radial_basis import RBFNetwork as RBFNetwork
 from .radial_basis import rbf_network as rbf_network
 from .regression import GLM as GLM

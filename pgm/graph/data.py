@@ -96,7 +96,7 @@ class Data:
 
         Where that is before the start of a sequence the result is arbitrary; no factor applies.
         """
-        source = self.values[variable] if variable in self.values else self.codes[variable]
+        source: Array = self.values[variable] if variable in self.values else self.codes[variable]
         if rows.start >= lag:
             return source[rows.start - lag : rows.stop - lag]
         return source[np.arange(rows.start - lag, rows.stop - lag).clip(0)]

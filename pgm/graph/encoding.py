@@ -44,9 +44,10 @@ def encode(
 def encode_evidence(graph: Graph, evidence: Evidence | None) -> Data:
     """Encode one case."""
     codes = np.full((len(graph.variables), 1), GAP, dtype=np.int32)
-    values, likelihoods = {}, {}
+    values: dict[int, FloatArray] = {}
+    likelihoods = {}
     for name, finding in checked_evidence(evidence).items():
-        if graph.variables.plate(getattr(name, "name", name)) is not None:
+        if graph.variables.plate(str(getattr(name, "name", name))) is not None:
             plate = _encode_columns(graph, {name: as_array(finding)[None]}, need_inputs=False)
             np.maximum(codes, plate.codes, out=codes)
             values.update(plate.values)

@@ -198,7 +198,8 @@ def _flatten(
     initial: Iterable[Factor | Start],
     variables: Iterable[Variable | Plate],
 ) -> tuple[list[Factor], list[Factor | Start], list[Variable | Plate]]:
-    repeated, early, declared = [], list(initial), list(variables)
+    repeated: list[Factor] = []
+    early, declared = list(initial), list(variables)
     for item in factors:
         if isinstance(item, Graph):
             repeated += item.repeated

@@ -35,7 +35,7 @@ class Variables(Sequence[Variable]):
         self.groups = tuple(unique.values())
         counts = [len(group) if isinstance(group, Plate) else 1 for group in self.groups]
         self.starts: list[int] = np.cumsum([0, *counts]).tolist()
-        self._first = dict(zip(unique, self.starts, strict=False))
+        self._first: dict[str, int] = dict(zip(unique, self.starts, strict=False))
         self._lone = {k: n for k, n in self._first.items() if k not in self._plates}
         self.prototypes = tuple(g.prototype if isinstance(g, Plate) else g for g in self.groups)
         sizes = [v.size if isinstance(v, Discrete) else 0 for v in self.prototypes]

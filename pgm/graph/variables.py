@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Iterator
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
-from numbers import Integral, Number
+from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
@@ -115,7 +115,7 @@ def _spells(name: str, value: object) -> bool:
     if isinstance(value, bool | np.bool_):
         return name.lower() in (("true", "1") if value else ("false", "0"))
     try:
-        return isinstance(value, Number) and bool(float(name) == value)
+        return isinstance(value, int | float | np.number) and bool(float(name) == value)
     except ValueError:
         return False
 

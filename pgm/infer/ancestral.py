@@ -99,7 +99,7 @@ def complete(model: Model, data: Data, rng: np.random.Generator | None) -> Data:
     filler = _Filler(model, codes, values, rng)
     gaps = {v: filler.gaps(v, slice(None)) for v in graph.order.tolist()}
     waiting = [variable for variable, mask in gaps.items() if mask.any()]
-    open_rows = np.flatnonzero(np.any([gaps[variable] for variable in waiting] or [[]], axis=0))
+    open_rows = np.flatnonzero(np.any([gaps[variable] for variable in waiting], axis=0))
     by_step = open_rows[np.argsort(data.steps[open_rows], kind="stable")]
     for rows in np.split(by_step, np.flatnonzero(np.diff(data.steps[by_step])) + 1):
         for variable in waiting:

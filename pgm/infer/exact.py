@@ -21,7 +21,8 @@ from pgm.graph.variables import Input
 from pgm.infer.ancestral import repeated
 from pgm.infer.factor_terms import FactorTerm, Likelihood
 from pgm.infer.row_beliefs import RowBeliefs
-from pgm.infer.sweeps import Chunk, RowPrograms, Solved, Sweep, Want
+from pgm.infer.row_programs import Chunk, RowPrograms, Want
+from pgm.infer.sweeps import Solved, Sweep
 from pgm.infer.terms import Setting, Slot, Term
 from pgm.plan.budget import SECONDS_PER_TERM, Budget
 from pgm.plan.plan import Plan
@@ -179,9 +180,10 @@ class ExactPass:
             variable: np.repeat(value[None], count, 0) for variable, value in data.values.items()
         }
 
-        def visit(solved: Solved) -> FloatArray:
-            paths: Any = _possible(solved).paths
-            rows, hidden = solved.chunk.rows, self.structure.hidden
+        log_rows, hidden = np.empty(data.rows), self.structure.hidden
+        for solved, paths in (p for piece in self.pieces for p in sweep.choices(piece, count, rng)):
+            rows = solved.chunk.rows
+            log_rows[rows] = _possible(solved).log_rows
             codes[hidden, :, rows] = paths[:, :, : len(hidden)].transpose(2, 1, 0)
             for term, bound, _ in solved.posteriors():
                 states = self._joint_states(paths, term.scope)
@@ -191,14 +193,9 @@ class ExactPass:
                     if variable not in values:
                         values[variable] = np.full((count, data.rows, value.shape[-1]), np.nan)
                     values[variable][:, rows] = value
-            return solved.log_rows
-
-        log_rows = [r for piece in self.pieces for r in sweep.chain(piece, visit, None, count, rng)]
-        return self.by_case(log_rows), replace(
-            Data(codes.reshape(len(codes), count * data.rows)),
-            values={
-                variable: value.reshape(-1, value.shape[-1]) for variable, value in values.items()
-            },
+        return self.by_case([log_rows]), Data(
+            codes.reshape(len(codes), count * data.rows),
+            {variable: value.reshape(-1, value.shape[-1]) for variable, value in values.items()},
             lengths=None if data.lengths is None else np.tile(data.lengths, count),
         )
 

@@ -126,7 +126,7 @@ class RowBeliefs:
             component
             for _, bound, posterior in solved.posteriors()
             if isinstance(bound, BoundFactor) and bound.term.instance.variables[-1:] == (variable,)
-            for component in bound.predictions(posterior, gaps.any(axis=1))
+            for component in bound.predictions(posterior, np.asarray(gaps.any(axis=1)))
         ]
         mean, covariance, mass = np.zeros(shape), np.zeros((*shape, shape[1])), np.zeros(shape[0])
         for at, weights, means, _ in components:

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from enum import Enum
 from typing import Any
 
 import numpy as np
@@ -11,41 +10,27 @@ import numpy as np
 from pgm.arrays import FloatArray, IntArray, safe_log
 from pgm.graph.model import Model
 from pgm.infer.machine import SAFE_LOG
-from pgm.infer.terms import BoundTerm, Setting, Slot, Term
+from pgm.infer.row_programs import Chunk, Form, RowPrograms, Want
+from pgm.infer.terms import BoundTerm, Slot, Term
 from pgm.kernels import instructions as op
-from pgm.kernels.rows import Feed, exponentiate, sweep_backward, sweep_cases, sweep_forward
-from pgm.plan.budget import SECONDS_PER_TERM, Budget
-from pgm.plan.program import MAX_TENSOR, Program, buffer_entries, compile_program
-from pgm.plan.rows import RowStructure
-from pgm.plan.schedule import Descent
-from pgm.plan.tree import build_tree
-from pgm.structure.ordering import Order, find_order
-from pgm.threads import Recent
+from pgm.kernels.rows import (
+    MESSAGE_FLOOR,
+    Feed,
+    Loaded,
+    exponentiate,
+    sweep_backward,
+    sweep_cases,
+    sweep_forward,
+)
+from pgm.kernels.simd import LANES
+from pgm.plan.program import Program
 
-#: Cases run side by side while the buffer has at most about this many entries.
-_CACHED_ENTRIES = 1 << 17
 #: A step with at most this many entries is saved whole; a larger one is recomputed.
-_SAVED_FRAME = 64
-
-
-class Want(Enum):
-    LIKELIHOOD = "each row's log-likelihood"
-    STATISTICS = "also the terms' posteriors and the fixed tables' counts"
-    MARGINALS = "also the terms' posteriors and every variable's"
-    FILTERED = "as MARGINALS, given each row and those before it alone"
-    BEST = "the most probable assignment"
-    DRAWS = "posterior draws"
-
-
-class Chunk:
-    """A run of rows and its terms, which are grouped by scope."""
-
-    def __init__(self, rows: slice, terms: Sequence[Term], sizes: IntArray) -> None:
-        self.rows, self.terms = rows, terms
-        self.scopes = tuple(dict.fromkeys(term.scope for term in terms)) or ((),)
-        ends = np.cumsum([0, *(math.prod(int(sizes[v]) for v, _ in s) for s in self.scopes)])
-        self.parts = {s: slice(a, b) for s, a, b in zip(self.scopes, ends, ends[1:], strict=False)}
-        self.entries, self.count = int(ends[-1]), rows.stop - rows.start
+_SAVED_FRAME = 32
+#: Steps that a lane runs to guess its first message. Each failure multiplies them by six.
+_OVERLAP = 64
+_ABREAST_ROWS = 4096
+_MAX_KEPT_ENTRIES = 1 << 25
 
 
 @dataclass(eq=False)
@@ -55,7 +40,8 @@ class Solved:
     Attributes:
         log_rows: Each row's log-likelihood given the rows before it in its sequence.
         counts: (phases, entries) expected counts of the fixed tables.
-        paths: (rows, draws, slots) states.
+        frames: What the forward pass saved for the backward one.
+        overlap: The steps that guesses took, or 0 if the steps ran one by one.
     """
 
     chunk: Chunk
@@ -63,69 +49,12 @@ class Solved:
     feed: Feed
     log_rows: FloatArray
     counts: FloatArray | None = None
-    paths: IntArray | None = None
     frames: FloatArray = field(default_factory=lambda: np.empty((0, 0)))
+    overlap: int = 0
 
     def posteriors(self) -> Iterator[tuple[Term, Any, FloatArray]]:
         for term, bound in zip(self.chunk.terms, self.bound, strict=True):
             yield term, bound, self.feed.tables[self.chunk.parts[term.scope]]
-
-
-class RowPrograms:
-    """The programs of a row structure, compiled as they are needed."""
-
-    def __init__(self, setting: Setting, structure: RowStructure, budget: Budget) -> None:
-        self.setting, self.structure, self.budget = setting, structure, budget
-        self._seen = [v for v in structure.hidden if setting.data.codes[v].max(initial=-1) >= 0]
-        self._programs: Recent[Program] = Recent(256)
-        self._orders: Recent[Order] = Recent(256)
-
-    def watched(self, want: Want) -> list[int]:
-        return self.structure.hidden if want in (Want.MARGINALS, Want.FILTERED) else self._seen
-
-    def order(self, scopes: tuple[tuple[Slot, ...], ...]) -> Order:
-        def find() -> Order:
-            off = dict.fromkeys(("posteriors", "marginals", "counts"), False)
-            network = self.structure.network(scopes, (), chained=True, **off)
-            sizes = np.array(network.sizes, dtype=np.int64)
-            return find_order(sizes, [part.scope for part in network.operands], keep=network.kept)
-
-        return self._orders.get(scopes, find)
-
-    def get(self, chunk: Chunk, want: Want, chained: bool) -> Program:
-        key = (chunk.scopes, Want.MARGINALS if want is Want.FILTERED else want, chained)
-        return self._programs.get(key, lambda: self._compile(*key))
-
-    def _compile(self, scopes: tuple[tuple[Slot, ...], ...], want: Want, chained: bool) -> Program:
-        order, rows = self.order(scopes), self.setting.data.rows
-        seconds = order.entries * SECONDS_PER_TERM
-        if order.largest > MAX_TENSOR or seconds > self.budget.time:
-            raise self.budget.refusal(order.entries, order.width, 8 * order.entries, seconds * rows)
-        network = self.structure.network(
-            scopes,
-            self.watched(want),
-            chained=chained,
-            posteriors=want in (Want.STATISTICS, Want.MARGINALS),
-            marginals=want is Want.MARGINALS,
-            counts=want is Want.STATISTICS,
-        )
-        tree = build_tree(network, order.variables.tolist())
-        descent = Descent.CHOICES if want in (Want.BEST, Want.DRAWS) else Descent.ADJOINTS
-        entries = buffer_entries(tree, descent, frugal=False)
-        if 8 * entries > self.budget.memory:
-            raise self.budget.refusal(order.entries, order.width, 8 * entries, seconds * rows)
-        room = min(_CACHED_ENTRIES, self.budget.memory / 8) / entries
-        width = (
-            1
-            if chained or rows < 4 or room < 1 / 8
-            else 8
-            if room < 16
-            else 32
-            if room < 256
-            else 128
-        )
-        width = 1 if 8 * entries * width > self.budget.memory else width
-        return compile_program(tree, descent, self.budget.memory, width)
 
 
 class Sweep:
@@ -144,107 +73,116 @@ class Sweep:
         """Bind the terms, and lay out the inputs in an algebra."""
         bound, rows = [term.bind(self.model) for term in chunk.terms], chunk.rows
         logs: dict[tuple[Slot, ...], FloatArray] = {}
-        for term, part in zip(chunk.terms, bound, strict=True):
-            table = np.require(part.log_table, np.float64, "CW")
+        for term, values in zip(chunk.terms, bound, strict=True):
+            table = np.require(values.log_table, np.float64, ["C", "W"])
             if self.want is Want.BEST:
-                table += part.log_peaks()
-            logs[term.scope] = (
-                np.add(logs[term.scope], table, out=table) if term.scope in logs else table
-            )
+                table += values.log_peaks()
+            if term.scope in logs:
+                table += logs[term.scope]
+            logs[term.scope] = table
         logs = logs or {(): np.zeros((1, chunk.count))}
-        steps = self.data.steps[rows]
-        shifts = (
-            self.shifts.take(steps, mode="clip") if self.shifts.any() else np.zeros(chunk.count)
-        )
         tables = next(iter(logs.values())) if len(logs) == 1 else np.concatenate([*logs.values()])
+        steps, last = self.data.steps[rows], np.ones(chunk.count, dtype=bool)
+        if self.want is not Want.FILTERED and self.data.lengths is not None:
+            following = self.data.steps[rows.start + 1 : rows.stop + 1]
+            last[: len(following)] = following == 0
+        shifts = self.shifts.take(steps, mode="clip") if self.shifts.any() else np.zeros(len(steps))
         if algebra == op.PLAIN:
             for part in chunk.parts.values():
                 exponentiate(tables[part], tables[part], shifts)
         learning, weights = self.want is Want.STATISTICS, self.data.weights
         states = self._sizes.sum() if self.want in (Want.MARGINALS, Want.FILTERED) else 0
+        gates = self.structure.gates if learning else []
         feed = Feed(
+            self._sizes,
             tables,
             np.ascontiguousarray(self.data.codes[self._watched, rows], dtype=np.int32),
-            self._sizes,
-            np.ascontiguousarray(
-                self.programs.setting.needed[self.structure.gates * learning, rows]
-            ),
+            np.ascontiguousarray(self.programs.setting.needed[gates, rows]),
+            steps,
+            last,
             weights[rows].copy() if learning and weights is not None else np.ones(chunk.count),
             np.empty((states, chunk.count)),
             np.empty(chunk.count),
         )
         return Solved(chunk, bound, feed, shifts)
 
-    def _fixed(self, program: Program, algebra: int) -> FloatArray:
-        fixed = np.ascontiguousarray(self.logs[:, program.gather])
-        return np.exp(fixed) if algebra == op.PLAIN else fixed
+    def _load(self, chunk: Chunk, form: Form, algebra: int) -> tuple[Program, Loaded]:
+        program = self.programs.get(chunk, self.want, form)
+        fixed = self.logs.take(program.gather, axis=1, mode="wrap")
+        fixed = np.exp(fixed) if algebra == op.PLAIN else fixed
+        return program, Loaded(
+            program.code, program.pool, program.header, program.new_buffer(), fixed
+        )
 
     def cases(self, chunk: Chunk) -> Solved:
         """Solve independent rows side by side."""
-        program, solved = self.programs.get(chunk, self.want, False), self._feed(chunk, op.PLAIN)
-        buffer, fixed = program.new_buffer(), self._fixed(program, op.PLAIN)
-        program.region(buffer, op.FIXED, fixed.size)[:] = fixed[0]
+        (program, loaded), solved = (
+            self._load(chunk, Form.CASES, op.PLAIN),
+            self._feed(chunk, op.PLAIN),
+        )
         bound = self.structure.log_bound
         least = math.exp(SAFE_LOG + bound) if bound < -SAFE_LOG / 2 else np.inf
         if least < np.inf:
-            sweep_cases(program.code, program.pool, program.header, buffer, solved.feed, least)
+            sweep_cases(loaded, solved.feed, least)
         else:
             solved.feed.totals[:] = 0.0
         solved.log_rows += safe_log(solved.feed.totals)
         if program.header[op.LEARNS]:
-            counts = fixed * program.region(buffer, op.FIXED_ADJOINT, fixed.size)
-            solved.counts = program.scatter(counts, self.structure.entries)
-        unsafe = np.flatnonzero(solved.feed.totals < least)
-        if len(unsafe):
-            self._redo(solved, unsafe)
+            adjoints = program.region(loaded.buffer, op.FIXED_ADJOINT, loaded.fixed.size)
+            solved.counts = program.scatter(loaded.fixed * adjoints, self.structure.entries)
+        if solved.feed.totals.min() < least:
+            self._redo(solved, np.flatnonzero(solved.feed.totals < least))
         return solved
 
     def _redo(self, solved: Solved, rows: IntArray) -> None:
         """Solve some independent rows again, in logarithms."""
         whole = self._feed(solved.chunk, op.LOG)
-        picked: Any = [
-            np.ascontiguousarray(array[..., rows]) for array in whole.feed[:2] + whole.feed[3:]
-        ]
-        feed = Feed(*picked[:2], whole.feed.watched, *picked[2:])
-        again = Solved(solved.chunk, (), feed, whole.log_rows[rows])
-        message, steps = np.zeros(1), np.zeros(len(rows), dtype=np.int64)
-        self._forward(again, steps, message, op.LOG)
-        self._backward(again, steps, np.ones(len(rows), dtype=bool), message, op.LOG)
+        picked: Any = [array.take(rows, axis=-1) for array in whole.feed[1:]]
+        feed = Feed(whole.feed.watched, *picked)
+        feed.steps[:], feed.last[:] = 0, True
+        again, message = Solved(solved.chunk, (), feed, whole.log_rows[rows]), np.zeros(1)
+        self._forward(again, message, op.LOG, abreast=False)
+        self._backward(again, message, op.LOG)
         solved.log_rows[rows] = again.log_rows
         solved.feed.tables[:, rows], solved.feed.marginals[:, rows] = feed.tables, feed.marginals
-        if solved.counts is not None:
+        if solved.counts is not None and again.counts is not None:
             solved.counts += again.counts
 
-    def _arguments(self, solved: Solved, steps: IntArray, algebra: int) -> tuple[Program, Any]:
-        program = self.programs.get(solved.chunk, self.want, True)
-        fixed, buffer = self._fixed(program, algebra), program.new_buffer()
-        return program, (
-            program.code,
-            program.pool,
-            program.header,
-            buffer,
-            solved.feed,
-            steps,
-            fixed,
-        )
+    def _forward(self, solved: Solved, message: FloatArray, algebra: int, abreast: bool) -> float:
+        """Returns as `sweep_forward`."""
+        feed, start = solved.feed, self.structure.start
+        stretch = -(-len(feed.steps) // LANES)
+        least, overlap = -2.0, _OVERLAP
+        while abreast and least == -2 and 2 * overlap <= stretch:
+            from pgm.kernels.abreast import forward_abreast
 
-    def _forward(self, solved: Solved, steps: IntArray, message: FloatArray, algebra: int) -> float:
-        program, arguments = self._arguments(solved, steps, algebra)
-        frame = program.header[op.FRAME_END] - program.header[op.VARYING]
-        solved.frames = np.empty((len(steps), frame if frame <= _SAVED_FRAME else len(message)))
-        start = self.structure.start if algebra == op.PLAIN else safe_log(self.structure.start)
-        least = sweep_forward(*arguments, start, message, solved.frames, algebra)
+            loaded = self._load(solved.chunk, Form.ABREAST, algebra)[1]
+            solved.frames = np.empty((stretch, _saved_entries(loaded.header), LANES))
+            least = forward_abreast(loaded, feed, start, message, solved.frames, overlap)
+            solved.overlap, overlap = 2 * overlap, 6 * overlap
+        if least == -2:
+            loaded = self._load(solved.chunk, Form.STEPS, algebra)[1]
+            solved.frames, solved.overlap = (
+                np.empty((len(feed.steps), _saved_entries(loaded.header))),
+                0,
+            )
+            start = start if algebra == op.PLAIN else safe_log(start)
+            least = sweep_forward(loaded, feed, start, message, solved.frames, algebra)
         if least >= 0:
-            totals = solved.feed.totals
-            solved.log_rows += np.log(totals) if algebra == op.PLAIN else totals
+            solved.log_rows += np.log(feed.totals) if algebra == op.PLAIN else feed.totals
         return least
 
-    def _backward(
-        self, solved: Solved, steps: IntArray, last: Any, message: FloatArray, algebra: int
-    ) -> bool:
-        program, arguments = self._arguments(solved, steps, algebra)
-        counts = np.zeros((self.structure.phases, len(program.gather)))
-        safe = sweep_backward(*arguments, last, message, solved.frames, counts, algebra)
+    def _backward(self, solved: Solved, message: FloatArray, algebra: int) -> bool:
+        program, loaded = self._load(
+            solved.chunk, Form.ABREAST if solved.overlap else Form.STEPS, algebra
+        )
+        counts, feed = np.zeros(loaded.fixed.shape), solved.feed
+        if solved.overlap:
+            from pgm.kernels.abreast import backward_abreast
+
+            safe = backward_abreast(loaded, feed, message, solved.frames, counts, solved.overlap)
+        else:
+            safe = sweep_backward(loaded, feed, message, solved.frames, counts, algebra)
         solved.counts = program.scatter(counts, self.structure.entries)
         return safe
 
@@ -253,76 +191,81 @@ class Sweep:
         chunks: Sequence[Chunk],
         visit: Callable[[Solved], Any],
         message: FloatArray | None = None,
-        draws: int = 1,
-        rng: np.random.Generator | None = None,
     ) -> list[Any]:
         """`visit` each chunk of consecutive steps, solved. `message` is the log one before them."""
-        if self.want not in (Want.BEST, Want.DRAWS):
-            found = self._chain(chunks, visit, message, op.PLAIN, draws, rng)
-            if found is not None:
-                return found
-        algebra = op.MAX if self.want is Want.BEST else op.LOG
-        return self._chain(chunks, visit, message, algebra, draws, rng) or []
+        attempts = [(op.PLAIN, False), (op.LOG, False)]
+        # Short data would not repay the compilation.
+        if self.data.rows >= _ABREAST_ROWS and self.programs.suits_abreast(chunks[0], self.want):
+            attempts.insert(0, (op.PLAIN, True))
+        found = (self._both_ways(chunks, visit, message, *attempt) for attempt in attempts)
+        return next(results for results in found if results is not None)
 
-    def _chain(
+    def _both_ways(
         self,
         chunks: Sequence[Chunk],
         visit: Callable[[Solved], Any],
         incoming: FloatArray | None,
         algebra: int,
-        draws: int,
-        rng: np.random.Generator | None,
+        abreast: bool,
     ) -> list[Any] | None:
-        """Returns None if the algebra does not suffice."""
-        message = np.zeros(len(self.structure.start)) if incoming is None else incoming.copy()
-        message = np.exp(message) + 1e-300 if algebra == op.PLAIN else message
-        # Past this, only each chunk's incoming message is kept, and its rows are run twice.
-        room = min(self.programs.budget.memory / 32, 1 << 26)
-        checkpoints, least = [], 1.0
-        for chunk in chunks:
-            before, solved = message.copy(), self._feed(chunk, algebra)
-            least = min(least, self._forward(solved, self.data.steps[chunk.rows], message, algebra))
-            if least < 0 or (least == 0 and self.want is Want.FILTERED):
-                return None
-            room -= solved.frames.size + solved.feed.tables.size
-            checkpoints.append((chunk, before, solved if room > 0 else None))
-        self.message = safe_log(message) if algebra == op.PLAIN else message.copy()
-        states = np.zeros((draws, len(self.structure.slots)), dtype=np.int64)
-        results = []
-        while checkpoints:
-            chunk, before, kept = checkpoints.pop()
-            steps, solved = self.data.steps[chunk.rows], kept or self._feed(chunk, algebra)
-            if kept is None:
-                self._forward(solved, steps, before, algebra)
-            last = np.ones(chunk.count, dtype=bool)
-            if self.want is not Want.FILTERED:
-                following = self.data.steps[chunk.rows.start + 1 : chunk.rows.stop + 1]
-                last[: len(following)] = following == 0
-            if rng is not None:
-                self._choose(solved, steps, last, states, algebra, rng)
-            elif (self.want is not Want.LIKELIHOOD or least == 0) and not self._backward(
-                solved, steps, last, message, algebra
-            ):
+        """Returns None if this way of running does not suffice."""
+        least, backwards = self._checkpointed(chunks, incoming, algebra, abreast)
+        if least < 0 or (least == 0 and self.want is Want.FILTERED):
+            return None
+        results, message = [], np.zeros(len(self.structure.start))
+        for solved in backwards:
+            descends = self.want is not Want.LIKELIHOOD or least == 0
+            if descends and not self._backward(solved, message, algebra):
                 return None
             solved.frames = np.empty((0, 0))
             results.append(visit(solved))
         return results[::-1]
 
-    def _choose(
-        self,
-        solved: Solved,
-        steps: IntArray,
-        last: Any,
-        states: IntArray,
-        algebra: int,
-        rng: np.random.Generator,
-    ) -> None:
+    def _checkpointed(
+        self, chunks: Sequence[Chunk], incoming: FloatArray | None, algebra: int, abreast: bool
+    ) -> tuple[float, Iterator[Solved]]:
+        """Run forward. Returns the least of `_forward`'s results, and the chunks from the last."""
+        message = np.zeros(len(self.structure.start)) if incoming is None else incoming.copy()
+        message = np.exp(message) + MESSAGE_FLOOR if algebra == op.PLAIN else message
+        # Past this, only each chunk's incoming message is kept, and its rows are run twice.
+        room = min(self.programs.budget.memory / 32, _MAX_KEPT_ENTRIES)
+        checkpoints, least = [], 1.0
+        for chunk in chunks:
+            before, solved = message.copy(), self._feed(chunk, algebra)
+            least = min(least, self._forward(solved, message, algebra, abreast))
+            if least < 0:
+                break
+            room -= solved.frames.size + solved.feed.tables.size + 4 * chunk.count
+            checkpoints.append((chunk, before, solved if room > 0 else None))
+        self.message = safe_log(message) if algebra == op.PLAIN else message
+
+        def backwards() -> Iterator[Solved]:
+            while checkpoints:
+                chunk, before, kept = checkpoints.pop()
+                solved = kept or self._feed(chunk, algebra)
+                if kept is None:
+                    self._forward(solved, before, algebra, abreast)
+                yield solved
+
+        return least, backwards()
+
+    def choices(
+        self, chunks: Sequence[Chunk], draws: int, rng: np.random.Generator
+    ) -> Iterator[tuple[Solved, IntArray]]:
+        """Each chunk, from the last, with its (rows, draws, slots) best or drawn states."""
         from pgm.kernels.trace import sweep_choices
 
+        algebra, structure = op.MAX if self.want is Want.BEST else op.LOG, self.structure
         # The newest come first, since an older slot is also an outgoing one.
-        links = np.array([self.structure.outgoing, self.structure.incoming], dtype=np.int64).T
-        solved.paths = np.empty((len(steps), *states.shape), dtype=np.int64)
-        arguments = self._arguments(solved, steps, algebra)[1]
-        sweep_choices(
-            *arguments, last, solved.frames, links[::-1].copy(), states, solved.paths, algebra, rng
-        )
+        links = np.array([structure.outgoing, structure.incoming], dtype=np.int64).T[::-1].copy()
+        states = np.zeros((draws, len(structure.slots)), dtype=np.int64)
+        for solved in self._checkpointed(chunks, None, algebra, abreast=False)[1]:
+            loaded = self._load(solved.chunk, Form.STEPS, algebra)[1]
+            paths = np.empty((solved.chunk.count, *states.shape), dtype=np.int64)
+            sweep_choices(loaded, solved.feed, solved.frames, links, states, paths, algebra, rng)
+            yield solved, paths
+
+
+def _saved_entries(header: IntArray) -> int:
+    frame = (header[op.FRAME_END] - header[op.VARYING]) // header[op.WIDTH]
+    return int(frame if frame <= _SAVED_FRAME else header[op.ROOT_SIZE] // header[op.WIDTH])

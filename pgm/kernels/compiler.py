@@ -11,6 +11,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import caching
+from numba.core.runtime import rtsys
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -76,7 +77,9 @@ class _TolerantCache(caching.FunctionCache):  # type: ignore[misc]
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         try:
-            compiled = super().load_overload(signature, context)
+            # Numba's own method would also import all that it can compile, which takes longer.
+            rtsys.initialize(context)
+            compiled = self._load_overload(signature, context)
         except Exception:  # a damaged pickle can raise anything
             compiled = None
             with contextlib.suppress(OSError):

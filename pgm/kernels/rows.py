@@ -1,9 +1,9 @@
 """Runs one program over many rows: cases side by side, or steps one after another.
 
 The varying inputs lie in the buffer in this order: the incoming message, one table entry for each
-row of `tables`, an indicator for each state of the `watched` (variable, states), and one gate for
-each row of `gates`. A gate is 1 on the way forward; on the way back it says whether the row counts
-towards a fixed table's statistics. Posteriors replace `tables`, and fill `marginals`.
+row of `tables`, an indicator for each state of the watched variables, and one gate for each row of
+`gates`. A gate is 1 on the way forward; on the way back it says whether the row counts towards a
+fixed table's statistics. Posteriors replace `tables`, and fill `marginals`.
 """
 
 import math
@@ -42,13 +42,32 @@ LEAST_STEP = 1e-100
 LEAST_POSTERIOR = 1e-90
 
 
-class Feed(NamedTuple):
-    """The inputs and outputs of a run of rows. Each array has the rows as its last axis."""
+class Loaded(NamedTuple):
+    """A program ready to run. `fixed` has the tables of each early step, then of all later ones."""
 
+    code: IntArray
+    pool: IntArray
+    header: IntArray
+    buffer: FloatArray
+    fixed: FloatArray
+
+
+class Feed(NamedTuple):
+    """The inputs and outputs of a run of rows. All but `watched` have the rows as their last axis.
+
+    Attributes:
+        watched: The number of states of each variable that has a row of `codes`.
+        steps: Each row's position in its sequence.
+        last: Where the backward pass starts afresh.
+        totals: Each row's likelihood, relative to its tables' scale.
+    """
+
+    watched: IntArray
     tables: FloatArray
     codes: IntArray
-    watched: IntArray
     gates: BoolArray
+    steps: IntArray
+    last: BoolArray
     weights: FloatArray
     marginals: FloatArray
     totals: FloatArray
@@ -70,11 +89,11 @@ def exponentiate(logs: FloatArray, tables: FloatArray, shifts: FloatArray) -> No
 
 
 @vectorized_kernel
-def sweep_cases(
-    code: IntArray, pool: IntArray, header: IntArray, buffer: FloatArray, feed: Feed, least: float
-) -> None:
+def sweep_cases(loaded: Loaded, feed: Feed, least: float) -> None:
     """Run independent rows, `WIDTH` at a time. A row whose total is below `least` adds nothing."""
-    tables, codes, watched, gates, weights, marginals, totals = feed
+    code, pool, header, buffer, fixed = loaded
+    watched, tables, codes, gates, _, _, weights, marginals, totals = feed
+    copy(address(fixed), shifted(address(buffer), header[FIXED]), header[FIXED_SIZE])
     entries, width = address(buffer), header[WIDTH]
     values, adjoints = shifted(entries, header[VARYING]), shifted(entries, header[VARYING_ADJOINT])
     for first in range(0, len(totals), width):
@@ -159,13 +178,8 @@ def _log_total(values: Any, count: int, algebra: int) -> float:
 
 @vectorized_kernel
 def sweep_forward(
-    code: IntArray,
-    pool: IntArray,
-    header: IntArray,
-    buffer: FloatArray,
+    loaded: Loaded,
     feed: Feed,
-    steps: IntArray,
-    fixed: FloatArray,
     start: FloatArray,
     message: FloatArray,
     frames: FloatArray,
@@ -173,9 +187,10 @@ def sweep_forward(
 ) -> float:
     """Pass `message` through the rows, saving the front of each step's inputs in `frames`.
 
-    `fixed` has a row of tables for each early step, then one for all later steps. Returns the least
-    entry of any message, or -1 if the PLAIN algebra does not suffice.
+    Returns -1 if the PLAIN algebra does not suffice, 0 if some entry of a message is negligible, so
+    that only the backward pass can vouch for the result, and otherwise 1.
     """
+    (code, pool, header, buffer, fixed), steps = loaded, feed.steps
     entries, size, kept = address(buffer), header[ROOT_SIZE], frames.shape[1]
     values, root = shifted(entries, header[VARYING]), shifted(entries, header[ROOT])
     phase, least, carried = -1, 1.0, address(message)
@@ -241,23 +256,18 @@ def _collect(entries: Any, header: Any, counts: Any, algebra: int) -> None:
 
 @vectorized_kernel
 def sweep_backward(
-    code: IntArray,
-    pool: IntArray,
-    header: IntArray,
-    buffer: FloatArray,
+    loaded: Loaded,
     feed: Feed,
-    steps: IntArray,
-    fixed: FloatArray,
-    last: BoolArray,
     message: FloatArray,
     frames: FloatArray,
     counts: FloatArray,
     algebra: int,
 ) -> bool:
-    """Pass the adjoint `message` back through the rows; it starts afresh where `last` holds.
+    """Pass the adjoint `message` back through the rows, and add to the fixed tables' `counts`.
 
     Returns whether the floor on messages provably made no difference.
     """
+    (code, pool, header, buffer, fixed), steps = loaded, feed.steps
     entries, size, rows = address(buffer), header[ROOT_SIZE], len(steps)
     values, adjoints = shifted(entries, header[VARYING]), shifted(entries, header[VARYING_ADJOINT])
     seed, tables, states = shifted(entries, header[SEED]), len(feed.tables), len(feed.marginals)
@@ -281,7 +291,7 @@ def sweep_backward(
             copy(source, shifted(entries, header[FIXED]), header[FIXED_SIZE])
         restore_step(address(code), address(pool), header, entries, feed, frames, row, algebra)
         weight, total = address(feed.weights)[row], address(feed.totals)[row]
-        if last[row]:
+        if feed.last[row]:
             for entry in range(size):
                 carried[entry] = weight if algebra == PLAIN else np.log(weight)
         if algebra == PLAIN:

@@ -1,7 +1,7 @@
 """Raw pointers and eight-lane vectors, for loops that the compiler does not vectorize alone.
 
 Indexing a pointer costs no bounds check, wraparound or reference count. The caller keeps the array
-alive. Vectors take `+`, `-` and `*`; LLVM splits them where the processor's own are narrower.
+alive. Vectors take `+ - * /`; LLVM splits them where the processor's own are narrower.
 """
 
 import math
@@ -134,6 +134,61 @@ def store_first(typing: Any, pointer: Any, index: Any, count: Any, vector: Any) 
     return types.void(pointer, types.int64, types.int64, _VECTOR), build
 
 
+def _strided(builder: Any, pointer: Any, index: Any, stride: Any, lane: int, count: Any) -> Any:
+    """The address of a lane; the last lane repeats the one before if `count` leaves it out."""
+    position = _LONG(lane) if lane < LANES - 1 else builder.sub(count, _LONG(1))
+    return builder.gep(pointer, [builder.add(index, builder.mul(stride, position))])
+
+
+@_intrinsic
+def gather(typing: Any, pointer: Any, index: Any, stride: Any, count: Any, filler: Any) -> Any:
+    """Load `count` lanes, seven or eight, `stride` apart. A lane left out takes `filler`."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vector, (pointer, index, stride, count, filler) = _constant(0.0), arguments
+        for lane in range(LANES):
+            value = builder.load(_strided(builder, pointer, index, stride, lane, count))
+            vector = builder.insert_element(vector, value, _INT(lane))
+        return builder.select(_first_lanes(builder, count), vector, _splat(builder, filler))
+
+    return _VECTOR(pointer, types.int64, types.int64, types.int64, types.float64), build
+
+
+@_intrinsic
+def scatter(typing: Any, pointer: Any, index: Any, stride: Any, count: Any, vector: Any) -> Any:
+    """Store `count` lanes, seven or eight, `stride` apart."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        pointer, index, stride, count, vector = arguments
+        for lane in reversed(range(LANES)):
+            target = _strided(builder, pointer, index, stride, lane, count)
+            builder.store(builder.extract_element(vector, _INT(lane)), target)
+
+    return types.void(pointer, types.int64, types.int64, types.int64, _VECTOR), build
+
+
+@_intrinsic
+def any_below(typing: Any, left: Any, right: Any, count: Any) -> Any:
+    """Whether, in any of the first `count` lanes, `left` is less than `right` or either is NaN."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        below = builder.fcmp_unordered("<", *arguments[:2])
+        bits = builder.bitcast(
+            builder.and_(below, _first_lanes(builder, arguments[2])), ir.IntType(LANES)
+        )
+        return builder.icmp_unsigned("!=", bits, bits.type(0))
+
+    return types.boolean(_VECTOR, _VECTOR, types.int64), build
+
+
+@_intrinsic
+def zero_below(typing: Any, vector: Any, least: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.select(builder.fcmp_ordered("<", *arguments), _constant(0.0), arguments[0])
+
+    return _VECTOR(_VECTOR, _VECTOR), build
+
+
 @_intrinsic
 def fma(typing: Any, left: Any, right: Any, addend: Any) -> Any:
     """left * right + addend, for three vectors or three floats."""
@@ -199,3 +254,4 @@ def _define_operator(symbol: Any, instruction: str) -> None:
 _define_operator(operator.add, "fadd")
 _define_operator(operator.sub, "fsub")
 _define_operator(operator.mul, "fmul")
+_define_operator(operator.truediv, "fdiv")

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from pgm.arrays import BoolArray, FloatArray, IntArray
+from pgm.arrays import FloatArray, IntArray
 from pgm.kernels.algebras import execute
 from pgm.kernels.compiler import kernel
 from pgm.kernels.instructions import (
@@ -22,7 +22,7 @@ from pgm.kernels.instructions import (
     X,
     Y,
 )
-from pgm.kernels.rows import Feed, copy, restore_step
+from pgm.kernels.rows import Feed, Loaded, copy, restore_step
 from pgm.kernels.simd import address, shifted
 
 
@@ -90,14 +90,8 @@ def choose(
 
 @kernel
 def sweep_choices(
-    code: IntArray,
-    pool: IntArray,
-    header: IntArray,
-    buffer: FloatArray,
+    loaded: Loaded,
     feed: Feed,
-    steps: IntArray,
-    fixed: FloatArray,
-    last: BoolArray,
     frames: FloatArray,
     links: IntArray,
     states: IntArray,
@@ -110,6 +104,7 @@ def sweep_choices(
     The first backward instruction chooses the outgoing message's variables. It runs only where
     `last` holds; elsewhere they follow from the next row, by the (outgoing, incoming) `links`.
     """
+    (code, pool, header, buffer, fixed), steps = loaded, feed.steps
     entries, phase = address(buffer), -1
     for row in range(len(steps) - 1, -1, -1):
         if min(steps[row], len(fixed) - 1) != phase:
@@ -120,6 +115,6 @@ def sweep_choices(
         for draw in range(len(states)):
             for link in range(len(links)):
                 states[draw, links[link, 0]] = states[draw, links[link, 1]]
-        first = header[BACKWARD] + (not last[row])
+        first = header[BACKWARD] + (not feed.last[row])
         choose(code, pool, buffer, first, len(code), algebra, states, rng)
         copy(address(states), shifted(address(paths), row * states.size), states.size)

@@ -24,6 +24,7 @@ class Layout:
 
     Axes follow the order in which variables are summed out, so that all operands of a product
     stream through memory together. Varying tensors have `width` rows as one more, fastest axis.
+    If `spread`, so have the fixed ones.
 
     Attributes:
         axes: Each tensor's variables, slowest first.
@@ -33,7 +34,7 @@ class Layout:
         stored: Each tensor's number of places.
     """
 
-    def __init__(self, tree: Tree, width: int, memory: float) -> None:
+    def __init__(self, tree: Tree, width: int, memory: float, spread: bool) -> None:
         network, self.tree, self.width = tree.network, tree, width
         lane = len(network.sizes)
         rank = self._rank()
@@ -42,7 +43,7 @@ class Layout:
         self.axes = [tuple(sorted(scope, key=rank.__getitem__)) for scope in tree.scopes]
         for tensor in np.flatnonzero(self.varying).tolist():
             self.axes[tensor] = tree.leaves[tensor].scope
-        varying = self.varying.tolist()
+        varying = (self.varying | spread).tolist()
         for result, left, right in tree.products:
             varying[result] = varying[left] or varying[right]
         self.varying[:] = varying
@@ -112,7 +113,8 @@ class Layout:
         self.terms[self.sparse] = terms[listed]
         self.live_counts = self.entries.copy()
         self.live_counts[followed] = [
-            np.count_nonzero(self.live_entries(tensor)) for tensor in np.flatnonzero(followed)
+            np.count_nonzero(self.live_entries(tensor))
+            for tensor in np.flatnonzero(followed).tolist()
         ]
         self.packed[self.products[self.sparse, 1:]] = True
         self.packed[self.products[~self.sparse, 0]] = False

@@ -77,10 +77,19 @@ def buffer_entries(tree: Tree, descent: Descent, frugal: bool) -> int:
 
 
 def compile_program(
-    tree: Tree, descent: Descent, memory: float, width: int = 1, frugal: bool = False
+    tree: Tree,
+    descent: Descent,
+    memory: float,
+    *,
+    width: int = 1,
+    spread: bool = False,
+    frugal: bool = False,
 ) -> Program:
-    """The program of a tree, for `width` rows at a time, using spare `memory` where it helps."""
-    layout = Layout(tree, width, memory)
+    """The program of a tree, for `width` rows at a time, using spare `memory` where it helps.
+
+    If `spread`, each of those rows has its own copy of the fixed operands.
+    """
+    layout, copies = Layout(tree, width, memory, spread), width if spread else 1
     stored, header = layout.stored.tolist(), np.zeros(op.WIDTH + 1, dtype=np.int64)
     scales = slice(NEUTRAL_SCALE + 1, NEUTRAL_SCALE + 1 + len(tree.products))
     fixed, gather = _place_fixed(layout)
@@ -91,8 +100,8 @@ def compile_program(
     learns = any(tree.leaves[tensor].wanted for tensor in fixed)
     end = scales.stop
     for field, size in (
-        (op.FIXED, len(gather)),
-        (op.FIXED_ADJOINT, len(gather) * learns),
+        (op.FIXED, len(gather) * copies),
+        (op.FIXED_ADJOINT, len(gather) * copies * learns),
         (op.SEED, stored[tree.root] * (descent is Descent.ADJOINTS)),
         (op.VARYING_ADJOINT, varying_size),
         (op.VARYING, varying_size),
@@ -144,7 +153,7 @@ def _place_fixed(layout: Layout) -> tuple[dict[int, int], IntArray]:
         elif entries >= ALIGNED_FROM and end % 8:
             pieces.append(np.full(aligned(end) - end, -1))
             end = aligned(end)
-        offsets[tensor], end = end, end + len(piece)
+        offsets[tensor], end = end * int(layout.widths[tensor]), end + len(piece)
         pieces.append(piece)
     return offsets, np.concatenate(pieces)
 
@@ -159,11 +168,10 @@ def _fill_fields(layout: Layout, steps: IntArray, scales: slice) -> tuple[IntArr
     code[:, op.SIZE] = layout.stored[targets]
     scale = np.full(len(layout.stored), NEUTRAL_SCALE)
     scale[layout.products[:, 0]] = np.arange(scales.start, scales.stop)
-    is_leaf = scale == NEUTRAL_SCALE
     scale[layout.tree.root] = 0
     code[:, op.SCALE] = np.where(roles == RESULT, scale[targets], -scale[targets])
     # A fixed table's adjoint collects over rows.
-    adds = (is_leaf & ~layout.varying)[targets]
+    adds = np.isin(targets, [t for t, leaf in layout.tree.leaves.items() if not leaf.varying])
     gaps = (layout.live_counts < layout.entries) & ~layout.packed
     code[:, op.ADD], code[:, op.CLEAR] = adds, layout.sparse[products] & gaps[targets] & ~adds
     return code, tensors

@@ -67,16 +67,15 @@ class RowStructure:
         self.sizes = [int(sizes[slot.variable]) for slot in self.slots]
         self.incoming = self._numbers([*held, *lagged])
         self.outgoing = self._numbers([*held, *(Slot(v, lag - 1) for v, lag in lagged)])
-        self.start = np.zeros([self.sizes[number] for number in self.incoming])
-        self.start[(..., *[0] * len(lagged))] = 1.0
-        self.start = self.start.ravel()
+        self.start = np.zeros(math.prod(self.sizes[number] for number in self.incoming))
+        self.start[:: math.prod(self.sizes[len(self.hidden) :])] = 1.0
         edges = [edge for span in graph.spans for edge in (span.start, span.stop) if edge < FOREVER]
         self.phases = max(edges, default=0) + 1
         self._hosts = self._find_hosts(fixed)
         self._ends = np.cumsum([0, *(math.prod(host.shape) for host in self._hosts)]).tolist()
-        self._always, self._ever = needed.all(axis=1), needed.any(axis=1)
+        self._always, self._ever = np.asarray(needed.all(axis=1)), np.asarray(needed.any(axis=1))
         #: The children whose tables count in some rows only.
-        self.gates = [host.child for host in self._hosts if self._is_gated(host)]
+        self.gates = [h.child for h in self._hosts if h.child is not None and self._is_gated(h)]
         children = {
             host.child for host in self._hosts if not graph.factors[host.guests[0].factor].when
         }
@@ -150,7 +149,9 @@ class RowStructure:
                 if guest.factor not in found:
                     found[guest.factor] = np.zeros((factor.parameter_copies, *factor.sizes))
                 axes = [host.scope.index(slot) + 1 for slot in slots(guest)]
-                counts = np.einsum(view[span.start : span.stop], range(view.ndim), axes)
+                others = [axis for axis in range(view.ndim) if axis not in axes]
+                counts = view[span.start : span.stop].transpose(others + axes)
+                counts = counts.sum(axis=tuple(range(len(others))))
                 found[guest.factor][guest.copy % factor.parameter_copies] += counts
         return found
 

@@ -28,7 +28,8 @@ class Tables:
     def of(cls, model: Model) -> "Tables":
         """One table for each copy of each factor of a discrete model."""
         graph = model.graph
-        scopes, logs, normalized = [], [], []
+        scopes: list[tuple[int, ...]] = []
+        logs, normalized = [], []
         for number, factor in enumerate(graph.factors):
             table = model.log_table(number)
             scopes += map(tuple, graph.scopes[number].tolist())
@@ -47,7 +48,7 @@ class Tables:
         tops = [
             0.0 if n else float(t.max()) for t, n in zip(self.logs, self.normalized, strict=True)
         ]
-        return np.nan_to_num(np.array(tops), neginf=0.0)
+        return np.array([top if top > -np.inf else 0.0 for top in tops])
 
     @cached_property
     def log_bound(self) -> float:
@@ -96,7 +97,9 @@ def simplified(tables: Tables, allowed: BoolArray) -> tuple[Tables, IntArray] | 
 
 def _possible_states(tables: Tables, allowed: BoolArray) -> list[IntArray] | None:
     """Arc consistency: remove states until each has a positive entry in every table."""
-    domains = [np.flatnonzero(part) for part in np.split(allowed, tables.offsets[1:-1])]
+    domains: list[IntArray] = [
+        np.flatnonzero(part) for part in np.split(allowed, tables.offsets[1:-1])
+    ]
     supports = {n: s for n, table in enumerate(tables.logs) if not (s := table > -np.inf).all()}
     holders: list[list[int]] = [[] for _ in domains]
     for number in supports:

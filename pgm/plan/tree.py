@@ -126,8 +126,8 @@ class _Builder:
                 Operand((variable,), True, self.network.marginals)
             )
         gates = {n: self.leaf(Operand((), varying=True)) for n, o in enumerate(operands) if o.gated}
-        for operand, gate in gates.items():
-            self.multiply(operand, gate)
+        for tensor, gate in gates.items():
+            self.multiply(tensor, gate)
         for variable, holders in enumerate(self.holders):
             if not holders:
                 self.enter(self.unit(variable))

@@ -113,3 +113,28 @@ def test_forecast_applies_the_transition():
     now = np.asarray(engine.filter_sequence(frame)["z"])[-1]
     step = np.array([[0.7, 0.3], [0.3, 0.7]])
     np.testing.assert_allclose(engine.forecast(frame, 2)["z"], [now @ step, now @ step @ step])
+
+
+@pytest.mark.parametrize("stay", [0.7, 0.97, 1.0])
+@pytest.mark.parametrize("lengths", [[9001], [5, 4000, 1, 2995, 2000], [3] * 3000])
+@pytest.mark.parametrize("saved", [0, 100])
+def test_steps_abreast_equal_steps_one_by_one(stay, lengths, saved, monkeypatch):
+    model, rng = sticky_chain(stay), np.random.default_rng(0)
+    frame = {
+        "y": np.where(rng.random(sum(lengths)) < 0.3, None, rng.integers(2, size=sum(lengths)))
+    }
+    weights = rng.random(len(lengths))
+
+    def answers():
+        engine = pgm.JunctionTree(model)
+        found = engine.expectations(frame, lengths=lengths, weights=weights)
+        counts = [statistics.values for statistics in found.statistics.values()]
+        smoothed = engine.query_sequence(frame, lengths=lengths)
+        filtered = engine.filter_sequence(frame, lengths=lengths)
+        return [found.log_likelihood, *counts, smoothed["z"], smoothed["y"], filtered["z"]]
+
+    monkeypatch.setattr(sweeps, "_SAVED_FRAME", saved)
+    abreast = answers()
+    monkeypatch.setattr(sweeps, "_ABREAST_ROWS", np.inf)
+    for found, expected in zip(abreast, answers(), strict=True):
+        np.testing.assert_allclose(found, expected, rtol=1e-10, atol=1e-12)

@@ -1,0 +1,109 @@
+"""The programs for the rows of some data, compiled as they are needed."""
+
+import math
+from collections.abc import Sequence
+from enum import Enum
+
+import numpy as np
+
+from pgm.arrays import IntArray
+from pgm.infer.terms import Setting, Slot, Term
+from pgm.kernels.simd import LANES
+from pgm.plan.budget import SECONDS_PER_TERM, Budget
+from pgm.plan.program import MAX_TENSOR, Program, buffer_entries, compile_program
+from pgm.plan.rows import RowStructure
+from pgm.plan.schedule import Descent
+from pgm.plan.tree import build_tree
+from pgm.structure.ordering import Order, find_order
+from pgm.threads import Recent
+
+#: Cases run side by side, as many as keep the buffer within about this many entries.
+_CACHED_ENTRIES = 1 << 17
+#: Steps run abreast if one has at most this many entries.
+_ABREAST_ENTRIES = 1 << 11
+
+
+class Form(Enum):
+    CASES = "independent rows side by side"
+    STEPS = "one step after another"
+    ABREAST = "stretches of steps side by side"
+
+
+class Want(Enum):
+    LIKELIHOOD = "each row's log-likelihood"
+    STATISTICS = "also the terms' posteriors and the fixed tables' counts"
+    MARGINALS = "also the terms' posteriors and every variable's"
+    FILTERED = "as MARGINALS, given each row and those before it alone"
+    BEST = "the most probable assignment"
+    DRAWS = "posterior draws"
+
+
+class Chunk:
+    """A run of rows and its terms, which are grouped by scope."""
+
+    def __init__(self, rows: slice, terms: Sequence[Term], sizes: IntArray) -> None:
+        self.rows, self.terms = rows, terms
+        self.scopes = tuple(dict.fromkeys(term.scope for term in terms)) or ((),)
+        ends = np.cumsum([0, *(math.prod(int(sizes[v]) for v, _ in s) for s in self.scopes)])
+        self.parts = {s: slice(a, b) for s, a, b in zip(self.scopes, ends, ends[1:], strict=False)}
+        self.entries, self.count = int(ends[-1]), rows.stop - rows.start
+
+
+class RowPrograms:
+    """The programs of a row structure, compiled as they are needed."""
+
+    def __init__(self, setting: Setting, structure: RowStructure, budget: Budget) -> None:
+        self.setting, self.structure, self.budget = setting, structure, budget
+        self._seen = [v for v in structure.hidden if setting.data.codes[v].max(initial=-1) >= 0]
+        self._programs: Recent[Program] = Recent(256)
+        self._orders: Recent[Order] = Recent(256)
+
+    def watched(self, want: Want) -> list[int]:
+        return self.structure.hidden if want in (Want.MARGINALS, Want.FILTERED) else self._seen
+
+    def order(self, scopes: tuple[tuple[Slot, ...], ...]) -> Order:
+        def find() -> Order:
+            off = dict.fromkeys(("posteriors", "marginals", "counts"), False)
+            network = self.structure.network(scopes, (), chained=True, **off)
+            sizes = np.array(network.sizes, dtype=np.int64)
+            return find_order(sizes, [part.scope for part in network.operands], keep=network.kept)
+
+        return self._orders.get(scopes, find)
+
+    def get(self, chunk: Chunk, want: Want, form: Form) -> Program:
+        key = (chunk.scopes, Want.MARGINALS if want is Want.FILTERED else want, form)
+        return self._programs.get(key, lambda: self._compile(*key))
+
+    def suits_abreast(self, chunk: Chunk, want: Want) -> bool:
+        size = self.get(chunk, want, Form.STEPS).size
+        return size <= _ABREAST_ENTRIES and 8 * LANES * size <= self.budget.memory
+
+    def _compile(self, scopes: tuple[tuple[Slot, ...], ...], want: Want, form: Form) -> Program:
+        order, rows, memory = self.order(scopes), self.setting.data.rows, self.budget.memory
+        seconds = order.entries * SECONDS_PER_TERM
+        if order.largest > MAX_TENSOR or seconds > self.budget.time:
+            raise self.budget.refusal(order.entries, order.width, 8 * order.entries, seconds * rows)
+        network = self.structure.network(
+            scopes,
+            self.watched(want),
+            chained=form is not Form.CASES,
+            posteriors=want in (Want.STATISTICS, Want.MARGINALS),
+            marginals=want is Want.MARGINALS,
+            counts=want is Want.STATISTICS,
+        )
+        tree = build_tree(network, order.variables.tolist())
+        descent = Descent.CHOICES if want in (Want.BEST, Want.DRAWS) else Descent.ADJOINTS
+        entries = buffer_entries(tree, descent, frugal=False)
+        if 8 * entries > memory:
+            raise self.budget.refusal(order.entries, order.width, 8 * entries, seconds * rows)
+        if form is Form.ABREAST:
+            return compile_program(tree, descent, memory, width=LANES, spread=True)
+        width = 1
+        for lanes, cached in ((8, 1), (32, 16), (128, 256)) if form is Form.CASES else ():
+            if (
+                entries * cached <= _CACHED_ENTRIES
+                and 8 * entries * lanes <= memory
+                and 2 * rows >= lanes
+            ):
+                width = lanes
+        return compile_program(tree, descent, memory, width=width)
