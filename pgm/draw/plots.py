@@ -176,16 +176,7 @@ def expert_gates(x: ArrayLike, gates: ArrayLike, *, ax: "Axes | None" = None) ->
 
 def chain_traces(draws: Any, name: str | None = None, *, ax: "Axes | None" = None) -> "Axes":
     """One line a chain, from (chains, sweeps) draws, or from a sampled posterior and a `name`."""
-    if name is not None:
-        kept = getattr(draws, "draws", draws)
-        if kept is None:
-            raise DataError("This posterior kept no draws. Query with keep_draws=True.")
-        draws = kept[name]
-    values = np.asarray(draws)
-    values = values[..., 0] if values.ndim == 3 and values.shape[2] == 1 else values
-    states = None
-    if values.dtype.kind in "OUS":
-        states, values = np.unique(values, return_inverse=True)
+    values, states = (np.asarray(draws), ()) if name is None else _kept_draws(draws, name)
     chains = _array("draws", values, 2)
     ax = _axes(ax)
     # Equal states would hide one another, so each chain is shifted a little.
@@ -194,12 +185,27 @@ def chain_traces(draws: Any, name: str | None = None, *, ax: "Axes | None" = Non
         ax.plot(chain + shift * (at - (len(chains) - 1) / 2), color=colour(at), lw=0.7)[0]
         for at, chain in enumerate(chains)
     ]
-    if states is not None:
+    if states:
         ax.set_yticks(range(len(states)), map(_as_typed, states))
     ax.set(xlabel="sweep", ylabel=_as_typed(name or "value"))
     ax.margins(x=0)
     _legend(ax, lines, range(len(lines)), "chain")
     return ax
+
+
+def _kept_draws(posterior: Any, name: str) -> tuple[Any, Sequence[str]]:
+    """One variable's draws, and its states if it is discrete."""
+    if getattr(posterior, "draws", None) is None:
+        raise DataError("With `name`, pass a posterior from pgm.Gibbs with keep_draws=True.")
+    variable = posterior.graph.variables[name]
+    if name in posterior.draws:
+        values = posterior.draws[name]
+    else:
+        plate, _, position = name.removesuffix("]").rpartition("[")
+        values = posterior.draws[plate][..., int(position)]
+    if values.ndim != 2 or (name not in posterior.draws and getattr(variable, "dim", 1) > 1):
+        raise DataError(f"{name!r} has many values a sweep. Pass a (chains, sweeps) slice of them.")
+    return values, getattr(variable, "states", ())
 
 
 def _axes(ax: "Axes | None") -> "Axes":

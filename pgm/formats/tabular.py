@@ -1,5 +1,6 @@
 """Reads cases from CSV and Parquet files, as people and spreadsheets save them."""
 
+import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -9,10 +10,10 @@ from typing import Any, TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from pgm.errors import DataError
+from pgm.errors import DataError, PgmWarning
 from pgm.formats.tabular_cells import Cells, guessed_types
 from pgm.formats.tabular_layout import find_layout
-from pgm.formats.tabular_names import Columns
+from pgm.formats.tabular_names import Columns, folded
 from pgm.formats.tabular_numbers import Numbers
 from pgm.formats.tabular_rows import Chunk, delimited_chunks, parquet_chunks, without_padding
 from pgm.formats.tabular_source import Source, checked_encoding, opened, text_lines
@@ -26,6 +27,7 @@ Described: TypeAlias = Model | Graph | Iterable[Variable]
 CHUNK_CELLS = 500_000
 #: The header and the separator are looked for in this many lines.
 _OPENING_LINES = 100
+_TOTALS = ("total", "totals", "grand total", "sum")
 
 
 @dataclass(frozen=True)
@@ -146,9 +148,23 @@ def _untyped(
 
 def _renamed(chunks: Iterator[Chunk], columns: Columns | None, place: str) -> Iterator[Chunk]:
     names: list[str] = []
+    last = None
     for chunk in chunks:
         names = names or _column_names(chunk.table.column_names, columns, place)
+        last = chunk.rows(-1) if len(chunk.table) else last
         yield replace(chunk, table=chunk.table.rename_columns(names))
+    if last and names and not (columns and names[0] in columns.variables):
+        _warn_of_total(last)
+
+
+def _warn_of_total(row: Chunk) -> None:
+    label = str(row.table[0][0].as_py())
+    if folded(label).removesuffix(":") in _TOTALS:
+        warnings.warn(
+            f"{row.place(0)}: the row {label!r} is read as a case. If it is a sum, remove it.",
+            PgmWarning,
+            stacklevel=2,
+        )
 
 
 def _column_names(header: list[str], columns: Columns | None, place: str) -> list[str]:

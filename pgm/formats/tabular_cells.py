@@ -19,7 +19,7 @@ from pgm.graph.data import GAP
 from pgm.graph.variables import Count, Discrete, Input, Variable
 
 #: With no model, text in a column that is this full of numbers is probably a slip.
-_MOSTLY = 0.8
+_MOSTLY = 0.6
 
 
 class Cells:

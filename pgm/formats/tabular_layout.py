@@ -2,13 +2,14 @@
 
 import csv
 import re
+import warnings
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from pgm.errors import DataError, FormatError
+from pgm.errors import DataError, FormatError, PgmWarning
 from pgm.formats.tabular_names import Columns, is_number
 
 #: In order of preference: a comma is the likeliest to be part of a cell.
@@ -60,18 +61,16 @@ def find_layout(
     if not readings:
         raise FormatError(f"{name} has no header. It needs a line of column names, then the rows.")
 
-    def header_of(records: list[_Record]) -> tuple[int, _Record]:
-        scores = [columns.score(r.cells) if columns else 0 for r in records]
-        best = 0 if header_line else scores.index(max(scores))
-        return scores[best], records[best] if scores[best] or header_line else _first_full(records)
-
-    headers = {mark: header_of(records) for mark, records in readings.items()}
+    headers = {
+        mark: _header(records[:1] if header_line else records, columns)
+        for mark, records in readings.items()
+    }
     if " " not in (delimiter or "") and " " in headers and headers[" "][0] < 2:
         del headers[" "]
     chosen = max(headers, key=lambda mark: (headers[mark][0], _agreement(readings[mark])))
     header = headers[chosen][1]
     if not columns and not header_line:
-        _check_names(name, header, is_first=header is readings[chosen][0])
+        _check_guess(name, header, [r for r in readings[chosen] if r.line < header.line])
     width = max(max(record.filled) for record in readings[chosen] if record.line >= header.line)
     spaced = chosen == " " or f"{chosen} " in lines[header.line - 1]
     return Layout(chosen, spaced, tuple(header.cells[: width + 1]), header.line)
@@ -99,21 +98,42 @@ def _agreement(records: list[_Record]) -> float:
     return sum(len(r.cells) == width for r in records) / len(records) if width > 1 else 0.0
 
 
-def _first_full(records: list[_Record]) -> _Record:
-    """The first row to name every column in use but the first, which may be a bare index."""
+def _header(records: list[_Record], columns: Columns | None) -> tuple[int, _Record]:
+    """The header, and how many of the model's columns it names.
+
+    It is the first full row to name any, unless a row above that names more.
+    """
+    full = _full_rows(records)
+    if columns is None:
+        return 0, full[0]
+    end = next((r.line for r in full if columns.score(r.cells)), records[-1].line)
+    best = max((r for r in records if r.line <= end), key=lambda r: columns.score(r.cells))
+    score = columns.score(best.cells)
+    return score, best if score else full[0]
+
+
+def _full_rows(records: list[_Record]) -> list[_Record]:
+    """The rows that fill every column in use but the first, which may be a bare index."""
     width = _usual_width(records)
     regular = [record for record in records if len(record.cells) == width]
     used = set().union(*(record.filled for record in regular)) - {0}
-    return next((r for r in records if used <= r.filled), regular[0])
+    return [record for record in records if used <= record.filled] or regular
 
 
-def _check_names(name: str, header: _Record, is_first: bool) -> None:
-    """With no model to name the columns, refuse to take a row of data for the header."""
+def _check_guess(name: str, header: _Record, above: list[_Record]) -> None:
+    """With no model to name the columns, a row of data must not pass for the header."""
     cells = [cell.strip() for cell in header.cells if cell.strip()]
     numbers = [cell for cell in cells if is_number(cell)]
     counting = numbers == [str(at) for at in range(len(numbers))]
-    if numbers and not counting and (len(numbers) == len(cells) or not is_first):
+    if numbers and not counting and (len(numbers) == len(cells) or above):
         raise FormatError(
             f"{name}, line {header.line}: this looks like data, and no line above names all its "
             "columns. Add a header, or give the model, the `delimiter` or the `header_line`."
+        )
+    if above and above[-1].line == header.line - 1 and 2 * len(above[-1].filled) > len(cells) > 2:
+        warnings.warn(
+            f"{name}, line {header.line}: this is taken as the header, since the line above leaves "
+            "a column unnamed. If that is wrong, give the `header_line`.",
+            PgmWarning,
+            stacklevel=2,
         )

@@ -57,11 +57,14 @@ def test_verify_exits_1_for_a_difference():
 
 
 def test_verify_exits_3_without_a_proof():
-    write_complete_graph("wide.uai", 40)
-    model = pgm.read("wide.uai")
-    nudged = {key: value * [[1, 1], [1, 1 + 1e-10]] for key, value in model.parameters.items()}
-    pgm.write(model.with_parameters(nudged), "other.uai")
-    outcome = command("verify", "wide.uai", "other.uai", "--tol", 5e-8, "--samples", 20)
+    kind, count = pgm.Discrete("kind", 2), pgm.Count("count")
+    for path, rates in (("a.pgm", [1, 5]), ("b.pgm", [5, 1])):
+        factors = [
+            pgm.conditional(kind, pgm.Table([0.5, 0.5])),
+            pgm.conditional(count, pgm.Poisson(rates), switch=[kind]),
+        ]
+        pgm.write(pgm.Model(pgm.Graph(factors)), path)
+    outcome = command("verify", "a.pgm", "b.pgm", "--over", "count", "--samples", 20)
     assert outcome.status == 3, outcome
 
 

@@ -138,6 +138,20 @@ def test_a_misspelled_column_is_reported():
         read("wieght,visits\n1,2\n")
 
 
+def test_a_row_of_totals_is_reported():
+    with pytest.warns(pgm.PgmWarning, match="line 4: the row 'Total'"):
+        read("id,weight\na,1\nb,2\nTotal,3\n")
+
+
+def test_a_row_that_mentions_variables_is_not_the_header():
+    assert read("weight,a,b\n1,visits,Größe\n")["weight"] == [1]
+
+
+def test_with_no_model_a_doubtful_header_is_reported():
+    with pytest.warns(pgm.PgmWarning, match="line 2: this is taken as the header"):
+        read("a,,c\nd,e,f\ng,h,i\n", None)
+
+
 def test_options_settle_what_the_file_does_not():
     assert read("weight;id\n1.250;a\n", decimal=",")["weight"] == [1250]
     assert read("weight;id\n1.250;a\n", decimal=".")["weight"] == [1.25]
