@@ -99,7 +99,7 @@ class Data:
         source: Array = self.values[variable] if variable in self.values else self.codes[variable]
         if rows.start >= lag:
             return source[rows.start - lag : rows.stop - lag]
-        return source[np.arange(rows.start - lag, rows.stop - lag).clip(0)]
+        return source.take(np.arange(rows.start - lag, rows.stop - lag), axis=0, mode="clip")
 
     def during(self, span: range, rows: slice) -> BoolArray:
         """Which of `rows` are at a step within `span`."""
