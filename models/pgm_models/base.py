@@ -104,7 +104,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         if not reset:
             self._model  # noqa: B018
         if isinstance(X, np.ma.MaskedArray):
-            X = X.astype(np.float64).filled(np.nan)
+            X = np.ma.filled(X.astype(np.float64), np.nan)
         try:
             if isinstance(X, Mapping) and not sparse.issparse(X):
                 import pyarrow
@@ -150,14 +150,17 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         return list(getattr(self, "feature_names_in_", numbered))
 
     def _run_em(self, start: pgm.Graph | pgm.Model, frame: Any, **options: Any) -> Self:
-        """Fit by accelerated EM; `options` go to `pgm.em`. Ctrl-C leaves the last iteration set."""
+        """Fit by EM, accelerated unless `tol=0` asks for a set number of plain updates.
+
+        `options` go to `pgm.em`. Ctrl-C leaves the estimator fitted to the last iteration.
+        """
         settings = {
             "n_init": self.n_init,
             "max_iter": self.max_iter,
             "tol": self.tol,
             "rng": generator(self.random_state),
             "n_jobs": getattr(self, "n_jobs", None),
-            "accelerate": True,
+            "accelerate": self.tol != 0,
         }
         try:
             self._adopt(pgm.em(start, frame, **(settings | options)))

@@ -1,6 +1,7 @@
 """Hidden Markov models with hmmlearn's names."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -85,10 +86,13 @@ class HiddenMarkovModel(SequenceEstimator):
         return self._template(states, self.n_features_in_, **self._starts())
 
     def _starts(self) -> dict[str, Given]:
-        return {
-            block.argument: self._assigned.get(block.name, getattr(self, f"{block.name}init"))
-            for block in self._blocks
-        }
+        starts = {}
+        for block in self._blocks:
+            start = getattr(self, f"{block.name}init")
+            if (value := self._assigned.get(block.name)) is not None:
+                start = replace(start, value=value) if isinstance(start, pgm.Parameter) else value
+            starts[block.argument] = start
+        return starts
 
     def _assign(self, block: _Block, value: Floats) -> None:
         assigned = {**self._assigned, block.name: value}
@@ -134,10 +138,12 @@ class HiddenMarkovModel(SequenceEstimator):
         """
         frame, model = self._frame(X), self._model
         data = pgm.encode(model.graph, frame, lengths=given_lengths(frame, y, lengths))
+        if len(self.transmat_) == 1:
+            return float(self._engine.log_likelihoods(data).sum()), np.zeros(data.rows, np.intp)
         unknown = (data.codes < 0).sum() + sum(np.isnan(v).sum() for v in data.values.values())
         offset = 0.0
         # Each step has no code for its state, nor for a `y` that is not discrete.
-        if len(self.transmat_) > 1 and unknown > data.rows * (1 + len(data.values)):
+        if unknown > data.rows * (1 + len(data.values)):
             model, soft, offset = self._reduced_to_states(frame)
             data = pgm.encode(model.graph, {"z": soft}, lengths=data.lengths)
         best = pgm.JunctionTree(model).most_probable_sequence(data)
@@ -326,7 +332,7 @@ class CategoricalHMM(HiddenMarkovModel):
         states, starts = component_count(self.n_components, row_count(frame)), self._starts()
         symbols = categories(self._column_names[0], frame["y"])
         if all(type(symbol) is int and 0 <= symbol < _MAX_NUMBERED for symbol in symbols):
-            given = getattr(starts["emissions"], "value", starts["emissions"])
+            given: Any = getattr(starts["emissions"], "value", starts["emissions"])
             needed = symbols[-1] + 1 if given is None else np.shape(given)[-1]
             symbols = list(
                 range(

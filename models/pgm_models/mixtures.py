@@ -26,7 +26,7 @@ class MixtureEstimator(CaseEstimator):
     @property
     def weights_(self) -> Floats:
         """(components,) the probability of each class."""
-        return self._model.sets(0)["probabilities"][0]
+        return np.asarray(self._model.sets(0)["probabilities"][0])
 
     def predict_proba(self, X: Any) -> Floats:
         """(rows, components) the posterior of each row's class."""
@@ -60,7 +60,7 @@ class GaussianComponents(CaseEstimator):
         """A copy of `X` with the posterior mean in each gap."""
         frame = self._frame(X)
         means = self._engine.query_cases(frame)["y"].mean
-        return np.where(np.isnan(frame["y"]), means, frame["y"])
+        return np.asarray(np.where(np.isnan(frame["y"]), means, frame["y"]))
 
     def score_conditional(self, X: Any, columns: Sequence[int | str] | int | str) -> Floats:
         """For each row, the log density of these columns given its other cells."""

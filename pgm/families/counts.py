@@ -57,6 +57,14 @@ class MeanFamily(Family):
         """What the conjugate prior adds to an entry's sum, and to its number of rows."""
         raise NotImplementedError
 
+    def _checked(self, y: Array, name: str = "A variable") -> Array:
+        if self.highest < np.inf and (y > self.highest).any():
+            raise DataError(
+                f"{name} is {type(self).__name__}, so it is 0 or 1, but its data hold "
+                f"{np.nanmax(y):g}. Recode them, or use Poisson."
+            )
+        return y
+
     def init(
         self,
         signature: Signature,
@@ -65,7 +73,7 @@ class MeanFamily(Family):
         weights: FloatArray,
         rng: np.random.Generator,
     ) -> Params:
-        sums, rows = _totals(y, weights)
+        sums, rows = _totals(self._checked(y, repr(signature.child.name)), weights)
         return {self.block: (sums + rng.uniform(0.4, 0.6, len(sums))) / (rows + 1)}
 
     def update(self, params: Params, y: Array, x: FloatArray, weights: FloatArray) -> Params:
@@ -145,12 +153,7 @@ class Bernoulli(MeanFamily):
         return a - 1, a + b - 2
 
     def log_prob(self, params: Params, y: Array, x: FloatArray) -> FloatArray:
-        chance, (ones, seen) = params["probability"], _filled(y)
-        if ones.max(initial=0) > 1:
-            raise DataError(
-                f"A Bernoulli variable is 0 or 1, but its data hold {ones.max():g}. Recode them, "
-                "or use Poisson."
-            )
+        chance, (ones, seen) = params["probability"], _filled(self._checked(y))
         return _log_powers(chance, ones) + _log_powers(1 - chance, seen - ones)
 
     def sample(self, params: Params, x: FloatArray, rng: np.random.Generator) -> Array:

@@ -45,7 +45,10 @@ def floored(sample: FloatArray, old: FloatArray, floors: FloatArray) -> FloatArr
         return sample
     bounded = (floors > 0).all(axis=1, keepdims=True)
     floors = np.where(bounded, floors, np.where(diagonal > 0, diagonal, 1.0))
-    values, vectors = np.linalg.eigh(sample / _units(floors))
+    scaled = sample / _units(floors)
+    vectors = np.linalg.eigh(scaled)[1]
+    # Measured afresh, the small eigenvalues do not carry the rounding error of the large ones.
+    values = (vectors * (scaled @ vectors)).sum(axis=1)
     least = bounded * np.maximum(_attainable(old, floors), _CONDITION * values[:, -1:])
     raised = (vectors * (least - values).clip(0)[:, None]) @ vectors.mT
     result = sample + (raised + raised.mT) / 2 * _units(floors)

@@ -115,7 +115,7 @@ class LinearGaussian(Family):
     def sample(self, params: Params, x: FloatArray, rng: np.random.Generator) -> Array:
         values, vectors = np.linalg.eigh(self._matrix(params))
         noise = rng.standard_normal((len(x), len(values))) * np.sqrt(values.clip(0))
-        return self.moments(params, x)[0] + noise @ vectors.T
+        return np.asarray(self.moments(params, x)[0] + noise @ vectors.T)
 
     def update(self, params: Params, y: Array, x: FloatArray, weights: FloatArray) -> Params:
         if not weights.any():

@@ -144,7 +144,7 @@ class _Noise:
 
     def _lowest_floors(self, group: Group) -> FloatArray:
         """(rows, entries): the least floor among the variables that share each variance."""
-        floors = np.full(self._free.shape[:2], np.inf)
+        floors: FloatArray = np.full(self._free.shape[:2], np.inf)
         for number, rows in self.factors.items():
             factor = group.graph.factors[number]
             absent = np.full(factor.signature.dim, np.inf)
@@ -163,13 +163,14 @@ class _Noise:
         self, old: FloatArray, residuals: Mapping[int, tuple[FloatArray, FloatArray]]
     ) -> FloatArray:
         """From each factor's (sets,) weights and (sets, dim, dim) residual scatter."""
-        rows, scatter = self._prior_rows.copy(), self._prior_scatter.copy()
+        rows: FloatArray = self._prior_rows.copy()
+        scatter: FloatArray = self._prior_scatter.copy()
         for factor, (weight, products) in residuals.items():
             if not self._is_matrix:
                 products = np.diagonal(products, axis1=1, axis2=2)
             if products.shape[1] > scatter.shape[1]:
                 weight, products = weight * products.shape[1], products.sum(axis=1, keepdims=True)
-            np.add.at(rows.T, (..., self.factors[factor]), weight)
+            np.add.at(rows, self.factors[factor], weight.reshape(-1, *[1] * (rows.ndim - 1)))
             np.add.at(scatter, self.factors[factor], products)
         solve = self._matrices if self._is_matrix else self._variances
         return solve(old.reshape(scatter.shape), rows, scatter).reshape(old.shape)
@@ -196,7 +197,8 @@ class _Noise:
 
     def collapses(self, model: Model, moments: Mapping[int, Moments]) -> list[Collapse]:
         value = by_row(self.block, model.parameters[self.block.key])
-        judged = (self._floors > 0).all(axis=1) & self._free.reshape(len(value), -1).any(axis=1)
+        learned = self._free.reshape(len(value), -1).any(axis=1)
+        judged = np.asarray(learned & (self._floors > 0).all(axis=1))
         floors = np.where(judged[:, None], self._floors, 1.0)
         if self._is_matrix:
             multiples = floor_multiples(value, floors)

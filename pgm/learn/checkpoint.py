@@ -37,8 +37,8 @@ class Checkpoint:
         self._due = 0.0
         if self.path.exists():
             self._load()
-        else:
-            self.save({})
+        self._is_ours = not self.progress
+        self.save({})
 
     def _load(self) -> None:
         try:
@@ -69,11 +69,15 @@ class Checkpoint:
         except PgmError:
             raise self._mismatch() from None
 
-    def confirm(self, restart: int, objective: float) -> None:
-        """Refuse to resume a restart whose model no longer has the objective that was saved."""
-        saved = self.progress.get(restart)
-        if saved and not np.isclose(objective, saved[1][-1], rtol=1e-9):
-            raise self._mismatch()
+    def confirm(self, restart: int, objective: float | None) -> None:
+        """Refuse to resume a restart whose model no longer has the exact objective that was saved.
+
+        Until one restart is confirmed, the file may be another fit's, and is not written.
+        """
+        if saved := self.progress.get(restart):
+            if objective is not None and not np.isclose(objective, saved[1][-1], rtol=1e-9):
+                raise self._mismatch()
+            self._is_ours = True
 
     def _mismatch(self) -> DataError:
         return DataError(
@@ -86,6 +90,8 @@ class Checkpoint:
         return time.monotonic() >= self._due
 
     def save(self, progress: Progress) -> None:
+        if not self._is_ours:
+            return
         began, keys = time.monotonic(), list(self._graph.blocks)
         progress = {**self.progress, **progress}
         arrays: dict[str, Any] = {

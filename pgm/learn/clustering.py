@@ -19,20 +19,45 @@ def cluster_labels(
 ) -> IntArray:
     """A label for each row, with no cluster empty if there are rows enough.
 
-    Variants 0 and 1 run k-means. Later ones stop early, which leaves restarts more varied.
+    Variants 0 and 1 run k-means. It finds much the same clusters each time, and not always those
+    of the best fit, so later variants take rougher methods in turn.
     """
     rows = len(features)
     if not features.any() or rows <= clusters:
-        return rng.permutation(rows) % clusters
-    features = features + _TIE_BREAKING * features.std() * rng.standard_normal((rows, 1))
-    tries = np.clip(_MAX_WORK // (features.size * clusters), 1, _MAX_TRIES if variant == 0 else 1)
-    steps = _LLOYD_STEPS if variant < 2 else int(rng.integers(1, 4))
-    attempts = (_k_means(features, _seeds(features, clusters, rng), steps) for _ in range(tries))
-    labels = min(attempts, key=lambda attempt: attempt[1])[0]
+        return _at_random(features, clusters, rng)
+    sizes = np.abs(features - features[rng.integers(rows)]).max(axis=1)
+    features = features + _TIE_BREAKING * np.median(sizes) * rng.standard_normal((rows, 1))
+    if variant < 2:
+        tries = np.clip(_MAX_WORK // (features.size * clusters), 1, 1 if variant else _MAX_TRIES)
+        seeds = (_seeds(features, clusters, rng) for _ in range(tries))
+        attempts = (_k_means(features, centres, _LLOYD_STEPS) for centres in seeds)
+        labels = min(attempts, key=lambda attempt: attempt[1])[0]
+    else:
+        methods = (_around_random_rows, _slices, _around_distant_rows, _at_random, _slices)
+        labels = methods[(variant - 2) % len(methods)](features, clusters, rng)
     for empty in np.flatnonzero(np.bincount(labels, minlength=clusters) == 0):
         largest = np.flatnonzero(labels == np.bincount(labels).argmax())
         labels[rng.choice(largest, len(largest) // 2, replace=False)] = empty
     return labels
+
+
+def _at_random(features: FloatArray, clusters: int, rng: np.random.Generator) -> IntArray:
+    return rng.permutation(len(features)) % clusters
+
+
+def _slices(features: FloatArray, clusters: int, rng: np.random.Generator) -> IntArray:
+    """Slices of random sizes along one feature."""
+    column = features[:, rng.integers(features.shape[1])]
+    cuts = np.cumsum(rng.dirichlet(np.full(clusters, 2.0)))[:-1] * len(column)
+    return np.searchsorted(cuts, np.argsort(np.argsort(column)))
+
+
+def _around_random_rows(features: FloatArray, clusters: int, rng: np.random.Generator) -> IntArray:
+    return _k_means(features, rng.choice(features, clusters, replace=False), 1)[0]
+
+
+def _around_distant_rows(features: FloatArray, clusters: int, rng: np.random.Generator) -> IntArray:
+    return _k_means(features, _seeds(features, clusters, rng), 2)[0]
 
 
 def _seeds(features: FloatArray, clusters: int, rng: np.random.Generator) -> FloatArray:

@@ -37,7 +37,7 @@ _SAME_OPTIMUM = 1e-12
 
 
 def em(
-    start: Model | Graph,
+    model: Model | Graph,
     frame: Any,
     *,
     lengths: ArrayLike | str | None = None,
@@ -59,7 +59,7 @@ def em(
     """Maximize the log-likelihood plus log prior, summing or integrating out all that is missing.
 
     Args:
-        start: A model, or a graph. Given values are the start, and the rest come from the data.
+        model: A model, or a graph. Given values are the start, and the rest come from the data.
         frame: Anything that `pgm.encode` reads, a Dask data frame, or a function that returns an
             iterable of chunks, which is called for each pass.
         lengths: The lengths of the sequences, or the name of a column that labels them.
@@ -81,18 +81,18 @@ def em(
     Raises:
         Interrupted: On Ctrl-C. Its `fit` is the last complete iteration.
     """
-    if not isinstance(start, Model | Graph):
-        raise ModelError(f"EM starts from a pgm.Graph or pgm.Model, not a {type(start).__name__}.")
+    if not isinstance(model, Model | Graph):
+        raise ModelError(f"EM starts from a pgm.Graph or pgm.Model, not a {type(model).__name__}.")
     n_jobs = thread_count(n_jobs)
     _check_arguments(max_iter=(max_iter, 0), n_init=(n_init, 1))
     _check_arguments(Real, tol=(tol, 0), variance_floor=(variance_floor, 0))
-    graph = start.graph if isinstance(start, Model) else start
-    has_choices = isinstance(start, Graph) and bool(unset_keys(graph))
+    graph = model.graph if isinstance(model, Model) else model
+    has_choices = isinstance(model, Graph) and bool(unset_keys(graph))
     restarts = n_init if has_choices else 1
     threads = min(n_jobs, restarts)
     prepare = e_step or partial(_exact_e_step, max_memory=max_memory, n_jobs=n_jobs // threads)
     source = open_source(frame, Reader(graph, prepare, lengths, weights), client)
-    problem = Problem(start, source, variance_floor, e_step is not None or threads > 1, max_memory)
+    problem = Problem(model, source, variance_floor, e_step is not None or threads > 1, max_memory)
     seed = int(np.random.default_rng(rng).integers(1 << 62))
     saved = None if checkpoint is None else Checkpoint(checkpoint, graph, seed)
     with _progress_bar(progress, restarts, max_iter) as show:
@@ -158,8 +158,8 @@ class _Search:
         iterates = accelerated_iterates if self.accelerate else plain_iterates
         for count, point in enumerate(iterates(model, evaluate, maximize)):
             history, found = np.append(history, point.objective), point.expectations
-            if self.checkpoint and not count and found.kind == "exact":
-                self.checkpoint.confirm(restart, point.objective)
+            if self.checkpoint and not count:
+                self.checkpoint.confirm(restart, point.objective if found.kind == "exact" else None)
             reason = self._reason(history, found.kind)
             fit = Fit(
                 point.model,

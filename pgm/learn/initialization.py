@@ -93,9 +93,19 @@ def _mixed(fitted: Mapping[str, FloatArray], pooled: Model, share: float) -> dic
     for key, value in fitted.items():
         block = pooled.graph.blocks[key]
         if block.constraint not in ("real", "log"):
-            value = value + share * (pooled.parameters[key] - value)
+            target = pooled.parameters[key]
+            value = value + share * (target * _reach(block, value, share * target) - value)
         mixed[key] = conformed(block, value)
     return mixed
+
+
+def _reach(block: Block, value: FloatArray, added: FloatArray) -> float:
+    """The share of `added` that does not swamp every set, as an outlier's variance would."""
+    if block.constraint == "covariance":
+        value, added = (np.diagonal(part, axis1=-2, axis2=-1) for part in (value, added))
+    elif block.constraint != "nonnegative":
+        return 1.0
+    return min(float((value[added > 0] / added[added > 0]).max(initial=0)), 1.0) or 1.0
 
 
 def _if_stationary(model: Model, values: Mapping[str, FloatArray]) -> Model:
@@ -168,7 +178,7 @@ def _from_families(
             own = {batch.set: batch for batch in sets[number].parts}
             targets = [
                 (slice(s, s + 1), _padded(own.get(s), everything, rng))
-                for s in np.flatnonzero(np.resize(factor.applies, factor.set_count))
+                for s in np.flatnonzero(np.resize(factor.applies, factor.set_count)).tolist()
             ]
         places = {name: group.rows(number, name) for name in graph.bindings[number]}
         for chosen, batch in targets:

@@ -10,7 +10,7 @@ import numpy as np
 from pgm.arrays import FloatArray
 from pgm.errors import DataError, nearest_names
 from pgm.graph.closed_form import Condensing
-from pgm.graph.columns import as_array, named_columns, numbers
+from pgm.graph.columns import as_array, is_gap, named_columns, numbers
 from pgm.graph.data import Data
 from pgm.graph.encoding import encode
 from pgm.graph.graph import Graph
@@ -99,9 +99,12 @@ class Reader:
     weights: Any
 
     def __call__(self, frame: Any) -> Piece:
-        lengths, weights, labels, starts = self.lengths, self.weights, (), None
+        lengths, weights, labels = self.lengths, self.weights, ()
         if isinstance(lengths, str):
             cells = as_array(_column(frame, "lengths", lengths)).ravel()
+            if any(map(is_gap, set(cells.tolist()))):
+                row = list(map(is_gap, cells.tolist())).index(True)
+                raise DataError(f"Column {lengths!r}, row {row} is empty. Label every step.")
             starts = np.flatnonzero(np.append(True, cells[1:] != cells[:-1])[: len(cells)])
             labels = tuple(cells[starts].tolist())
             lengths = np.diff(starts, append=len(cells)) if len(cells) else None

@@ -91,14 +91,12 @@ class Seeding:
 
     def _witnesses(self, variable: int) -> list[int]:
         """The nearest observed descendants."""
-        reached, found = [variable], []
-        for current in reached:
-            if current in self._is_hidden:
-                children = dict.fromkeys(int(scope[-1]) for _, scope in self._children[current])
-                reached += [child for child in children if child not in reached]
-            else:
-                found.append(current)
-        return found
+        queue, reached = [variable], {variable}
+        for current in queue:
+            children = {int(scope[-1]) for _, scope in self._children[current]} - reached
+            queue += sorted(children)
+            reached |= children
+        return [found for found in queue if found not in self._is_hidden]
 
     def _feature(self, variable: int) -> FloatArray:
         """What is still unexplained of an observed variable, as centred columns of unit size."""
@@ -138,22 +136,20 @@ class Seeding:
         else:
             self._values[variable] = self._scores(variable, features)
             explaining = self._values[variable] - self._values[variable].mean(axis=0)
-        if len(self.hidden) > 1:
+        if len(self.hidden) > 1 and witnesses:
             direct = {int(scope[-1]) for _, scope in self._children[variable]}
+            regress = np.linalg.pinv(explaining)
             for child in direct.intersection(witnesses):
-                fitted = np.linalg.lstsq(
-                    explaining.T @ explaining, explaining.T @ self._feature(child)
-                )
-                self._features[child] = self._feature(child) - explaining @ fitted[0]
+                self._features[child] -= explaining @ (regress @ self._features[child])
 
     def _is_anchored(self, variable: int) -> bool:
-        name = self._graph.variables[variable].name
-        for number in {number for number, _ in self._children[variable]}:
+        roles = {(n, scope.tolist().index(variable)) for n, scope in self._children[variable]}
+        for number, position in roles:
+            switch = self._graph.factors[number].scope[position]
             for key, _ in self._graph.bindings[number].values():
                 block = self._graph.blocks[key]
                 for axis, selector in enumerate(block.selectors if block.is_set else ()):
-                    mine = not isinstance(selector, int) and selector.name == name
-                    if mine and np.diff(np.asarray(block.value), axis=axis).any():
+                    if selector == switch and np.diff(np.asarray(block.value), axis=axis).any():
                         return True
         return False
 

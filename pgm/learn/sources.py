@@ -112,7 +112,7 @@ class Cluster(Source):
         return submit_all(self._client, named, self._pieces)
 
     def each(self, tasks: Iterable[Task]) -> Iterator[Any]:
-        return iter(self._client.gather(self._submit(tasks)))
+        yield from self._client.gather(self._submit(tasks))
 
     @cached_property
     def _sample(self) -> Any:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from pgm.arrays import FloatArray
+from pgm.errors import DataError
 from pgm.graph.data import Data
 from pgm.graph.graph import Graph
 from pgm.graph.variables import Real
@@ -14,6 +15,7 @@ SAMPLE_ROWS = 8192
 _WINDOW = 64
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 _SPREAD_POINTS = 256
+_LARGEST = 1e145
 #: A standard deviation below this share of the values' size is rounding error.
 _ROUNDING = 4 * np.finfo(np.float64).eps
 
@@ -80,10 +82,21 @@ def variance_floors(graph: Graph, sample: Data, share: float) -> dict[int, Float
     typical = np.median(varying) if varying else 1.0
     floors = {}
     for number, own in spreads.items():
+        _require_range(graph.variables[number], observed[number], own)
         size = np.nan_to_num(np.fmin.reduce(np.abs(observed[number]), axis=0))
         relative = share * np.where(own > 0, own, typical) ** 2
         floors[number] = np.maximum(relative, (_ROUNDING * size) ** 2)
     return floors
+
+
+def _require_range(variable: Real, values: FloatArray, spreads: FloatArray) -> None:
+    large = np.fmax.reduce(np.abs(values), axis=0) > _LARGEST
+    for entry in np.flatnonzero(large | ((spreads > 0) & (spreads < 1 / _LARGEST))):
+        extreme = "large" if large[entry] else "small"
+        raise DataError(
+            f"Column {variable.column_names[entry]!r} is on too {extreme} "
+            "a scale for its variance to be a floating-point number. Rescale it."
+        )
 
 
 def _spread(column: FloatArray) -> float:
@@ -96,4 +109,6 @@ def _spread(column: FloatArray) -> float:
     if len(distinct) < 2:
         return 0.0
     distinct = distinct[:: max(len(distinct) // _SPREAD_POINTS, 1)]
-    return float(min(np.std(seen - seen[0]), len(distinct) * np.median(np.diff(distinct))))
+    span = distinct[-1] - distinct[0]
+    deviation = span * np.std((seen - seen[0]) / span)
+    return float(min(deviation, len(distinct) * np.median(np.diff(distinct))))

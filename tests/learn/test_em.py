@@ -23,7 +23,7 @@ BLOBS = {"y": blobs()}
 @pytest.mark.parametrize("models", ["bayesian_networks", "hybrid_networks", "slice_graphs"])
 def test_the_objective_never_falls(models, data, accelerate):
     model = data.draw(getattr(strategies, models)())
-    frame = data.draw(strategies.data_with_gaps(model, 4, 12))
+    frame = data.draw(strategies.data_with_gaps(model, min_rows=4, max_rows=12))
     fit = pgm.em(model, frame, max_iter=19 if accelerate else 4, tol=0, accelerate=accelerate)
     assert np.diff(fit.history).min() > -1e-6 * max(np.abs(fit.history).max(), 1)
 
@@ -138,6 +138,14 @@ def test_distant_clusters_are_not_floored():
     np.testing.assert_allclose(fit.model.parameters["y.covariance"], 1, atol=0.2)
 
 
+@pytest.mark.filterwarnings("ignore:The variance")
+def test_an_outlier_does_not_merge_the_other_components():
+    y = np.append(BLOBS["y"], [[1e9, 1e9]], axis=0)
+    found = pgm.em(pgm_models.gaussian_mixture(4, 2), {"y": y}, rng=0).model.parameters["y.mean"]
+    expected = pgm.em(MIXTURE, BLOBS, rng=0).model.parameters["y.mean"]
+    np.testing.assert_allclose(np.sort(found[:, 0])[:3], np.sort(expected[:, 0]), atol=0.01)
+
+
 def test_restarts_prefer_a_fit_with_no_collapse():
     y = np.append(blobs(60), [[9.0, -6.0]] * 2, axis=0)
     fit = pgm.em(MIXTURE, {"y": y}, n_init=12, rng=0, tol=1e-3)
@@ -213,6 +221,7 @@ def test_potentials_reach_the_empirical_joint():
     [
         ({"y": [[0, 1], [np.inf, 2], [1, 1]]}, {}, r"'y\[0\]', row 1"),
         ({"y": [[0, 1], [1, 2]]}, {}, "'z' has 3 states, but the data have only 2 rows"),
+        ({"y": blobs() * [1, 1e-200]}, {}, r"'y\[1\]' is on too small a scale"),
         ({"y": np.empty((0, 2))}, {}, "no rows"),
         (BLOBS, {"weights": np.zeros(300)}, "no rows"),
         (BLOBS, {"weights": "w"}, "`weights` names no column"),
