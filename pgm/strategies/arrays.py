@@ -1,7 +1,7 @@
 """Strategies for parameter values.
 
-An array is one choice, not one for each entry: a recipe seeds it and names its corners. Large models
-then stay within Hypothesis's budget of choices, and shrink to tables of small whole ratios.
+An array is one choice, not one for each entry: a recipe seeds it and names its corners. Large
+models then stay within Hypothesis's budget of choices, and shrink to ratios of small numbers.
 """
 
 from functools import cache
@@ -55,16 +55,15 @@ class Recipe(NamedTuple):
 
 @cache
 def recipes(zeros: bool = False, extreme: bool = False) -> st.SearchStrategy[Recipe]:
-    """One choice each, simplest first. A corner comes up in about one recipe in four."""
+    """One choice each, simplest first. Each corner is in about one recipe in four."""
     rates = [0.0, 0.0, 0.0, 0.0, 0.0, 0.4, 1.0] if zeros else [0.0]
     kinds = sorted(product(rates, [False, False, False, extreme], [False, True]))
-    seeds = 2048 // len(kinds)
 
     def recipe(number: int) -> Recipe:
-        zero_rate, is_extreme, is_rough = kinds[number // seeds]
+        zero_rate, is_extreme, is_rough = kinds[number % len(kinds)]
         return Recipe(number, is_rough, is_extreme, zero_rate)
 
-    return st.sampled_from(range(seeds * len(kinds))).map(recipe)
+    return st.integers(0, 2047).map(recipe)
 
 
 def weight_tables(

@@ -105,7 +105,7 @@ def _directed(discrete: Sequence[_Node], real: Sequence[_Node] = ()) -> Model:
 
 
 def _undirected(members: Sequence[tuple[_Node, list[_Node]]]) -> Model:
-    """Each variable comes with the potentials that start from it; one assignment is kept possible."""
+    """Each variable brings the potentials that start from it. One assignment is kept possible."""
     variables = _variables([node for node, _ in members], [])
     allowed = {v: node.rank % v.size for v, (node, _) in zip(variables, members, strict=True)}
     factors = []
@@ -171,7 +171,7 @@ def markov_networks(
     hard constraints, and `extreme` allows weights from 1e-150 to 1e150.
     """
     variable = _nodes(_state_counts(min_states, max_states), 0)
-    potentials = st.lists(_nodes(st.just(0), max_scope - 1, zeros, extreme), max_size=2)
+    potentials = st.lists(_nodes(st.just(0), max_scope - 1, zeros, extreme), max_size=3)
     members = bounded_lists(
         st.tuples(variable, potentials), min_variables, max_variables, "variables"
     )

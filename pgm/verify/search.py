@@ -41,7 +41,7 @@ def search(
     examples: int,
     seed: int,
 ) -> Passed:
-    """Call `check(**example)`, which yields each property that holds and raises at one that fails."""
+    """Call `check(**example)`, which yields the properties that hold, or raises."""
     if not isinstance(examples, int) or examples < 1:
         raise DataError(f"`examples` is a whole number of at least 1, not {examples!r}.")
     counts: Counter[str] = Counter()

@@ -27,7 +27,7 @@ def binary_boltzmann_machine(model: pgm.Model) -> pgm.Model:
 
     A unit's first state counts as 0 and its second as 1. The log of any such model is a
     polynomial in the units. Each term of degree three or more is supplied by one hidden unit,
-    "hidden0", "hidden1", ..., whose sum over its two states leaves exactly that term and lower ones.
+    "hidden0", "hidden1", ..., which when summed out leaves exactly that term and lower ones.
     """
     tables = pgm.verify.factor_tables(model)
     units: list[Any] = list(model.variables)

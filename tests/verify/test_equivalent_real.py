@@ -1,0 +1,121 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import pgm
+from pgm import LinearGaussian, conditional
+from pgm.strategies import hybrid_networks
+from pgm.verify import assert_equivalent, equivalent
+from verify_support import assert_true_counterexample, model
+
+X, Y, U, C = pgm.Real("x"), pgm.Real("y"), pgm.Input("u"), pgm.Discrete("c", 2)
+
+
+def normal(child, mean, variance, **slopes):
+    inputs = [U if name == "u" else pgm.Real(name) for name in slopes]
+    weights = [list(slopes.values())] if slopes else None
+    return conditional(child, LinearGaussian(mean, weights, variance), inputs=inputs)
+
+
+def mixture(weights, means, variances=(1.0, 1.0), name="c"):
+    c = pgm.Discrete(name, len(weights))
+    family = LinearGaussian(means, None, np.resize(variances, len(weights)))
+    return model(conditional(c, pgm.Table(weights)), conditional(X, family, switch=[c]))
+
+
+def test_a_reversed_arc():
+    forward = model(normal(X, 1.0, 1.0), normal(Y, 0.0, 1.0, x=1.0))
+    assert (
+        "covariances"
+        in assert_equivalent(forward, model(normal(Y, 1.0, 2.0), normal(X, 0.5, 0.5, y=0.5))).method
+    )
+
+
+def test_the_divergence_of_two_normals():
+    a, b = model(normal(X, 0.0, 1.0)), model(normal(X, 1.0, 4.0))
+    report = equivalent(a, b)
+    assert report.kl == pytest.approx(np.log(2) + 2 / 8 - 0.5)
+    assert_true_counterexample(report, a, b)
+
+
+@pytest.mark.parametrize("unit", [1e-12, 1.0, 1e12])
+def test_the_verdict_does_not_depend_on_units(unit):
+    a = model(normal(X, unit, unit**2))
+    assert equivalent(a, model(normal(X, unit * (1 + 1e-11), unit**2)))
+    assert equivalent(a, model(normal(X, unit * (1 + 1e-7), unit**2))).verdict == "different"
+
+
+@pytest.mark.parametrize("noise", [0.0, 2e-14])
+def test_a_tiny_noise_is_told_from_another(noise):
+    a, b = (model(normal(X, 0.0, 1.0), normal(Y, 0.0, v, x=1.0)) for v in (1e-14, noise))
+    assert equivalent(a, b).verdict == "different"
+
+
+def test_gaussians_on_a_line():
+    forward = model(normal(X, 0.0, 1.0), normal(Y, 1.0, 0.0, x=3.0))
+    assert equivalent(forward, model(normal(Y, 1.0, 9.0), normal(X, -1 / 3, 0.0, y=1 / 3)))
+    report = equivalent(forward, model(normal(X, 0.0, 1.0), normal(Y, 1.0, 0.0, x=3.001)))
+    assert min(report.counterexample.probabilities) == 0 < max(report.counterexample.probabilities)
+
+
+def test_conditioning_ignores_the_distribution_of_what_is_given():
+    joint = model(normal(Y, 1.0, 2.0), normal(X, 0.5, 0.5, y=0.5))
+    other = model(normal(X, -5.0, 9.0), normal(Y, 0.0, 1.0, x=1.0))
+    assert not equivalent(joint, other)
+    assert equivalent(joint, other, given="x")
+    assert_true_counterexample(equivalent(joint, other, given="y"), joint, other)
+    assert equivalent(joint, model(normal(Y, 0.0, 1.0, u=1.0)), names={"x": "u"})
+
+
+def test_an_input_of_one_model_alone():
+    constant = model(normal(Y, 0.0, 1.0))
+    assert equivalent(constant, model(normal(Y, 0.0, 1.0, u=0.0)))
+    assert equivalent(model(normal(Y, 0.0, 1.0, u=0.1)), constant).counterexample.given == ("u",)
+
+
+@given(hybrid_networks(), st.data())
+def test_any_changed_mean_is_found(network, data):
+    key = data.draw(st.sampled_from([key for key in network.parameters if key.endswith("mean")]))
+    changed = network.with_parameters({key: network.parameters[key] + 1e-4})
+    assert_equivalent(network, network.with_parameters({}))
+    assert_true_counterexample(equivalent(network, changed, samples=20), network, changed)
+
+
+def test_mixtures_are_equal_up_to_labels_and_split_components():
+    two = mixture([0.3, 0.7], [0.0, 2.0])
+    assert not equivalent(two, mixture([0.7, 0.3], [2.0, 0.0]))
+    assert equivalent(two, mixture([0.7, 0.3], [2.0, 0.0]), over="x")
+    assert equivalent(two, mixture([0.5, 0.3, 0.2], [2.0, 0.0, 2.0], name="d"))
+    other = mixture([0.5, 0.3, 0.2], [2.0, 0.0, 2.001], name="d")
+    assert_true_counterexample(equivalent(two, other), two, other)
+
+
+def test_a_discrete_regressor_is_a_switch_of_the_mean():
+    coded = conditional(X, LinearGaussian(1.0, 2.0, 1.0), inputs=[C])
+    assert equivalent(
+        mixture([0.3, 0.7], [1.0, 3.0]), model(conditional(C, pgm.Table([0.3, 0.7])), coded)
+    )
+
+
+def test_a_classifier_is_proved_logistic_only_if_its_variances_are_equal():
+    logistic = model(
+        conditional(C, pgm.Softmax([np.log(7 / 3) - 2], [[2.0]]), inputs=[pgm.Input("x")])
+    )
+    assert "quadratic" in assert_equivalent(mixture([0.3, 0.7], [0.0, 2.0]), logistic).method
+    report = equivalent(mixture([0.3, 0.7], [0.0, 2.0], [1.0, 1.0001]), logistic, samples=50)
+    assert report.verdict == "different"
+
+
+def test_other_families_are_proved_equal_by_their_parameters_or_refuted_by_samples():
+    def counts(weights, rates):
+        emission = conditional(pgm.Count("n"), pgm.Poisson(rates), switch=[C])
+        return model(pgm.potential([C], weights), emission)
+
+    a = counts([1.0, 2.0], [1.0, 5.0])
+    assert equivalent(a, counts([3.0, 6.0], [1.0, 5.0]))
+    for b in (counts([1.0, 2.0], [1.0, 5.001]), counts([1.0, 2.001], [1.0, 5.0])):
+        assert_true_counterexample(equivalent(a, b, samples=50), a, b)
+    relabelled = counts([2.0, 1.0], [5.0, 1.0])
+    assert equivalent(a, relabelled, states={"c": {"0": "1", "1": "0"}})
+    assert equivalent(a, relabelled, over="n", samples=50).verdict == "not refuted"
