@@ -50,8 +50,9 @@ def state_codes(variable: Discrete, column: Any) -> IntArray:
         try:
             codes[position] = variable.index(value)
         except UnknownNameError as error:
-            row = int(np.argmax(inverse == position))
-            raise UnknownNameError(f"Column {variable.name!r}, row {row}: {error}") from None
+            # A categorical column may list categories that no row uses.
+            for row in np.flatnonzero(inverse == position)[:1]:
+                raise UnknownNameError(f"Column {variable.name!r}, row {row}: {error}") from None
     return codes[inverse]
 
 

@@ -136,7 +136,9 @@ def _column_names(variable: Variable, columns: Mapping[str, Any]) -> list[str]:
         return [variable.name] if variable.name in columns else []
     spellings = [list(variable.column_names), [variable.name]]
     if variable.dim > 1:
-        spellings += [[f"{variable.name}{mark}{i}" for i in range(variable.dim)] for mark in "_."]
+        spellings += [
+            [f"{variable.name}{mark}{i}" for i in range(variable.dim)] for mark in ("_", ".", "")
+        ]
     for names in spellings:
         if all(name in columns for name in names):
             return names

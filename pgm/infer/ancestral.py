@@ -1,5 +1,6 @@
 """Ancestral sampling: each variable is drawn given its parents."""
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
@@ -10,6 +11,7 @@ import numpy as np
 
 from pgm.arrays import Array, IntArray, Seed, draw_states
 from pgm.errors import DataError, UnsupportedError
+from pgm.graph.arcs import arcs
 from pgm.graph.data import GAP, Data
 from pgm.graph.encoding import encode
 from pgm.graph.graph import Graph, Instance
@@ -99,12 +101,34 @@ def complete(model: Model, data: Data, rng: np.random.Generator | None) -> Data:
     filler = _Filler(model, codes, values, rng)
     gaps = {v: filler.gaps(v, slice(None)) for v in graph.order.tolist()}
     waiting = [variable for variable, mask in gaps.items() if mask.any()]
-    open_rows = np.flatnonzero(np.any([gaps[variable] for variable in waiting], axis=0))
-    by_step = open_rows[np.argsort(data.steps[open_rows], kind="stable")]
-    for rows in np.split(by_step, np.flatnonzero(np.diff(data.steps[by_step])) + 1):
-        for variable in waiting:
-            filler.fill(variable, rows[gaps[variable][rows]], int(data.steps[rows[0]]))
+    # Only what a later step depends on has to be drawn one step at a time.
+    carried = _carried(graph)
+    early = [variable for variable in waiting if variable in carried]
+    if rng is not None and early and all(map(filler.is_tabular, early)):
+        filler.draw_tables(early, codes, data.steps, rng)
+        early = []
+    late = [variable for variable in waiting if variable not in carried]
+    for variables, steps in ((early, data.steps), (late, data.steps.clip(max=graph.lag + 1))):
+        open_rows = np.flatnonzero(np.any([gaps[variable] for variable in variables], axis=0))
+        by_step = open_rows[np.argsort(steps[open_rows], kind="stable")]
+        for rows in np.split(by_step, np.flatnonzero(np.diff(steps[by_step])) + 1):
+            for variable in variables:
+                filler.fill(variable, rows[gaps[variable][rows]], int(steps[rows[0]]))
     return replace(data, codes=codes, values=values)
+
+
+def _carried(graph: Graph) -> set[int]:
+    """The variables that a later step reads, and their ancestors."""
+    if not graph.is_slice:
+        return set()
+    links = arcs(graph)
+    carried = {*links[links[:, 2] > 0, 1].tolist()}
+    carried |= {number for number, variable in enumerate(graph.variables) if variable.constant}
+    rank = np.argsort(graph.order)
+    for child, parent in links[np.argsort(-rank[links[:, 0]]), :2].tolist():
+        if child in carried:
+            carried.add(parent)
+    return carried
 
 
 class _Filler:
@@ -126,6 +150,43 @@ class _Filler:
     def gaps(self, variable: int, rows: Any) -> Array:
         column = self.columns[variable][rows]
         return np.asarray(column == GAP if column.ndim == 1 else np.isnan(column).any(axis=1))
+
+    def is_tabular(self, variable: int) -> bool:
+        """Whether plain tables give the variable at every step."""
+        numbers = [instance.factor for instance in self.conditionals[variable]]
+        return (
+            not self.graph.variables[variable].constant
+            and any(0 in self.graph.spans[number] for number in numbers)
+            and all(
+                self.graph.factors[n].is_table and not self.graph.factors[n].when for n in numbers
+            )
+        )
+
+    def draw_tables(
+        self, variables: list[int], codes: IntArray, steps: IntArray, rng: np.random.Generator
+    ) -> None:
+        from pgm.kernels.ancestral import draw_in_time
+
+        rows, tables, offset = [], [], 0
+        parents: list[tuple[int, int, int]] = []
+        for instance in (each for variable in variables for each in self.conditionals[variable]):
+            table, span = self._table(instance), self.graph.spans[instance.factor]
+            strides = [math.prod(table.shape[axis + 1 :]) for axis in range(table.ndim - 1)]
+            own = (len(parents), len(parents) + len(strides))
+            rows.append(
+                (instance.variables[-1], table.shape[-1], span.start, span.stop, offset, *own)
+            )
+            parents += zip(instance.variables, instance.lags, strides, strict=False)
+            tables.append(table.ravel())
+            offset += table.size
+        links = np.array(parents, dtype=np.int64).reshape(-1, 3)
+        draw_in_time(codes, steps, np.array(rows), links, np.concatenate(tables), rng)
+
+    def _table(self, instance: Instance) -> Array:
+        if instance.factor not in self._tables:
+            self._tables[instance.factor] = np.exp(self.model.log_table(instance.factor))
+        tables = self._tables[instance.factor]
+        return np.asarray(tables[instance.copy % len(tables)])
 
     def fill(self, variable: int, rows: IntArray, step: int) -> None:
         if not len(rows):
@@ -152,9 +213,7 @@ class _Filler:
         switches, copy = parents[: len(factor.switches)], instance.copy % factor.parameter_copies
         applies = np.broadcast_to(factor.applies[tuple(switches)], len(rows))
         if factor.is_table and self.rng is not None:
-            if instance.factor not in self._tables:
-                self._tables[instance.factor] = np.exp(self.model.log_table(instance.factor))
-            table = self._tables[instance.factor][copy][tuple(parents)]
+            table = self._table(instance)[tuple(parents)]
             weights = np.broadcast_to(table, (len(rows), factor.sizes[-1]))
             column[rows[applies]] = draw_states(weights[applies], self.rng)
             return

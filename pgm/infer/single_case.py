@@ -21,6 +21,8 @@ from pgm.threads import Recent
 #: One plan serves all evidence while a greedy order has at most this many entries. Beyond, the
 #: tables are simplified by the evidence and planned afresh.
 MAX_GENERAL_ENTRIES = 1 << 28
+#: With no evidence and no zeros, simplifying would only delay the refusal of such a tree.
+_HOPELESS = 2.0**100
 
 _PLANNERS: WeakKeyDictionary[Graph, Planner] = WeakKeyDictionary()
 
@@ -62,7 +64,9 @@ class SingleCase:
 
     def _solver(self, weights: FloatArray) -> tuple[Solver, IntArray] | None:
         """The solver for this evidence and the states that it knows; None if there are none."""
-        if self.is_narrow:
+        if self.is_narrow or (
+            self.greedy_entries > _HOPELESS and weights.all() and not any(self._tables.zeros)
+        ):
             return self.general, np.arange(len(weights))
         allowed = weights > 0
 

@@ -21,8 +21,8 @@ from pgm.threads import Recent, in_order
 
 #: A program up to this size runs in one call that Ctrl-C cannot interrupt.
 _ONE_CALL_TERMS = 1 << 28
-#: A larger buffer is freed after each query.
-_MAX_IDLE_BYTES = 1 << 29
+#: A buffer is kept for the next query up to this share of the budget, and this size.
+_IDLE_SHARE, _MAX_IDLE_BYTES = 1 / 8, 1 << 29
 
 
 class Branch(NamedTuple):
@@ -81,8 +81,10 @@ class Task:
         except IndexError:
             return Machine(self.program)
 
-    def release(self) -> None:
-        if self.program.memory > _MAX_IDLE_BYTES or self.cut:
+    def release(self, budget: Budget) -> None:
+        # There can be many joints, but only one task of each other kind.
+        share = 1 / 32 if self.goal is Goal.JOINT else 1
+        if self.program.memory > share * min(_IDLE_SHARE * budget.memory, _MAX_IDLE_BYTES):
             self.idle.clear()
 
     def solve(self, weights: FloatArray, threads: int, branch: Branch) -> Share:
@@ -171,7 +173,7 @@ class Solver:
                 before, scale = scale, max(scale, share.log_scale)
                 summed *= math.exp(before - scale)
                 summed += share.values * math.exp(share.log_scale - scale)
-        task.release()
+        task.release(self._budget)
         return total + task.shift, None if total == -np.inf else summed * np.exp(scale - total)
 
     @cached_property
@@ -223,7 +225,7 @@ class Solver:
             for branch, count in zip(branches, shares, strict=True)
             if count
         ]
-        task.release()
+        task.release(self._budget)
         total = found[0][0] if total is None else total
         states = np.concatenate([states for _, states in found])
         return total, None if total == -np.inf else rng.permutation(states) if task.cut else states

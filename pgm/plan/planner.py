@@ -18,7 +18,7 @@ from pgm.structure.ordering import Order, evaluate_order, find_order
 from pgm.threads import Recent
 
 #: Pairwise products can need this many times fewer terms than the cliques have entries.
-_BEST_SAVING = 30
+_BEST_SAVING = 2
 #: No time limit makes a tree of more entries worth building.
 _MAX_ENTRIES = 1e17
 #: A larger program is kept only by the engine that uses it.

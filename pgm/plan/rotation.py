@@ -11,9 +11,8 @@ from pgm.kernels.rotation import anneal
 _MIN_TERMS, _MIN_MEAN_TERMS = 20_000, 24
 #: One rotation costs about as much as this many terms.
 _MOVE_COST = 100
-_MIN_SWEEPS, _MAX_MOVES = 60, 30_000_000
-#: Starting temperatures: one that polishes the tree, and ones that reshape it.
-_TEMPERATURES = (0.02, 0.07, 0.15)
+_MIN_SWEEPS, _MAX_SWEEPS, _MAX_MOVES = 100, 2000, 10_000_000
+_HOT, _COLD = 0.1, 0.005
 
 
 def rotated(
@@ -35,14 +34,11 @@ def rotated(
         padded[tensor, : len(scope) + 1] = (len(scope), *scope)
 
     state = np.array([1], dtype=np.int64)
-    best = anneal(children, padded, lengths, nodes, 0, 1.0, 1.0, state)
-    for hot in _TEMPERATURES:
-        moves = effort * min(best / _MOVE_COST, _MAX_MOVES)
-        sweeps = max(_MIN_SWEEPS, int(moves / len(nodes)))
-        trial = children.copy(), padded.copy()
-        reached = anneal(*trial, lengths, nodes, sweeps, hot, 0.005, state)
-        if reached < best:
-            best, (children, padded) = reached, trial
+    before = anneal(children, padded, lengths, nodes, 0, _HOT, _COLD, state)
+    moves = effort * min(before / _MOVE_COST, _MAX_MOVES)
+    sweeps = min(max(_MIN_SWEEPS, int(moves / len(nodes))), _MAX_SWEEPS)
+    if anneal(children, padded, lengths, nodes, sweeps, _HOT, _COLD, state) >= before:
+        return products
     for node, row in zip(nodes.tolist(), padded[nodes].tolist(), strict=True):
         scopes[node] = frozenset(row[1 : row[0] + 1])
     return [

@@ -138,3 +138,19 @@ def test_steps_abreast_equal_steps_one_by_one(stay, lengths, saved, monkeypatch)
     monkeypatch.setattr(sweeps, "_ABREAST_ROWS", np.inf)
     for found, expected in zip(abreast, answers(), strict=True):
         np.testing.assert_allclose(found, expected, rtol=1e-10, atol=1e-12)
+
+
+def test_no_rows_give_empty_answers():
+    posteriors = pgm.JunctionTree(pgm.read("asia")).query_cases({"smoke": []})
+    assert posteriors.log_evidence.shape == (0,)
+    assert np.asarray(posteriors["lung"]).shape == (0, 2)
+
+
+def test_joints_of_cases_side_by_side_and_one_by_one():
+    model = pgm.read("asia")
+    frame = {"smoke": ["yes", "no", "no"], "dysp": ["yes", None, "no"]}
+    expected = Enumeration(model).query_cases(frame)
+    for engine in (pgm.JunctionTree(model), pgm.JunctionTree(model, order=model.variables.names)):
+        found = engine.query_cases(frame)
+        assert_same(model, found, expected)
+        np.testing.assert_allclose(found["xray", "smoke"], expected["xray", "smoke"], atol=1e-12)
