@@ -1,0 +1,195 @@
+"""Several Markov chains over one flat network, which can persist from model to model."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from pgm.arrays import Array, BoolArray, FloatArray, IntArray
+from pgm.errors import ImpossibleEvidenceError, UnsupportedError
+from pgm.graph.data import Data
+from pgm.graph.factors import Start
+from pgm.graph.model import Model
+from pgm.infer.ancestral import complete
+from pgm.infer.gibbs_metropolis import Metropolis, log_case_weights
+from pgm.infer.gibbs_start import check_findings, make_possible, scattered
+from pgm.kernels.gibbs_sweeps import Chain, run_sweeps
+from pgm.kernels.sites import SiteNetwork
+from pgm.plan.gibbs_schedule import SweepPlan
+from pgm.plan.grounding import Grounding
+from pgm.plan.sites import Sites
+
+#: A kernel returns after about this many reads, so that Ctrl-C is heard.
+_WORK_PER_CALL = 1 << 25
+#: Below this many reads in a call, threads cost more than they save.
+_WORK_PER_THREAD = 1 << 17
+NO_SITES = np.empty(0, dtype=np.int64)
+
+
+class Chains:
+    """Chains at scattered, possible states. `blocks`, `tabulate`, `in_order`: see `SweepPlan`.
+
+    Attributes:
+        codes, reals: (chains, sites) current values.
+        open: The discrete sites that zeros alone do not settle.
+    """
+
+    def __init__(
+        self,
+        grounding: Grounding,
+        model: Model,
+        count: int,
+        rng: np.random.Generator,
+        *,
+        blocks: Sequence[IntArray] | None = None,
+        tabulate: int = 0,
+        beta: float = 1.0,
+        start: Data | None = None,
+        threads: int = 1,
+        net: SiteNetwork | None = None,
+    ) -> None:
+        self.grounding, self._threads, sites = grounding, min(threads, count), grounding.sites
+        net = grounding.bind(model) if net is None else net
+        self.metropolis = Metropolis(grounding, count, rng)
+        self.plan = SweepPlan(
+            grounding, net, self.metropolis.mine, blocks, tabulate, in_order=beta == np.inf
+        )
+        self._adopt(model, net, beta)
+        self.codes, self.reals = scattered(grounding, count, rng), np.tile(sites.reals, (count, 1))
+        if (grounding.free & (sites.sizes == 0)).any():
+            self._draw_reals(rng)
+        if start is not None:
+            self._impose(start, slice(None), grounding.free)
+        self._searched = grounding.free & sites.needed & ~self.plan.exact & (sites.sizes > 0)
+        self.open = make_possible(grounding, net, self.plan.ranges, self._searched, self.codes)
+        self._sums = np.zeros((count, sites.slot[-1]))
+        self._spread = np.ones(self.reals.shape)
+        seeds = rng.integers(1 << 64, size=count, dtype=np.uint64)
+        self._chains = [self._chain(number, seed) for number, seed in enumerate(seeds)]
+        self._work = 1 + int(
+            len(sites.sizes)
+            + len(net.tables.scopes.link)
+            + 8 * (len(net.units.scopes.site) + self._schedule.cliques.offset[-1])
+        )
+        self._first_of_two = sites.slot[:-1][(sites.sizes == 2) & grounding.free]
+        self._visits = np.repeat(self.plan.visits.clip(1), sites.sizes)
+        self._given = sites.indicators(sites.codes) * np.repeat(~grounding.free, sites.sizes)
+
+    def _adopt(self, model: Model, net: SiteNetwork, beta: float) -> None:
+        check_findings(self.grounding, net)
+        self.model, self.net, self._schedule = model, net, self.plan.bind(net, beta)
+
+    def rebind(self, model: Model) -> None:
+        """Carry on from the current states under new parameters."""
+        self._adopt(model, self.grounding.bind(model), 1.0)
+        if np.isinf(self.net.tables.values).any():
+            self.plan.measure(self.net)
+            make_possible(self.grounding, self.net, self.plan.ranges, self._searched, self.codes)
+
+    def _draw_reals(self, rng: np.random.Generator) -> None:
+        """Start from the prior, which is within every family's support."""
+        graph, sites = self.grounding.graph, self.grounding.sites
+        flat = any(isinstance(item, Start) and item.rule == "diffuse" for item in graph.initial)
+        if graph.is_directed and not flat:
+            for chain in range(len(self.codes)):
+                drawn = complete(self.model, self.grounding.data, rng)
+                self._impose(drawn, chain, self.grounding.free & (sites.sizes == 0))
+
+    def _impose(self, data: Data, chains: int | slice, where: BoolArray) -> None:
+        given = Sites(self.grounding.graph, data, prune=False)
+        at = np.flatnonzero(where & ~given.hidden)
+        self.codes[chains, at] = given.codes[at]
+        if self.reals.size:
+            self.reals[chains, at] = given.reals[at]
+
+    def _chain(self, number: int, seed: int) -> Chain:
+        units, sites = self.net.units, self.grounding.sites
+        dim = int(np.diff(sites.first).max(initial=1))
+        # Padding keeps what threads write apart in the cache.
+        widest = 16 + max(dim, sites.sizes.max(initial=0), np.diff(units.first).max(initial=0))
+        return Chain(
+            codes=self.codes[number],
+            reals=self.reals[number],
+            generator=np.full(16, seed, dtype=np.uint64),
+            sums=self._sums[number],
+            spread=self._spread[number],
+            predictors=np.zeros(units.first[-1]),
+            offsets=np.zeros(len(units.base), dtype=np.int64),
+            trial=np.zeros(widest),
+            field=np.zeros(widest),
+            precision=np.zeros((dim, dim)),
+            tables=np.zeros(self._schedule.cliques.offset[-1]),
+            space=self.plan.workspace(),
+        )
+
+    def run(
+        self,
+        betas: FloatArray,
+        watched: IntArray = NO_SITES,
+        *,
+        adapt: bool = False,
+        energies: FloatArray | None = None,
+    ) -> FloatArray:
+        """Sweep once at each inverse temperature; returns (chains, sweeps, watched) values.
+
+        `energies`, zeroed (chains, sweeps, cases), takes the log weights before each sweep.
+        """
+        count, by_turns = len(self._chains), bool(self.grounding.opaque)
+        trace = np.empty((count, len(betas), len(watched)))
+        weights = np.empty((count, len(betas), 0)) if energies is None else energies
+        step = 1 if by_turns else max(1, _WORK_PER_CALL // self._work)
+        threaded = self._threads > 1 and self._work * min(step, len(betas)) > _WORK_PER_THREAD
+
+        def advance(number: int, part: slice) -> None:
+            outputs = trace[number, part], weights[number, part]
+            run_sweeps(
+                self.net, self._schedule, self._chains[number], betas[part], watched, *outputs
+            )
+
+        with ThreadPoolExecutor(self._threads) as pool:
+            for first in range(0, len(betas), step):
+                parts = [slice(first, first + step)] * count
+                list((pool.map if threaded else map)(advance, range(count), parts))
+                if by_turns:
+                    trace[:, first] = self._metropolis_sweep(betas[first], adapt, watched)
+        if np.isnan(self.reals).any():
+            label = self.grounding.sites.label(np.argwhere(np.isnan(self.reals))[0, 1])
+            raise UnsupportedError(
+                f"Nothing pins down {label}, so it has no posterior. Give it a proper conditional "
+                "or start, or evidence that bears on it."
+            )
+        return trace
+
+    def _metropolis_sweep(self, beta: float, adapt: bool, watched: IntArray) -> Array:
+        sites = self.grounding.sites
+        self.metropolis.sweep(self.model, self.net, self.codes, self.reals, beta, adapt)
+        mine = np.flatnonzero(self.metropolis.mine & (sites.sizes > 0))
+        self._sums[np.arange(len(self.codes))[:, None], sites.slot[mine] + self.codes[:, mine]] += 1
+        if not self.reals.size:
+            return self.codes[:, watched]
+        return np.where(sites.sizes[watched], self.codes[:, watched], self.reals[:, watched])
+
+    def take_probabilities(self, sweeps: int) -> FloatArray:
+        """(chains, all states): the mean conditionals of the `sweeps` since the last call."""
+        means: FloatArray = self._sums / (self._visits * sweeps)
+        self._sums[:] = 0.0
+        means[:, self._first_of_two] = (1 - means[:, self._first_of_two + 1]).clip(0)
+        means += self._given
+        return means
+
+    def deviations(self) -> FloatArray:
+        """(chains, sites) conditional standard deviations of the real sites."""
+        if not self.grounding.opaque or not self.reals.size:
+            return self._spread
+        return np.where(self.metropolis.mine, self.metropolis.deviations(), self._spread)
+
+    def log_weights(self) -> FloatArray:
+        """(chains, cases) log weights of the current states. Refuses a state that has none."""
+        weights = log_case_weights(self.grounding, self.model, self.net, self.codes, self.reals)
+        for case in np.flatnonzero((weights == -np.inf).any(axis=0))[:1]:
+            where = f" in case {case}" if self.grounding.cases > 1 else ""
+            raise ImpossibleEvidenceError(
+                f"A chain found no state of positive probability{where}, so the evidence appears "
+                "to be impossible. Check the findings, or lengthen `burn_in`."
+            )
+        return weights

@@ -1,0 +1,98 @@
+"""Scattered starting states that every table allows."""
+
+import numpy as np
+
+from pgm.arrays import Array, BoolArray, FloatArray, IntArray
+from pgm.errors import ImpossibleEvidenceError, UnsupportedError
+from pgm.kernels import consistency
+from pgm.kernels.neighbourhoods import breadth_first
+from pgm.kernels.sites import SiteNetwork
+from pgm.plan.gibbs_schedule import impossible
+from pgm.plan.grounding import Grounding, bounds_of
+
+#: The dead ends allowed in each attempt. Each begins with the sites that failed most before.
+_PATIENCE = [int(30 * 1.25**attempt) for attempt in range(36)]
+
+
+def scattered(grounding: Grounding, chains: int, rng: np.random.Generator) -> Array:
+    """(chains, sites) states: all first ones, all last ones, and then random ones.
+
+    Opposite corners keep the chains of an ordered system from settling in one mode by luck.
+    """
+    sites, free = grounding.sites, np.flatnonzero(grounding.free & (grounding.sites.sizes > 0))
+    codes = np.tile(sites.codes, (chains, 1))
+    for chain in range(1 if chains > 1 else 0, chains):
+        codes[chain, free] = (
+            sites.sizes[free] - 1 if chain == 1 else rng.integers(sites.sizes[free])
+        )
+    return codes
+
+
+def check_findings(grounding: Grounding, net: SiteNetwork) -> None:
+    """Refuse evidence that a table with no hidden site excludes."""
+    tables = net.tables
+    dead = (np.diff(tables.scopes.start) == 0) & (tables.values[tables.base] == -np.inf)
+    for table in np.flatnonzero(dead)[:1]:
+        number = np.searchsorted(np.cumsum([len(g) for g in grounding.tabled]), table, "right")
+        names = [*(group.factor.name for group in grounding.tabled), "the soft evidence"]
+        where = f" in case {tables.case[table]}" if grounding.cases > 1 else ""
+        raise ImpossibleEvidenceError(
+            f"The evidence is impossible{where}: {names[number]} is zero there. Check the findings."
+        )
+
+
+def make_possible(
+    grounding: Grounding, net: SiteNetwork, ranges: FloatArray, sites: BoolArray, codes: Array
+) -> BoolArray:
+    """Change `sites` in each row of `codes` until no table is zero.
+
+    Returns those to which the tables' zeros, taken one at a time, leave a choice.
+    """
+    scopes, hard = net.tables.scopes, ranges == np.inf
+    bound = np.zeros(len(sites), dtype=bool)
+    bound[scopes.site[hard[scopes.owner]]] = True
+    pending = np.flatnonzero(bound & sites)
+    if not len(pending):
+        return sites
+    states, count = int(net.slot[-1]), len(sites)
+    search = consistency.Search(
+        hard=hard,
+        allowed=np.ones(states, dtype=bool),
+        supported=np.zeros(states, dtype=bool),
+        trail=np.zeros(states + 1, dtype=np.int64),
+        stack=np.empty(count + 1, dtype=np.int64),
+        stacked=np.zeros(count, dtype=bool),
+        digits=np.zeros(64, dtype=np.int64),
+        failures=np.zeros(count, dtype=np.int64),
+    )
+    dead = consistency.prune(net, search, pending)
+    if dead >= 0:
+        raise impossible(grounding, dead)
+    component = breadth_first(scopes, pending)[0]
+    for chain in codes:
+        _solve(grounding, net, search, pending, component, chain)
+    return sites & (np.diff(bounds_of(search.allowed)[net.slot]) > 1)
+
+
+def _solve(
+    grounding: Grounding,
+    net: SiteNetwork,
+    search: consistency.Search,
+    pending: IntArray,
+    component: IntArray,
+    codes: Array,
+) -> None:
+    for patience in _PATIENCE:
+        pending = pending[np.lexsort([-search.failures[pending], component[pending]])]
+        counts = np.unique(component[pending], return_counts=True)[1]
+        found = consistency.solve(net, search, pending, bounds_of(counts), patience, codes)
+        outcomes = np.repeat(found, counts)
+        for site in pending[outcomes == consistency.IMPOSSIBLE][:1]:
+            raise impossible(grounding, site)
+        pending = pending[outcomes == consistency.UNDECIDED]
+        if not len(pending):
+            return
+    raise UnsupportedError(
+        f"No possible state was found around {grounding.sites.label(pending[0])}: the evidence may "
+        "be impossible. pgm.JunctionTree can tell; or give pgm.Gibbs a possible `start`."
+    )
