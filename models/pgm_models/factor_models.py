@@ -22,7 +22,7 @@ from pgm_models.base import (
 )
 from pgm_models.factor_graphs import factor_analysis, mixture_of_factor_analysers, probabilistic_pca
 from pgm_models.mixture_graphs import Given
-from pgm_models.mixtures import GaussianComponents
+from pgm_models.mixtures import GaussianComponents, MixtureEstimator
 
 #: A closed-form start leaves at least this share of a variance to the noise.
 LEAST_NOISE = 1e-7
@@ -55,6 +55,15 @@ def _principal_axes(rows: Floats) -> tuple[Floats, Floats]:
     _, spreads, axes = np.linalg.svd(np.linalg.qr(rows, mode="r"), full_matrices=False)
     largest = np.take_along_axis(axes, np.abs(axes).argmax(axis=1)[:, None], axis=1)
     return spreads**2, axes * np.sign(largest)
+
+
+def _isotropic_fit(rows: Floats, count: int) -> tuple[Floats, float]:
+    """The loadings and the one noise variance that best explain some `scaled_rows`."""
+    (variances, axes), dim = _principal_axes(rows), rows.shape[1]
+    # With a factor for every column, any noise below the least variance fits equally well.
+    noise = variances[count:].sum() / (dim - count) if count < dim else variances[-1] / 2
+    noise = max(noise, LEAST_NOISE * (variances[0] or 1.0) / dim)
+    return axes[:count].T * np.sqrt((variances[:count] - noise).clip(0)), float(noise)
 
 
 def _rotations(factors: int) -> int:
@@ -126,6 +135,7 @@ class FactorAnalysis(_FactorModel):
     Args:
         n_components: The number of factors; by default those of `pattern`, or else one.
         pattern: A (columns, factors) mask that makes it confirmatory, as in `factor_analysis`.
+        n_init: One start is at the principal axes of the correlations; more are random.
         loadings_init: A (columns, factors) start, or a `pgm.Parameter`; likewise the noise's.
     """
 
@@ -152,15 +162,24 @@ class FactorAnalysis(_FactorModel):
         self.random_state = random_state
         self.n_jobs = n_jobs
 
-    def _graph(self, frame: Frame) -> pgm.Graph:
+    def fit(self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit to (rows, columns) data with NaN for gaps. `y` is ignored."""
+        values = self._matrix(X, reset=True)
         default = 1 if self.pattern is None else np.atleast_2d(self.pattern).shape[1]
-        return factor_analysis(
-            factor_count(default if self.n_components is None else self.n_components, frame["y"]),
-            self.n_features_in_,
-            pattern=self.pattern,
-            loadings=self.loadings_init,
-            noise=self.noise_variance_init,
-        )
+        count = factor_count(default if self.n_components is None else self.n_components, values)
+        given = {"loadings": self.loadings_init, "noise": self.noise_variance_init}
+        if self.n_init == 1 and all(part is None for part in (self.pattern, *given.values())):
+            mean, rows = scaled_rows(values, sample_weight)
+            spreads = np.linalg.norm(rows, axis=0)
+            spreads[spreads == 0] = spreads.max() or 1.0
+            loadings, noise = _isotropic_fit(rows / spreads, count)
+            given = {
+                "means": mean,
+                "loadings": loadings * spreads[:, None],
+                "noise": noise * spreads**2,
+            }
+        graph = factor_analysis(count, values.shape[1], pattern=self.pattern, **given)
+        return self._run_em(graph, {"y": values}, weights=sample_weight)
 
     @property
     def noise_variance_(self) -> Floats:
@@ -202,11 +221,7 @@ class ProbabilisticPCA(_FactorModel):
         values = self._matrix(X, reset=True)
         count, dim = factor_count(self.n_components, values), values.shape[1]
         mean, rows = scaled_rows(values, sample_weight)
-        variances, axes = _principal_axes(rows)
-        # With a factor for every column, any noise below the least variance fits equally well.
-        noise = variances[count:].sum() / (dim - count) if count < dim else variances[-1] / 2
-        noise = max(noise, LEAST_NOISE * (variances[0] or 1.0) / dim)
-        loadings = axes[:count].T * np.sqrt((variances[:count] - noise).clip(0))
+        loadings, noise = _isotropic_fit(rows, count)
         graph = probabilistic_pca(count, dim, loadings=loadings, means=mean, noise=noise)
         return self._run_em(graph, {"y": values}, weights=sample_weight)
 
@@ -276,7 +291,7 @@ class PCA(Projection):
         )
 
 
-class MixtureOfFactorAnalysers(GaussianComponents):
+class MixtureOfFactorAnalysers(GaussianComponents, MixtureEstimator):
     """A mixture of Gaussians, each with `n_factors` directions of its own plus diagonal noise.
 
     Args:

@@ -19,7 +19,8 @@ from pgm.infer.gaussian.sequential import Message
 from pgm.infer.gaussian.streaming import find_bundles, newest_terms
 from pgm.infer.posterior import Posterior, of_rows
 from pgm.infer.row_beliefs import RowBeliefs
-from pgm.infer.sweeps import Chunk, Solved, Sweep, Want
+from pgm.infer.row_programs import Chunk, Want
+from pgm.infer.sweeps import Solved, Sweep
 from pgm.infer.terms import Setting, Term
 
 

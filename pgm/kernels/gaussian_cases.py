@@ -94,7 +94,7 @@ def log_densities(
                 elif spread == 0:
                     atoms[number, branch] += 1
                     for k in range(lanes):
-                        size = 0.0
+                        size = parameters.magnitude
                         for column in range(len(values)):
                             size = max(size, abs(values[column, start + k]))
                         if abs(residual[k]) > EXACT * size:

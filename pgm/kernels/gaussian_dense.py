@@ -5,77 +5,134 @@ import math
 import numpy as np
 
 from pgm.arrays import FloatArray, IntArray
-from pgm.kernels.compiler import vectorized_kernel
+from pgm.kernels.compiler import kernel, vectorized_kernel
 from pgm.kernels.gaussian_types import CORRELATED, DIAGONAL, OFF
+from pgm.kernels.simd import LANES, address, fma, load, load_first, shifted, splat, store, total
 
 #: A conditional variance below this share of the marginal one is rounding error.
 _SINGULAR = 1e-14
 
 
+def padded_lines(count: int, lanes: int) -> FloatArray:
+    """Zeros with room for whole pairs of vectors, at a stride that spreads them over the cache."""
+    stride = -(-lanes // (2 * LANES)) * 2 * LANES + LANES
+    spare = np.zeros(count * stride + LANES)
+    skip = -(spare.ctypes.data // 8) % LANES
+    return spare[skip : skip + count * stride].reshape(count, stride)
+
+
 @vectorized_kernel
+def _invert_root(matrix: FloatArray, spreads: FloatArray, lower: FloatArray) -> None:
+    """Replace a flat covariance L S² L' by L⁻¹, and write S. It may be singular."""
+    dim = len(spreads)
+    for i in range(dim):
+        row = matrix[i * dim :]
+        variance = row[i]
+        for j in range(i):
+            rest = row[j]
+            for k in range(j):
+                rest -= row[k] * lower[j, k]
+            row[j] = rest
+            lower[i, j] = rest / spreads[j] ** 2 if spreads[j] > 0 else 0.0
+            variance -= rest * lower[i, j]
+        spreads[i] = math.sqrt(variance) if variance > _SINGULAR * row[i] else 0.0
+        for j in range(dim):
+            row[j] = j == i
+        for j in range(i):
+            weight, earlier = lower[i, j], matrix[j * dim :]
+            for k in range(j + 1):
+                row[k] -= weight * earlier[k]
+
+
+@kernel
 def factor_noise(values: FloatArray, forms: IntArray, blocks: IntArray) -> None:
-    """Turn covariances into the noise matrices of `Parameters`, in place.
+    """Finish `Parameters` in place, from sets that hold a covariance in the place of L⁻¹.
 
     Each block is a factor's (dim, width, first set, sets, start in `values`).
     """
     for block in range(len(blocks)):
         dim, width, first = blocks[block, 0], blocks[block, 1], blocks[block, 2]
-        lower, variances = np.zeros((dim, dim)), np.zeros(dim)
+        lower = np.empty((dim, dim))
         for number in range(blocks[block, 3]):
             if forms[first + number] == OFF:
                 continue
-            at = blocks[block, 4] + number * dim * (1 + width + dim) + dim * (1 + width)
-            form = DIAGONAL
+            at = blocks[block, 4] + number * dim * (2 + width + dim) + dim * (1 + width)
+            matrix, spreads = values[at:], values[at + dim * dim : at + dim * (dim + 1)]
+            correlated = False
             for i in range(dim):
                 for j in range(i):
-                    if values[at + i * dim + j] != 0:
-                        form = CORRELATED
-            forms[first + number] = form
+                    correlated |= matrix[i * dim + j] != 0
+            forms[first + number] = CORRELATED if correlated else DIAGONAL
+            if correlated:
+                _invert_root(matrix, spreads, lower)
+                continue
             for i in range(dim):
-                row = values[at + i * dim : at + (i + 1) * dim]
-                variance = row[i]
-                if form == CORRELATED:
-                    for j in range(i):
-                        rest = row[j]
-                        for k in range(j):
-                            rest -= row[k] * lower[j, k]
-                        row[j] = rest
-                        lower[i, j] = rest / variances[j] if variances[j] > 0 else 0.0
-                        variance -= rest * lower[i, j]
-                    for j in range(i):
-                        row[j] = -lower[i, j]
-                        earlier = values[at + j * dim : at + (j + 1) * dim]
-                        for k in range(j):
-                            row[k] -= lower[i, j] * earlier[k]
-                variances[i] = variance if variance > _SINGULAR * row[i] else 0.0
-                row[i] = math.sqrt(variances[i])
+                spreads[i], matrix[i * dim + i] = math.sqrt(max(matrix[i * dim + i], 0.0)), 1.0
 
 
-@vectorized_kernel
+@kernel
 def decorrelate(matrix: FloatArray, dim: int, lines: FloatArray, first: int, lanes: int) -> None:
-    """Multiply `dim` lines from `first` on by the unit lower triangle of a flat `matrix`."""
-    for i in range(dim - 1, 0, -1):
-        target, at = lines[first + i], i * dim
-        for j in range(0, i - 3, 4):
-            a, b, c, d = matrix[at + j], matrix[at + j + 1], matrix[at + j + 2], matrix[at + j + 3]
-            p, q = lines[first + j], lines[first + j + 1]
-            r, s = lines[first + j + 2], lines[first + j + 3]
-            for k in range(lanes):
-                target[k] += a * p[k] + b * q[k] + c * r[k] + d * s[k]
-        for j in range(i - i % 4, i):
-            a, p = matrix[at + j], lines[first + j]
-            for k in range(lanes):
-                target[k] += a * p[k]
+    """Multiply `dim` padded lines, from `first` on, by a flat unit lower triangle.
+
+    It works on four lines and two vectors of lanes at once, from the last line up.
+    """
+    stride = lines.shape[1]
+    weights, start = address(matrix), shifted(address(lines), first * stride)
+    for k in range(0, lanes, 2 * LANES):
+        left, right = shifted(start, k), shifted(start, k + LANES)
+        for a in range(dim - 1, 0, -4):
+            b, c, d = a - 1, max(a - 2, 0), max(a - 3, 0)
+            a0 = a1 = b0 = b1 = c0 = c1 = d0 = d1 = splat(0.0)
+            for j in range(a + 1):
+                x0, x1 = load(left, j * stride), load(right, j * stride)
+                wa, wb = splat(weights[a * dim + j]), splat(weights[b * dim + j])
+                wc, wd = splat(weights[c * dim + j]), splat(weights[d * dim + j])
+                a0, a1, b0, b1 = fma(wa, x0, a0), fma(wa, x1, a1), fma(wb, x0, b0), fma(wb, x1, b1)
+                c0, c1, d0, d1 = fma(wc, x0, c0), fma(wc, x1, c1), fma(wd, x0, d0), fma(wd, x1, d1)
+            store(left, a * stride, a0)
+            store(right, a * stride, a1)
+            store(left, b * stride, b0)
+            store(right, b * stride, b1)
+            store(left, c * stride, c0)
+            store(right, c * stride, c1)
+            store(left, d * stride, d0)
+            store(right, d * stride, d1)
 
 
 @vectorized_kernel
 def weighted_products(
     lines: FloatArray, count: int, weights: FloatArray, products: FloatArray
 ) -> None:
-    """Write sum(weights * lines[i] * lines[j]) for j < i < count into `products`."""
-    for i in range(1, count):
-        for j in range(i):
-            total, p, q = 0.0, lines[i], lines[j]
-            for k in range(len(weights)):
-                total += weights[k] * p[k] * q[k]
-            products[i, j] = total
+    """Write sum(weights * lines[i] * lines[j]) for j < i < count into `products`.
+
+    The lines are padded with finite numbers, and four spare ones follow. The work goes in tiles of
+    four lines by two, so entries on and above the diagonal may be written too.
+    """
+    lanes, stride, start = len(weights), lines.shape[1], address(lines)
+    if count <= 4:
+        for i in range(1, count):
+            for j in range(i):
+                product = 0.0
+                for k in range(lanes):
+                    product += weights[k] * lines[i, k] * lines[j, k]
+                products[i, j] = product
+        return
+    spare = shifted(start, count * stride)
+    for a in range(count - 1, 0, -4):
+        b, c, d = a - 1, max(a - 2, 0), max(a - 3, 0)
+        for k in range(0, lanes, LANES):
+            weight = load_first(address(weights), k, lanes - k)
+            for slot in range(4):
+                store(spare, slot * stride + k, weight * load(start, max(a - slot, 0) * stride + k))
+        for j in range(0, a, 2):
+            a0 = a1 = b0 = b1 = c0 = c1 = d0 = d1 = splat(0.0)
+            for k in range(0, lanes, LANES):
+                x0, x1 = load(start, j * stride + k), load(start, (j + 1) * stride + k)
+                wa, wb = load(spare, k), load(spare, stride + k)
+                wc, wd = load(spare, 2 * stride + k), load(spare, 3 * stride + k)
+                a0, a1, b0, b1 = fma(wa, x0, a0), fma(wa, x1, a1), fma(wb, x0, b0), fma(wb, x1, b1)
+                c0, c1, d0, d1 = fma(wc, x0, c0), fma(wc, x1, c1), fma(wd, x0, d0), fma(wd, x1, d1)
+            products[a, j], products[a, j + 1] = total(a0), total(a1)
+            products[b, j], products[b, j + 1] = total(b0), total(b1)
+            products[c, j], products[c, j + 1] = total(c0), total(c1)
+            products[d, j], products[d, j + 1] = total(d0), total(d1)

@@ -6,6 +6,8 @@ ordinary cases. See `gaussian_types` for the words and the arrays.
 
 import math
 
+import numpy as np
+
 from pgm.arrays import FloatArray
 from pgm.kernels.compiler import inlined, vectorized_kernel
 from pgm.kernels.gaussian_dense import decorrelate
@@ -30,6 +32,7 @@ EXACT = 1e-11
 _CANCELLED = 1e-13
 #: Standard deviations outside this range are zero or flat, so that none underflows or overflows.
 _TINY, _HUGE = 1e-140, 1e100
+_ROUNDING, _SWAMPED = 1e-16, 1e-7
 
 
 @inlined
@@ -121,7 +124,7 @@ def eliminate(
     the log of the product of the noisy conditionals, at the mode, exceeds the innovations'.
     """
     table, ranks, places, unit = system.table, system.ranks[kind], front.places, front.unit
-    count, constant, peak = 0, 0.0, 0.0
+    count, constant, peak = np.int64(0), 0.0, 0.0
     for number in range(len(table)):
         chosen = system.branch_sets[number, branch] + system.kind_sets[kind, number]
         form = parameters.forms[table[number, SETS] + chosen]
@@ -129,7 +132,7 @@ def eliminate(
             continue
         dim, width = table[number, DIM], table[number, WIDTH]
         columns = system.columns[table[number, COLUMNS] :]
-        means = parameters.values[table[number, PARAMETERS] + chosen * dim * (1 + width + dim) :]
+        means = parameters.values[table[number, PARAMETERS] + chosen * dim * (2 + width + dim) :]
         weights, noise = means[dim:], means[dim * (1 + width) :]
         for i in range(dim):
             mean, residual = means[i], front.residuals[count + i]
@@ -153,11 +156,11 @@ def eliminate(
                 places[unknowns] = j
                 unknowns += 1
         for i in range(dim):
-            first = -1
+            first = np.int64(-1)
             for unknown in range(unknowns):
                 j = places[unknown]
                 if j >= width:
-                    entry = noise[i * dim + j - width] if j - width < i else 1.0 * (j - width == i)
+                    entry = noise[i * dim + j - width]
                 else:
                     entry = -weights[i * width + j]
                     size = abs(entry)
@@ -169,7 +172,7 @@ def eliminate(
                     rank = ranks[columns[j]]
                     front.row[rank] = entry
                     first = rank if first < 0 else min(first, rank)
-            spread = front.spreads[count] = noise[i * dim + i]
+            spread = front.spreads[count] = noise[dim * dim + i]
             before = _log_height(spread)
             constant += before
             for k in range(front.residual_noise.shape[1]):
@@ -184,19 +187,33 @@ def eliminate(
 
 @vectorized_kernel
 def substitute(triangle: Triangle, front: Front, lanes: int) -> None:
-    """Replace `front.sides` by minus the offsets that make every pivot's noise zero."""
-    for p in range(len(front.filled) - 1, -1, -1):
+    """Replace `front.sides` by minus the offsets that make every pivot's noise zero.
+
+    A long chain of noiseless equations can amplify rounding at every link. A made-up rounding
+    error follows the first lane through, and where it swamps the answer, that becomes NaN.
+    """
+    errors, largest = front.row, 0.0
+    for p in range(len(errors)):
+        if front.filled[p]:
+            largest = max(largest, abs(front.sides[p, 0]) + abs(front.scales[p]))
+    for p in range(len(errors) - 1, -1, -1):
         side = front.sides[p]
         if not front.filled[p]:
             for k in range(lanes):
                 side[k] = 0.0
             continue
+        errors[p] = _ROUNDING * side[0] * (1 + p % 3)
         for at in range(triangle.starts[p] + 1, triangle.starts[p + 1]):
             weight = front.upper[at]
             if weight != 0:
                 later = front.sides[triangle.ranks[at]]
+                errors[p] -= weight * errors[triangle.ranks[at]]
                 for k in range(lanes):
                     side[k] -= weight * later[k]
+        if abs(errors[p]) > _SWAMPED * max(largest, abs(side[0])):
+            for k in range(lanes):
+                side[k] = np.nan
+    errors.fill(0.0)
 
 
 @vectorized_kernel

@@ -5,6 +5,8 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from pgm.arrays import FloatArray
 from pgm.kernels.compiler import inlined, kernel, vectorized_kernel
 from pgm.kernels.gaussian_dense import weighted_products
@@ -25,7 +27,7 @@ from pgm.kernels.gaussian_types import (
 
 
 class Scratch(NamedTuple):
-    """Room for the largest conditional: (size, lanes), (size, size) and twice (size,)."""
+    """Room for the largest conditional: size + 4 padded lines, (size, size) and twice (size,)."""
 
     centred: FloatArray
     products: FloatArray
@@ -68,7 +70,7 @@ def add_points(
         columns = system.columns[table[number, COLUMNS] :]
         before, means, scatter = totals[at], totals[at + 1 :], totals[at + 1 + size :]
         share = mass / (before + mass)
-        count = 0
+        count = np.int64(0)
         for i in range(size):
             if columns[i] < 0:
                 gaps[i] = system.codes[branch, -1 - columns[i]] - means[i]

@@ -151,9 +151,9 @@ def choose_stages(
     )
     # For each kind, its newest stage and the last that a repeated message led to.
     candidates = np.full((len(system.roles), 2), -1)
-    count, edges, stage = 2, 0, np.int64(RESUMED)
+    count, edges, stage = np.int64(2), 0, np.int64(RESUMED)
     for row in range(rows):
-        source, kind = stage if steps[row] else EMPTY, kinds[row]
+        source, kind = stage if steps[row] else np.int64(EMPTY), kinds[row]
         edge = heads[source]
         while edge >= 0 and stages.facts[targets[edge], KIND] != kind:
             edge = links[edge]

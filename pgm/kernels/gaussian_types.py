@@ -49,13 +49,14 @@ class Triangle(NamedTuple):
 
 
 class Parameters(NamedTuple):
-    """Each set's mean, W and noise matrix end to end, and the form of its noise.
+    """Each set's mean, W, L⁻¹ and the diagonal of S end to end, and the form of its noise.
 
-    The noise matrix has S on its diagonal, and L⁻¹ below.
+    `magnitude` is the size of the largest mean, by which rounding is judged.
     """
 
     values: FloatArray
     forms: IntArray
+    magnitude: float
 
 
 class Front(NamedTuple):
@@ -68,7 +69,7 @@ class Front(NamedTuple):
     Attributes:
         upper: In the layout of a `Triangle`, whose diagonal is unused.
         sides: (ranks, lanes).
-        residuals: (equations, lanes).
+        residuals: (equations, lanes), from `padded_lines`.
         spreads: (equations,) -1 for an equation that became a pivot.
         pivot_noise: (ranks, tracked) each e in terms of those that the front began with.
         residual_noise: (equations, tracked) the same for innovations.

@@ -212,3 +212,31 @@ def test_ecoli70(reference_data):
     assert posterior.log_evidence == pytest.approx(expected["log_evidence"], abs=1e-7)
     np.testing.assert_allclose(joint.mean, expected["mean"], atol=1e-7)
     np.testing.assert_allclose(joint.covariance, expected["covariance"], atol=1e-7)
+
+
+@pytest.mark.parametrize("weights", [[1, 0.2], [0.2, 1]])
+def test_a_noiseless_chain_is_right_or_refused(weights):
+    shocks, ys = Plate(Real("shock"), 61), Plate(Real("y"), 60)
+    factors = [
+        conditional(shocks, LinearGaussian(0, covariance=1), shared=True),
+        conditional(
+            ys, LinearGaussian(0, weights, 0), inputs=[shocks[1:], shocks[:-1]], shared=True
+        ),
+    ]
+    y = np.random.default_rng(7).normal(size=60)
+    posterior = pgm.JunctionTree(pgm.Model(Graph(factors))).query({"y": y})
+    mixing = weights[0] * np.eye(60, 61, 1) + weights[1] * np.eye(60, 61)
+    assert posterior.log_evidence == pytest.approx(
+        multivariate_normal(cov=mixing @ mixing.T).logpdf(y)
+    )
+    try:
+        means = [posterior[shock.name].mean.item() for shock in shocks]
+    except pgm.UnsupportedError as error:
+        assert "lost to rounding" in str(error)
+    else:
+        np.testing.assert_allclose(means, np.linalg.pinv(mixing) @ y, atol=1e-7)
+
+
+def test_branches_times_rows_must_fit_in_memory():
+    with pytest.raises(pgm.BudgetError, match="mixture of 1,048,576 Gaussians in each of 200,000"):
+        terms_of(setting_of(switched_chain(20), {"x[20]": np.zeros(200_000)}))

@@ -43,7 +43,10 @@ def test_long_sequences(name, checkpoints, monkeypatch):
     rng = np.random.default_rng(1)
     frame = frame_of(rng, 190, 0)
     frame["y"][90, 0] = np.nan
-    assert_matches_dense(randomized(SLICES[name], rng), frame, [170, 20])
+    # An explosive prior would leave the dense reference ill-conditioned.
+    model = randomized(SLICES[name], rng)
+    model = model.with_parameters({"x.weights": model.parameters["x.weights"] / 2})
+    assert_matches_dense(model, frame, [170, 20])
 
 
 def test_covariances_are_reused_once_they_settle():

@@ -39,7 +39,7 @@ def test_nile_from_a_diffuse_start(reference_data):
 @pytest.mark.parametrize("name", ["nile_local_level_proper_prior", "nile_local_level_gaps"])
 def test_nile_from_a_fixed_start(reference_data, name):
     expected, tolerance, frame = reference(reference_data, name)
-    flow = frame[["flow"]].to_numpy(dtype=float)
+    flow = frame[["flow"]].to_numpy(dtype=float, copy=True)
     if name.endswith("gaps"):
         flow[frame["year"].between(1891, 1910) | frame["year"].between(1931, 1950)] = np.nan
     margins = tolerance["mle_loglik_abs"], tolerance["mle_parameters_rel"]

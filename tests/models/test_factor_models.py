@@ -178,7 +178,13 @@ def test_paths_read_named_columns_of_any_frame():
     ids=lambda estimator: type(estimator).__name__,
 )
 def test_scikit_learns_checks(estimator):
-    check_estimator(estimator)
+    failures = {
+        "check_sample_weight_equivalence_on_dense_data": "More columns than rows: no maximum.",
+        "check_transformer_n_iter": "It expects a list from any class that is named CCA.",
+    }
+    check_estimator(
+        estimator, expected_failed_checks=failures if isinstance(estimator, CCA) else None
+    )
 
 
 def test_search_and_pickle():

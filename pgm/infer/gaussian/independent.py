@@ -140,7 +140,7 @@ class BoundIndependentTerm:
                 kernels.gather_posteriors(*self._solver(), *rows, *sums)
             else:
                 kernels.gather_points(term.system, self._parameters, *rows, *sums)
-        return layout.statistics(totals)
+        return layout.statistics(layout.require_numbers(totals))
 
     def moments(
         self, variables: Sequence[int], posterior: FloatArray, filtered: bool
@@ -178,7 +178,10 @@ class BoundIndependentTerm:
         asked = runs.sorted(posterior), np.array(columns), np.array(pairs)
         for batch in self._term.batches():
             kernels.mix_moments(*solver, runs.table[batch], *asked, means, covariances)
-        means, covariances = runs.restored(means, 0), runs.restored(covariances, 0)
+        means, covariances = (
+            runs.restored(layout.require_numbers(means), 0),
+            runs.restored(covariances, 0),
+        )
         return [
             (means[:, own], covariances[:, square].reshape(-1, dim, dim))
             for own, square, dim in places
@@ -197,5 +200,5 @@ class BoundIndependentTerm:
             shape = len(self._term.triangle.starts) - 1, states.size
             noise = np.empty((0, 0)) if rng is None else rng.standard_normal(shape)
             kernels.draw_cells(*solver, values, table, branches, noise)
-            values = runs.restored(values)
+            values = runs.restored(layout.require_numbers(values))
         return layout.by_variable(values.T.reshape(*states.shape, len(values)))

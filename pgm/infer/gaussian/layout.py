@@ -6,12 +6,13 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 
 from pgm.arrays import Array, BoolArray, FloatArray, IntArray
-from pgm.errors import UnsupportedError
+from pgm.display import format_bytes
+from pgm.errors import BudgetError, UnsupportedError
 from pgm.graph.model import Model
 from pgm.graph.statistics import Moments
 from pgm.infer.gaussian.components import Component
 from pgm.infer.terms import Setting, Slot
-from pgm.kernels.gaussian_dense import factor_noise
+from pgm.kernels.gaussian_dense import factor_noise, padded_lines
 from pgm.kernels.gaussian_moments import Scratch
 from pgm.kernels.gaussian_types import (
     BARREN,
@@ -25,7 +26,12 @@ from pgm.kernels.gaussian_types import (
     Parameters,
     Triangle,
 )
+from pgm.plan.budget import free_memory
 from pgm.plan.rows import slots
+
+#: A log table, a posterior and a sorted copy of one.
+_BYTES_PER_ENTRY = 24
+_SURELY_FREE = 1 << 26
 
 
 class Layout:
@@ -58,6 +64,8 @@ class Layout:
         self._sizes = self.graph.variables.sizes
         shape = [int(self._sizes[slot.variable]) for slot in component.scope]
         self.branches = math.prod(shape)
+        self._name = self.graph.factors[component.instances[0].factor].name
+        self._check_memory()
         states = np.unravel_index(np.arange(self.branches), shape) if shape else ()
         self._states = dict(zip(component.scope, states, strict=True))
         self._place_columns(extra)
@@ -71,6 +79,15 @@ class Layout:
         for number, sets in row_sets.items():
             self._kind_sets[:, number] = sets[0, examples]
         self._place_factors()
+
+    def _check_memory(self) -> None:
+        size = _BYTES_PER_ENTRY * self.branches * self.count
+        if size > _SURELY_FREE and size > free_memory():
+            raise BudgetError(
+                f"The real variables joined to {self._name} are a mixture of {self.branches:,} "
+                f"Gaussians in each of {self.count:,} rows, which needs {format_bytes(size)}. "
+                "Give fewer rows at a time, observe more switches, or use pgm.Gibbs."
+            )
 
     def _place_columns(self, extra: Iterable[Slot]) -> None:
         self.columns: dict[Slot, range] = {}
@@ -169,7 +186,7 @@ class Layout:
             blocks.append((dim, width, sets, count, values))
             forms += factor.applies.ravel().tolist() * factor.parameter_copies
             sets += count
-            values += count * dim * (1 + width + dim)
+            values += count * dim * (2 + width + dim)
             totals += count * (1 + dim + width + (dim + width) ** 2)
         self._places, self._blocks, self.total_size = places, np.array(blocks), totals
         self._forms = np.array(forms, dtype=np.int8)
@@ -203,7 +220,7 @@ class Layout:
             scales=np.zeros(size),
             filled=np.zeros(size, dtype=bool),
             sides=np.zeros((size, lanes)),
-            residuals=np.empty((equations, lanes)),
+            residuals=padded_lines(equations, lanes),
             spreads=np.empty(equations),
             pivot_noise=np.zeros((size, tracked)),
             residual_noise=np.empty((equations, tracked)),
@@ -214,16 +231,19 @@ class Layout:
 
     def scratch(self, lanes: int) -> Scratch:
         size = self._largest
-        return Scratch(np.empty((size, lanes)), np.empty((size, size)), *np.empty((2, size)))
+        return Scratch(padded_lines(size + 4, lanes), np.empty((size, size)), *np.empty((2, size)))
 
     def parameters(self, model: Model) -> Parameters:
-        parts = []
+        parts, magnitude = [], 0.0
         for number in self._places:
-            blocks = model.graph.factors[number].family.linear_gaussian(model.sets(number))
+            family = model.graph.factors[number].family
+            mean, weights, covariance = family.linear_gaussian(model.sets(number))
+            magnitude = max(magnitude, float(np.abs(mean).max()))
+            blocks = [mean, weights, covariance, np.zeros_like(mean)]
             parts.append(np.concatenate([b.reshape(len(b), -1) for b in blocks], axis=1).ravel())
         values, forms = np.concatenate(parts, dtype=np.float64), self._forms.copy()
         factor_noise(values, forms, self._blocks)
-        return Parameters(values, forms)
+        return Parameters(values, forms, magnitude)
 
     def statistics(self, totals: FloatArray) -> Mapping[int, Moments]:
         """Each factor's share of the kernels' flat totals."""
@@ -274,13 +294,17 @@ class Layout:
                 early = self.data.steps[self.rows] < slot.lag
                 possible &= (seen < 0) | early | (seen == states[:, None])
             table[atoms < np.where(possible, atoms, 0).max(axis=0)] = -np.inf
-        if self.component.gapped and np.isnan(table).any():
-            name = self.graph.factors[self.component.instances[0].factor].name
+        return self.require_numbers(table)
+
+    def require_numbers(self, result: FloatArray) -> FloatArray:
+        """Refuse a result in which a kernel left NaN."""
+        if self.component.gapped and np.isnan(result).any():
             raise UnsupportedError(
-                f"The hidden values joined to {name} overflow floating point. Rescale the data, "
-                "or give the conditionals some noise."
+                f"The hidden values joined to {self._name} are lost to rounding or overflow, as "
+                "happens along a long chain of noiseless conditionals. Give them some noise, or "
+                "write the chain as a slice graph."
             )
-        return table
+        return result
 
 
 def _number_kinds(features: Sequence[Array], count: int) -> tuple[IntArray, IntArray]:

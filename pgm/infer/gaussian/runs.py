@@ -7,7 +7,7 @@ import numpy as np
 from pgm.arrays import Array, IntArray
 
 #: How many numbers of a run should stay in cache, and the bounds on its lanes.
-_CACHED, _FEWEST_LANES, _MOST_LANES = 1 << 12, 128, 1024
+_CACHED, _FEWEST_LANES, _MOST_LANES = 1 << 12, 256, 1024
 #: Rows stay where they are if like ones already come in stretches of this mean length.
 _LONG_STRETCH = 256
 

@@ -168,9 +168,8 @@ class SequentialTerm:
         if made < room:
             stages = Stages._make(array[:made].copy() for array in stages)
         outputs, table = np.empty((count, self.output_count)), np.empty(count)
-        kernels.run_forward(
-            stages, chosen, self.inputs[rows], sides, self.magnitude, outputs, table
-        )
+        magnitude = self.magnitude + parameters.magnitude
+        kernels.run_forward(stages, chosen, self.inputs[rows], sides, magnitude, outputs, table)
         return Segment(rows, stages, chosen, outputs, table, Message._make([*final, sides]))
 
     def offsets(
