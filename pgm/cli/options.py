@@ -1,5 +1,6 @@
 """The options that several commands share, each group gathered into one argument."""
 
+import contextlib
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass, fields
@@ -69,8 +70,11 @@ def given(**arguments: Any) -> dict[str, Any]:
 
 
 def load(path: str) -> "pgm.Model | pgm.Graph":
-    """A file's model or bare graph, for a command that goes on to run kernels."""
-    loaded = pgm.read(path)
+    """A file's model or, if it lacks values, its graph, for a command that runs kernels."""
+    loaded: pgm.Model | pgm.Graph = pgm.read(path)
+    if isinstance(loaded, pgm.Graph):
+        with contextlib.suppress(pgm.ModelError):
+            loaded = pgm.Model(loaded)
     from pgm.kernels.compiler import compile_listeners
 
     if announce_compilation not in compile_listeners:
@@ -82,9 +86,7 @@ def load_model(path: str, steps: int | None = None, unroll: bool = True) -> "pgm
     """A file's model. With `steps` it must be a slice, and by default is unrolled."""
     model = load(path)
     if isinstance(model, pgm.Graph):
-        if not all(block.is_set for block in model.blocks.values()):
-            raise pgm.ModelError(f"{path} has parameters with no value. Learn them with `pgm fit`.")
-        model = pgm.Model(model)
+        raise pgm.ModelError(f"{path} has parameters with no value. Learn them with `pgm fit`.")
     if steps is not None and not model.graph.is_slice:
         raise pgm.DataError(f"{path} is not a sequence model. Leave out --steps.")
     return model.unroll(steps) if steps and unroll else model

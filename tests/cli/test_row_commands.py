@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import pgm
+import pgm_models
 from cli_support import answer, command, refusal
 from pgm.cli import predictions, training
 
@@ -152,6 +153,13 @@ def test_sampled_sequences_are_fitted_back(chain):
     answer("fit", chain, "cases.csv", "--sequence", "sequence", "--fresh", "-o", "fit.pgm")
     np.testing.assert_allclose(table("fit.pgm", "z"), [[0.7, 0.3], [0.2, 0.8]], atol=0.04)
     np.testing.assert_allclose(table("fit.pgm", "z.start"), [1, 0])
+
+
+def test_a_saved_graph_with_all_its_values_serves_as_a_model():
+    pgm.write(pgm_models.ising_grid((2, 2), 20.0, 0.0), "grid.pgm")
+    rows = command("sample", "grid.pgm", "-n", 20, "--seed", 0).rows
+    assert [len(set(row.values())) for row in rows] == [1] * 20
+    assert len(answer("infer", "grid.pgm", "-q", "s")["marginals"]) == 4
 
 
 def test_a_bare_graph_can_be_fitted_but_not_queried():
