@@ -4,16 +4,17 @@ Both sides start from the same parameters. An iteration's time is the difference
 and a shorter fit, so that neither side is charged for reading its data or planning.
 """
 
-from harness import Row, geometric_mean, main, reference_data, seconds  # isort: skip
-
 import itertools
 import logging
 import tempfile
 import tracemalloc
 import warnings
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial, reduce
 from pathlib import Path
+
+from harness import Row, geometric_mean, main, reference_data, seconds
 
 import numpy as np
 import pandas as pd
@@ -30,7 +31,8 @@ Fitter = Callable[[int], np.ndarray]
 
 
 def iteration(fit: Fitter, extra: int = 3) -> float:
-    return (seconds(partial(fit, 1 + extra)) - seconds(partial(fit, 1))) / extra
+    """NaN when only checking, since nothing is timed then."""
+    return (seconds(partial(fit, 1 + extra)) - seconds(partial(fit, 1))) / extra or np.nan
 
 
 def compare(work: str, ours: Fitter, peer: str, theirs: Fitter, their_extra: int = 3) -> Row:
@@ -127,26 +129,38 @@ def alarm(rows: int, their_rows: int) -> Row:
     rng = np.random.default_rng(0)
     frame = pd.DataFrame(pgm.sample(model, rows, rng=rng))
     frame = frame.mask(rng.random(frame.shape) < 0.2)
-    # Away from zero, because pyAgrum refuses a parent state that it expects never to see.
-    start = model.with_parameters(
-        {key: 0.9 * value + 0.1 / value.shape[-1] for key, value in model.parameters.items()}
+    # Both sides smooth, because pyAgrum refuses a state of the parents that it never sees.
+    factors = [
+        replace(factor, parameters={"probabilities": pgm.Parameter(prior=pgm.Dirichlet(2))})
+        for factor in model.graph.factors
+    ]
+    start = pgm.Model(
+        pgm.Graph(factors),
+        {key: 0.9 * value + 0.1 / value.shape[-1] for key, value in model.parameters.items()},
     )
+    compared = next(factor for factor in factors if factor.scope[-1].name == "VENTTUBE")
     with tempfile.TemporaryDirectory() as folder:
         network_file, data_file = Path(folder, "alarm.bif"), Path(folder, "cases.csv")
-        pgm.write(start, network_file)
+        pgm.write(model.with_parameters(start.parameters), network_file)
         frame[:their_rows].to_csv(data_file, index=False, na_rep="?")
         network = pyagrum.loadBN(str(network_file))
 
         def theirs(updates: int) -> np.ndarray:
             learner = pyagrum.BNLearner(str(data_file), network, ["?"])
             learner.useEMWithDiffCriterion(1e-300, noise=0)
+            learner.useSmoothingPrior(1)
             learner.EMsetMaxIter(updates)
             learner.setNumberOfThreads(1)
-            fitted = pyagrum.BayesNet(network)
-            learner.fitParameters(fitted)
-            return fitted.cpt("HISTORY").toarray()
+            # Named, because a table does not keep its network alive.
+            fitted = learner.learnParameters(network, False)
+            assert learner.EMnbrIterations() == updates
+            axes = [variable.name for variable in compared.scope[::-1]]
+            table = fitted.cpt("VENTTUBE").reorganize(axes)
+            return table.toarray().copy()
 
-        key = "HISTORY.probabilities"
+        # pgm leaves out a gap with no observed descendant, and pyAgrum counts its prior, so their
+        # first steps agree only on a table that has a descendant observed in every row.
+        key = "VENTTUBE.probabilities"
         np.testing.assert_allclose(our_fit(start, frame[:their_rows], key)(1), theirs(1), atol=1e-6)
         ours = iteration(our_fit(start, frame, key), 10) / rows
         work = "EM on ALARM, 20% missing, for each row"

@@ -25,10 +25,18 @@ Values: TypeAlias = Mapping[str, FloatArray]
 
 
 class Size(NamedTuple):
-    """The rows that have weight, their total weight, and the labels of a piece's sequences."""
+    """What a piece holds.
+
+    Attributes:
+        rows: How many have weight.
+        weight: Their total weight.
+        log_z: What an E-step's log-likelihood overcounts, for variables that have no conditional.
+        labels: Those of its sequences.
+    """
 
     rows: int
     weight: float
+    log_z: float
     labels: tuple[Any, ...]
 
 
@@ -57,7 +65,22 @@ class Piece:
 
     def size(self) -> Size:
         weights = np.ones(self.data.rows) if self.data.weights is None else self.data.weights
-        return Size(int(np.count_nonzero(weights)), float(weights.sum()), self.labels)
+        rows, total = int(np.count_nonzero(weights)), float(weights.sum())
+        return Size(rows, total, self._unmodelled_log_z(weights), self.labels)
+
+    def _unmodelled_log_z(self, weights: FloatArray) -> float:
+        """A discrete variable with no conditional is uniform, but an observed parent is given."""
+        graph, total = self.graph, 0.0
+        if graph.is_directed or not all(factor.directed for factor in graph.factors):
+            return total
+        children = {child for scopes in graph.scopes for child in scopes[:, -1].tolist()}
+        named = {variable for scopes in graph.scopes for variable in scopes.ravel().tolist()}
+        for variable in set(np.flatnonzero(graph.variables.sizes).tolist()) - children:
+            uniform = (self.data.codes[variable] < 0) | (variable not in named)
+            if graph.variables[variable].constant:
+                uniform &= self.data.steps == 0
+            total += float(weights @ uniform * np.log(graph.variables.sizes[variable]))
+        return total
 
     def sample(self, first: int, total: int) -> Data:
         return sampled(self.graph, self.data, first, total)

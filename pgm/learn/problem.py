@@ -1,6 +1,7 @@
 """A graph and its data, as the three things that EM needs: a start, an E-step and an M-step."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -58,7 +59,9 @@ class Problem:
     def steps(self, rng: np.random.Generator) -> tuple[Evaluate, Maximize]:
         """The E-step and M-step of one restart."""
         if not self.has_potentials:
-            return partial(_evaluated, self._e_step()), partial(self._maximized, self._m_step)
+            log_z = sum(size.log_z for size in self._source.sizes)
+            evaluate = partial(_evaluated, self._e_step(), log_z=log_z)
+            return evaluate, partial(self._maximized, self._m_step)
         from pgm.learn.undirected import Normalizer
 
         assert isinstance(self._source, InMemory)
@@ -113,8 +116,9 @@ def _starting_values(
     return dict(model.parameters), unsettled
 
 
-def _evaluated(e_step: Callable[[Model], Expectations], model: Model) -> Point:
+def _evaluated(e_step: Callable[[Model], Expectations], model: Model, log_z: float = 0.0) -> Point:
     expectations = e_step(model)
+    expectations = replace(expectations, log_likelihood=expectations.log_likelihood - log_z)
     if expectations.log_likelihood == -np.inf:
         raise ImpossibleEvidenceError(
             "The data have probability zero under the starting parameters. Check their zeros."

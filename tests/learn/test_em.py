@@ -67,6 +67,14 @@ def test_a_faulty_update_is_reported():
         assert pgm.em(graph, {"y": [0.0, 0.1]}).stop_reason == "decreased"
 
 
+def test_a_parent_with_no_conditional_is_given_or_else_uniform():
+    a, b, alone = (pgm.Discrete(name, 2) for name in ("a", "b", "alone"))
+    factor = pgm.conditional(b, pgm.Table([[0.9, 0.1], [0.3, 0.7]]), switch=[a])
+    frame = {"a": [0, None], "b": [0, 1], "alone": [1, None]}
+    fit = pgm.em(pgm.Graph([factor], variables=[alone]), frame, max_iter=0)
+    assert fit.log_likelihood == pytest.approx(np.log(0.9 * 0.5 * 0.4))
+
+
 def test_weights_are_repeated_rows():
     start = pgm.learn.initialize(MIXTURE, BLOBS, rng=0)
     weights = np.arange(300) % 3
