@@ -3,6 +3,7 @@ from . import reductions as reductions
 from . import strategies as strategies
 from .belief_nets import SigmoidBeliefNet as SigmoidBeliefNet
 from .belief_nets import noisy_or_net as noisy_or_net
+from .belief_nets import recognition_net as recognition_net
 from .belief_nets import sigmoid_belief_net as sigmoid_belief_net
 from .boltzmann import BoltzmannMachine as BoltzmannMachine
 from .boltzmann import RestrictedBoltzmannMachine as RestrictedBoltzmannMachine
@@ -45,8 +46,8 @@ from .hmm_graphs import gaussian_hmm as gaussian_hmm
 from .hmm_graphs import input_output_hmm as input_output_hmm
 from .hmm_graphs import mixture_hmm as mixture_hmm
 from .hmm_graphs import poisson_hmm as poisson_hmm
-from .hopfield import Hopfield as Hopfield
-from .hopfield import hopfield as hopfield
+from .hopfield_nets import Hopfield as Hopfield
+from .hopfield_nets import hopfield as hopfield
 from .latent_classes import LatentClass as LatentClass
 from .mixture_graphs import gaussian_mixture as gaussian_mixture
 from .mixture_graphs import kernel_density as kernel_density

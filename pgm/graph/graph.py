@@ -1,6 +1,7 @@
 """The graph: factors, their numbered variables, and their parameter blocks."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import FrozenInstanceError
 from functools import cached_property
 from typing import NamedTuple
 
@@ -96,6 +97,11 @@ class Graph(Summarized):
         self.order = topological_order(self)
         self.blocks, self.bindings = resolve_blocks(self.factors, len(repeated))
 
+    def __setattr__(self, name: str, value: object) -> None:
+        if "bindings" in vars(self):
+            raise FrozenInstanceError(f"A graph cannot change. Build a new one to set {name!r}.")
+        super().__setattr__(name, value)
+
     def _scope_numbers(self, factor: Factor) -> IntArray:
         """The (copies, arity) numbers of a factor's variables."""
         if not factor.is_plate:
@@ -131,6 +137,16 @@ class Graph(Summarized):
         for scopes in self.scopes:
             orphan[scopes[:, -1]] = False
         return all(isinstance(self.variables[v], Input) for v in np.flatnonzero(orphan))
+
+    @cached_property
+    def covariates(self) -> list[int]:
+        """Discrete parents that no factor models, as an `Input` is for real ones."""
+        parents, modelled = np.zeros((2, len(self.variables)), dtype=bool)
+        for factor, scopes in zip(self.factors, self.scopes, strict=True):
+            split = len(factor.members) - len(factor.children)
+            parents[scopes[:, :split]] = modelled[scopes[:, split:]] = True
+        found: list[int] = np.flatnonzero(parents & ~modelled & (self.variables.sizes > 1)).tolist()
+        return found
 
     @cached_property
     def is_discrete(self) -> bool:

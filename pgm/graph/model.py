@@ -29,7 +29,7 @@ class Model(Summarized):
     def __init__(self, graph: Graph, parameters: Mapping[str, ArrayLike] | None = None) -> None:
         if not isinstance(graph, Graph):
             raise ModelError(f"A model needs a pgm.Graph, not a {type(graph).__name__}.")
-        self.graph = graph
+        self._graph = graph
         self._values = {
             key: block.value
             for key, block in graph.blocks.items()
@@ -63,6 +63,10 @@ class Model(Summarized):
                 self._values[binding.key] = blocks[binding.key].shaped(values[name])
 
     @property
+    def graph(self) -> Graph:
+        return self._graph
+
+    @property
     def parameters(self) -> Mapping[str, FloatArray]:
         """The read-only blocks by key, such as `"wet.probabilities"`."""
         return MappingProxyType(self._values)
@@ -74,7 +78,7 @@ class Model(Summarized):
     def with_parameters(self, parameters: Mapping[str, ArrayLike]) -> "Model":
         """A model with some blocks replaced."""
         model = Model.__new__(Model)
-        model.graph, model._values = self.graph, dict(self._values)
+        model._graph, model._values = self.graph, dict(self._values)
         model._assign(parameters)
         return model
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from itertools import pairwise
 from operator import add
 from typing import Any
@@ -157,13 +157,12 @@ class ExactPass:
                 if isinstance(term, FactorTerm) and term.blind.any():
                     raise term.hidden_parent(term.blind)
         solved = self._sweep(model, Want.FILTERED if filtered else Want.MARGINALS, _possible)
+        return RowBeliefs(self.setting, solved, filtered, partial(self._joint, model, filtered))
 
-        def joint(variables: tuple[int, ...]) -> FloatArray:
-            budget, sizes = self.programs.budget, self.graph.variables.sizes[list(variables)]
-            probing = ExactPass(self.graph, self.data, budget, self._threads, probe=variables)
-            return probing.beliefs(model, filtered).probed().reshape(self.data.rows, *sizes)
-
-        return RowBeliefs(self.setting, solved, filtered, joint)
+    def _joint(self, model: Model, filtered: bool, variables: tuple[int, ...]) -> FloatArray:
+        budget, sizes = self.programs.budget, self.graph.variables.sizes[list(variables)]
+        probing = ExactPass(self.graph, self.data, budget, self._threads, probe=variables)
+        return probing.beliefs(model, filtered).probed().reshape(self.data.rows, *sizes)
 
     def complete(
         self, model: Model, draws: int | None, rng: np.random.Generator

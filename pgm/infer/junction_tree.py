@@ -1,5 +1,6 @@
 """The exact engine."""
 
+import warnings
 from collections.abc import Iterable
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
@@ -8,7 +9,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from pgm.arrays import Array, FloatArray, Seed
-from pgm.errors import BudgetError, DataError, ImpossibleEvidenceError, ModelError, UnsupportedError
+from pgm.errors import (
+    BudgetError,
+    DataError,
+    ImpossibleEvidenceError,
+    ModelError,
+    PgmWarning,
+    UnsupportedError,
+)
 from pgm.graph.data import Data
 from pgm.graph.encoding import Evidence, checked_evidence, encode, encode_evidence
 from pgm.graph.model import Model
@@ -80,6 +88,8 @@ class JunctionTree:
             not self._is_tabular or sorted(self._order) != list(range(len(model.variables)))
         ):
             raise DataError("`order` must name every variable of a plain discrete model once.")
+        directed = all(factor.directed for factor in self._graph.factors)
+        self._covariates = self._graph.covariates if directed else []
         self._lookup: Lookup = {}
         self._state_numbers: dict[Any, dict[str, int]] = {}
         self._quick: Any = None
@@ -98,7 +108,7 @@ class JunctionTree:
     def _pass(self, data: Data) -> "ExactPass":
         from pgm.infer.exact import ExactPass
 
-        return ExactPass(self._graph, data, self._budget, self.n_jobs)
+        return ExactPass(self._graph, self._warned(data), self._budget, self.n_jobs)
 
     def _case(self, evidence: Evidence | None) -> Data:
         if self._graph.is_slice:
@@ -106,7 +116,20 @@ class JunctionTree:
                 "This graph is one slice of a sequence. Use query_sequence and its kin, or query "
                 "model.unroll(steps)."
             )
-        return encode_evidence(self._graph, evidence)
+        data = encode_evidence(self._graph, evidence)
+        return self._warned(data) if self._is_tabular else data
+
+    def _warned(self, data: Data) -> Data:
+        """A forgotten prior should not pass for a uniform one."""
+        for variable in self._covariates:
+            if variable not in data.likelihoods and data.codes[variable].min(initial=0) < 0:
+                warnings.warn(
+                    f"{self.model.variables[variable].name!r} has no conditional and is not "
+                    "observed, so each state has weight 1. Give it a conditional, or a value.",
+                    PgmWarning,
+                    stacklevel=4,
+                )
+        return data
 
     def _sequences(self, frame: Any, lengths: ArrayLike | None) -> Data:
         data = encode(self._graph, frame, lengths=lengths)
@@ -141,7 +164,7 @@ class JunctionTree:
         log_z, marginals = self._single.marginals(data)
         if marginals is None:
             raise _impossible(evidence)
-        if self._quick is None and self._single.is_narrow:
+        if self._quick is None and self._single.is_narrow and not self._covariates:
             self._prepare_quick_path()
         return Posterior(self._graph, marginals, log_z, partial(self._joint, data), self._lookup)
 

@@ -45,14 +45,14 @@ class Machine:
             self._loaded = (logs, as_logs)
 
     def solve(self, logs: FloatArray, weights: FloatArray, bound: float, threads: int) -> float:
-        """Run both passes and return log Z, or minus infinity. `weights` fill the indicators."""
+        """Run both passes and return log Z, or minus infinity. `weights` are in logs."""
         if bound < -SAFE_LOG / 2:
             log_z = self.ascend(logs, weights, op.PLAIN, threads)[0]
             if log_z > SAFE_LOG + bound:
                 self._descend(threads)
                 return log_z
         least = math.log(op.FLOOR)
-        if not any(((part < least) & (part > -np.inf)).any() for part in (logs, safe_log(weights))):
+        if not any(((part < least) & (part > -np.inf)).any() for part in (logs, weights)):
             log_z, flags = self.ascend(logs, weights, op.SCALED, threads)
             checkable = self._backward < len(self._work) and self._work[-1] > _CHEAP_TERMS
             # Scaling loses no positive entry, so a zero is a true one.
@@ -70,7 +70,7 @@ class Machine:
         self.load(logs, algebra)
         program, as_logs = self.program, self._loaded[1]
         program.region(self.buffer, op.VARYING, len(weights))[:] = (
-            safe_log(weights) if as_logs else weights
+            weights if as_logs else np.exp(weights)
         )
         self.buffer[NEUTRAL_SCALE : program.scales.stop] = 0.0 if as_logs else 1.0
         flags = self._run(0, self._backward, threads)

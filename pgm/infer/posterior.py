@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -212,14 +213,16 @@ class SequencePosterior(Posterior):
 
 def of_rows(resolve: Resolver, rows: int | slice) -> Resolver:
     """Narrow answers that have an axis of rows to one row, or to some."""
+    return partial(_narrowed, resolve, rows)
 
-    def narrowed(variables: tuple[int, ...]) -> Marginal | RealMarginal:
-        whole = resolve(variables)
-        if isinstance(whole, RealMarginal):
-            return RealMarginal(whole.mean[rows], whole.covariance[rows])
-        return labelled(whole[rows], whole.variables)
 
-    return narrowed
+def _narrowed(
+    resolve: Resolver, rows: int | slice, variables: tuple[int, ...]
+) -> Marginal | RealMarginal:
+    whole = resolve(variables)
+    if isinstance(whole, RealMarginal):
+        return RealMarginal(whole.mean[rows], whole.covariance[rows])
+    return labelled(whole[rows], whole.variables)
 
 
 @dataclass(frozen=True, repr=False)

@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from pgm.arrays import FloatArray, IntArray
+from pgm.arrays import FloatArray, IntArray, safe_log
 from pgm.graph.data import Data
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
@@ -52,23 +52,23 @@ class SingleCase:
         return self.greedy_entries <= min(MAX_GENERAL_ENTRIES, self._budget.memory / 8)
 
     def _weights(self, data: Data, row: int) -> tuple[FloatArray, float]:
-        """Weights of at most one, and the log of what they were divided by."""
+        """Log weights of at most zero, and what was subtracted from them."""
         offsets, codes = self._tables.offsets, data.codes[:, row]
-        weights, scale = np.repeat(codes < 0, self._tables.sizes).astype(np.float64), 0.0
-        weights[(offsets[:-1] + codes)[codes >= 0]] = 1.0
+        weights, scale = np.repeat(np.where(codes < 0, 0.0, -np.inf), self._tables.sizes), 0.0
+        weights[(offsets[:-1] + codes)[codes >= 0]] = 0.0
         for variable, likelihood in data.likelihoods.items():
-            top = likelihood[row].max() or 1.0
-            weights[offsets[variable] : offsets[variable + 1]] *= likelihood[row] / top
-            scale += math.log(top)
+            top = math.log(likelihood[row].max() or 1.0)
+            weights[offsets[variable] : offsets[variable + 1]] += safe_log(likelihood[row]) - top
+            scale += top
         return weights, scale
 
     def _solver(self, weights: FloatArray) -> tuple[Solver, IntArray] | None:
         """The solver for this evidence and the states that it knows; None if there are none."""
         if self.is_narrow or (
-            self.greedy_entries > _HOPELESS and weights.all() and not any(self._tables.zeros)
+            self.greedy_entries > _HOPELESS and not weights.any() and not any(self._tables.zeros)
         ):
             return self.general, np.arange(len(weights))
-        allowed = weights > 0
+        allowed = weights > -np.inf
 
         def specialize() -> tuple[Solver, IntArray] | None:
             if (reduced := simplified(self._tables, allowed)) is None:

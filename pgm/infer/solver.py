@@ -60,7 +60,9 @@ class Task:
         for variable in self.cut:
             others[offsets[variable] : offsets[variable + 1]] = False
             options.append(
-                np.flatnonzero(weights[offsets[variable] : offsets[variable + 1]]).tolist()
+                np.flatnonzero(
+                    weights[offsets[variable] : offsets[variable + 1]] > -np.inf
+                ).tolist()
             )
         found = []
         for joint in itertools.product(*options):
@@ -129,7 +131,7 @@ class Task:
 
 
 class Solver:
-    """Runs plans on one model's tables. Evidence is a weight for each state, at most 1."""
+    """Runs plans on one model's tables. Evidence is a log weight for each state, at most 0."""
 
     def __init__(
         self, tables: Tables, planner: Planner, budget: Budget, threads: int, client: Any

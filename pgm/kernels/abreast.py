@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from pgm.arrays import FloatArray
-from pgm.kernels.compiler import inlined, kernel
+from pgm.kernels.compiler import inlined, kernel, subroutine
 from pgm.kernels.contract import run_plain
 from pgm.kernels.instructions import (
     BACKWARD,
@@ -50,7 +50,7 @@ def _copy(source: Any, target: Any, entries: int) -> None:
         store(target, at, load(source, at))
 
 
-@kernel
+@subroutine
 def _change_phase(loaded: Loaded, counts: Any, lane: int, old: Any, new: int) -> None:
     """Move one lane's adjoints into the counts of its old phase, and load the new one's tables."""
     header, size = loaded.header, loaded.header[FIXED_SIZE]
@@ -88,7 +88,7 @@ def _fill(values: Any, feed: Feed, first: int, stretch: int, lanes: int) -> None
         store(values, at + gate * LANES, splat(1.0))
 
 
-@kernel
+@subroutine
 def _agree(guessed: FloatArray, found: FloatArray, lane: int, other: int) -> bool:
     for entry in range(len(guessed)):
         if not abs(guessed[entry, lane] - found[entry, other]) <= _TOLERANCE * guessed[entry, lane]:
@@ -96,7 +96,7 @@ def _agree(guessed: FloatArray, found: FloatArray, lane: int, other: int) -> boo
     return True
 
 
-@kernel
+@subroutine
 def _run_forward(
     loaded: Loaded,
     feed: Feed,
@@ -179,7 +179,7 @@ def forward_abreast(
     return least
 
 
-@kernel
+@subroutine
 def _run_backward(
     loaded: Loaded,
     feed: Feed,

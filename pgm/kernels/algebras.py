@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from pgm.arrays import FloatArray, IntArray
-from pgm.kernels.compiler import kernel, vectorized_kernel
+from pgm.kernels.compiler import kernel, subroutine, vectorized_kernel
 from pgm.kernels.contract import advance, contract, run_plain, start_loops
 from pgm.kernels.instructions import (
     ADD,
@@ -38,7 +38,7 @@ from pgm.kernels.instructions import (
 from pgm.kernels.simd import address, counters, shifted
 
 
-@kernel
+@subroutine
 def _log_block(row: Any, pool: Any, target: Any, x: Any, y: Any, add: int, algebra: int) -> None:
     across, along = (1, row[RUN]) if row[KIND] == DOT else (row[RUN], 1)
     y_step = 0 if row[KIND] == BROADCAST else 1
@@ -62,7 +62,7 @@ def _log_block(row: Any, pool: Any, target: Any, x: Any, y: Any, add: int, algeb
             position += 2 * terms + 1
 
 
-@kernel
+@subroutine
 def _log_contract(row: Any, pool: Any, buffer: Any, algebra: int, part: Any, parts: Any) -> None:
     target, x, y = shifted(buffer, row[TARGET]), shifted(buffer, row[X]), shifted(buffer, row[Y])
     for entry in range(row[SIZE] * row[CLEAR]):
@@ -76,7 +76,7 @@ def _log_contract(row: Any, pool: Any, buffer: Any, algebra: int, part: Any, par
             advance(loops, row[KEPT] + row[SUMMED], count)
 
 
-@kernel
+@subroutine
 def run_logs(code: Any, pool: Any, buffer: Any, first: Any, end: int, algebra: int) -> None:
     """Run instructions in the LOG or MAX algebra, with no rescaling."""
     for number in range(first, end):
@@ -107,7 +107,7 @@ def _rescale(row: Any, buffer: FloatArray) -> int:
     return RAISED if least * inverse < FLOOR else 0
 
 
-@kernel
+@subroutine
 def _shift(row: Any, buffer: Any) -> None:
     values = shifted(buffer, row[TARGET])
     if row[SCALE] > 0:

@@ -31,13 +31,26 @@ def vectorized_kernel(function: Function) -> Function:
     return _compile(function, fastmath={"reassoc", "contract"})
 
 
+def borrowing_kernel(function: Function) -> Function:
+    """As `kernel`, for one that allocates nothing, and so need count no references."""
+    return _compile(function, _nrt=False)
+
+
+def subroutine(function: Function) -> Function:
+    """A borrowing kernel that only kernels call. It compiles faster, having no Python wrapper."""
+    wrappers = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return cast(Function, numba.njit(error_model="numpy", _nrt=False, **wrappers)(function))
+
+
 def inlined(function: Function) -> Function:
     """A small helper that is pasted into the kernels that call it."""
     return cast(Function, numba.njit(inline="always", error_model="numpy")(function))
 
 
 def _compile(function: Function, **options: Any) -> Function:
-    dispatcher = numba.njit(nogil=True, error_model="numpy", **options)(function)
+    dispatcher = numba.njit(nogil=True, no_cfunc_wrapper=True, error_model="numpy", **options)(
+        function
+    )
     try:
         dispatcher._cache = _TolerantCache(function)
     except (RuntimeError, OSError):

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from pgm.kernels.compiler import inlined, kernel
+from pgm.kernels.compiler import inlined, subroutine
 from pgm.kernels.instructions import (
     ADD,
     BROADCAST,
@@ -71,7 +71,7 @@ def _scalar_group(at: Any, outputs: int, terms: int, target: Any, x: Any, y: Any
             target[output] = even + odd
 
 
-@kernel
+@subroutine
 def _run_group(
     at: Any, outputs: int, terms: int, target: Any, x: Any, y: Any, add: int, run: int, kind: int
 ) -> None:
@@ -110,7 +110,7 @@ def _run_group(
         at = shifted(at, 2 * terms + 1)
 
 
-@kernel
+@subroutine
 def _dot_group(
     at: Any, outputs: int, terms: int, target: Any, x: Any, y: Any, add: int, run: int
 ) -> None:
@@ -133,7 +133,7 @@ def _dot_group(
         at = shifted(at, 2 * terms + 1)
 
 
-@kernel
+@subroutine
 def _block(row: Any, pool: Any, target: Any, x: Any, y: Any, add: int) -> None:
     position, kind = row[GROUPS], row[KIND]
     while position < row[END]:
@@ -147,7 +147,7 @@ def _block(row: Any, pool: Any, target: Any, x: Any, y: Any, add: int) -> None:
         position += 2 + outputs * (2 * terms + 1)
 
 
-@kernel
+@subroutine
 def start_loops(row: Any, loops: Any, count: Any, part: int, parts: int) -> tuple[int, int]:
     """Set the counters to the start of one share of the outputs.
 
@@ -170,7 +170,7 @@ def start_loops(row: Any, loops: Any, count: Any, part: int, parts: int) -> tupl
     return blocks * (part + 1) // parts - first, visits
 
 
-@kernel
+@subroutine
 def advance(loops: Any, axes: int, count: Any) -> None:
     for axis in range(axes - 1, -1, -1):
         loop = shifted(loops, 4 * axis)
@@ -182,7 +182,7 @@ def advance(loops: Any, axes: int, count: Any) -> None:
             return
 
 
-@kernel
+@subroutine
 def contract(row: Any, pool: Any, buffer: Any, part: Any, parts: Any) -> None:
     """Run one of `parts` shares of an instruction. Shares write to different outputs."""
     target, x, y = shifted(buffer, row[TARGET]), shifted(buffer, row[X]), shifted(buffer, row[Y])
@@ -195,7 +195,7 @@ def contract(row: Any, pool: Any, buffer: Any, part: Any, parts: Any) -> None:
             advance(loops, row[KEPT] + row[SUMMED], count)
 
 
-@kernel
+@subroutine
 def run_plain(code: Any, pool: Any, buffer: Any, first: Any, end: int) -> None:
     """Run instructions `first` to `end` with no rescaling. All arguments are pointers."""
     for number in range(first, end):

@@ -7,7 +7,7 @@ Tensors come as `starts` into `axes`, a list of variables with the fastest last.
 from typing import Any
 
 from pgm.arrays import IntArray
-from pgm.kernels.compiler import kernel
+from pgm.kernels.compiler import borrowing_kernel, subroutine
 from pgm.kernels.instructions import (
     BOTH,
     BROADCAST,
@@ -31,7 +31,7 @@ MAX_BLOCK_TERMS = 4096
 _MIN_RUN = 4
 
 
-@kernel
+@subroutine
 def find_loops(
     tensors: IntArray,
     starts: IntArray,
@@ -62,7 +62,7 @@ def find_loops(
     return count
 
 
-@kernel
+@subroutine
 def list_offsets(loops: IntArray, count: int, work: IntArray) -> int:
     """List the three offsets of every turn of `count` loops, and return the number of turns."""
     turns = 1
@@ -78,13 +78,13 @@ def list_offsets(loops: IntArray, count: int, work: IntArray) -> int:
     return turns
 
 
-@kernel
+@subroutine
 def _copy_loop(source: IntArray, axis: int, target: IntArray, place: int) -> None:
     for field in range(4):
         target[place, field] = source[axis, field]
 
 
-@kernel
+@subroutine
 def _take_run(loops: IntArray, count: int, row: IntArray) -> int:
     """Make the last loops the run, if at least two operands are contiguous along them."""
     row[RUN], row[KIND] = 1, SCALAR
@@ -111,7 +111,7 @@ def _take_run(loops: IntArray, count: int, row: IntArray) -> int:
     return left
 
 
-@kernel
+@subroutine
 def _write_dense(
     loops: IntArray, count: int, row: IntArray, pool: IntArray, inner: IntArray, work: IntArray
 ) -> None:
@@ -157,7 +157,7 @@ def _write_dense(
     row[END] = end
 
 
-@kernel
+@borrowing_kernel
 def write_dense(
     products: IntArray,
     starts: IntArray,

@@ -5,13 +5,13 @@ import math
 import numpy as np
 
 from pgm.arrays import FloatArray, IntArray
-from pgm.kernels.compiler import kernel
+from pgm.kernels.compiler import borrowing_kernel
 from pgm.kernels.contract import run_plain
 from pgm.kernels.instructions import BACKWARD, ROOT, SEED, VARYING, VARYING_ADJOINT
 from pgm.kernels.simd import address, shifted
 
 
-@kernel
+@borrowing_kernel
 def answer(
     code: IntArray,
     pool: IntArray,

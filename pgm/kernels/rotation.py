@@ -5,13 +5,13 @@ import math
 import numpy as np
 
 from pgm.arrays import FloatArray, IntArray
-from pgm.kernels.compiler import kernel
+from pgm.kernels.compiler import kernel, subroutine
 
 #: What a product costs before its first term, and what a stored entry costs, in terms.
 _OVERHEAD, _STORAGE = 16.0, 1.5
 
 
-@kernel
+@subroutine
 def _union_size(
     scopes: IntArray, first: int, second: int, sizes: FloatArray, marks: IntArray
 ) -> float:

@@ -13,7 +13,7 @@ import numpy as np
 
 from pgm.arrays import BoolArray, FloatArray, IntArray
 from pgm.kernels.algebras import run_logs
-from pgm.kernels.compiler import inlined, kernel, vectorized_kernel
+from pgm.kernels.compiler import borrowing_kernel, inlined, subroutine, vectorized_kernel
 from pgm.kernels.contract import run_plain
 from pgm.kernels.instructions import (
     BACKWARD,
@@ -73,7 +73,7 @@ class Feed(NamedTuple):
     totals: FloatArray
 
 
-@kernel
+@borrowing_kernel
 def exponentiate(logs: FloatArray, tables: FloatArray, shifts: FloatArray) -> None:
     """Write exp(logs) over its largest entry in each row, and add that entry's log to `shifts`."""
     source, target, total = address(logs), address(tables), address(shifts)
@@ -164,7 +164,7 @@ def copy(source: Any, target: Any, count: int) -> None:
         target[entry] = source[entry]
 
 
-@kernel
+@subroutine
 def _log_total(values: Any, count: int, algebra: int) -> float:
     top, mass = -np.inf, 0.0
     for entry in range(count):
@@ -242,7 +242,7 @@ def restore_step(
         run_step(code, pool, entries, np.int64(0), header[BACKWARD], algebra)
 
 
-@kernel
+@subroutine
 def _collect(entries: Any, header: Any, counts: Any, algebra: int) -> None:
     """Move the fixed tables' adjoints into expected counts."""
     values, adjoints = shifted(entries, header[FIXED]), shifted(entries, header[FIXED_ADJOINT])

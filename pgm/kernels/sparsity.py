@@ -7,12 +7,12 @@ other arguments.
 import numpy as np
 
 from pgm.arrays import Array, BoolArray, IntArray
-from pgm.kernels.compiler import kernel
+from pgm.kernels.compiler import borrowing_kernel, subroutine
 from pgm.kernels.instructions import END, GROUPS, LOOPS
 from pgm.kernels.lowering import find_loops, list_offsets
 
 
-@kernel
+@subroutine
 def _live_terms(
     tensors: IntArray,
     starts: IntArray,
@@ -35,7 +35,7 @@ def _live_terms(
     return terms
 
 
-@kernel
+@borrowing_kernel
 def find_live(
     products: IntArray,
     starts: IntArray,
@@ -66,7 +66,7 @@ def find_live(
                 flags[work[operand, term]] = 1
 
 
-@kernel
+@borrowing_kernel
 def write_sparse(
     products: IntArray,
     starts: IntArray,

@@ -7,7 +7,7 @@ import numpy as np
 
 from pgm.arrays import FloatArray, IntArray
 from pgm.kernels.algebras import execute
-from pgm.kernels.compiler import kernel
+from pgm.kernels.compiler import kernel, subroutine
 from pgm.kernels.instructions import (
     BACKWARD,
     CHOOSE,
@@ -26,7 +26,7 @@ from pgm.kernels.rows import Feed, Loaded, copy, restore_step
 from pgm.kernels.simd import address, shifted
 
 
-@kernel
+@subroutine
 def _score(axes: Any, count: int, joint: int, x: Any, y: Any, states: Any) -> Any:
     """The log product for one joint state of the summed variables, which it writes to `states`."""
     left = right = 0
@@ -39,7 +39,7 @@ def _score(axes: Any, count: int, joint: int, x: Any, y: Any, states: Any) -> An
     return x[left] + y[right]
 
 
-@kernel
+@subroutine
 def _choose(row: Any, pool: Any, entries: Any, states: Any, algebra: int, uniform: float) -> None:
     axes, summed, options = shifted(pool, row[LOOPS]), row[SUMMED], 1
     x, y = shifted(entries, row[X]), shifted(entries, row[Y])

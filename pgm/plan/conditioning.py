@@ -15,6 +15,8 @@ _FRUGAL_FROM = 1 << 27
 _SECONDS_PER_BRANCH, _SECONDS_PER_PRODUCT = 2e-4, 2e-6
 #: The rest of the budget is for instructions and temporary copies.
 _BUFFER_SHARE = 0.75
+#: Fewer entries than this are lost in the interpreter's own use of memory.
+_LEAST_ROOM = 4096
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +38,9 @@ class Fitted:
 
 def fit_budget(tree: Tree, descent: Descent, budget: Budget) -> Fitted:
     """The cheapest form of the tree that was found within the budget, or the last one tried."""
-    room = _BUFFER_SHARE * budget.memory / 8
+    # The model's own tables are outside the budget, since no plan can do without them.
+    given = sum(tree.entries[tensor] * (1 + leaf.wanted) for tensor, leaf in tree.leaves.items())
+    room = max(_BUFFER_SHARE * budget.memory / 8, _LEAST_ROOM) + given + len(tree.products)
     cut: tuple[int, ...] = ()
     branches = 1
     while True:

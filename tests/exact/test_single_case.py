@@ -76,7 +76,7 @@ def test_a_small_budget_costs_branches_and_changes_no_answer(n_jobs):
         pgm.JunctionTree(model, max_memory=60_000, n_jobs=n_jobs),
         pgm.JunctionTree(model),
     )
-    assert tight.plan().conditioned and tight.plan().memory <= 60_000
+    assert tight.plan().conditioned and tight.plan().memory <= 60_000 < roomy.plan().memory
     assert_exact(tight, {"v3": "0"})
     for method in ("factor_marginals", "table_derivatives"):
         tables = zip(getattr(tight, method)()[1], getattr(roomy, method)()[1], strict=True)
@@ -181,3 +181,16 @@ def test_one_engine_serves_threads_forks_and_pickles():
     child.start()
     child.join(60)
     assert answer.value == pytest.approx(together[2])
+
+
+def test_soft_evidence_of_any_range():
+    a = pgm.Discrete("a", 2)
+    engine = pgm.JunctionTree(pgm.Model(pgm.Graph([pgm.conditional(a, pgm.Table([0, 1]))])))
+    assert engine.query({"a": [1e300, 1e-300]}).log_evidence == pytest.approx(np.log(1e-300))
+
+
+def test_a_forgotten_prior_is_pointed_out():
+    a, b = pgm.Discrete("a", 2), pgm.Discrete("b", 2)
+    model = pgm.Model(pgm.Graph([pgm.conditional(b, pgm.Table(np.eye(2)), switch=[a])]))
+    with pytest.warns(pgm.PgmWarning, match="'a' has no conditional"):
+        pgm.JunctionTree(model).query({"b": "0"})
