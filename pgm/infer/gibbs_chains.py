@@ -119,6 +119,7 @@ class Chains:
             field=np.zeros(widest),
             precision=np.zeros((dim, dim)),
             tables=np.zeros(self._schedule.cliques.offset[-1]),
+            values=np.empty(len(self.net.tables.base) + len(units.base)),
             space=self.plan.workspace(),
         )
 

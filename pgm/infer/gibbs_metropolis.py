@@ -164,7 +164,9 @@ class Metropolis:
             steps = rng.normal(size=shape) * rng.lognormal(self._log_steps[:, sites], 0.5)
             whole, here = self._whole[sites], reals[:, sites]
             moved = here + np.where(whole, np.sign(steps) * np.ceil(np.abs(steps)), steps)
-            reals[:, sites] = np.where((sizes > 0) | (whole & (moved < 0)), here, moved)
+            # Reflection at -1/2 keeps a count's proposal symmetric.
+            reflected = np.where(whole & (moved < 0), -1 - moved, moved)
+            reals[:, sites] = np.where(sizes > 0, here, reflected)
         return codes, reals
 
     def _draw_leaves(self, model: Model, group: Instances, codes: Array, reals: FloatArray) -> None:

@@ -8,7 +8,7 @@ from pgm.kernels import consistency
 from pgm.kernels.neighbourhoods import breadth_first
 from pgm.kernels.sites import SiteNetwork
 from pgm.plan.gibbs_schedule import impossible
-from pgm.plan.grounding import Grounding, bounds_of
+from pgm.plan.grounding import Grounding, bounds_of, joined
 
 #: The dead ends allowed in each attempt. Each begins with the sites that failed most before.
 _PATIENCE = [int(30 * 1.25**attempt) for attempt in range(36)]
@@ -33,11 +33,12 @@ def check_findings(grounding: Grounding, net: SiteNetwork) -> None:
     tables = net.tables
     dead = (np.diff(tables.scopes.start) == 0) & (tables.values[tables.base] == -np.inf)
     for table in np.flatnonzero(dead)[:1]:
-        number = np.searchsorted(np.cumsum([len(g) for g in grounding.tabled]), table, "right")
-        names = [*(group.factor.name for group in grounding.tabled), "the soft evidence"]
+        owners = joined(np.take(g.numbers, g.copy, mode="clip") for g in grounding.tabled)
+        factors = grounding.graph.factors
+        name = factors[owners[table]].name if table < len(owners) else "the soft evidence"
         where = f" in case {tables.case[table]}" if grounding.cases > 1 else ""
         raise ImpossibleEvidenceError(
-            f"The evidence is impossible{where}: {names[number]} is zero there. Check the findings."
+            f"The evidence is impossible{where}: {name} is zero there. Check the findings."
         )
 
 

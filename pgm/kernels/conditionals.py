@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pgm.arrays import Array, FloatArray, IntArray
-from pgm.kernels.compiler import inlined, kernel
+from pgm.kernels.compiler import borrowing_kernel, inlined, kernel, subroutine
 from pgm.kernels.sites import SiteNetwork
 
 OUTSIDE, _ELIMINATED = -1, -2
@@ -94,7 +94,7 @@ def _add(
         space.strides[axis] = 0
 
 
-@kernel
+@borrowing_kernel
 def eliminate(
     net: SiteNetwork,
     cliques: Cliques,
@@ -170,7 +170,7 @@ def first_copies(values: FloatArray, offset: IntArray) -> IntArray:
     return copies
 
 
-@kernel
+@borrowing_kernel
 def assemble(
     net: SiteNetwork,
     cliques: Cliques,
@@ -201,7 +201,7 @@ def _four_terms(program: Array, at: Any, codes: Array) -> Any:
     )
 
 
-@kernel
+@subroutine
 def look_up(
     program: Array,
     first: int,

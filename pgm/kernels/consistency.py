@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pgm.arrays import Array, BoolArray, IntArray
-from pgm.kernels.compiler import inlined, kernel
+from pgm.kernels.compiler import borrowing_kernel, inlined, kernel, subroutine
 from pgm.kernels.sites import SiteNetwork, advance
 
 SOLVED, IMPOSSIBLE, UNDECIDED = 0, 1, 2
@@ -44,7 +44,7 @@ def _restore(search: Search, mark: int) -> None:
         search.allowed[search.trail[search.trail[-1]]] = True
 
 
-@kernel
+@subroutine
 def _revise(net: SiteNetwork, search: Search, table: int) -> bool:
     """Flag the states that some positive, allowed entry of a table supports. Is there one?"""
     scopes, slot = net.tables.scopes, net.slot
@@ -62,7 +62,7 @@ def _revise(net: SiteNetwork, search: Search, table: int) -> bool:
     return any_entry
 
 
-@kernel
+@subroutine
 def _propagate(net: SiteNetwork, search: Search, changed: int) -> bool:
     """Strike out all that a change to one site makes impossible. False at a dead end."""
     scopes, consistent = net.tables.scopes, True
@@ -89,7 +89,7 @@ def _propagate(net: SiteNetwork, search: Search, changed: int) -> bool:
     return consistent
 
 
-@kernel
+@borrowing_kernel
 def prune(net: SiteNetwork, search: Search, sites: IntArray) -> int:
     """Strike out states that the zeros exclude. Returns a site with none left, or else -1."""
     for site in sites:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pgm.arrays import Array, FloatArray, IntArray
-from pgm.kernels.compiler import inlined, kernel
+from pgm.kernels.compiler import borrowing_kernel, inlined, subroutine
 from pgm.kernels.conditionals import (
     TICK,
     Cliques,
@@ -68,6 +68,7 @@ class Chain(NamedTuple):
     field: FloatArray
     precision: FloatArray
     tables: FloatArray
+    values: FloatArray
     space: Workspace
 
 
@@ -83,7 +84,7 @@ def _refresh(units: Units, unit: int, chain: Chain) -> None:
     chain.offsets[unit] = predict(units, unit, chain.codes, chain.reals, chain.predictors, at)
 
 
-@kernel
+@subroutine
 def _add_unit_field(units: Units, site: int, states: int, chain: Chain) -> None:
     """Add to `chain.field` the log density of a site's units, for each of its states."""
     scopes, codes, current = units.scopes, chain.codes, chain.codes[site]
@@ -102,12 +103,12 @@ def _add_unit_field(units: Units, site: int, states: int, chain: Chain) -> None:
                     )
                     chain.trial[d] = without + units.coefficients[column + state * dim + d]
             else:
-                offset = predict(units, unit, codes, chain.reals, chain.trial, 0)
+                offset = predict(units, unit, codes, chain.reals, chain.trial, np.int64(0))
             chain.field[state] += unit_value(units, unit, offset, chain.trial, codes)
     codes[site] = current
 
 
-@kernel
+@subroutine
 def _follow_move(units: Units, site: int, before: int, chain: Chain) -> None:
     """Bring a site's units up to date with its new state."""
     scopes = units.scopes
@@ -124,7 +125,7 @@ def _follow_move(units: Units, site: int, before: int, chain: Chain) -> None:
             chain.predictors[first + d] += units.coefficients[column + chain.codes[site] * dim + d]
 
 
-@kernel
+@subroutine
 def _update_sites(net: SiteNetwork, sites: IntArray, beta: float, chain: Chain) -> None:
     scopes, codes, field = net.tables.scopes, chain.codes, chain.field
     for site in sites:
@@ -161,7 +162,7 @@ def _update_sites(net: SiteNetwork, sites: IntArray, beta: float, chain: Chain) 
             _follow_move(net.units, site, current, chain)
 
 
-@kernel
+@subroutine
 def _update_reals(units: Units, sites: IntArray, beta: float, chain: Chain) -> None:
     """Draw the hidden entries of one vector, which have the same units in the same order."""
     scopes, size = units.scopes, len(sites)
@@ -208,7 +209,7 @@ def _update_reals(units: Units, sites: IntArray, beta: float, chain: Chain) -> N
                 chain.predictors[units.first[unit] + d] += coefficients[column + d] * step[i]
 
 
-@kernel
+@subroutine
 def _update_block(
     net: SiteNetwork, schedule: Schedule, stage: IntArray, beta: float, chain: Chain
 ) -> None:
@@ -233,7 +234,7 @@ def _update_block(
             _follow_move(net.units, site, np.int64(-1), chain)
 
 
-@kernel
+@borrowing_kernel
 def run_sweeps(
     net: SiteNetwork,
     schedule: Schedule,
@@ -248,12 +249,11 @@ def run_sweeps(
     After each sweep, `trace` (sweeps, watched) takes the watched sites. Before each, zeroed
     `energies` (sweeps, cases) takes the log weight of each case, unless it has no columns.
     """
-    tables, units = net.tables, net.units
-    values = np.empty(len(tables.base) + len(units.base) if energies.shape[1] else 0)
+    tables, units, values = net.tables, net.units, chain.values
     for unit in range(len(units.base)):
         _refresh(units, unit, chain)
     for sweep, beta in enumerate(betas):
-        if len(values):
+        if energies.shape[1]:
             factor_values(net, chain.codes, chain.reals, chain.trial, values)
             for table, case in enumerate(tables.case):
                 energies[sweep, case] += values[table]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pgm.arrays import FloatArray, IntArray
-from pgm.kernels.compiler import inlined, kernel
+from pgm.kernels.compiler import borrowing_kernel, inlined
 from pgm.kernels.conditionals import exponentiate
 from pgm.kernels.sites import SiteNetwork, advance
 
@@ -42,7 +42,7 @@ def _joint(net: SiteNetwork, messages: Messages, table: int) -> int:
     return count
 
 
-@kernel
+@borrowing_kernel
 def propagate(net: SiteNetwork, messages: Messages, order: IntArray, damping: float) -> float:
     """Renew the messages of each table in `order`; returns the largest undamped change.
 
@@ -83,7 +83,7 @@ def propagate(net: SiteNetwork, messages: Messages, order: IntArray, damping: fl
     return largest
 
 
-@kernel
+@borrowing_kernel
 def table_beliefs(
     net: SiteNetwork, messages: Messages, weights: FloatArray, counts: FloatArray, out: FloatArray
 ) -> None:

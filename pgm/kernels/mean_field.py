@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pgm.arrays import Array, BoolArray, FloatArray, IntArray
-from pgm.kernels.compiler import inlined, kernel
+from pgm.kernels.compiler import borrowing_kernel, inlined, subroutine
 from pgm.kernels.conditionals import exponentiate
 from pgm.kernels.sites import (
     BIAS,
@@ -52,7 +52,7 @@ class Beliefs(NamedTuple):
     digits: IntArray
 
 
-@kernel
+@subroutine
 def _expect_table(net: SiteNetwork, beliefs: Beliefs, table: int, skipped: int) -> None:
     """Add a table's expectation to `field`, by the state of one entry, or at 0 for none."""
     scopes, digits = net.tables.scopes, beliefs.digits
@@ -70,7 +70,7 @@ def _expect_table(net: SiteNetwork, beliefs: Beliefs, table: int, skipped: int) 
         at = advance(scopes, net.sizes, table, digits, at)
 
 
-@kernel
+@subroutine
 def _tilted(
     net: SiteNetwork, beliefs: Beliefs, entry: int, slope: float
 ) -> tuple[float, float, float]:
@@ -93,7 +93,7 @@ def _tilted(
     return top + np.log(total), first / total, second / total - (first / total) ** 2
 
 
-@kernel
+@subroutine
 def _softplus_bound(net: SiteNetwork, beliefs: Beliefs, unit: int) -> tuple[float, float]:
     """Set `logs` at the unit's `xi`. Returns the bound on E log(1 + e^a), and Newton's next xi."""
     units, xi = net.units, beliefs.xi[unit]
@@ -118,7 +118,7 @@ def _log_on(hazard: float) -> float:
     return float(max(np.log(-np.expm1(-hazard)), FORBIDDEN))
 
 
-@kernel
+@subroutine
 def _noisy_or_bound(net: SiteNetwork, beliefs: Beliefs, unit: int, refit: bool) -> float:
     """The bound on E log P(on). To `refit` is to move the shares afterwards."""
     units, known, shares = net.units, beliefs.known[unit], beliefs.shares
@@ -140,7 +140,7 @@ def _noisy_or_bound(net: SiteNetwork, beliefs: Beliefs, unit: int, refit: bool) 
     return floor + gain
 
 
-@kernel
+@subroutine
 def _summarize(net: SiteNetwork, beliefs: Beliefs, unit: int) -> float:
     """Set a unit's expected predictors; returns the sum of their variances."""
     units, offset = net.units, beliefs.offsets[unit]
@@ -168,7 +168,7 @@ def _summarize(net: SiteNetwork, beliefs: Beliefs, unit: int) -> float:
     return spread
 
 
-@kernel
+@subroutine
 def _unit_bound(net: SiteNetwork, beliefs: Beliefs, unit: int) -> float:
     """Tighten a unit's bound, and return it."""
     units = net.units
@@ -193,7 +193,7 @@ def _unit_bound(net: SiteNetwork, beliefs: Beliefs, unit: int) -> float:
     return float(on * expected - trial)
 
 
-@kernel
+@subroutine
 def _withdraw(net: SiteNetwork, beliefs: Beliefs, entry: int, sign: float) -> None:
     """Take an input's term out of its unit's summary, or with sign -1 put it back."""
     units, unit = net.units, net.units.scopes.owner[entry]
@@ -211,7 +211,7 @@ def _withdraw(net: SiteNetwork, beliefs: Beliefs, entry: int, sign: float) -> No
             )
 
 
-@kernel
+@subroutine
 def _add_unit_field(net: SiteNetwork, beliefs: Beliefs, entry: int) -> None:
     """Add a unit's pull on a site to `field`, and withdraw the site if it is an input.
 
@@ -253,7 +253,7 @@ def _add_unit_field(net: SiteNetwork, beliefs: Beliefs, entry: int) -> None:
             )
 
 
-@kernel
+@borrowing_kernel
 def update_beliefs(net: SiteNetwork, beliefs: Beliefs, sites: IntArray) -> float:
     """Raise the bound by each site in turn; returns the largest move. Units are summarized."""
     tables, units, field, largest = net.tables.scopes, net.units.scopes, beliefs.field, 0.0
@@ -279,7 +279,7 @@ def update_beliefs(net: SiteNetwork, beliefs: Beliefs, sites: IntArray) -> float
     return largest
 
 
-@kernel
+@borrowing_kernel
 def refit_units(net: SiteNetwork, beliefs: Beliefs, out: FloatArray) -> None:
     """Summarize each unit anew, tighten its bound, and add that to its case in `out`."""
     for unit, case in enumerate(net.units.case):
@@ -287,7 +287,7 @@ def refit_units(net: SiteNetwork, beliefs: Beliefs, out: FloatArray) -> None:
         out[case] += value if net.units.coefficients[beliefs.offsets[unit]] else 0.0
 
 
-@kernel
+@borrowing_kernel
 def expect_tables(
     net: SiteNetwork, beliefs: Beliefs, weights: FloatArray, counts: Array, out: FloatArray
 ) -> None:

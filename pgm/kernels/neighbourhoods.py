@@ -5,7 +5,7 @@ import heapq
 import numpy as np
 
 from pgm.arrays import BoolArray, IntArray
-from pgm.kernels.compiler import inlined, kernel
+from pgm.kernels.compiler import inlined, kernel, subroutine
 from pgm.kernels.sites import Scopes
 
 #: A site with more factors than this is scored again only when its turn comes.
@@ -93,7 +93,7 @@ def _absorber(merged: IntArray, factor: int) -> int:
     return factor
 
 
-@kernel
+@subroutine
 def _neighbours(
     scopes: Scopes,
     site: int,

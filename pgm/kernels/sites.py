@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pgm.arrays import Array, FloatArray, IntArray
-from pgm.kernels.compiler import inlined, kernel
+from pgm.kernels.compiler import borrowing_kernel, inlined, kernel, subroutine
 
 # The links of units.
 LOGIT, NOISY_OR, GAUSSIAN = 0, 1, 2
@@ -93,7 +93,7 @@ def position(tables: Tables, table: int, codes: Array) -> int:
     return at
 
 
-@kernel
+@subroutine
 def predict(
     units: Units, unit: int, codes: Array, reals: FloatArray, out: FloatArray, at: int
 ) -> int:
@@ -142,7 +142,7 @@ def unit_value(units: Units, unit: int, offset: int, predictors: FloatArray, cod
     return value if units.coefficients[offset] else 0.0
 
 
-@kernel
+@borrowing_kernel
 def factor_values(
     net: SiteNetwork, codes: Array, reals: FloatArray, scratch: FloatArray, out: FloatArray
 ) -> None:
@@ -151,11 +151,11 @@ def factor_values(
     for table in range(len(tables.base)):
         out[table] = tables.values[position(tables, table, codes)]
     for unit in range(len(units.base)):
-        offset = predict(units, unit, codes, reals, scratch, 0)
+        offset = predict(units, unit, codes, reals, scratch, np.int64(0))
         out[len(tables.base) + unit] = unit_value(units, unit, offset, scratch, codes)
 
 
-@kernel
+@borrowing_kernel
 def count_entries(tables: Tables, draws: Array, share: FloatArray, out: FloatArray) -> None:
     """Add `share[case]` to the entry of each table that each of the (draws, sites) selects."""
     for draw in range(len(draws)):

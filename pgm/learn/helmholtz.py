@@ -12,7 +12,7 @@ from pgm.graph.data import GAP, Data
 from pgm.graph.encoding import encode
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
-from pgm.graph.statistics import Statistics, pooled
+from pgm.graph.statistics import Counts, Statistics, pooled
 from pgm.graph.variables import Input
 from pgm.infer.ancestral import complete
 from pgm.infer.approximate import count_of, generator, number_below
@@ -20,7 +20,7 @@ from pgm.learn.approximate_ascent import NoisyAscent
 from pgm.learn.initialization import initialize
 from pgm.learn.weighted_rows import WeightedRows
 from pgm.plan.grounding import weighted_rows
-from pgm.plan.sites import Sites, list_instances
+from pgm.plan.sites import Form, Sites, list_instances
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -134,8 +134,15 @@ def _placed(part: Data, numbers: IntArray, whole: Data) -> Data:
 
 def _statistics(graph: Graph, data: Data, weight: float = 1.0) -> dict[int, Statistics]:
     """The rows of complete data, factor by factor."""
-    sites, parts = Sites(graph, data, prune=False), []
+    sites = Sites(graph, data, prune=False)
+    parts: list[dict[int, Statistics]] = []
     for group in list_instances(sites, 0, keep_barren=True):
-        rows = group.at_states(sites.codes[None], sites.reals[None])
-        parts.append({group.number: weighted_rows(rows, np.full(len(group), weight))})
+        if group.form is Form.TABLE:
+            counts = np.zeros((len(group.numbers) * group.factor.parameter_copies, *group.shape))
+            np.add.at(counts, (group.copy, *sites.codes[group.sites].T), weight)
+            tables = map(Counts, np.split(counts, len(group.numbers)))
+            parts.append(dict(zip(group.numbers, tables, strict=True)))
+        else:
+            rows = group.at_states(sites.codes[None], sites.reals[None])
+            parts.append({group.number: weighted_rows(rows, np.full(len(group), weight))})
     return pooled(*parts)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from pgm.plan.sites import Form, Instances, SetRows, Sites, entry_count, list_in
 
 #: Noisy-OR hazards are multiples of this, so that running sums of them return to exactly zero.
 _HAZARD_GRID = 2.0**-32
+_LOG_TABLES: WeakKeyDictionary[Model, dict[int, FloatArray]] = WeakKeyDictionary()
 
 
 class Members(NamedTuple):
@@ -161,7 +163,11 @@ class Grounding:
 
     def _log_values(self, model: Model, group: Instances) -> FloatArray:
         if group.form is Form.TABLE:
-            values = model.log_table(group.number).ravel()
+            known = _LOG_TABLES.setdefault(model, {})
+            if group.number not in known:
+                tables = (model.log_table(number).ravel() for number in group.numbers)
+                known[group.number] = joined(tables, np.float64)
+            values = known[group.number]
         else:
             values, sets = np.zeros(len(group) * math.prod(group.shape)), model.sets(group.number)
             for number, at, y, x in self._listed[group]:
@@ -182,7 +188,8 @@ class Grounding:
         for group, start, end in zip(self.tabled, self._starts, self._starts[1:], strict=False):
             own = counts[start:end]
             if group.form is Form.TABLE:
-                parts.append({group.number: Counts(own.reshape(-1, *group.shape))})
+                tables = own.reshape(len(group.numbers), -1, *group.shape)
+                parts.append(dict(zip(group.numbers, map(Counts, tables), strict=True)))
             else:
                 rows = weighted_rows(self._listed[group], own)
                 parts.append({group.number: rows})
@@ -225,7 +232,8 @@ def weighted_rows(rows: Iterable[SetRows], weights: FloatArray) -> Rows:
 
 
 def _table_count(group: Instances) -> int:
-    return group.factor.parameter_copies if group.form is Form.TABLE else len(group)
+    own = group.factor.parameter_copies * len(group.numbers)
+    return own if group.form is Form.TABLE else len(group)
 
 
 def _unit_layout(factor: Factor) -> tuple[IntArray, IntArray, int]:

@@ -1,11 +1,13 @@
 """Numbers every scalar of every row as a site, and lists each factor's instances as arrays."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -16,6 +18,9 @@ from pgm.graph.graph import Graph
 from pgm.graph.variables import Discrete, Variable
 
 _MAX_ROW_ENTRIES = 1 << 24
+
+Bundle = tuple[tuple[int, ...], IntArray]
+_BUNDLES: WeakKeyDictionary[Graph, list[Bundle]] = WeakKeyDictionary()
 
 
 class Sites:
@@ -124,13 +129,16 @@ class SetRows(NamedTuple):
 class Instances:
     """Copies of one factor in rows of the data.
 
+    Lone tables of one shape count as the copies of one `factor`, the first of them.
+
     Attributes:
+        numbers: The factor's number, or those of all such tables.
         sites: (instances, arity) the first site of each variable of the scope.
         hidden: (instances, arity) whether any of its entries is hidden.
         needed: False for a conditional whose child has no observed descendant.
     """
 
-    number: int
+    numbers: tuple[int, ...]
     factor: Factor
     form: Form
     sites: IntArray
@@ -141,6 +149,10 @@ class Instances:
 
     def __len__(self) -> int:
         return len(self.copy)
+
+    @property
+    def number(self) -> int:
+        return self.numbers[0]
 
     @cached_property
     def shape(self) -> tuple[int, ...]:
@@ -212,14 +224,17 @@ def list_instances(sites: Sites, widest: int, keep_barren: bool) -> Iterator[Ins
         grid = sites.hidden.reshape(-1, sites.width)
         any_entry = np.logical_or.reduceat(grid, sites.first[:-1], axis=1)
         open_variable = any_entry[:, sites.variable].ravel()
-    for number, (factor, span) in enumerate(zip(graph.factors, graph.spans, strict=True)):
+    for numbers, scopes in _bundles(graph):
+        factor, span = graph.factors[numbers[0]], graph.spans[numbers[0]]
         rows = np.flatnonzero((steps >= span.start) & (steps < span.stop))
         lags = np.array([variable.lag for variable in factor.scope], dtype=np.int64)
-        members = sites.of(graph.scopes[number], rows[:, None, None] - lags)
-        members = members.reshape(len(rows) * factor.copies, len(lags))
+        members = sites.of(scopes, rows[:, None, None] - lags)
+        members = members.reshape(len(rows) * len(scopes), len(lags))
         hidden = open_variable[members]
-        copy = np.tile(np.arange(factor.copies) * (not factor.shared), len(rows))
-        case = np.repeat(sites.case[rows], factor.copies)
+        copy = np.tile(
+            np.arange(len(scopes)) * (not (factor.is_plate and factor.shared)), len(rows)
+        )
+        case = np.repeat(sites.case[rows], len(scopes))
         needed = sites.needed[members[:, -1]] if factor.directed else np.ones(len(copy), dtype=bool)
         continuous = hidden[:, np.array(factor.sizes) == 0].any(axis=1)
         for has_real in (False, True):
@@ -228,7 +243,22 @@ def list_instances(sites: Sites, widest: int, keep_barren: bool) -> Iterator[Ins
                 at = slice(None) if chosen.all() else chosen
                 form = _form(factor, hidden[at], has_real, widest)
                 parts = members[at], hidden[at], copy[at], case[at], needed[at]
-                yield Instances(number, factor, form, *parts)
+                yield Instances(numbers, factor, form, *parts)
+
+
+def _bundles(graph: Graph) -> list[Bundle]:
+    """The factors, with lone tables of one shape together, so that each costs no array call."""
+    if graph not in _BUNDLES:
+        alike: dict[object, list[int]] = defaultdict(list)
+        for number, (factor, span) in enumerate(zip(graph.factors, graph.spans, strict=True)):
+            lone = not (factor.is_plate or factor.inputs) and factor.is_table
+            lags = tuple(variable.lag for variable in factor.scope) if graph.lag else ()
+            alike[(factor.sizes, factor.directed, lags, span) if lone else number].append(number)
+        _BUNDLES[graph] = [
+            (tuple(numbers), np.concatenate([graph.scopes[number] for number in numbers]))
+            for numbers in alike.values()
+        ]
+    return _BUNDLES[graph]
 
 
 def _form(factor: Factor, hidden: BoolArray, has_real: bool, widest: int) -> Form:
