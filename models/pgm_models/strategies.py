@@ -13,6 +13,7 @@ __all__ = [
     "belief_nets",
     "boltzmann_chains",
     "boltzmann_machines",
+    "expert_trees",
     "factor_analysers",
     "factorial_hmms",
     "gaussian_hmms",
@@ -104,3 +105,11 @@ def linear_dynamical_systems(
 ) -> st.SearchStrategy[pgm.Model]:
     """`linear_dynamical_system`s, stable or not."""
     return _filled(pgm_models.linear_dynamical_system, _sizes(max_state_dim), _sizes(max_dim))
+
+
+def expert_trees(*, max_experts: int = 5, max_inputs: int = 2) -> st.SearchStrategy[pgm.Model]:
+    """`mixture_of_experts` trees of any shape, with linear-Gaussian experts."""
+    shapes = st.recursive(
+        st.none(), lambda below: st.lists(below, min_size=2, max_size=3), max_leaves=max_experts
+    )
+    return _filled(pgm_models.mixture_of_experts, _sizes(max_inputs), shapes)

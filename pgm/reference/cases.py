@@ -139,7 +139,7 @@ def _partition(graph: Graph, data: Data) -> tuple[list[int], list[Instance], lis
     known = set(np.flatnonzero(graph.variables.sizes).tolist())
     known |= {variable for variable, value in data.values.items() if not np.isnan(value).any()}
     by_child: dict[int, list[Instance]] = {variable: [] for variable in graph.order.tolist()}
-    others = []
+    others: list[Instance] = []
     for instance in graph.instances():
         directed = graph.factors[instance.factor].directed
         (by_child[instance.variables[-1]] if directed else others).append(instance)

@@ -25,7 +25,8 @@ class Gaussian:
     def split(self, given: BoolArray) -> tuple[FloatArray, FloatArray]:
         """The regression of all entries on the `given` ones, and the root of what it leaves."""
         scale = _nonzero(np.linalg.norm(self.root[given], axis=1))
-        slopes = self.root @ np.linalg.pinv(self.root[given] / scale[:, None], rtol=None) / scale
+        inverse = np.linalg.pinv(self.root[given] / scale[:, None], rcond=200 * _EPSILON)
+        slopes = self.root @ inverse / scale
         rest = self.root - slopes @ self.root[given]
         slopes[given], rest[given] = np.eye(len(scale)), 0.0
         return slopes, rest
@@ -42,7 +43,7 @@ class Gaussian:
         axes, spreads = _principal_axes(self.root / scale[:, None])
         centred = (points - self.mean) / scale
         along = centred @ axes
-        volume = np.abs(np.linalg.qr(axes * scale[:, None], mode="r").diagonal()) * spreads
+        volume = np.abs(_triangle(axes * scale[:, None]).diagonal()) * spreads
         logs = -0.5 * ((along / spreads) ** 2 + LOG_TWO_PI).sum(axis=1) - np.log(volume).sum()
         if len(spreads) == len(scale):
             return np.asarray(logs)
@@ -114,9 +115,13 @@ def square_root(covariance: FloatArray) -> FloatArray:
 
 def _principal_axes(root: FloatArray) -> tuple[FloatArray, FloatArray]:
     """The directions in which a root with rows of at most unit length has spread, and how much."""
-    axes, spreads, _ = np.linalg.svd(np.linalg.qr(root.T, mode="r").T, full_matrices=False)
+    axes, spreads, _ = np.linalg.svd(_triangle(root.T).T, full_matrices=False)
     kept = spreads > 200 * _EPSILON * spreads.max(initial=1.0)
     return axes[:, kept], spreads[kept]
+
+
+def _triangle(matrix: FloatArray) -> FloatArray:
+    return np.asarray(np.linalg.qr(matrix, mode="r"))
 
 
 def _nonzero(scale: FloatArray) -> FloatArray:

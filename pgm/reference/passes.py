@@ -44,8 +44,8 @@ class Passes:
         nothing = Plate(Discrete("nothing", 1), 1)
         factors = []
         for shape, numbers in self._groups.items():
-            members = position[np.array([scopes[number] for number in numbers], dtype=np.int64)]
-            selected = [plates[size][members[:, axis]] for axis, size in enumerate(shape)]
+            rows = position[np.array([scopes[number] for number in numbers], dtype=np.int64)]
+            selected = [plates[size][rows[:, axis]] for axis, size in enumerate(shape)]
             factors.append(potential(selected or [nothing], LogLinear()))
         self._graph = Graph(factors, variables=[*plates.values(), nothing])
 

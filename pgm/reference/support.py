@@ -9,14 +9,21 @@ from pgm.errors import BudgetError, ImpossibleEvidenceError
 from pgm.graph.graph import Instance
 from pgm.graph.model import Model, one_set
 from pgm.graph.variables import Count, Discrete
-from pgm.reference.density import log_product, parameter_sets
+from pgm.reference.density import Values, log_product, parameter_sets
 from pgm.reference.tables import LogTable, log_tables, mapped, product, support
 
 _MAX_LISTED = 1 << 16
 
 
-def possible_values(model: Model, rows: int, rng: np.random.Generator) -> dict[int, Array]:
-    """`rows` assignments of positive probability under a plain model, by variable number.
+def possible_values(
+    model: Model, rows: int, rng: np.random.Generator, max_memory: int | None = None
+) -> dict[int, Array]:
+    """`rows` assignments of positive probability under a plain model, by variable number."""
+    return completed(model, _constrained_states(model, rows, rng, max_memory), rows, rng)
+
+
+def completed(model: Model, start: Values, rows: int, rng: np.random.Generator) -> dict[int, Array]:
+    """`start`, with values that their conditionals allow for the rest. Potentials are ignored.
 
     A discrete variable takes any state that its parents allow. A variable with no conditional,
     such as an input, is standard normal.
@@ -26,7 +33,7 @@ def possible_values(model: Model, rows: int, rng: np.random.Generator) -> dict[i
     for instance in graph.instances():
         if graph.factors[instance.factor].directed:
             by_child[instance.variables[-1]].append(instance)
-    values = _constrained_states(model, rows, rng)
+    values = dict(start)
     for child in graph.order.tolist():
         if child in values:
             continue
@@ -57,7 +64,9 @@ def _draw_child(
         values[instance.variables[-1]][at] = factor.family.sample(one_set(sets, number), x[at], rng)
 
 
-def _constrained_states(model: Model, rows: int, rng: np.random.Generator) -> dict[int, Array]:
+def _constrained_states(
+    model: Model, rows: int, rng: np.random.Generator, max_memory: int | None
+) -> dict[int, Array]:
     """States for the variables of all tables, if potentials' zeros tie them together."""
     graph, sizes = model.graph, model.variables.sizes.tolist()
     instances = [i for i in graph.instances() if graph.factors[i.factor].is_table]
@@ -68,7 +77,7 @@ def _constrained_states(model: Model, rows: int, rng: np.random.Generator) -> di
     try:
         scope, allowed = product(tables, sizes, _MAX_LISTED)
     except BudgetError:
-        return _sampled_states(tables, sizes, rows, rng)
+        return _sampled_states(tables, sizes, rows, rng, max_memory)
     cells = np.argwhere(allowed == 0)
     if not len(cells):
         raise ImpossibleEvidenceError("The model allows no assignment. Check its zeros.")
@@ -76,11 +85,16 @@ def _constrained_states(model: Model, rows: int, rng: np.random.Generator) -> di
 
 
 def _sampled_states(
-    tables: list[LogTable], sizes: list[int], rows: int, rng: np.random.Generator
+    tables: list[LogTable],
+    sizes: list[int],
+    rows: int,
+    rng: np.random.Generator,
+    max_memory: int | None,
 ) -> dict[int, Array]:
+    # Imported here, so that drawing small models loads no engine.
     from pgm.reference.passes import Passes
 
     constraints = [table for table in tables if table.scope and table.values.any()]
-    passes = Passes([table.scope for table in constraints], sizes, None)
+    passes = Passes([table.scope for table in constraints], sizes, max_memory)
     states = passes.sample(passes.stacked(constraints), rows, rng)
     return {variable: states[variable] for table in constraints for variable in table.scope}

@@ -4,9 +4,10 @@ An array is one choice, not one for each entry: a recipe seeds it and names its 
 models then stay within Hypothesis's budget of choices, and shrink to ratios of small numbers.
 """
 
+from collections.abc import Callable
 from functools import cache
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from hypothesis import strategies as st
@@ -14,9 +15,17 @@ from hypothesis import strategies as st
 from pgm.arrays import FloatArray, safe_log
 from pgm.graph.parameters import Constraint
 
+Built = TypeVar("Built")
+
 generators = st.integers(0, 1023).map(np.random.default_rng)
 #: True about one time in four, and False once shrunk.
 sometimes = st.sampled_from([False, False, False, True])
+
+
+@st.composite
+def built(draw: st.DrawFn, parts: st.SearchStrategy[Any], build: Callable[[Any], Built]) -> Built:
+    """Like `parts.map(build)`, but a failure shows the result's `repr`, not the call."""
+    return build(draw(parts))
 
 
 class Recipe(NamedTuple):
@@ -76,24 +85,24 @@ def weight_tables(
         zeros: Whether entries may be zero.
         extreme: Whether entries may range from 1e-150 to 1e150.
     """
-    return recipes(zeros, extreme).map(lambda recipe: recipe.weights(shape))
+    return built(recipes(zeros, extreme), lambda recipe: recipe.weights(shape))
 
 
 def probability_tables(
     shape: tuple[int, ...], *, zeros: bool = True, extreme: bool = True
 ) -> st.SearchStrategy[FloatArray]:
     """Tables that sum to one on the last axis; extreme entries go down to 1e-300."""
-    return recipes(zeros, extreme).map(lambda recipe: recipe.probabilities(shape))
+    return built(recipes(zeros, extreme), lambda recipe: recipe.probabilities(shape))
 
 
 def real_arrays(shape: tuple[int, ...], *, bound: float = 2.0) -> st.SearchStrategy[FloatArray]:
     """Numbers within `bound` of zero. They shrink to multiples of a quarter of it."""
-    return recipes().map(lambda recipe: recipe.reals(shape, bound))
+    return built(recipes(), lambda recipe: recipe.reals(shape, bound))
 
 
 def covariances(dim: int, *, sets: tuple[int, ...] = ()) -> st.SearchStrategy[FloatArray]:
     """Well-conditioned covariance matrices, shape (*sets, dim, dim)."""
-    return recipes().map(lambda recipe: recipe.covariances((*sets, dim, dim)))
+    return built(recipes(), lambda recipe: recipe.covariances((*sets, dim, dim)))
 
 
 def parameter_values(

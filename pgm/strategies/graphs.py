@@ -6,8 +6,10 @@ from typing import Any, TypeVar
 from hypothesis import strategies as st
 
 from pgm.errors import DataError
+from pgm.strategies.arrays import built
 
 Item = TypeVar("Item")
+Adjacency = dict[str, list[str]]
 
 
 def subsets(items: Sequence[Item], most: int | None = None) -> st.SearchStrategy[list[Item]]:
@@ -41,14 +43,15 @@ def dags(*, min_nodes: int = 1, max_nodes: int = 8, max_parents: int = 3) -> st.
     """Acyclic `networkx.DiGraph`s on "x0", "x1", ..., whose nodes need not be in causal order."""
     import networkx as nx
 
-    def build(nodes: list[tuple[int, list[int]]]) -> Any:
-        graph, names = _with_nodes(nx.DiGraph(), [rank for rank, _ in nodes])
+    def build(nodes: list[tuple[int, list[int]]]) -> Adjacency:
+        children, names = _unlinked([rank for rank, _ in nodes])
         for at, (_, choices) in enumerate(nodes):
-            graph.add_edges_from((parent, names[at]) for parent in linked(choices, names[:at]))
-        return graph
+            for parent in linked(choices, names[:at]):
+                children[parent].append(names[at])
+        return children
 
     node = st.tuples(st.integers(0, 7), links(max_parents))
-    return bounded_lists(node, min_nodes, max_nodes, "nodes").map(build)
+    return built(bounded_lists(node, min_nodes, max_nodes, "nodes"), build).map(nx.DiGraph)
 
 
 def chordal_graphs(
@@ -60,20 +63,19 @@ def chordal_graphs(
     """
     import networkx as nx
 
-    def build(nodes: list[tuple[int, int, list[int]]]) -> Any:
-        graph, names = _with_nodes(nx.Graph(), [rank for rank, _, _ in nodes])
+    def build(nodes: list[tuple[int, int, list[int]]]) -> Adjacency:
+        adjacent, names = _unlinked([rank for rank, _, _ in nodes])
         cliques: list[list[str]] = []
         for name, (_, clique, choices) in zip(names, nodes, strict=True):
-            neighbours = linked(choices, linked([clique], cliques or [[]])[0])
-            graph.add_edges_from((neighbour, name) for neighbour in neighbours)
-            cliques.append([*neighbours, name])
-        return graph
+            adjacent[name] = linked(choices, linked([clique], cliques or [[]])[0])
+            cliques.append([*adjacent[name], name])
+        return adjacent
 
     node = st.tuples(st.integers(0, 7), st.integers(0, 63), links(max_clique - 1))
-    return bounded_lists(node, min_nodes, max_nodes, "nodes").map(build)
+    return built(bounded_lists(node, min_nodes, max_nodes, "nodes"), build).map(nx.Graph)
 
 
-def _with_nodes(graph: Any, ranks: list[int]) -> tuple[Any, list[str]]:
+def _unlinked(ranks: list[int]) -> tuple[Adjacency, list[str]]:
+    """Nodes in the order of their ranks, and their names in the order drawn."""
     names = [f"x{number}" for number in range(len(ranks))]
-    graph.add_nodes_from(name for _, name in sorted(zip(ranks, names, strict=True)))
-    return graph, names
+    return {name: [] for _, name in sorted(zip(ranks, names, strict=True))}, names

@@ -20,7 +20,7 @@ from pgm.graph.graph import Graph
 from pgm.graph.model import Model
 from pgm.graph.parameters import Block
 from pgm.graph.variables import Discrete, Real, Variable
-from pgm.strategies.arrays import Recipe, parameter_values, recipes, sometimes
+from pgm.strategies.arrays import Recipe, built, parameter_values, recipes, sometimes
 from pgm.strategies.graphs import bounded_lists, linked, links
 
 
@@ -119,7 +119,7 @@ def _undirected(members: Sequence[tuple[_Node, list[_Node]]]) -> Model:
     return Model(Graph(factors, variables=variables))
 
 
-def _sliced(discrete: Sequence[_Node], real: Sequence[_Node], hold: bool, max_lag: int) -> Model:
+def _sliced(max_lag: int, discrete: Sequence[_Node], real: Sequence[_Node], hold: bool) -> Model:
     held = int(hold and len(discrete) > 1)
     nodes, variables = [*discrete, *real], _variables(discrete, real, held)
     factors, initial = [], []
@@ -152,7 +152,7 @@ def bayesian_networks(
     deterministic rows, and `extreme` allows probabilities down to 1e-300.
     """
     node = _nodes(_state_counts(min_states, max_states), max_parents, zeros, extreme)
-    return bounded_lists(node, min_variables, max_variables, "variables").map(_directed)
+    return built(bounded_lists(node, min_variables, max_variables, "variables"), _directed)
 
 
 def markov_networks(
@@ -175,7 +175,7 @@ def markov_networks(
     members = bounded_lists(
         st.tuples(variable, potentials), min_variables, max_variables, "variables"
     )
-    return members.map(_undirected)
+    return built(members, _undirected)
 
 
 def hybrid_networks(
@@ -194,9 +194,10 @@ def hybrid_networks(
     """
     discrete = _nodes(_state_counts(1, max_states), max_parents, zeros)
     real = _nodes(st.integers(1, max_dim), max_parents)
-    return st.tuples(
+    parts = st.tuples(
         st.lists(discrete, max_size=max_discrete), bounded_lists(real, 1, max_real, "real")
-    ).map(lambda nodes: _directed(*nodes))
+    )
+    return built(parts, lambda nodes: _directed(*nodes))
 
 
 def slice_graphs(
@@ -220,11 +221,12 @@ def slice_graphs(
         raise DataError("A slice needs a max_lag of at least 1, and at least one variable.")
     discrete = _nodes(_state_counts(1, max_states), max_parents, zeros, extreme)
     real = _nodes(st.integers(1, max_dim), max_parents)
-    return st.tuples(
+    parts = st.tuples(
         st.lists(discrete, min_size=int(not max_real), max_size=max_discrete),
         st.lists(real, min_size=int(max_real > 0), max_size=max_real),
         sometimes,
-    ).map(lambda parts: _sliced(*parts, max_lag))
+    )
+    return built(parts, lambda drawn: _sliced(max_lag, *drawn))
 
 
 @st.composite

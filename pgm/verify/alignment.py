@@ -216,7 +216,8 @@ def align(
     conditions = set(first.all_numbers(given))
     asked = None if over is None else {*first.all_numbers(over), *conditions}
     sizes, widths = models[0].variables.sizes.tolist(), [v.width for v in models[0].variables]
-    ours, stands_for, orders = list(models[0].variables), [], {}
+    ours, stands_for = list(models[0].variables), []
+    orders: dict[int, IntArray] = {}
     for own, theirs in enumerate(models[1].variables):
         scope = links.get(own, ())
         is_input = isinstance(theirs, Input) or any(isinstance(ours[v], Input) for v in scope)

@@ -129,7 +129,8 @@ class Enumeration:
                 stacked([m.covariance for m in moments], width, width),
             )
 
-        marginals = [np.asarray(resolve((v,))) for v in np.flatnonzero(graph.variables.sizes)]
+        discrete = np.flatnonzero(graph.variables.sizes).tolist()
+        marginals = [np.asarray(resolve((variable,))) for variable in discrete]
         flat = np.concatenate([stacked([], 0), *marginals], axis=-1).T
         posterior = EnumeratedPosterior(graph, flat, log_evidence, resolve)
         posterior.log_evidences = np.array([case.log_evidence for case in cases])

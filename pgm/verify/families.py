@@ -158,7 +158,7 @@ def _check_gradient(
     for name, block in blocks.items():
         if 0 in block.shape:
             continue
-        shape = np.shape(gradient.get(name))
+        shape = np.shape(gradient.get(name, ()))
         require(shape == block.shape, f"gradient gave {name!r} shape {shape}, not {block.shape}.")
         for _ in range(3):
             direction = _direction(params[name], block.constraint, rng)

@@ -126,7 +126,7 @@ def pairwise_network(model: Model) -> Model:
         if not len(cells):
             raise ModelError("A factor is zero everywhere, so the model has no distribution.")
         name = f"factor{number}"
-        while name in model.variables:
+        while model.variables.find(name) is not None:
             name += "'"
         entry = Discrete(name, len(cells))
         factors.append(potential([entry], LogLinear(table.values[tuple(cells.T)])))

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from pgm.arrays import Array, FloatArray
-from pgm.errors import UnsupportedError
+from pgm.errors import BudgetError, PgmError, UnsupportedError
 from pgm.graph.data import GAP, Data
 from pgm.graph.graph import Instance
 from pgm.infer.junction_tree import JunctionTree
 from pgm.reference.density import Values, log_product
-from pgm.reference.support import possible_values
+from pgm.reference.support import completed, possible_values
 from pgm.verify.alignment import Pair, Side
 from pgm.verify.budget import Budget
 from pgm.verify.report import Report
@@ -25,9 +25,7 @@ def by_sampling(pair: Pair, budget: Budget, reason: str) -> Report:
     """Different if a sampled assignment shows it, and otherwise not refuted."""
     width = sum(max(v.width, 1) for side in pair.sides for v in side.model.variables)
     half = max(min(budget.samples, (1 << 23) // width) // 2, 1)
-    drawn = [
-        side.common_values(possible_values(side.model, half, budget.rng)) for side in pair.sides
-    ]
+    drawn = [side.common_values(_draws(side, half, budget)) for side in pair.sides]
     points = {v: np.concatenate([drawn[0][v], drawn[1][v]]) for v in pair.compared}
     baselines = None
     try:
@@ -38,7 +36,7 @@ def by_sampling(pair: Pair, budget: Budget, reason: str) -> Report:
             # An unknown normalizer cancels between two assignments with the same given values.
             baselines = points | {v: np.roll(points[v], 1, axis=0) for v in pair.free}
             scales = _log_weights(pair, baselines, budget)
-    except UnsupportedError as error:
+    except PgmError as error:
         note = f"{reason} Nor can a sample be scored: {error}"
         return Report("not refuted", "sampling", 0.0, _MEASURE, samples=0, note=note)
     usable = np.flatnonzero(np.isfinite(scales).all(axis=0) & np.isfinite(logs).any(axis=0))
@@ -56,6 +54,14 @@ def by_sampling(pair: Pair, budget: Budget, reason: str) -> Report:
 
     example = pair.counterexample(chosen(points), logs[:, best], chosen(baselines))
     return Report("different", "sampling", largest, _MEASURE, None, example, len(gaps))
+
+
+def _draws(side: Side, rows: int, budget: Budget) -> Values:
+    try:
+        return possible_values(side.model, rows, budget.rng, budget.max_memory)
+    except BudgetError:
+        # Those that break a hard constraint of both models will not count.
+        return completed(side.model, {}, rows, budget.rng)
 
 
 def _slack(pair: Pair) -> float:

@@ -1,7 +1,7 @@
 import networkx as nx
 import numpy as np
 import pytest
-from hypothesis import find, given, settings
+from hypothesis import Phase, find, given, settings
 from hypothesis import strategies as st
 
 import pgm
@@ -64,7 +64,8 @@ def test_sequences_are_possible_and_respect_hidden_and_observed(model, data):
     ids=["zero", "extreme", "one state", "unconnected"],
 )
 def test_corners_are_reached_and_shrink(networks, corner):
-    assert len(find(networks(), corner, settings=settings(max_examples=100)).variables) <= 2
+    brief = settings(max_examples=100, phases=[Phase.generate, Phase.shrink])
+    assert len(find(networks(), corner, settings=brief).variables) <= 2
 
 
 @given(strategies.bayesian_networks(min_states=2, min_variables=3, zeros=False, extreme=False))
@@ -99,6 +100,27 @@ def test_evidence_for_a_constrained_network_too_large_to_list(data):
     model = pgm.Model(pgm.Graph([unlike]))
     evidence = data.draw(strategies.possible_evidence(model))
     assert np.isfinite(pgm.JunctionTree(model).log_evidence(evidence))
+
+
+@pytest.mark.parametrize(
+    ("strategy", "source"),
+    [
+        (strategies.bayesian_networks(), "value=pgm.Model(pgm.Graph(["),
+        (strategies.markov_networks(), "value=pgm.Model(pgm.Graph(["),
+        (strategies.hybrid_networks(), "value=pgm.Model(pgm.Graph(["),
+        (strategies.slice_graphs(), "value=pgm.Model(pgm.Graph(["),
+        (strategies.dags(), "DiGraph({'x0': []})"),
+    ],
+)
+def test_a_failure_is_shown_as_source(strategy, source):
+    @settings(phases=[Phase.generate])
+    @given(strategy)
+    def fails(value):
+        raise ValueError
+
+    with pytest.raises(ValueError) as caught:
+        fails()
+    assert source in caught.value.__notes__[0]
 
 
 def test_bad_bounds_are_refused():

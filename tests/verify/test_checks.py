@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import find, settings
+from hypothesis import Phase, find, settings
 
 import pgm
 import pgm_models
@@ -161,7 +161,8 @@ def test_a_faulty_reduction_is_caught_and_shrunk(fault):
         faulty = chain.with_parameters({key: fault(chain.parameters[key])})
         return equivalent(hmm, faulty, steps=3).verdict == "different"
 
-    smallest = find(pgm_models.strategies.hmms(zeros=False), is_refuted)
+    brief = settings(phases=[Phase.generate, Phase.shrink])
+    smallest = find(pgm_models.strategies.hmms(zeros=False), is_refuted, settings=brief)
     assert smallest.variables.sizes.max() == 2
 
 

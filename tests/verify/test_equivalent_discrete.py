@@ -214,3 +214,10 @@ def test_the_report_shows_its_method_and_counterexample():
 def test_bad_input(b, options, words):
     with pytest.raises(pgm.PgmError, match=words):
         equivalent(coin(), b, **options)
+
+
+def test_hard_constraints_that_are_too_wide_to_sample_are_not_refuted():
+    exclusive = np.array([[1.0, 1.0], [1.0, 0.0]])
+    a, b = complete_graph(exclusive), complete_graph(exclusive * [[1.0, 2.0], [2.0, 1.0]])
+    report = equivalent(a, b, samples=10)
+    assert (report.verdict, report.samples) == ("not refuted", 0)

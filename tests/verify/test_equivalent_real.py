@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import pgm
 from pgm import LinearGaussian, conditional
 from pgm.strategies import hybrid_networks
-from pgm.verify import assert_equivalent, equivalent
+from pgm.verify import Enumeration, assert_equivalent, equivalent
 from verify_support import assert_true_counterexample, model
 
 X, Y, U, C = pgm.Real("x"), pgm.Real("y"), pgm.Input("u"), pgm.Discrete("c", 2)
@@ -119,3 +119,34 @@ def test_other_families_are_proved_equal_by_their_parameters_or_refuted_by_sampl
     relabelled = counts([2.0, 1.0], [5.0, 1.0])
     assert equivalent(a, relabelled, states={"c": {"0": "1", "1": "0"}})
     assert equivalent(a, relabelled, over="n", samples=50).verdict == "not refuted"
+
+
+SCALARS = {"max_dim": 1, "max_states": 2, "max_discrete": 2, "max_real": 3}
+
+
+@given(hybrid_networks(**SCALARS), hybrid_networks(**SCALARS), st.data())
+def test_any_question_about_hybrid_models_gets_a_true_answer(a, b, data):
+    shared = [v.name for v in a.variables if v.name in b.variables and b.variables[v.name] == v]
+    shared = data.draw(st.permutations(shared))
+    split = data.draw(st.integers(1, len(shared)))
+    question = {"over": shared[:split], "given": shared[split:][: data.draw(st.integers(0, 2))]}
+    conditions = {name: a.variables[name] for name in question["given"]}
+    possible = [Enumeration(m).query() for m in (a, b)]
+    discrete = [name for name, v in conditions.items() if isinstance(v, pgm.Discrete)]
+    assume(not discrete or (possible[0][discrete] * possible[1][discrete]).any())
+    report = equivalent(a, b, samples=40, **question)
+    if report.verdict == "different":
+        assert_true_counterexample(report, a, b)
+        return
+    point = pgm.sample(a, 1, rng=0)
+    given_values = {name: point[name][0] for name in question["given"]}
+    values = given_values | {name: point[name][0] for name in question["over"]}
+    ours, theirs = (Enumeration(m).log_evidence for m in (a, b))
+    assume(theirs(given_values) > -np.inf)
+    assert ours(values) - ours(given_values) == pytest.approx(theirs(values) - theirs(given_values))
+
+
+def test_hybrid_models_with_no_density_are_not_refuted():
+    a, b = (mixture([0.5, 0.5], [0.0, mean], [0.0, 0.0]) for mean in (1.0, 2.0))
+    assert equivalent(a, mixture([0.5, 0.5], [1.0, 0.0], [0.0, 0.0]), over="x")
+    assert not equivalent(a, b, samples=10)

@@ -13,3 +13,7 @@ from .networks import gibbs_update as gibbs_update
 from .networks import hopfield_update as hopfield_update
 from .networks import moral_network as moral_network
 from .networks import pairwise_network as pairwise_network
+from .supervised import classifier_to_logistic as classifier_to_logistic
+from .supervised import decision_tree_to_experts as decision_tree_to_experts
+from .supervised import experts_to_flat_mixture as experts_to_flat_mixture
+from .supervised import quadratic_features as quadratic_features

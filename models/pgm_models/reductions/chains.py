@@ -71,13 +71,14 @@ def factorial_to_product_hmm(model: pgm.Model, name: str = "z") -> pgm.Model:
             f"{_MAX_PRODUCT_STATES} joint states; this model has {len(chains)} chains, lag "
             f"{graph.lag} and {count} joint states."
         )
-    if name in graph.variables and graph.variables[name] not in chains:
+    if name in graph.variables.names and graph.variables[name] not in chains:
         raise pgm.ModelError(f"The model already has a variable {name!r}. Choose another name.")
     joint = pgm.Discrete(name, count)
     columns = np.unravel_index(np.arange(count), [chain.size for chain in chains])
     states = dict(zip(map(graph.variables.number, chains), columns, strict=True))
     start, transitions = np.zeros(count), np.zeros((count, count))
-    repeated, initial = [], []
+    repeated: list[pgm.Factor] = []
+    initial: list[pgm.Factor] = []
     for instance in graph.instances():
         factor, span = graph.factors[instance.factor], graph.spans[instance.factor]
         if instance.variables[-1] not in states:

@@ -51,7 +51,7 @@ def binary_boltzmann_machine(model: pgm.Model) -> pgm.Model:
             if abs(terms[members]) > 1e-13:
                 _supply(terms, members, len(units))
                 name = f"hidden{len(units) - len(model.variables)}"
-                while name in model.variables:
+                while model.variables.find(name) is not None:
                     name += "'"
                 units.append(pgm.Discrete(name, 2))
     factors = []
@@ -104,7 +104,7 @@ def gibbs_update(model: pgm.Model, temperature: float = 1.0) -> pgm.Model:
     """
     if not 0 <= temperature < math.inf:
         raise pgm.DataError(f"`temperature` is a finite number from 0 up, not {temperature!r}.")
-    touching = defaultdict(list)
+    touching: dict[pgm.Variable, list[Any]] = defaultdict(list)
     for scope, table in pgm.verify.factor_tables(model):
         for variable in scope:
             touching[variable].append((scope, table))
