@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 from harness import Row, main, seconds
 
-# isort: split
 import numpy as np
 from sklearn import datasets, exceptions, linear_model, metrics, neural_network
 

@@ -10,15 +10,24 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 
 import pgm
 from pgm_models.base import Floats, RandomState, generator, whole_number
-from pgm_models.networks_graphs import mlp as mlp
-from pgm_models.regression_base import Supervised, nonnegative_number, row_weights
+from pgm_models.networks_graphs import mlp
+from pgm_models.regression_base import (
+    Supervised,
+    center_and_spread,
+    nonnegative_number,
+    row_weights,
+    sole_factor,
+)
+from pgm_models.responses import squeezed
 
-#: The decay from which the evidence starts. It is weak, so that no unit is switched off early.
-_FIRST_DECAY = 0.01
+#: The evidence starts from each of these decays and shares of the targets' variance as noise. The
+#: first leads to smooth networks; the second keeps units alive where that would leave a line.
+_EVIDENCE_STARTS = ((0.5, 0.5), (0.01, 0.05))
 #: The fixed decay of the output biases under the evidence, which needs every prior to be proper.
 _BROAD_DECAY = 0.01
 #: A fitted residual variance stays above this share of the targets' own.
 _MIN_VARIANCE = 1e-12
+_VARIANCE = "y.dispersion"
 
 
 class _Run(NamedTuple):
@@ -28,6 +37,7 @@ class _Run(NamedTuple):
     model: pgm.Model
     decay: dict[Any, Any]
     history: Floats
+    n_iter: int
     converged: bool
 
 
@@ -71,7 +81,7 @@ class _Network(Supervised):
 
     def _graph(self, x: Floats, weights: Floats, distribution: str, **options: Any) -> pgm.Graph:
         """The network, which centres and scales its own inputs."""
-        center, spread = _center_and_spread(x, weights)
+        center, spread = center_and_spread(x, weights)
         if not self._by_evidence:
             # Scaling up a narrow column would scale up its decay, and slow the optimizer.
             spread = spread.clip(min(np.sqrt(nonnegative_number("alpha", self.alpha)), 1.0))
@@ -89,21 +99,13 @@ class _Network(Supervised):
             frame, weights = {"x": x[~held], "y": y[~held]}, weights[~held]
         runs = []
         for _ in range(whole_number("n_init", self.n_init)):
-            objective = pgm.learn.Objective(
-                graph, frame, weights=weights, decay=self._first_decay(graph), rng=rng
-            )
-            by_evidence = self._by_evidence
-            runs.append(
-                self._settle(objective)
-                if by_evidence
-                else self._climb(objective, held_out, tol, rng)
-            )
+            objective = pgm.learn.Objective(graph, frame, weights=weights, rng=rng)
+            if self._by_evidence:
+                runs += [self._settle(objective, *start) for start in _EVIDENCE_STARTS]
+            else:
+                runs.append(self._climb(objective, held_out, tol, rng))
         best = max(runs, key=lambda run: run.score)
-        self.n_iter_, self.history_, self.converged_ = (
-            len(best.history) - (not self._by_evidence),
-            best.history,
-            best.converged,
-        )
+        self.n_iter_, self.history_, self.converged_ = best.n_iter, best.history, best.converged
         if not best.converged and tol > 0:
             warnings.warn(
                 f"The network had not converged after {self.n_iter_} iterations. Raise `max_iter` "
@@ -113,27 +115,19 @@ class _Network(Supervised):
             )
         return best
 
-    def _first_decay(self, graph: pgm.Graph) -> dict[Any, Any]:
-        if self._by_evidence:
-            return {key: _FIRST_DECAY for key in graph.blocks if key != "y.dispersion"}
-        decay = {key: self.alpha for key in graph.blocks if key.startswith("y.weights")}
-        family: Any = graph.factors[0].family
-        return decay | {"y.weights1": float(self.alpha) / np.square(family.scale)}
-
-    def _climb(self, objective: Any, held_out: Any, tol: float, rng: np.random.Generator) -> _Run:
+    def _climb(
+        self, objective: "pgm.learn.Objective", held_out: Any, tol: float, rng: np.random.Generator
+    ) -> _Run:
         """Minimize the error plus the decay, with any constant variance held at 1."""
-        model, validation = objective.model, None
-        if "y.dispersion" in model.parameters:
-            model = model.with_parameters({"y.dispersion": 1.0})
-            objective = objective.at(
-                model, keys=[k for k in model.parameters if k != "y.dispersion"]
-            )
-        if held_out is not None:
-            validation = pgm.learn.Objective(model, held_out[0], weights=held_out[1])
-        method = "l-bfgs" if self.solver == "lbfgs" else self.solver
+        model = _with_variance(objective.model, 1.0)
+        family: Any = model.graph.factors[0].family
+        keys = _weight_keys(model)
+        decay: dict[Any, Any] = dict.fromkeys(keys[1::2], self.alpha)
+        decay["y.weights1"] = float(self.alpha) / np.square(family.scale)
+        validation = held_out and pgm.learn.Objective(model, held_out[0], weights=held_out[1])
         fit = pgm.learn.optimize(
-            objective,
-            method,
+            objective.at(model, decay=decay, keys=keys),
+            "l-bfgs" if self.solver == "lbfgs" else self.solver,
             max_iter=self.max_iter,
             tol=tol,
             validation=validation,
@@ -141,25 +135,27 @@ class _Network(Supervised):
             warn=False,
         )
         score = (fit.history if validation is None else fit.validation_history).max()
-        return _Run(score, fit.model, objective.decay, fit.history, fit.converged)
+        return _Run(score, fit.model, decay, fit.history, fit.n_iter, fit.converged)
 
-    def _settle(self, objective: Any) -> _Run:
-        """Let the evidence set the decay of every block but the output biases."""
-        *groups, output_bias, last = objective.decay
-        noise = objective.model.parameters.keys() & {"y.dispersion"}
+    def _settle(self, objective: "pgm.learn.Objective", first: float, noise: float) -> _Run:
+        """Let the evidence set the variance, and the decay of every block but the output biases."""
+        model = _with_variance(objective.model, noise)
+        *groups, output_bias, last = _weight_keys(model)
+        decay: dict[Any, Any] = dict.fromkeys([*groups, last], first) | {output_bias: _BROAD_DECAY}
         fit = pgm.learn.maximize_evidence(
-            objective.at(objective.model, decay=objective.decay | {output_bias: _BROAD_DECAY}),
+            objective.at(model, decay=decay),
             groups=[*groups, last],
-            noise=noise,
-            max_iter=min(self.max_iter, 100),
+            noise=model.parameters.keys() & {_VARIANCE},
+            max_iter=self.max_iter,
             warn=False,
         )
-        return _Run(fit.log_evidence, fit.model, fit.decay, fit.history, fit.converged)
+        rounds = len(fit.history)
+        return _Run(fit.log_evidence, fit.model, fit.decay, fit.history, rounds, fit.converged)
 
     def _keep(self, model: pgm.Model, decay: dict[Any, Any], *rows: Any) -> Self:
         self.model_, self.decay_ = model, decay
-        vars(self).pop("posterior_", None)
-        vars(self).pop("log_evidence_", None)
+        self.__dict__.pop("posterior_", None)
+        self.__dict__.pop("log_evidence_", None)
         if self._by_evidence:
             self.posterior_ = self._laplace(*rows)
             self.log_evidence_ = self.posterior_.log_evidence
@@ -173,7 +169,7 @@ class _Network(Supervised):
         return self._laplace(x, self._known_targets(y, len(x)), row_weights(sample_weight, len(x)))
 
     def _laplace(self, x: Floats, y: NDArray[Any], weights: Floats) -> "pgm.learn.Laplace":
-        keys = [key for key in self._model.parameters if key != "y.dispersion"]
+        keys = _weight_keys(self._model)
         objective = pgm.learn.Objective(
             self._model, {"x": x, "y": y}, weights=weights, decay=self.decay_, keys=keys
         )
@@ -277,17 +273,16 @@ class MLPRegressor(RegressorMixin, _Network):  # type: ignore[misc]
     def fit(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> Self:
         """Fit to (rows, columns) inputs and (rows,) or (rows, outputs) targets."""
         x, targets, weights = self._training_rows(X, y, sample_weight)
-        center, spread = _center_and_spread(targets, weights)
+        center, spread = center_and_spread(targets, weights)
         standard = (targets - center) / spread
         options = {"outputs": targets.shape[1], "heteroscedastic": self.heteroscedastic}
         run = self._best_run(self._graph(x, weights, "gaussian", **options), x, standard, weights)
         model, decay = run.model, run.decay
         if not (self._by_evidence or self.heteroscedastic):
-            self.model_ = model
-            family, params = self._factor
+            family, params = sole_factor(model)
             residuals = standard - family.predictor(params, x)
             variance = np.average(residuals**2, axis=0, weights=weights).clip(_MIN_VARIANCE)
-            model = model.with_parameters({"y.dispersion": variance})
+            model = model.with_parameters({_VARIANCE: variance})
             decay = {key: np.divide(value, variance.mean()) for key, value in decay.items()}
         return self._keep(*_in_units(model, decay, center, spread), x, targets, weights)
 
@@ -296,24 +291,23 @@ class MLPRegressor(RegressorMixin, _Network):  # type: ignore[misc]
 
         That includes the uncertainty of the weights only if `alpha` is "evidence".
         """
-        mean = _squeezed(self._response(X))
+        mean = squeezed(self._response(X))
         if not return_std:
             return mean
         if hasattr(self, "posterior_"):
-            return mean, _squeezed(self.posterior_.predict(self._inputs(X)).sd)
+            return mean, squeezed(self.posterior_.predict(self._inputs(X)).sd)
         family, params = self._factor
         variances = np.diagonal(family.moments(params, self._inputs(X))[1], axis1=1, axis2=2)
-        return mean, _squeezed(np.sqrt(variances))
+        return mean, squeezed(np.sqrt(variances))
 
 
-def _center_and_spread(values: Floats, weights: Floats) -> tuple[Floats, Floats]:
-    """Each column's mean, and a positive scale that a few rare values cannot make tiny."""
-    if not weights.all():
-        values, weights = values[weights > 0], weights[weights > 0]
-    center, extent = weights @ values / weights.sum(), np.ptp(values, axis=0)
-    squares = np.square(values - center)
-    spread = np.maximum(np.sqrt(weights @ squares / weights.sum()), extent / 8)
-    return center, np.where(extent > 0, spread, 1.0)
+def _weight_keys(model: pgm.Model) -> list[str]:
+    """The keys of each layer's bias and weights, in order."""
+    return [key for key in model.graph.blocks if key != _VARIANCE]
+
+
+def _with_variance(model: pgm.Model, variance: float) -> pgm.Model:
+    return model.with_parameters({_VARIANCE: variance}) if _VARIANCE in model.parameters else model
 
 
 def _in_units(
@@ -321,9 +315,9 @@ def _in_units(
 ) -> tuple[pgm.Model, dict[Any, Any]]:
     """The model and prior of `center + spread * y`, from those of y."""
     values = dict(model.parameters)
-    *_, bias, matrix = (key for key in model.graph.blocks if key != "y.dispersion")
-    if "y.dispersion" in values:
-        values["y.dispersion"] = values["y.dispersion"] * spread**2
+    *_, bias, matrix = _weight_keys(model)
+    if _VARIANCE in values:
+        values[_VARIANCE] = values[_VARIANCE] * spread**2
     else:
         center = np.append(center, 2 * np.log(spread))
         spread = np.append(spread, np.ones_like(spread))
@@ -346,5 +340,4 @@ def _held_out_rows(fraction: Any, weights: Floats, rng: np.random.Generator) -> 
     return np.isin(np.arange(len(weights)), rng.choice(candidates, count, replace=False))
 
 
-def _squeezed(columns: Floats) -> Floats:
-    return columns[:, 0] if columns.shape[1] == 1 else columns
+_center_and_spread = center_and_spread

@@ -151,6 +151,8 @@ class MissingInputs(MetaEstimatorMixin, Estimator):  # type: ignore[misc]
 
 
 def _one_for_each_row(y: Any, rows: int) -> NDArray[Any]:
+    if y is None:
+        raise pgm.DataError("MissingInputs requires y to be passed, but the target y is None.")
     targets = np.asarray(y)
     if targets.shape[:1] != (rows,):
         raise pgm.DataError(

@@ -6,18 +6,12 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import clone
-from sklearn.metrics import accuracy_score, r2_score
-from sklearn.utils import ClassifierTags, RegressorTags
 from sklearn.utils.metaestimators import available_if
 
 import pgm
 from pgm_models.base import Floats, RandomState, whole_number
-from pgm_models.regression_base import (
-    Supervised,
-    child_variable,
-    nonnegative_number,
-    refuse_targets,
-)
+from pgm_models.regression_base import child_variable, nonnegative_number
+from pgm_models.responses import ByFamily
 
 
 def glm(
@@ -28,7 +22,7 @@ def glm(
     return pgm.Graph([pgm.conditional(y, pgm.GLM(family, link), inputs=[x])])
 
 
-class GLM(Supervised):
+class GLM(ByFamily):
     """A generalized linear model, fitted by iteratively reweighted least squares.
 
     It is a classifier for the families "bernoulli" and "softmax", and else a regressor.
@@ -55,6 +49,8 @@ class GLM(Supervised):
             `log_likelihood` use the maximum-likelihood one.
     """
 
+    _allows_many_outputs = False
+
     def __init__(
         self,
         family: str = "gaussian",
@@ -77,20 +73,6 @@ class GLM(Supervised):
         self.tol = tol
         self.n_init = n_init
         self.random_state = random_state
-
-    @property
-    def _is_classifier(self) -> bool:  # type: ignore[override]
-        return self.family in ("bernoulli", "softmax")
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        if self._is_classifier:
-            tags.estimator_type = "classifier"
-            tags.classifier_tags = ClassifierTags(multi_class=self.family == "softmax")
-        else:
-            tags.estimator_type, tags.regressor_tags = "regressor", RegressorTags()
-            tags.target_tags.positive_only = self.family != "gaussian"
-        return tags
 
     def fit(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> Self:
         """Fit to (rows, columns) inputs and one target for each row."""
@@ -123,7 +105,7 @@ class GLM(Supervised):
         self.standard_errors_, self.intercept_standard_error_ = self._reported(
             scale * errors["weights"], scale * errors["bias"]
         )
-        self._warn(fit.diverges, np.isinf(errors["weights"]).any(axis=0))
+        self._warn(fit.diverges, self._is_on_edge(x), np.isinf(errors["weights"]).any(axis=0))
         return self
 
     def _inputs(self, X: Any, *, reset: bool = False) -> Floats:
@@ -146,20 +128,6 @@ class GLM(Supervised):
             )
         return features.reshape(len(values), -1)
 
-    def _child(self, targets: Any) -> pgm.Variable:
-        if self.family == "bernoulli" and len(self.classes_) > 2:
-            raise pgm.DataError(
-                f"Only binary classification is supported by family='bernoulli', but `y` has "
-                f"{len(self.classes_)} classes. Use family='softmax'."
-            )
-        if self.family == "gamma":
-            refuse_targets(targets, targets <= 0, "A gamma target is positive.")
-        if self.family == "poisson":
-            refuse_targets(targets, targets < 0, "A poisson target is not negative.")
-            if (targets % 1).any():
-                return pgm.Real("y")
-        return child_variable(self.family, len(self.classes_) if self.family == "softmax" else 1)
-
     def _pearson_dispersion(self, x: Floats, targets: Floats, weights: Floats, rank: int) -> float:
         family, params = self._factor
         if "dispersion" not in params:
@@ -175,9 +143,22 @@ class GLM(Supervised):
         missing = len(self.classes_) - len(bias)
         return np.pad(matrix, [(missing, 0), (0, 0)]), np.pad(bias, (missing, 0))
 
-    def _warn(self, diverges: bool, undetermined: Any) -> None:
-        kind = pgm.ConvergenceWarning
-        if diverges:
+    def _is_on_edge(self, x: Floats) -> bool:
+        """Whether a link that needs a positive predictor has been driven to zero in some row."""
+        if self.family != "poisson" or self.link in (None, "log"):
+            return False
+        predictor = x @ self.coef_ + self.intercept_
+        return bool(predictor.min() < 1e-6 * predictor.max())
+
+    def _warn(self, diverges: bool, on_edge: bool, undetermined: Any) -> None:
+        kind: type[Warning] = pgm.ConvergenceWarning
+        if on_edge:
+            self.converged_ = False
+            message = (
+                f"The {self.link} link has driven some row's mean to zero, so the fit may be short "
+                "of the maximum and its standard errors are unreliable. Use the log link."
+            )
+        elif diverges:
             cause = "The classes are" if self._is_classifier else "Some zero counts are"
             message = (
                 f"{cause} separable, wholly or in part, so the likelihood has no maximum and some "
@@ -191,30 +172,15 @@ class GLM(Supervised):
                 "constant, so the data do not determine their coefficients. Drop some, or set "
                 "`alpha` above 0."
             )
-            kind = pgm.PgmWarning  # type: ignore[assignment]
+            kind = pgm.PgmWarning
         elif not self.converged_ and self.tol:
             message = f"The fit had not converged after {self.n_iter_} steps. Raise `max_iter`."
         else:
             return
         warnings.warn(message, kind, stacklevel=3)
 
-    def predict(self, X: Any) -> Any:
-        """The mean of each row's target, or its most probable label."""
-        response = self._response(X)
-        return self.classes_[response.argmax(axis=1)] if self._is_classifier else response[:, 0]
-
-    @available_if(lambda self: self._is_classifier)  # type: ignore[untyped-decorator]
-    def predict_proba(self, X: Any) -> Floats:
-        """The (rows, classes) probabilities, in the order of `classes_`."""
-        return self._response(X)
-
     @available_if(lambda self: self._is_classifier)  # type: ignore[untyped-decorator]
     def decision_function(self, X: Any) -> Floats:
         """The linear predictor: (rows,) for two classes, and else (rows, classes)."""
         scores = self._inputs(X) @ self.coef_.T + self.intercept_
         return np.asarray(np.diff(scores)[:, 0] if scores.shape[1:] == (2,) else scores)
-
-    def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
-        """The accuracy of a classifier, or the R squared of a regressor."""
-        metric = accuracy_score if self._is_classifier else r2_score
-        return float(metric(y, self.predict(X), sample_weight=sample_weight))

@@ -23,6 +23,11 @@ def child_variable(distribution: str, outputs: int, name: str = "y") -> pgm.Vari
     return (pgm.Count if distribution in ("bernoulli", "poisson") else pgm.Real)(name, outputs)
 
 
+def sole_factor(model: pgm.Model) -> tuple[Any, Params]:
+    """The family of a model's one factor, and its parameters."""
+    return model.graph.factors[0].family, {name: v[0] for name, v in model.sets(0).items()}
+
+
 def nonnegative_number(name: str, value: Any) -> float:
     if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) < np.inf:
         raise pgm.DataError(f"`{name}` must be a finite number from 0 up, not {value!r}.")
@@ -75,7 +80,7 @@ class Supervised(Estimator):
         self, X: Any, y: Any, sample_weight: ArrayLike | None
     ) -> tuple[Floats, NDArray[Any], Floats]:
         """Checked inputs, targets and weights. It forgets any earlier fit."""
-        vars(self).pop("model_", None)
+        self.__dict__.pop("model_", None)
         x = self._inputs(X, reset=True)
         weights = row_weights(sample_weight, len(x))
         cells = self._target_cells(y, len(x))
@@ -97,6 +102,9 @@ class Supervised(Estimator):
             )
         try:
             cells = np.asarray(y)
+            if cells.dtype.kind == "U" and "nan" in cells and not isinstance(y, np.ndarray):
+                # NumPy has spelled out a NaN among strings.
+                cells = np.asarray(y, dtype=object)
             if not (self._allows_many_outputs and cells.ndim == 2):
                 cells = column_or_1d(cells, warn=True)
         except (TypeError, ValueError) as error:
@@ -135,9 +143,7 @@ class Supervised(Estimator):
 
     @property
     def _factor(self) -> tuple[Any, Params]:
-        """The family of `y`, and its parameters."""
-        sets = self._model.sets(0)
-        return self._model.graph.factors[0].family, {name: sets[name][0] for name in sets}
+        return sole_factor(self._model)
 
     def _response(self, X: Any) -> Floats:
         """The (rows, outputs) means or (rows, classes) probabilities."""
@@ -154,6 +160,16 @@ class Supervised(Estimator):
         terms = self.log_likelihoods(X, y)
         weights = row_weights(sample_weight, len(terms))
         return float(weights[weights > 0] @ terms[weights > 0])
+
+
+def center_and_spread(values: Floats, weights: Floats) -> tuple[Floats, Floats]:
+    """Each column's mean, and a positive scale that a few rare values cannot make tiny."""
+    if not weights.all():
+        values, weights = values[weights > 0], weights[weights > 0]
+    center, extent = weights @ values / weights.sum(), np.ptp(values, axis=0)
+    squares = np.square(values - center)
+    spread = np.maximum(np.sqrt(weights @ squares / weights.sum()), extent / 8)
+    return center, np.where(extent > 0, spread, 1.0)
 
 
 def refuse_targets(values: Floats, bad: NDArray[np.bool_], remedy: str) -> None:

@@ -123,7 +123,8 @@ class GLM(Layered):
         targets = self._output.targets(y, predictors)
         if not (seen := weights > 0).all():
             targets, x, weights = targets[seen], x[seen], weights[seen]
-        unit = float(weights.max())
+        # Tiny weights, such as a fading expert's, are scaled up so that nothing underflows.
+        unit = min(float(weights.max()), 1.0)
         problem = Regression(self._output, targets, x, weights / unit, decay / unit, intercept)
         first = None if start is None else _joined(start)
         # The logits of a softmax are coupled; any other child's entries are separate problems.

@@ -1,19 +1,23 @@
 """Iteratively reweighted least squares, with step halving and a pseudo-inverse."""
 
 from dataclasses import dataclass, replace
+from itertools import combinations_with_replacement
 from typing import NamedTuple
 
 import numpy as np
 
 from pgm.arrays import BoolArray, FloatArray
+from pgm.errors import DataError
 from pgm.families.glm_outputs import Output
-from pgm.families.mlp_layers import runs
+from pgm.families.mlp_layers import runs, some_rows
 
 _MAX_HALVINGS = 60
 #: A direction with less than this share of the largest curvature is left alone.
 _MIN_CURVATURE = 1e-14
 #: This many rows for each coefficient measure the curvature to within about a tenth.
 _ROWS_PER_COEFFICIENT = 250
+#: From this many rows on, columns that lie around zero are not worth centring.
+_MANY_ROWS = 10_000
 
 
 class Solution(NamedTuple):
@@ -64,8 +68,13 @@ class Regression:
             if 0.05 * before < promise < max(1e-9, 100 * tol) * rows and not self.decay:
                 # Near a maximum, steps shrink fast. Towards infinity they keep their length.
                 diverges = diverges or np.abs(self._predictor(step, slice(None))).max() > 0.05
-            converged = promise <= tol * (abs(fit) + rows)
-            if converged and (sampled is not None or abs(fit) < 1e-6 * rows):
+            enough = tol * (abs(fit) + rows)
+            if sampled is not None and before < np.inf and promise**2 < enough * before:
+                # At the steady rate seen so far this step is the last, and too short to go wrong.
+                coefficients, fit, converged = coefficients + step, fit + promise / 2, True
+                break
+            converged = promise <= enough
+            if converged and abs(fit) < 1e-6 * rows:
                 break
             for halvings in range(1 if converged else _MAX_HALVINGS):
                 trial = coefficients + step / 2**halvings
@@ -84,7 +93,7 @@ class Regression:
         stride = len(self.x) // (_ROWS_PER_COEFFICIENT * len(level) * (1 + self.x.shape[1]))
         if stride >= 4:
             sample = self._sample(stride)
-            guess = sample.solve(start, 20, 1e-4).coefficients
+            guess = sample.solve(start, 20, 1e-3).coefficients
             root, free = sample.inverse(guess)
             # A sample that is separable, or lacks a rare level, is no guide to the whole.
             is_sound = self.output.dispersed or sample._uncertainty(root) < 1
@@ -131,9 +140,14 @@ class Regression:
     def inverse(self, coefficients: FloatArray) -> tuple[FloatArray, BoolArray]:
         """R such that R @ R.T inverts the information, and which coefficients it leaves free."""
         k, width = coefficients.shape
-        # About one of the rows, a constant column is exactly zero and an offset costs no digits.
-        origin = self.x[self.weights.argmax()] * self.intercept
+        # About this mean, a constant column is exactly zero and an offset costs no digits.
+        rows, shares = some_rows(self.x, self.weights)
+        origin = rows[0] + shares @ (rows - rows[0])
+        is_offset = np.abs(origin) > np.ptp(rows, axis=0)
+        origin = origin * (self.intercept and (is_offset.any() or len(self.x) < _MANY_ROWS))
         information = self._information(coefficients, origin).reshape(k * width, k * width)
+        if not np.isfinite(information).all():
+            raise DataError("The squares of the regressors or targets overflow. Scale them down.")
         information += np.diag(np.tile(self.decay * (np.arange(width) > 0), k))
         scale = np.sqrt(np.diag(information).clip(0))
         scale[scale < 1e-150] = np.inf
@@ -155,18 +169,20 @@ class Regression:
         """About `origin`, and in the lower triangle only."""
         k, width = coefficients.shape
         total = np.zeros((k, width, k, width))
-        for run in runs(len(self.x), k * width):
+        is_shifted = origin.any()
+        for run in runs(len(self.x), 2 * width + k * k):
             curvature = self.output.information(self._predictor(coefficients, run))
             curvature *= self.weights[run, None, None]
-            design = np.empty((len(curvature), width))
-            design[:, 0] = self.intercept
-            np.subtract(self.x[run], origin, out=design[:, 1:])
-            if k == 1:
-                design *= np.sqrt(curvature[:, 0].clip(0))
-                total[0, :, 0] += design.T @ design
-                continue
-            for unit in range(k):
-                scaled = curvature[:, unit, : unit + 1, None] * design[:, None, :]
-                part = design.T @ scaled.reshape(len(design), -1)
-                total[unit, :, : unit + 1] += part.reshape(width, unit + 1, width)
+            x = self.x[run] - origin if is_shifted else self.x[run]
+            for column, row in combinations_with_replacement(range(k), 2):
+                # On the diagonal, equal operands let BLAS do half the work.
+                weights = curvature[:, row, column]
+                factors = np.sqrt(weights.clip(0)) if row == column else weights
+                scaled = x * factors[:, None]
+                part = total[row, :, column]
+                part[1:, 1:] += scaled.T @ (scaled if row == column else x)
+                if self.intercept:
+                    part[0, 0] += weights.sum()
+                    part[1:, 0] += (edge := weights @ x)
+                    part[0, 1:] += edge
         return total

@@ -260,7 +260,9 @@ class Categorical(Output):
 
 
 class Poisson(Output):
-    name, kinds = "poisson", (Count, Real)
+    name = "poisson"
+    #: A rate, weighted by its exposure, need not be whole.
+    kinds: ClassVar[tuple[type[Variable], ...]] = (Count, Real)
 
     def targets(self, y: Array, width: int) -> FloatArray:
         if y.min(initial=0) < 0:

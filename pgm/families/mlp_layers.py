@@ -313,6 +313,6 @@ def _square_roots(matrices: FloatArray) -> FloatArray:
     """R with R.T @ R equal to each positive semi-definite matrix."""
     eye = np.eye(matrices.shape[-1])
     if not (matrices * (1 - eye)).any():
-        return np.sqrt(matrices.clip(0))
+        return np.asarray(np.sqrt(matrices.clip(0)))
     values, vectors = np.linalg.eigh(matrices)
     return np.asarray(vectors.mT * np.sqrt(values.clip(0))[:, :, None])

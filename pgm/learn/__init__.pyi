@@ -9,6 +9,8 @@ from .fit import Interrupted as Interrupted
 from .gaussian_posterior import Laplace as Laplace
 from .gaussian_posterior import laplace as laplace
 from .gaussian_posterior import model_probabilities as model_probabilities
+from .helmholtz import WakeSleepFit as WakeSleepFit
+from .helmholtz import wake_sleep as wake_sleep
 from .initialization import initialize as initialize
 from .missing_inputs import Completions as Completions
 from .missing_inputs import complete_inputs as complete_inputs

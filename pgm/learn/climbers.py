@@ -18,7 +18,7 @@ _MAX_DAMPING = 1e12
 def with_scipy(
     target: Target, start: FloatArray, method: str, max_iter: int, tol: float, report: Report
 ) -> Stop:
-    """Run one of SciPy's line-search methods until three steps in a row gain less than `tol`."""
+    """Run one of SciPy's line-search methods until five steps in a row gain less than `tol`."""
     from scipy.optimize import minimize
 
     height = -np.inf
@@ -44,7 +44,7 @@ def with_scipy(
         small_steps = small_steps + 1 if gain < tol else 0
         if report(intermediate_result.x.copy(), height):
             reason = "stopped"
-        elif small_steps >= 3 and tol > 0:
+        elif small_steps >= 5 and tol > 0:
             reason = "converged"
         if reason:
             raise StopIteration

@@ -13,10 +13,10 @@ from pgm.graph.factors import Factor
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
 from pgm.graph.parameters import Parameter
+from pgm.infer.approximate import count_of
 from pgm.learn.decay import Group, matching_keys
 from pgm.learn.gaussian_posterior import Spectrum
 from pgm.learn.objective import Curvature, Objective
-from pgm.learn.optimizers import check_counts
 
 #: Makes a singular curvature invertible, relative to its diagonal.
 _RIDGE = 1e-9
@@ -59,7 +59,7 @@ def prune(
         count: How many weights to remove. Tied entries are one weight.
         among: The keys or patterns whose real entries may go.
     """
-    check_counts(count=(count, 0))
+    count_of("count", count, 0)
     objective = objective if model is None else objective.at(model)
     packing, point = objective.packing, objective.vector.copy()
     candidates = np.zeros(packing.size, dtype=bool)
@@ -88,7 +88,7 @@ def prune(
         removed.append(weakest)
         saliencies.append(costs.min())
     point[removed] = 0.0
-    gone = 1.0 * np.isin(np.arange(packing.size), removed)
+    gone = np.isin(np.arange(packing.size), removed).astype(np.float64)
     zeros = {key: c.spread(gone[packing.slices[key]]) > 0 for key, c in packing.charts.items()}
     pruned = _with_zeros(packing.unpack(point), {k: z for k, z in zeros.items() if z.any()})
     names = packing.names

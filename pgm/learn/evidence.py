@@ -11,11 +11,12 @@ from pgm.arrays import FloatArray, read_only
 from pgm.display import Summarized, Summary
 from pgm.errors import ConvergenceWarning, DataError
 from pgm.graph.model import Model
+from pgm.infer.approximate import count_of, number_below
 from pgm.learn.ascent import MAX_SECOND_ORDER
 from pgm.learn.decay import Group, matching_keys, precisions
 from pgm.learn.gaussian_posterior import Laplace, laplace
 from pgm.learn.objective import Objective
-from pgm.learn.optimizers import check_counts, check_range, optimize
+from pgm.learn.optimizers import optimize
 from pgm.learn.packing import checked_keys
 from pgm.learn.targets import along
 
@@ -23,6 +24,9 @@ from pgm.learn.targets import along
 _MAX_CHANGE = 10.0
 #: A group that the data determine fewer parameters of than this is switched off, and left so.
 _MIN_EFFECTIVE = 1e-4
+#: The update ignores how the curvature moves with the weights, so it can drift downhill. It ends
+#: after this many rounds with no gain.
+_PATIENCE = 8
 #: A noise variance stays above this share of its start, even if the fit is perfect.
 _MIN_NOISE = 1e-10
 
@@ -32,8 +36,8 @@ class EvidenceFit(Summarized):
     """The result of `maximize_evidence`.
 
     Attributes:
-        posterior: The Laplace approximation at the last decay.
-        decay: That decay, by group.
+        posterior: The Laplace approximation in the round of highest evidence.
+        decay: Its decay, by group.
         effective_parameters: How many parameters of each group the data determine.
         history: The log evidence in each round.
         converged: Whether it settled.
@@ -69,7 +73,7 @@ def maximize_evidence(
     noise: Iterable[str] = (),
     max_iter: int = 100,
     tol: float = 1e-3,
-    steps: int = 200,
+    steps: int = 30,
     warn: bool = True,
 ) -> EvidenceFit:
     """Alternate between fitting the weights and MacKay's update of each group's decay.
@@ -83,19 +87,20 @@ def maximize_evidence(
         noise: Keys of variances to set by the evidence too, rather than integrate out. One becomes
             the sum of squared residuals over the number of rows less gamma.
         max_iter: The most rounds.
-        tol: Stop when a round changes the log evidence by less than this, or promises to.
-        steps: The most optimizer steps in each round.
+        tol: Stop when the log evidence rises by less than this, or promises to.
+        steps: The most Newton steps in each round; a large model takes ten cheap ones for each.
         warn: Whether reaching `max_iter` gives a `ConvergenceWarning`.
     """
-    check_counts(max_iter=(max_iter, 1), steps=(steps, 1))
-    check_range("tol", tol, 0, np.inf)
+    count_of("max_iter", max_iter)
+    count_of("steps", steps)
+    number_below("tol", tol)
     model, decay = objective.model, dict(objective.decay)
     adjusted = _checked_groups(objective, groups)
     noise_keys = _checked_noise(model, noise)
     keys = [key for key in objective.packing.keys if key not in noise_keys]
     floors = {key: _MIN_NOISE * model.parameters[key] for key in noise_keys}
     small = objective.packing.size <= MAX_SECOND_ORDER and objective.has_exact("fisher")
-    method = "levenberg-marquardt" if small else "l-bfgs"
+    method, steps = ("levenberg-marquardt", steps) if small else ("l-bfgs", 10 * steps)
     history: list[float] = []
     while True:
         current = objective.at(model, decay=decay, keys=keys)
@@ -108,7 +113,9 @@ def maximize_evidence(
         for key, value in variances.items():
             moved = np.log(value / model.parameters[key], where=value > 0, out=0 * value)
             gain += objective.total_weight * float(np.sum(moved**2)) / 4
-        settled = len(history) > 2 and np.ptp(history[-3:]) < tol
+        if history[-1] == max(history):
+            best = posterior, dict(decay), effective
+        settled = len(history) > _PATIENCE and max(history) < max(history[:-_PATIENCE]) + tol
         if (converged := bool(gain < tol / 10 or settled)) or len(history) == max_iter:
             break
         decay |= {group: np.multiply(decay[group], ratios[group]).tolist() for group in adjusted}
@@ -116,7 +123,7 @@ def maximize_evidence(
     if warn and not converged and tol > 0:
         message = f"The evidence had not settled after {max_iter} rounds. Raise `max_iter`."
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
-    return EvidenceFit(posterior, decay, effective, read_only(np.array(history)), converged)
+    return EvidenceFit(*best, read_only(np.array(history)), converged)
 
 
 def _checked_groups(objective: Objective, groups: Iterable[Group] | None) -> list[Group]:

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,9 +13,9 @@ from pgm.arrays import BoolArray, FloatArray, Seed, safe_log
 from pgm.display import Summarized, Summary
 from pgm.errors import ConvergenceWarning, PgmWarning, UnsupportedError
 from pgm.graph.model import Model
+from pgm.infer.approximate import count_of, generator
 from pgm.learn.charts import EntryChart
 from pgm.learn.objective import Curvature, Objective
-from pgm.learn.optimizers import check_counts
 from pgm.learn.packing import Packing
 from pgm.learn.prediction import Prediction, Predictor, normalized
 from pgm.learn.targets import along, set_coordinates
@@ -41,11 +42,19 @@ class Spectrum:
     log_determinant: float
 
     @classmethod
-    def of(cls, matrix: FloatArray, resolution: float = _EXACT_RESOLUTION) -> "Spectrum":
+    def of(
+        cls,
+        matrix: FloatArray,
+        resolution: float = _EXACT_RESOLUTION,
+        least: FloatArray | float = 0.0,
+    ) -> "Spectrum":
+        """`least` is a diagonal that the matrix is known to exceed, whatever rounding says."""
         scale = np.sqrt(np.abs(np.diag(matrix)))
         scale[scale == 0] = 1.0
         values, vectors = np.linalg.eigh(matrix / np.outer(scale, scale))
         values[np.abs(values) <= resolution * np.abs(values).max(initial=0)] = 0.0
+        if (floor := np.min(least / scale**2, initial=np.inf)) > 0:
+            values = values.clip(floor)
         kept = values > 0
         return cls(
             vectors[:, kept] / np.sqrt(values[kept]) / scale[:, None],
@@ -94,7 +103,7 @@ class Laplace(Summarized):
     @property
     def undetermined(self) -> list[str]:
         """The coordinates that take part in a direction of zero or negative curvature."""
-        return np.array(self.packing.names)[self._spectrum.undetermined].tolist()  # type: ignore[no-any-return]
+        return list(compress(self.packing.names, self._spectrum.undetermined))
 
     @property
     def log_evidence(self) -> float:
@@ -113,7 +122,10 @@ class Laplace(Summarized):
             root, lost = self._spectrum.root[part], self._spectrum.undetermined[part]
             if isinstance(chart, EntryChart):
                 sizes = chart.spread(np.linalg.norm(root, axis=1))
-                sizes, is_lost = sizes * chart.slope(chart.start), chart.spread(1.0 * lost) > 0
+                sizes, is_lost = (
+                    sizes * chart.slope(chart.start),
+                    chart.spread(lost.astype(np.float64)) > 0,
+                )
             else:
                 slopes = np.stack(
                     [along(chart.unpack, self.mean[part], u) for u in np.eye(len(root))], -1
@@ -124,8 +136,8 @@ class Laplace(Summarized):
 
     def sample(self, n: int, rng: Seed = None) -> list[Model]:
         """Models drawn from the Gaussian."""
-        check_counts(n=(n, 0))
-        noise = np.random.default_rng(rng).standard_normal((n, self._spectrum.root.shape[1]))
+        count_of("n", n, 0)
+        noise = generator(rng).standard_normal((n, self._spectrum.root.shape[1]))
         return [self.packing.unpack(self.mean + self._spectrum.root @ row) for row in noise]
 
     def error_bars(self, function: Callable[[Model], ArrayLike]) -> tuple[FloatArray, FloatArray]:
@@ -189,7 +201,8 @@ def laplace(
     gradient = objective.gradient(point)
     exact = objective.has_exact("hessian_vector" if curvature == "hessian" else "fisher")
     resolution = _EXACT_RESOLUTION if exact else _DIFFERENCE_RESOLUTION
-    spectrum = Spectrum.of(objective.precision(point, curvature), resolution)
+    least = objective.precisions if curvature == "outer-product" else 0.0
+    spectrum = Spectrum.of(objective.precision(point, curvature), resolution, least)
     defect = _defect(packing, spectrum)
     if warn and defect:
         warnings.warn(f"{defect} Their standard errors are infinite.", PgmWarning, stacklevel=2)
@@ -218,7 +231,7 @@ def _defect(packing: Packing, spectrum: Spectrum) -> str:
     """What keeps the curvature from being positive definite, or nothing."""
     if not spectrum.undetermined.any():
         return ""
-    names = np.array(packing.names)[spectrum.undetermined].tolist()
+    names = list(compress(packing.names, spectrum.undetermined))
     listed = ", ".join(names[:6]) + (", ..." if len(names) > 6 else "")
     if negative := int((spectrum.values < 0).sum()):
         return (

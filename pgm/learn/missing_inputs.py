@@ -11,8 +11,8 @@ from pgm.errors import DataError
 from pgm.graph.columns import numbers
 from pgm.graph.model import Model
 from pgm.graph.variables import Real
+from pgm.infer.approximate import count_of, generator
 from pgm.infer.junction_tree import JunctionTree
-from pgm.learn.optimizers import check_counts
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +54,7 @@ class Completions:
         Returns:
             The completions with their posterior shares.
         """
-        check_counts(rounds=(rounds, 1))
+        count_of("rounds", rounds)
         shares = self.shares
         for _ in range(rounds if len(self.rows) > len(self._firsts) else 1):
             log_values = train(shares)
@@ -73,7 +73,7 @@ def complete_inputs(
         x: (rows, width) inputs with NaN for gaps.
         draws: For each row that has a gap.
     """
-    check_counts(draws=(draws, 1))
+    count_of("draws", draws)
     vector, values = density.variables[density.variables.number(variable)], numbers("x", x)
     if not isinstance(vector, Real) or values.shape[1] != vector.dim:
         raise DataError(
@@ -84,9 +84,9 @@ def complete_inputs(
     counts = np.where(gaps.any(axis=1), draws, 1)
     rows = np.repeat(np.arange(len(values)), counts)
     filled, ends = values[rows], np.cumsum(counts)
-    engine, generator = JunctionTree(density), np.random.default_rng(rng)
+    engine, rng = JunctionTree(density), generator(rng)
     for row in np.flatnonzero(gaps.any(axis=1)):
-        drawn = engine.sample(draws, {variable: values[row]}, rng=generator)[variable]
+        drawn = engine.sample(draws, {variable: values[row]}, rng=rng)[variable]
         columns = gaps[row]
         filled[ends[row] - draws : ends[row], columns] = np.reshape(drawn, (draws, -1))[:, columns]
     return Completions(filled, rows, 1 / counts[rows])

@@ -12,9 +12,10 @@ from pgm.arrays import FloatArray, Seed, read_only
 from pgm.display import Summarized, Summary
 from pgm.errors import ConvergenceWarning, DataError
 from pgm.graph.model import Model
+from pgm.infer.approximate import count_of, generator
+from pgm.infer.diagnostics import MAX_R_HAT, MIN_EFFECTIVE_SIZE, diagnose
 from pgm.learn.gaussian_posterior import Spectrum
 from pgm.learn.objective import Objective
-from pgm.learn.optimizers import check_counts
 from pgm.learn.packing import Packing, checked_keys
 from pgm.learn.prediction import Prediction, Predictor, mixture
 
@@ -23,7 +24,6 @@ _TARGET_ACCEPTANCE = 0.85
 _MAX_ENERGY_ERROR = 1000.0
 #: Up to this many parameters, the metric is the full curvature at the start.
 _MAX_DENSE = 500
-_MAX_R_HAT = 1.05
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -36,6 +36,7 @@ class Draws(Summarized):
         acceptance: The mean probability of accepting a trajectory.
         divergences: How many kept trajectories the integrator could not follow.
         r_hat: (size,) split R-hat, which nears 1 as the chains agree.
+        effective_size: (size,) how many independent draws they are worth.
     """
 
     packing: Packing
@@ -43,6 +44,7 @@ class Draws(Summarized):
     acceptance: float
     divergences: int
     r_hat: FloatArray
+    effective_size: FloatArray
 
     def models(self) -> Iterator[Model]:
         """Every draw, chain after chain."""
@@ -121,7 +123,8 @@ class _Chain:
             points = self._tune(int(share * iterations))
             if rescales and len(points) >= 20:
                 seen = points[len(points) // 3 :]
-                seen = seen if self._root is None else np.linalg.solve(self._root, seen.T).T
+                if self._root is not None:
+                    seen = np.asarray(np.linalg.solve(self._root, seen.T).T, np.float64)
                 pooled = len(seen) * seen.var(axis=0) + 1e-2 * (self._step_size * self._widths) ** 2
                 self._widths = np.sqrt(pooled / len(seen))
 
@@ -160,7 +163,10 @@ def hamiltonian(
         burn_in: Earlier trajectories, which tune the step size and the metric.
         steps: The most leapfrog steps in a trajectory.
     """
-    check_counts(draws=(draws, 4), burn_in=(burn_in, 0), chains=(chains, 1), steps=(steps, 1))
+    count_of("draws", draws, 4)
+    count_of("burn_in", burn_in, 0)
+    count_of("chains", chains)
+    count_of("steps", steps)
     objective = objective if model is None else objective.at(model)
     if not (size := objective.packing.size):
         raise DataError("The model has no free parameters to sample. Unfreeze some.")
@@ -170,32 +176,26 @@ def hamiltonian(
         spectrum = Spectrum.of(objective.outer_product(objective.vector), 1e-10)
         root = None if spectrum.undetermined.any() else spectrum.root
     vectors, losses = np.empty((chains, draws, size)), np.empty((chains, draws))
-    for number, generator in enumerate(np.random.default_rng(rng).spawn(chains)):
-        chain = _Chain(objective, root, steps, generator)
+    for number, own in enumerate(generator(rng).spawn(chains)):
+        chain = _Chain(objective, root, steps, own)
         chain.warm_up(burn_in)
         for draw in range(draws):
             losses[number, draw] = chain.advance()
             vectors[number, draw] = chain.state.point
     acceptance = float(np.exp(-losses.clip(0)).mean())
     divergences = int((losses > _MAX_ENERGY_ERROR).sum())
-    result = Draws(objective.packing, read_only(vectors), acceptance, divergences, _r_hat(vectors))
-    if divergences or not result.r_hat.max() < _MAX_R_HAT:
+    _, _, sizes, r_hat = diagnose(vectors)
+    # A chain that never moved would pass for one that agrees with itself.
+    sizes = np.where(np.ptp(vectors, axis=1).min(axis=0) > 0, sizes, 1.0)
+    result = Draws(objective.packing, read_only(vectors), acceptance, divergences, r_hat, sizes)
+    if divergences or r_hat.max() > MAX_R_HAT or sizes.min() < MIN_EFFECTIVE_SIZE:
+        names = objective.packing.names
         warnings.warn(
-            f"The draws may not be from the posterior: {divergences} trajectories diverged, and "
-            f"R-hat is {result.r_hat.max():.3g} for {result.packing.names[result.r_hat.argmax()]}. "
-            "Raise `burn_in`, `draws` or `steps`, and give every block a prior or decay.",
+            f"The draws may not show the posterior: {divergences} trajectories diverged, R-hat is "
+            f"{r_hat.max():.3g} for {names[r_hat.argmax()]}, and the effective size is "
+            f"{sizes.min():.0f} for {names[sizes.argmin()]}. Raise `burn_in`, `draws` or `steps`, "
+            "and give every block a prior or decay.",
             ConvergenceWarning,
             stacklevel=2,
         )
     return result
-
-
-def _r_hat(vectors: FloatArray) -> FloatArray:
-    half = vectors.shape[1] // 2
-    halves = np.concatenate([vectors[:, :half], vectors[:, -half:]])
-    within, between = (
-        halves.var(axis=1, ddof=1).mean(axis=0),
-        halves.mean(axis=1).var(axis=0, ddof=1),
-    )
-    ratio = np.divide(between, within, out=np.full_like(within, np.inf), where=within > 0)
-    return np.sqrt(1 - 1 / half + ratio)

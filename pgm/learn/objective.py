@@ -21,6 +21,7 @@ from pgm.learn.likelihood import Likelihood, given_numbers, soft_views
 from pgm.learn.packing import Packing
 from pgm.learn.targets import Target, along, symmetric
 from pgm.learn.weighted_rows import WeightedRows
+from pgm.plan.budget import free_memory
 
 Curvature: TypeAlias = Literal["hessian", "outer-product"]
 
@@ -94,7 +95,9 @@ class Objective(Target):
 
         `model` has the same variables and factors, but may have other frozen entries or priors.
         """
-        if not isinstance(model, Model) or _outline(model) != _outline(self.model):
+        if not isinstance(model, Model) or (
+            model.graph is not self.model.graph and _outline(model) != _outline(self.model)
+        ):
             raise ModelError("This model has other factors than the objective's. Build a new one.")
         other = copy.copy(self)
         packing = Packing(model, self.packing.keys if keys is None else keys)
@@ -217,11 +220,9 @@ class Objective(Target):
         return self._share * value, {key: self._share * part for key, part in gradients.items()}
 
     def _check_matrix_fits(self) -> None:
-        import psutil
-
         # Its factorization needs a few copies.
         needed = 4 * 8 * self.packing.size**2
-        if needed > 1 << 28 and needed > psutil.virtual_memory().available:
+        if needed > 1 << 28 and needed > free_memory():
             raise BudgetError(
                 f"The curvature of {self.packing.size} parameters needs {format_bytes(needed)}. "
                 "Choose fewer with `keys`, or use `hessian_vector`."
@@ -229,8 +230,8 @@ class Objective(Target):
 
 
 def _outline(model: Model) -> list[tuple[Any, ...]]:
+    """All of a graph but its parameters' values, priors, ties and frozen entries."""
     graph = model.graph
-    return [
-        (factor.scope, type(factor.family), [binding.key for binding in bound.values()])
-        for factor, bound in zip(graph.factors, graph.bindings, strict=True)
-    ]
+    blocks = [(key, block.shape) for key, block in graph.blocks.items()]
+    factors = [(f.scope, type(f.family), repr(f.family.settings())) for f in graph.factors]
+    return [*blocks, *factors]

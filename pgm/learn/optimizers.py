@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
-from numbers import Integral, Real
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from pgm.arrays import FloatArray, Seed, read_only
 from pgm.display import Summarized, Summary
 from pgm.errors import ConvergenceWarning, DataError, nearest_names
 from pgm.graph.model import Model
+from pgm.infer.approximate import count_of, generator, number_below
 from pgm.learn.climbers import Report, Stop, levenberg_marquardt, with_scipy
 from pgm.learn.objective import Objective
 
@@ -117,10 +117,13 @@ def optimize(
     if method not in METHODS:
         raise DataError(f"There is no method {method!r}. {nearest_names(str(method), METHODS)}")
     rate = (0.01 if method == "adam" else 0.1) if learning_rate is None else learning_rate
-    check_counts(max_iter=(max_iter, 0), batch_size=(batch_size, 1), patience=(patience, 1))
-    check_range("tol", tol, 0, np.inf)
-    check_range("learning_rate", rate, np.finfo(float).tiny, np.inf)
-    check_range("momentum", momentum, 0, 1)
+    count_of("max_iter", max_iter, 0)
+    count_of("batch_size", batch_size)
+    count_of("patience", patience)
+    number_below("tol", tol)
+    if not number_below("learning_rate", rate):
+        raise DataError("`learning_rate` is 0, so nothing would be learned. Make it positive.")
+    number_below("momentum", momentum, 1)
     start, record = objective.vector, _Record(objective, validation, patience, callback)
     if (height := objective.value(start)) == -np.inf:
         objective.gradient(start)
@@ -132,11 +135,9 @@ def optimize(
     elif method == "levenberg-marquardt":
         stop = levenberg_marquardt(objective, start, max_iter, tol, record)
     else:
-        generator = np.random.default_rng(rng)
-        parts = (
-            [objective] if method == "momentum" else objective.minibatches(batch_size, generator)
-        )
-        steps = _Steps(parts, objective.total_weight, momentum, method == "adam", generator)
+        order = generator(rng)
+        parts = [objective] if method == "momentum" else objective.minibatches(batch_size, order)
+        steps = _Steps(parts, objective.total_weight, momentum, method == "adam", order)
         stop = _descend(objective, steps, rate, max_iter, tol, record)
     model = objective.packing.unpack(record.best)
     # A search that can find no higher point has reached the limit of precision.
@@ -187,7 +188,7 @@ class _Steps:
 def _descend(
     objective: Objective, steps: _Steps, rate: float, max_iter: int, tol: float, report: Report
 ) -> Stop:
-    """Epochs at a fixed rate, restarted from the best point, more slowly, when they gain nothing."""
+    """Epochs at a fixed rate, restarted more slowly from the best point when they stall."""
     point = best = objective.vector
     first = highest = objective.value(point)
     idle = cuts = 0
@@ -211,15 +212,3 @@ def _descend(
             if cuts == _FRUITLESS_RESTARTS and tol > 0:
                 return "converged"
     return "max_iter"
-
-
-def check_counts(**counts: tuple[object, int]) -> None:
-    """Refuse any argument that is not a whole number of at least its given least."""
-    for name, (value, least) in counts.items():
-        if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-            raise DataError(f"`{name}` must be a whole number of at least {least}, not {value!r}.")
-
-
-def check_range(name: str, value: object, low: float, high: float) -> None:
-    if not isinstance(value, Real) or not low <= float(value) < high:
-        raise DataError(f"`{name}` must be a number in [{low:.3g}, {high:.3g}), not {value!r}.")

@@ -75,7 +75,7 @@ def normalized(name: str, weights: ArrayLike | None, count: int) -> FloatArray:
             f"`{name}` needs a finite number from 0 up for each of the {count} models, and at "
             "least one model with a positive number."
         )
-    return shares / shares.sum()
+    return np.asarray(shares / shares.sum())
 
 
 class Predictor:

@@ -67,3 +67,17 @@ def test_a_start_is_finite_whatever_the_units_of_the_inputs(seed):
         k: v.shape for k, v in family.shapes(signature).items()
     }
     assert family.log_prob(start, y, x).mean() > -10
+
+
+def test_fixed_scaling_of_the_inputs_is_saved_and_differentiated(tmp_path):
+    plain = pgm.MLP((3,), "softmax")
+    signature, params, y, x, _ = random_problem(plain, np.random.default_rng(1))
+    scaled = pgm.MLP((3,), "softmax", center=[1, 2, 3], scale=[2, 4, 8], **params)
+    factor = pgm.conditional(signature.child, scaled, inputs=signature.inputs)
+    pgm.write(pgm.Model(pgm.Graph([factor])), tmp_path / "network.pgm")
+    family, raw = (
+        pgm.read(tmp_path / "network.pgm").graph.factors[0].family,
+        x * [2, 4, 8] + [1, 2, 3],
+    )
+    assert_allclose(family.log_prob(params, y, raw), plain.log_prob(params, y, x))
+    assert_allclose(family.input_jacobian(params, raw) * [2, 4, 8], plain.input_jacobian(params, x))

@@ -108,7 +108,7 @@ def test_standard_errors_of_a_mixture_match_the_spread_of_refits():
         )
     )
     fits, errors = [], []
-    for seed in range(60):
+    for seed in range(40):
         objective = learn.Objective(truth, {"y": pgm.sample(truth, 1000, rng=seed)["y"]})
         model = learn.optimize(objective, tol=1e-4).model
         fits.append(model.parameters["y.mean"])

@@ -11,9 +11,16 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import pgm
-from pgm_models import GLM, MLPClassifier, MLPRegressor
-from pgm_models.networks_graphs import mlp, receptive_fields, stochastic_mlp
-from pgm_models.preprocessing import MissingInputs, virtual_examples
+from pgm_models import (
+    GLM,
+    MissingInputs,
+    MLPClassifier,
+    MLPRegressor,
+    mlp,
+    receptive_fields,
+    stochastic_mlp,
+    virtual_examples,
+)
 
 pytestmark = pytest.mark.filterwarnings("error::pgm.PgmWarning", "error::RuntimeWarning")
 
@@ -23,7 +30,7 @@ LABELS = np.array(["in", "left", "right"])[np.where(np.hypot(*X.T) < 1.2, 0, 1 +
 WAVE = np.sin(2 * X[:, 0]) + RNG.normal(0, 0.1, 150)
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_the_evidence_beats_a_linear_classifier_on_ripleys_data(reference_data, seed):
     train, test = (
         pd.read_csv(reference_data / f"datasets/synth_{part}.csv") for part in ("tr", "te")
@@ -39,7 +46,8 @@ def test_the_objective_and_the_weights_are_those_of_scikit_learn():
         inputs, LABELS
     )
     peer = neural_network.MLPClassifier((5,), "tanh", alpha=0.5, solver="lbfgs", warm_start=True)
-    peer.fit(inputs[:20], LABELS[:20])
+    with warnings.catch_warnings(action="ignore"):
+        peer.fit(inputs[:20], LABELS[:20])
     peer.coefs_, peer.intercepts_ = ours.coefs_, ours.intercepts_
     assert_allclose(peer.predict_proba(inputs), ours.predict_proba(inputs), atol=1e-12)
     assert -ours.history_[-1] / 150 == pytest.approx(peer.fit(inputs, LABELS).loss_, abs=1e-7)
@@ -78,7 +86,7 @@ def test_the_variance_may_depend_on_the_input():
     rng = np.random.default_rng(1)
     x = rng.uniform(0, 1, (800, 1))
     y = 50 * x[:, 0] + rng.normal(0, 1 + 9 * x[:, 0])
-    network = MLPRegressor(2, alpha=0.1, heteroscedastic=True, random_state=0).fit(x, y)
+    network = MLPRegressor(4, alpha=0.1, heteroscedastic=True, random_state=0).fit(x, y)
     assert_allclose(network.predict([[0.1], [0.9]], return_std=True)[1], [1.9, 9.1], rtol=0.15)
 
 

@@ -143,6 +143,12 @@ def test_separation_gives_a_finite_fit_and_a_warning(estimator, y):
     assert estimator.set_params(alpha=0.1).fit(inputs, y).converged_
 
 
+def test_a_mean_driven_to_zero_is_reported():
+    counts = np.random.default_rng(2).poisson(np.exp(2 * X[:, 0]))
+    with pytest.warns(pgm.ConvergenceWarning, match="mean to zero"):
+        assert np.isfinite(GLM("poisson", "identity").fit(X, counts).deviance_)
+
+
 def test_a_far_row_and_a_thin_overlap_are_not_separation():
     x, y = np.append(np.linspace(-1, 1, 200), 1e6)[:, None], np.arange(201) >= 100
     y[[99, 100]] = True, False
@@ -174,6 +180,8 @@ def test_a_full_set_of_indicators_leaves_the_intercept_undetermined():
         (GLM("bernoulli"), ["a"] * 120, "only one class, 'a'"),
         (GLM("bernoulli"), TARGETS["softmax"], "family='softmax'"),
         (GLM("bernoulli"), pd.Series(["a", "b", None] * 40), "row 2"),
+        (GLM("softmax"), ["a", "b", np.nan] * 40, "row 2"),
+        (GLM(basis=lambda x: x * 1e200), np.ones(120), "overflow"),
         (GLM("softmax"), TARGETS["gaussian"], "continuous"),
         (GLM("gamma"), np.arange(120), "row 0"),
         (GLM("poisson"), 3 - np.arange(120), "row 4"),
