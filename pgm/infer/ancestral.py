@@ -77,19 +77,19 @@ def repeated(data: Data, times: int) -> Data:
 
 
 def decoded(graph: Graph, data: Data) -> dict[str, Array]:
-    """Complete data by name: state names, (rows,) numbers for a scalar, else (rows, dim)."""
+    """The variables with no gaps: state names, (rows,) numbers for a scalar, else (rows, dim)."""
     columns: dict[str, Array] = {}
     for number, variable in enumerate(graph.variables):
         if isinstance(variable, Discrete):
             columns[variable.name] = np.array(variable.states, dtype=object)[data.codes[number]]
-        else:
+        elif number in data.values and not np.isnan(data.values[number]).any():
             value = data.values[number].astype(np.int64 if isinstance(variable, Count) else float)
             columns[variable.name] = value[:, 0] if variable.width == 1 else value
     return columns
 
 
-def complete(model: Model, data: Data, rng: np.random.Generator | None) -> Data:
-    """Fill every gap given its parents: with a draw or, if `rng` is None, with the mean."""
+def complete(model: Model, data: Data, rng: np.random.Generator) -> Data:
+    """Fill every gap with a draw given its parents."""
     graph = model.graph
     codes = data.codes.copy()
     values = {
@@ -104,7 +104,7 @@ def complete(model: Model, data: Data, rng: np.random.Generator | None) -> Data:
     # Only what a later step depends on has to be drawn one step at a time.
     carried = _carried(graph)
     early = [variable for variable in waiting if variable in carried]
-    if rng is not None and early and all(map(filler.is_tabular, early)):
+    if early and all(map(filler.is_tabular, early)):
         filler.draw_tables(early, codes, data.steps, rng)
         early = []
     late = [variable for variable in waiting if variable not in carried]
@@ -137,7 +137,7 @@ class _Filler:
         model: Model,
         codes: IntArray,
         values: Mapping[int, Array],
-        rng: np.random.Generator | None,
+        rng: np.random.Generator,
     ) -> None:
         self.model, self.graph, self.rng = model, model.graph, rng
         self.columns = [values.get(number, column) for number, column in enumerate(codes)]
@@ -198,7 +198,7 @@ class _Filler:
         active = [i for i in self.conditionals[variable] if step in self.graph.spans[i.factor]]
         for instance in active:
             self._draw(instance, rows)
-        if not active and isinstance(declared, Discrete) and self.rng is not None:
+        if not active and isinstance(declared, Discrete):
             column[rows] = self.rng.integers(declared.size, size=len(rows))
         elif not active:
             reason = "is an input" if isinstance(declared, Input) else "has no distribution there"
@@ -212,7 +212,7 @@ class _Filler:
         parents = [self.columns[variable][rows - lag] for variable, lag in pairs]
         switches, copy = parents[: len(factor.switches)], instance.copy % factor.parameter_copies
         applies = np.broadcast_to(factor.applies[tuple(switches)], len(rows))
-        if factor.is_table and self.rng is not None:
+        if factor.is_table:
             table = self._table(instance)[tuple(parents)]
             weights = np.broadcast_to(table, (len(rows), factor.sizes[-1]))
             column[rows[applies]] = draw_states(weights[applies], self.rng)
@@ -225,10 +225,7 @@ class _Filler:
         )
         for number in np.unique(numbers[applies]).tolist():
             chosen, params = numbers == number, one_set(sets, number)
-            if self.rng is None:
-                drawn = factor.family.moments(params, x[chosen])[0]
-            else:
-                drawn = factor.family.sample(params, x[chosen], self.rng)
+            drawn = factor.family.sample(params, x[chosen], self.rng)
             old = column[rows[chosen]]
             drawn = np.reshape(drawn, old.shape)
             column[rows[chosen]] = drawn if old.ndim == 1 else np.where(np.isnan(old), drawn, old)

@@ -197,7 +197,10 @@ class JunctionTree:
         return float(self._pass(data).log_likelihoods(self.model)[0])
 
     def most_probable(self, evidence: Evidence | None = None) -> Explanation:
-        """The most probable explanation, with the log of the product of all factors there."""
+        """The most probable explanation, with the log of the product of all factors there.
+
+        An unobserved count, or real of a family that is not Gaussian, is summed out and not listed.
+        """
         log_probability, columns = self._completed(evidence, None, 0)
         assignment = {name: column[0] for name, column in columns.items()}
         return Explanation(assignment, log_probability)
@@ -222,7 +225,8 @@ class JunctionTree:
         return log_z, ancestral.decoded(self._graph, Data(states.T))
 
     def _columns(self, data: Data, rng: np.random.Generator | None) -> dict[str, Array]:
-        return ancestral.decoded(self._graph, ancestral.complete(self.model, data, rng))
+        filled = data if rng is None else ancestral.complete(self.model, data, rng)
+        return ancestral.decoded(self._graph, filled)
 
     def factor_marginals(self, evidence: Evidence | None = None) -> tuple[float, list[FloatArray]]:
         """log Z, and each factor's posterior, shaped as `model.log_table`. For discrete models."""
@@ -345,7 +349,10 @@ class JunctionTree:
     def most_probable_sequence(
         self, frame: Any, *, lengths: ArrayLike | None = None
     ) -> Explanation:
-        """The best path, as an array for each variable with one entry a step."""
+        """The best path, as an array for each variable with one entry a step.
+
+        As in `most_probable`, a variable with a gap that is summed out is not listed.
+        """
         exact = self._pass(self._sequences(frame, lengths))
         logs, filled = exact.complete(self.model, None, np.random.default_rng(0))
         return Explanation(self._columns(filled, None), float(logs.sum()))

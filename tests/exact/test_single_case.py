@@ -194,3 +194,13 @@ def test_a_forgotten_prior_is_pointed_out():
     model = pgm.Model(pgm.Graph([pgm.conditional(b, pgm.Table(np.eye(2)), switch=[a])]))
     with pytest.warns(pgm.PgmWarning, match="'a' has no conditional"):
         pgm.JunctionTree(model).query({"b": "0"})
+
+
+def test_the_best_explanation_sums_out_an_unobserved_count():
+    a, n = pgm.Discrete("a", 2), pgm.Count("n")
+    factors = [
+        pgm.conditional(a, pgm.Table([0.3, 0.7])),
+        pgm.conditional(n, pgm.Poisson([1.0, 50.0]), switch=[a]),
+    ]
+    best = pgm.JunctionTree(pgm.Model(pgm.Graph(factors))).most_probable()
+    assert (best.assignment, best.log_probability) == ({"a": "1"}, pytest.approx(np.log(0.7)))
