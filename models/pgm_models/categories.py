@@ -22,7 +22,7 @@ def categories(name: str, cells: NDArray[Any]) -> list[Any]:
         raise DataTypeError(
             f"Column {name!r} holds a list or dict, but each argument must be a string or a number."
         ) from None
-    found = {str(value): value for value in map(_plain, distinct) if not _is_gap(value)}
+    found = {str(value): value for value in map(_plain, distinct) if not is_gap(value)}
     for value in {"inf", "-inf"} & found.keys():
         if isinstance(found[value], float):
             row = cells.tolist().index(found[value])
@@ -39,5 +39,5 @@ def _plain(value: Any) -> Any:
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
-def _is_gap(value: Any) -> bool:
+def is_gap(value: Any) -> bool:
     return value is None or type(value).__name__ == "NAType" or value != value or value == ""

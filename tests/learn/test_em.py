@@ -16,7 +16,7 @@ MIXTURE = pgm_models.gaussian_mixture(3, 2)
 BLOBS = {"y": blobs()}
 
 
-@settings(max_examples=15)
+@settings(max_examples=settings().max_examples // 2)
 @given(st.data(), st.booleans())
 @pytest.mark.filterwarnings("ignore:The variance")
 @pytest.mark.filterwarnings("error::pgm.ConvergenceWarning")
