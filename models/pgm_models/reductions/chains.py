@@ -26,8 +26,8 @@ def hmm_to_boltzmann_chain(hmm: pgm.Model) -> pgm.Model:
 def boltzmann_chain_to_hmm(chain: pgm.Model, steps: int) -> pgm.Model:
     """The HMM, unrolled over `steps` steps, that has a Boltzmann chain's distribution.
 
-    With b[t](i) the total weight of all that follows state i at step t, its transitions are
-    exp(A[i, j]) b[t](j) normalized over j. They vary with t, since b does.
+    With b[t, i] the total weight of all that follows state i at step t, its transitions are
+    exp(A[i, j]) b[t, j] normalized over j. They vary with t, since b does.
     """
     graph = checked_graph(chain, "a Boltzmann chain", is_slice=True)
     states = {variable.name for variable in carried(graph)}
