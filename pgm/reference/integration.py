@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
+from scipy.stats import multivariate_t, rv_histogram
 
 from pgm.arrays import Array, BoolArray, FloatArray
 
@@ -14,6 +15,8 @@ Density: TypeAlias = Callable[[Array], FloatArray]
 
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(8)
 _RANDOM_POINTS = 40_000
+#: Mass beyond a pilot sample's extremes, which importance samples may miss without a trace.
+_UNSEEN = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +30,7 @@ class Masses:
     def total(self, where: BoolArray | bool = True) -> tuple[float, float]:
         """The mass of some points, and its standard error."""
         masses = self.masses * where
-        error = masses.std() * math.sqrt(len(masses)) if self.is_random else 0.0
+        error = masses.std() * math.sqrt(len(masses)) + _UNSEEN if self.is_random else 0.0
         return float(masses.sum()), float(error)
 
 
@@ -69,12 +72,21 @@ def on_counts(density: Density, pilot: Array, rng: np.random.Generator) -> Masse
 def by_importance(
     density: Density, pilot: Array, rng: np.random.Generator, whole: bool = False
 ) -> Masses:
-    """Importance samples from a heavy-tailed Student's t with the moments of `pilot`."""
-    from scipy.stats import multivariate_t
+    """Importance samples, half from a Student's t with the moments of `pilot`.
 
-    dim = pilot.shape[1]
-    shape = np.cov(pilot.T).reshape(dim, dim) + (np.eye(dim) / 4 if whole else 0.0)
-    proposal = multivariate_t(pilot.mean(axis=0), shape, df=3, seed=rng)
-    points = proposal.rvs(_RANDOM_POINTS).reshape(-1, dim)
-    masses = density(points) / proposal.pdf(points) / len(points)
+    The other half follow its marginal histograms, which find spikes that the t would miss.
+    """
+    dim, half = pilot.shape[1], _RANDOM_POINTS // 2
+    cloud = pilot + rng.uniform(-0.5, 0.5, pilot.shape) if whole else pilot
+    smooth = multivariate_t(cloud.mean(axis=0), np.cov(cloud.T), df=3, seed=rng)
+    cuts = [np.unique(np.sort(column)[::5]) for column in cloud.T]
+    histograms = [rv_histogram((np.ones(len(edges) - 1), edges), density=False) for edges in cuts]
+    rough = np.column_stack(
+        [histogram.rvs(size=half, random_state=rng) for histogram in histograms]
+    )
+    points = np.concatenate([smooth.rvs(half).reshape(half, dim), rough])
+    marginals = [
+        histogram.pdf(column) for histogram, column in zip(histograms, points.T, strict=True)
+    ]
+    masses = density(points) / (smooth.pdf(points) + np.prod(marginals, axis=0)) / half
     return Masses(points.round() if whole else points, masses, is_random=True)

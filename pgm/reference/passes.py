@@ -60,13 +60,12 @@ class Passes:
         blocks = dict(zip(keys, map(np.reshape, parts, shapes), strict=False))
         return JunctionTree(Model(self._graph, blocks), max_memory=self._max_memory)
 
-    def log_sum(self, values: FloatArray) -> float:
-        """The log of the sum over the variables that are in some scope."""
-        return float(self._engine(values).log_evidence())
-
     def marginals(self, values: FloatArray) -> tuple[float, FloatArray]:
-        """`log_sum`, and the probability of each entry."""
-        log_sum, tables = self._engine(values).factor_marginals()
+        """The log of the sum over the variables in some scope, and each entry's probability."""
+        try:
+            log_sum, tables = self._engine(values).factor_marginals()
+        except ImpossibleEvidenceError:
+            return -math.inf, np.zeros(len(values))
         return float(log_sum), np.concatenate([np.empty(0), *map(np.ravel, tables)])
 
     def best(self, values: FloatArray) -> IntArray | None:

@@ -75,13 +75,19 @@ class Side:
 
     def tables(self, instances: Iterable[Instance]) -> list[LogTable]:
         """Discrete factors over the common variables and states."""
-        result = []
-        for own, values in log_tables(self.model, instances):
+        return [self._tables[instance] for instance in instances]
+
+    @cached_property
+    def _tables(self) -> dict[Instance, LogTable]:
+        instances, result = list(filter(self.is_table, self.instances)), {}
+        for instance, (own, values) in zip(
+            instances, log_tables(self.model, instances), strict=True
+        ):
             for axis, variable in enumerate(own):
                 if variable in self.orders:
                     values = values.take(self.orders[variable], axis)
             scope = tuple(common for common in self.common(own) if self.sizes[common] > 1)
-            result.append(LogTable(scope, values.reshape([self.sizes[v] for v in scope])))
+            result[instance] = LogTable(scope, values.reshape([self.sizes[v] for v in scope]))
         return result
 
     def needed(self, common: Iterable[int]) -> list[Instance]:

@@ -129,7 +129,12 @@ def _described(
     seen = instance.variables[len(factor.switches) :]
     if not factor.family.has("linear_gaussian"):
         layout = [(side.stands_for[v], list(side.orders.get(v, ()))) for v in seen]
-        kind = (type(factor.family), factor.family.settings(), layout)
+        settings = {
+            name: value.tolist() if isinstance(value, np.ndarray) else value
+            for name, value in vars(factor.family).items()
+            if name != "given"
+        }
+        kind = (type(factor.family), settings, layout)
         return kind, applies, {name: block[selected] for name, block in sets.items()}
     mean, weights, covariance = (part[selected] for part in factor.family.linear_gaussian(sets))
     blocks: dict[Any, Array] = {}

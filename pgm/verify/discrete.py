@@ -75,10 +75,10 @@ class Ratio:
         """The exact comparison of the two distributions over `variables`."""
         in_tables = {variable for table in self.tables[0] for variable in table.scope}
         uniform = math.fsum(math.log(sizes[v]) for v in variables if v not in in_tables)
-        log_second = self.passes.log_sum(self.second)
-        if log_second == -math.inf or self.passes.log_sum(self.first) == -math.inf:
-            raise no_distribution()
+        log_second, _ = self.passes.marginals(self.second)
         log_first, weights = self.passes.marginals(self.first)
+        if -math.inf in (log_first, log_second):
+            raise no_distribution()
         shift = log_first - log_second
         mean = math.fsum((weights * self.logs).tolist())
 

@@ -12,6 +12,7 @@ from pgm.graph.graph import Instance
 from pgm.infer.junction_tree import JunctionTree
 from pgm.reference.density import Values, log_product
 from pgm.reference.support import completed, possible_values
+from pgm.structure.ordering import find_order
 from pgm.verify.alignment import Pair, Side
 from pgm.verify.budget import Budget
 from pgm.verify.report import Report
@@ -19,12 +20,13 @@ from pgm.verify.report import Report
 _MEASURE = "largest log-ratio in the sample"
 #: The share of a log density's size that rounding may explain.
 _ROUNDING = 1e-12
+#: Limits on the values in a sample, and on the table entries that scoring it visits.
+_MAX_VALUES, _MAX_WORK = 1 << 23, 1e10
 
 
 def by_sampling(pair: Pair, budget: Budget, reason: str) -> Report:
     """Different if a sampled assignment shows it, and otherwise not refuted."""
-    width = sum(max(v.width, 1) for side in pair.sides for v in side.model.variables)
-    half = max(min(budget.samples, (1 << 23) // width) // 2, 1)
+    half = max(_affordable(pair, budget.samples) // 2, 1)
     drawn = [side.common_values(_draws(side, half, budget)) for side in pair.sides]
     points = {v: np.concatenate([drawn[0][v], drawn[1][v]]) for v in pair.compared}
     baselines = None
@@ -54,6 +56,18 @@ def by_sampling(pair: Pair, budget: Budget, reason: str) -> Report:
 
     example = pair.counterexample(chosen(points), logs[:, best], chosen(baselines))
     return Report("different", "sampling", largest, _MEASURE, None, example, len(gaps))
+
+
+def _affordable(pair: Pair, samples: int) -> int:
+    """Fewer samples, where each is large or takes a wide junction tree to score."""
+    entries = 1.0
+    for side, needed in zip(pair.sides, pair.needed, strict=True):
+        sizes = side.model.variables.sizes.clip(1)
+        sizes[side.own(pair.compared)] = 1
+        scopes = [[v for v in instance.variables if sizes[v] > 1] for instance in needed]
+        entries += find_order(sizes, scopes, effort=0).entries
+    width = sum(max(v.width, 1) for side in pair.sides for v in side.model.variables)
+    return int(min(samples, _MAX_VALUES / width, _MAX_WORK / entries))
 
 
 def _draws(side: Side, rows: int, budget: Budget) -> Values:

@@ -80,6 +80,7 @@ class UncorrelatedDraws(pgm.LinearGaussian):
         (pgm.Bernoulli(), pgm.Count("y", 2), []),
         (pgm.Softmax(), pgm.Discrete("y", 3), REGRESSORS),
         (pgm.GLM("gamma"), Y, REGRESSORS),
+        (pgm.GLM("gamma"), pgm.Real("y", 2), REGRESSORS),
         (pgm.GLM("poisson"), pgm.Count("y"), REGRESSORS),
         (pgm.MLP((3,)), Y, REGRESSORS),
         (pgm.NoisyOr(), pgm.Discrete("y", 2), [pgm.Discrete("a", 2), pgm.Discrete("b", 2)]),

@@ -216,7 +216,7 @@ def test_hopfields_update_is_the_limit_of_the_gibbs_update(values, spins):
     assert chances[-1] == pytest.approx(chance(reductions.hopfield_update(machine))) == 1
 
 
-@given(st.deferred(lambda: strategies.belief_nets(max_layers=2)))
+@given(strategies.belief_nets(max_layers=2))
 def test_a_one_layer_belief_net_is_logistic_regressions(net):
     regressions = reductions.belief_net_to_regressions(net)
     assert_equivalent(net, regressions, given="h0")
