@@ -129,7 +129,7 @@ class LinearDynamicalSystem(SequenceEstimator):
     def _inputs(self, inputs: Any, steps: int, reset: bool = False) -> Frame:
         if inputs is None:
             return {}
-        if not reset and "u" not in self._model.variables:
+        if not reset and "u" not in self._model.variables.names:
             raise pgm.DataError("This system was fitted without `inputs`. Leave them out.")
         try:
             values = np.asarray(inputs, dtype=np.float64)
@@ -240,7 +240,7 @@ class LinearDynamicalSystem(SequenceEstimator):
     ) -> tuple[Floats, Floats]:
         """The means and covariances of the observations in the `steps` steps after `X`."""
         future = self._inputs(future_inputs, whole_number("steps", steps)) or None
-        if future is None and "u" in self._model.variables:
+        if future is None and "u" in self._model.variables.names:
             raise pgm.DataError(f"This system has inputs. Give {steps} rows of `future_inputs`.")
         ahead = self._engine.forecast(self._driven(X, inputs), steps, inputs=future)["y"]
         return ahead.mean, ahead.covariance

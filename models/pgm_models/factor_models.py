@@ -236,7 +236,7 @@ class ProbabilisticPCA(_FactorModel):
 
     @property
     def n_parameters_(self) -> int:
-        return super().n_parameters_ - (self._n_features_out == self.n_features_in_)
+        return super().n_parameters_ - bool(self._n_features_out == self.n_features_in_)
 
 
 class PCA(Projection):
@@ -345,4 +345,4 @@ class MixtureOfFactorAnalysers(GaussianComponents, MixtureEstimator):
     @property
     def n_parameters_(self) -> int:
         components, factors, _ = self.components_.shape
-        return super().n_parameters_ - components * _rotations(factors)
+        return int(super().n_parameters_ - components * _rotations(factors))

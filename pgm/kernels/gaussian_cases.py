@@ -16,7 +16,7 @@ from pgm.kernels.gaussian_elimination import (
     substitute,
 )
 from pgm.kernels.gaussian_moments import Scratch, add_covariances, add_points
-from pgm.kernels.gaussian_types import BARREN, NEEDED, Equations, Front, Parameters, Triangle
+from pgm.kernels.gaussian_types import BARREN, NEEDED, Equations, Front, Parameters, Triangle, plain
 
 
 @kernel
@@ -79,7 +79,7 @@ def log_densities(
         start, lanes = run[1], run[2] - run[1]
         for branch in range(len(table)):
             count, constant, _ = _solve(
-                system, triangle, parameters, front, values, run, branch, np.int64(NEEDED)
+                system, triangle, parameters, front, values, run, branch, plain(NEEDED)
             )
             out = table[branch, start:]
             for k in range(lanes):
@@ -115,7 +115,7 @@ def log_peaks(
     for number in range(len(runs)):
         for branch in range(peaks.shape[1]):
             peaks[number, branch] = _solve(
-                system, triangle, parameters, front, values, runs[number], branch, np.int64(BARREN)
+                system, triangle, parameters, front, values, runs[number], branch, plain(BARREN)
             )[2]
 
 
@@ -169,11 +169,11 @@ def gather_posteriors(
                 mass += part[k]
             if mass <= 0:
                 continue
-            _solve(system, triangle, parameters, front, values, run, branch, np.int64(NEEDED))
+            _solve(system, triangle, parameters, front, values, run, branch, plain(NEEDED))
             substitute(triangle, front, len(part))
             clique_covariances(triangle, front, covariances)
             _fill(system.ranks[kind], front, values, run, completed)
-            start = np.int64(0)
+            start = plain(0)
             add_points(
                 system, parameters, completed, start, part, mass, kind, branch, scratch, totals
             )
@@ -210,7 +210,7 @@ def mix_moments(
                 mass += posterior[branch, row]
             if mass <= 0:
                 continue
-            _solve(system, triangle, parameters, front, values, run, branch, np.int64(BARREN))
+            _solve(system, triangle, parameters, front, values, run, branch, plain(BARREN))
             substitute(triangle, front, run[2] - run[1])
             clique_covariances(triangle, front, cliques)
             _fill(ranks, front, values, run, completed)
@@ -246,7 +246,7 @@ def draw_cells(
     for number in range(len(runs)):
         run, branch = runs[number], branches[number]
         start, lanes, ranks = run[1], run[2] - run[1], system.ranks[run[0]]
-        _solve(system, triangle, parameters, front, values, run, branch, np.int64(BARREN))
+        _solve(system, triangle, parameters, front, values, run, branch, plain(BARREN))
         for p in range(len(noise)):
             for k in range(lanes):
                 front.sides[p, k] -= front.scales[p] * noise[p, start + k]

@@ -23,6 +23,7 @@ from pgm.kernels.gaussian_types import (
     Front,
     Parameters,
     Triangle,
+    plain,
 )
 
 _HALF_LOG_TAU = 0.5 * math.log(2 * math.pi)
@@ -124,7 +125,7 @@ def eliminate(
     the log of the product of the noisy conditionals, at the mode, exceeds the innovations'.
     """
     table, ranks, places, unit = system.table, system.ranks[kind], front.places, front.unit
-    count, constant, peak = np.int64(0), 0.0, 0.0
+    count, constant, peak = plain(0), 0.0, 0.0
     for number in range(len(table)):
         chosen = system.branch_sets[number, branch] + system.kind_sets[kind, number]
         form = parameters.forms[table[number, SETS] + chosen]
@@ -156,7 +157,7 @@ def eliminate(
                 places[unknowns] = j
                 unknowns += 1
         for i in range(dim):
-            first = np.int64(-1)
+            first = plain(-1)
             for unknown in range(unknowns):
                 j = places[unknown]
                 if j >= width:

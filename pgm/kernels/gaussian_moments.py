@@ -5,8 +5,6 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
 from pgm.arrays import FloatArray
 from pgm.kernels.compiler import inlined, kernel, vectorized_kernel
 from pgm.kernels.gaussian_dense import weighted_products
@@ -23,6 +21,7 @@ from pgm.kernels.gaussian_types import (
     Equations,
     Parameters,
     Triangle,
+    plain,
 )
 
 
@@ -70,7 +69,7 @@ def add_points(
         columns = system.columns[table[number, COLUMNS] :]
         before, means, scatter = totals[at], totals[at + 1 :], totals[at + 1 + size :]
         share = mass / (before + mass)
-        count = np.int64(0)
+        count = plain(0)
         for i in range(size):
             if columns[i] < 0:
                 gaps[i] = system.codes[branch, -1 - columns[i]] - means[i]

@@ -17,7 +17,7 @@ from pgm.arrays import BoolArray, FloatArray, IntArray
 from pgm.kernels.compiler import kernel, vectorized_kernel
 from pgm.kernels.gaussian_elimination import EXACT, eliminate
 from pgm.kernels.gaussian_moments import add_covariances
-from pgm.kernels.gaussian_types import BARREN, Equations, Front, Parameters, Triangle
+from pgm.kernels.gaussian_types import BARREN, Equations, Front, Parameters, Triangle, plain
 
 #: The stages that no step makes: the message that a run of rows begins with, and no message.
 RESUMED, EMPTY = 0, 1
@@ -95,7 +95,7 @@ def _make_stage(
             for k in range(j + 1, carried):
                 entry = stages.upper[source, starts[first + j] + k - j]
                 front.upper[starts[p] + successors[k] - p] = entry
-    start, role = np.int64(0), np.int64(BARREN)
+    start, role = plain(0), plain(BARREN)
     count, stages.constants[stage], stages.peaks[stage] = eliminate(
         system, triangle, parameters, front, basis, start, lanes, kind, branch, role
     )
@@ -151,9 +151,9 @@ def choose_stages(
     )
     # For each kind, its newest stage and the last that a repeated message led to.
     candidates = np.full((len(system.roles), 2), -1)
-    count, edges, stage = np.int64(2), 0, np.int64(RESUMED)
+    count, edges, stage = plain(2), 0, plain(RESUMED)
     for row in range(rows):
-        source, kind = stage if steps[row] else np.int64(EMPTY), kinds[row]
+        source, kind = stage if steps[row] else plain(EMPTY), kinds[row]
         edge = heads[source]
         while edge >= 0 and stages.facts[targets[edge], KIND] != kind:
             edge = links[edge]

@@ -6,7 +6,10 @@ and has a *rank* in the order of elimination. Rows of data with the same hidden 
 observed switches are of one *kind*, and a joint state of the hidden switches is a *branch*.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, cast
+
+import numpy as np
 
 from pgm.arrays import BoolArray, FloatArray, IntArray
 
@@ -16,6 +19,9 @@ DIM, WIDTH, FULL_SCATTER, COLUMNS, SETS, PARAMETERS, TOTALS = range(7)
 OFF, BARREN, NEEDED = range(3)
 #: The forms of a parameter set's noise. It is `OFF` where the factor's `when` fails.
 DIAGONAL, CORRELATED = 1, 2
+
+#: Numba compiles a callee again for each literal argument, unless it is wrapped in this.
+plain = cast(Callable[[int], int], np.int64)
 
 
 class Equations(NamedTuple):

@@ -1,7 +1,7 @@
 """The Gaussian term of rows that no hidden real value links."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -30,7 +30,7 @@ class IndependentTerm:
         self.layout = layout = Layout(setting, component, rows)
         self.runs = find_runs(layout.kinds, len(layout.values))
         self.values = self.runs.sorted(layout.values)
-        ever = layout.hidden.any(axis=0).tolist()
+        ever = layout.ever_hidden.tolist()
         #: The columns that are hidden in some row, by variable.
         self.unknowns = {
             variable: columns
@@ -133,13 +133,13 @@ class BoundIndependentTerm:
     def statistics(self, weights: FloatArray) -> Mapping[int, Statistics]:
         term, layout, runs = self._term, self._layout, self._runs
         totals = np.zeros(layout.total_size)
-        sums = runs.sorted(weights), layout.scratch(runs.lanes), totals
+        weights, scratch = runs.sorted(weights), layout.scratch(runs.lanes)
+        if term.unknowns:
+            gather = partial(kernels.gather_posteriors, *self._solver())
+        else:
+            gather = partial(kernels.gather_points, term.system, self._parameters)
         for batch in term.batches():
-            rows = term.values, runs.table[batch]
-            if term.unknowns:
-                kernels.gather_posteriors(*self._solver(), *rows, *sums)
-            else:
-                kernels.gather_points(term.system, self._parameters, *rows, *sums)
+            gather(term.values, runs.table[batch], weights, scratch, totals)
         return layout.statistics(layout.require_numbers(totals))
 
     def moments(

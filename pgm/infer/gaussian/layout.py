@@ -80,6 +80,11 @@ class Layout:
             self._kind_sets[:, number] = sets[0, examples]
         self._place_factors()
 
+    @property
+    def ever_hidden(self) -> BoolArray:
+        """(columns,) whether each is hidden in some row."""
+        return np.asarray(self.hidden.any(axis=0))
+
     def _check_memory(self) -> None:
         size = _BYTES_PER_ENTRY * self.branches * self.count
         if size > _SURELY_FREE and size > free_memory():
@@ -195,7 +200,7 @@ class Layout:
         self._table[:, COLUMNS] = np.cumsum(sizes) - sizes
         self.equation_count, self._largest = int(self._table[:, DIM].sum()), int(sizes.max())
 
-    def cliques(self) -> list[list[Slot]]:
+    def cliques(self) -> list[tuple[Slot, ...]]:
         """The slots that each conditional joins, without its switches."""
         return self._named
 

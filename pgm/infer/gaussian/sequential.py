@@ -84,7 +84,7 @@ class SequentialTerm:
         held = [Slot(variable, lag) for variable in reach for lag in range(reach[variable] + 1)]
         # A message is about offsets from the origin, so terms that share one must share that.
         self.layout = layout = Layout(setting, component, rows, held, centred=resumed is None)
-        ever = layout.hidden.any(axis=0) | (resumed is not None)
+        ever = layout.ever_hidden | (resumed is not None)
         # Each entry is (steps left to live, variable, position in it, column): the dying go first.
         entries = sorted(
             (FOREVER if layout.graph.variables[v].constant else reach[v] - lag, v, at, column)
