@@ -4,6 +4,8 @@ import json
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy.stats import multivariate_normal, norm
 
 import pgm
@@ -240,3 +242,29 @@ def test_a_noiseless_chain_is_right_or_refused(weights):
 def test_branches_times_rows_must_fit_in_memory():
     with pytest.raises(pgm.BudgetError, match="mixture of 1,048,576 Gaussians in each of 200,000"):
         terms_of(setting_of(switched_chain(20), {"x[20]": np.zeros(200_000)}))
+
+
+def test_a_gap_in_a_regressor_of_another_family():
+    n, y = pgm.Count("n"), Real("y")
+    factors = [
+        conditional(n, pgm.Poisson(2.0)),
+        conditional(y, LinearGaussian(0, 1, 1), inputs=[n]),
+    ]
+    engine = pgm.JunctionTree(pgm.Model(Graph(factors)))
+    scores = engine.log_likelihoods({"n": [0, np.nan], "y": [1, np.nan]})
+    np.testing.assert_allclose(scores, [norm.logpdf(1) - 2, 0], atol=1e-12)
+    with pytest.raises(pgm.UnsupportedError, match=r"'n', row 1"):
+        engine.log_likelihoods({"n": [0, np.nan], "y": [1, 1]})
+
+
+@given(st.data())
+def test_the_engine_agrees_with_enumeration(data):
+    model = data.draw(pgm.strategies.hybrid_networks())
+    evidence = data.draw(pgm.strategies.possible_evidence(model))
+    ours, theirs = pgm.JunctionTree(model), pgm.verify.Enumeration(model)
+    reals = tuple(v.name for v in model.variables if isinstance(v, Real))
+    found, expected = ours.query(evidence)[reals], theirs.query(evidence)[reals]
+    np.testing.assert_allclose(found.mean, expected.mean, rtol=1e-7, atol=1e-8)
+    np.testing.assert_allclose(found.covariance, expected.covariance, rtol=1e-7, atol=1e-8)
+    best = theirs.most_probable(evidence).log_probability
+    assert ours.most_probable(evidence).log_probability == pytest.approx(best, abs=1e-8)

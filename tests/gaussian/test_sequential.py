@@ -162,3 +162,10 @@ def test_a_switching_forecast_fails_only_when_asked_for(hidden_switch):
     assert np.isnan(bound.complete(np.zeros((1, 6), dtype=int), rng)[number][0, 5]).all()
     with pytest.raises(pgm.UnsupportedError, match="'y' has no exact posterior at row"):
         bound.moments([number], np.ones_like(bound.log_table), False)
+
+
+def test_a_plate_of_coupled_chains():
+    xs, ys, rng = pgm.Plate(Real("x"), 3), pgm.Plate(Real("y"), 3), np.random.default_rng(8)
+    step = gaussian(xs, xs[:].prev, xs[[1, 2, 0]].prev)
+    model = randomized(Graph([step, gaussian(ys, xs)], initial=[gaussian(xs)]), rng)
+    assert_matches_dense(model, {"y": with_gaps(rng, (9, 3), 0.3)}, [6, 3], filtered=True)
