@@ -12,7 +12,7 @@ from sklearn.base import ClassifierMixin
 import pgm
 from pgm_models import decisions
 from pgm_models.base import MAX_ITER, TOL, Floats, Frame, RandomState, generator, whole_number
-from pgm_models.categories import _is_gap as is_gap
+from pgm_models.categories import is_gap
 from pgm_models.mixture_graphs import Given, gaussian_mixture, gaussians
 from pgm_models.regression_base import Supervised, nonnegative_number, row_weights
 
@@ -58,7 +58,7 @@ class _BayesClassifier(ClassifierMixin, Supervised):  # type: ignore[misc]
 
     def fit(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> Self:
         """Fit to (rows, columns) features and their labels. NaN is a gap, as is a label of None."""
-        vars(self).pop("model_", None)
+        self.__dict__.pop("model_", None)
         rows = len(self._inputs(X, reset=True))
         weights, (gaps, labels) = row_weights(sample_weight, rows), self._labels(y, rows)
         if not weights[~gaps].any():
@@ -103,7 +103,7 @@ class _BayesClassifier(ClassifierMixin, Supervised):  # type: ignore[misc]
     @property
     def priors_(self) -> Floats:
         """(classes,) the probability of each class."""
-        return self._model.sets(0)["probabilities"][0]
+        return self._model.parameters["y.probabilities"]
 
     def with_priors(self, priors: ArrayLike) -> Self:
         """A copy for a population whose classes have the same densities but these shares."""
@@ -268,7 +268,11 @@ class MixtureClassifier(GaussianClassifier):
                     f"The class {label!r} has {rows.sum()} labelled rows, and `n_components` is "
                     f"{count}. Ask for fewer components, or give more rows."
                 )
-            options = {"n_init": self.n_init, "max_iter": self.max_iter, "tol": self.tol}
+            options: dict[str, Any] = {
+                "n_init": self.n_init,
+                "max_iter": self.max_iter,
+                "tol": self.tol,
+            }
             own = {"y": frame["x"][rows]}
             fit = pgm.em(graph, own, weights=weights[rows], rng=rng, accelerate=True, **options)
             fits.append(fit.model.parameters)

@@ -110,7 +110,9 @@ class Search:
         low, high = values[column, at : at + 2]
         # Between neighbouring floats, the midpoint can round up to the higher.
         middle = low / 2 + high / 2
-        return _Split(max(gains[column, at], 0.0), int(column), middle if middle < high else low)
+        return _Split(
+            max(float(gains[column, at]), 0.0), int(column), middle if middle < high else low
+        )
 
     def _fit(self, sums: Floats, weights: Floats) -> Floats:
         """Minus a leaf's total cost, up to a term that no split changes."""

@@ -10,8 +10,7 @@ import pgm
 from pgm_models.base import Floats, RandomState, generator, whole_number
 from pgm_models.decision_search import Search
 from pgm_models.decision_splits import AxisSplits
-from pgm_models.networks import _center_and_spread as center_and_spread
-from pgm_models.regression_base import nonnegative_number
+from pgm_models.regression_base import center_and_spread, nonnegative_number
 from pgm_models.responses import ByFamily, indicators
 
 #: The residual variance stays above this share of the targets' squared spread.
@@ -123,7 +122,7 @@ class DecisionTree(ByFamily):
         leaves = self.apply(X)
         targets = self._known_targets(y, len(leaves))
         if self._is_classifier:
-            return self._model.log_table(1)[0, leaves, targets]
+            return np.asarray(self._model.log_table(1)[0, leaves, targets])
         residuals = targets - self._leaf_values[leaves]
         noise = {name: value[0] for name, value in self._model.sets(1).items()}
         noise["mean"] = np.zeros(residuals.shape[1])

@@ -17,8 +17,7 @@ from pgm_models.decision_trees import DecisionTree
 from pgm_models.experts_graphs import Node, expert_count, read_tree, tree_shape
 from pgm_models.experts_graphs import mixture_of_experts as mixture_of_experts
 from pgm_models.experts_starts import best_start, partitioned_start
-from pgm_models.networks import _center_and_spread as center_and_spread
-from pgm_models.regression_base import nonnegative_number
+from pgm_models.regression_base import center_and_spread, nonnegative_number
 from pgm_models.responses import ByFamily, squeezed
 
 #: A gate that starts from a split gains these log odds over one spread of its column.

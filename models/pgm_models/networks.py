@@ -338,6 +338,3 @@ def _held_out_rows(fraction: Any, weights: Floats, rng: np.random.Generator) -> 
             "validate. Choose it between 0 and 1, or give more rows."
         )
     return np.isin(np.arange(len(weights)), rng.choice(candidates, count, replace=False))
-
-
-_center_and_spread = center_and_spread
