@@ -83,7 +83,9 @@ def em(
     """
     if not isinstance(model, Model | Graph):
         raise ModelError(f"EM starts from a pgm.Graph or pgm.Model, not a {type(model).__name__}.")
-    n_jobs = thread_count(n_jobs)
+    if callback is not None and not callable(callback):
+        raise DataError(f"`callback` is a function that takes a Fit, not {callback!r}.")
+    n_jobs, seed = thread_count(n_jobs), _seed(rng)
     _check_arguments(max_iter=(max_iter, 0), n_init=(n_init, 1))
     _check_arguments(Real, tol=(tol, 0), variance_floor=(variance_floor, 0))
     graph = model.graph if isinstance(model, Model) else model
@@ -93,7 +95,6 @@ def em(
     prepare = e_step or partial(_exact_e_step, max_memory=max_memory, n_jobs=n_jobs // threads)
     source = open_source(frame, Reader(graph, prepare, lengths, weights), client)
     problem = Problem(model, source, variance_floor, e_step is not None or threads > 1, max_memory)
-    seed = int(np.random.default_rng(rng).integers(1 << 62))
     saved = None if checkpoint is None else Checkpoint(checkpoint, graph, seed)
     with _progress_bar(progress, restarts, max_iter) as show:
         search = _Search(
@@ -223,6 +224,13 @@ class _Search:
 
 def _exact_e_step(graph: Graph, data: Data, max_memory: Any, n_jobs: int) -> EStep:
     return ExactPass(graph, data, max_memory=max_memory, n_jobs=n_jobs).expectations
+
+
+def _seed(rng: Seed) -> int:
+    try:
+        return int(np.random.default_rng(rng).integers(1 << 62))
+    except (TypeError, ValueError):
+        raise DataError(f"`rng` is a whole number from 0 up or a generator, not {rng!r}.") from None
 
 
 def _check_arguments(kind: type = Integral, **arguments: tuple[Any, int]) -> None:

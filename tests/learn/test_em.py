@@ -236,6 +236,8 @@ def test_potentials_reach_the_empirical_joint():
         (BLOBS, {"lengths": [100, 100]}, "`lengths` add up to 200"),
         (BLOBS, {"max_iter": -1}, "`max_iter`"),
         (BLOBS, {"tol": np.nan}, "`tol`"),
+        (BLOBS, {"rng": -1}, "`rng`"),
+        (BLOBS, {"callback": 3}, "`callback`"),
         (BLOBS, {"n_init": 0}, "`n_init`"),
         (BLOBS, {"client": "localhost"}, "`client`"),
     ],
