@@ -119,7 +119,7 @@ def digits(quick: bool) -> Iterator[Row]:
     baseline = -np.log(np.where(test, on, 1 - on)).sum(axis=1).mean()
     machine, net = pgm_models.RestrictedBoltzmannMachine, pgm_models.SigmoidBeliefNet
     small = [machine(4, max_iter=5), net((2, 4), max_iter=40)]
-    for estimator in small if quick else [machine(), net()]:
+    for estimator in small if quick else [machine(12, max_iter=20), net((4, 12), max_iter=150)]:
         loss = -estimator.set_params(random_state=0).fit(train).score(test)
         assert loss < baseline
         work = f"digits, {type(estimator).__name__}, held-out loss"

@@ -55,7 +55,7 @@ class BoltzmannMachine(_Machine):
         *,
         links: ArrayLike | None = None,
         n_init: int = 1,
-        max_iter: int = 200,
+        max_iter: int = 100,
         tol: float = 1e-4,
         random_state: RandomState = None,
     ) -> None:
@@ -109,7 +109,7 @@ class RestrictedBoltzmannMachine(_Machine):
         n_components: int = 16,
         *,
         n_init: int = 1,
-        max_iter: int = 200,
+        max_iter: int = 100,
         tol: float = 1e-4,
         random_state: RandomState = None,
     ) -> None:

@@ -165,8 +165,7 @@ class Grounding:
         if group.form is Form.TABLE:
             known = _LOG_TABLES.setdefault(model, {})
             if group.number not in known:
-                tables = (model.log_table(number).ravel() for number in group.numbers)
-                known[group.number] = joined(tables, np.float64)
+                known[group.number] = _log_tables(model, group.numbers)
             values = known[group.number]
         else:
             values, sets = np.zeros(len(group) * math.prod(group.shape)), model.sets(group.number)
@@ -229,6 +228,28 @@ def weighted_rows(rows: Iterable[SetRows], weights: FloatArray) -> Rows:
                 yield Batch(number, y[seen], x[seen], weights[at][seen])
 
     return Rows(tuple(batches()))
+
+
+def _log_tables(model: Model, numbers: Sequence[int]) -> FloatArray:
+    """The log tables of like factors, end to end; in one call if they differ only in values."""
+    graph, first = model.graph, model.graph.factors[numbers[0]]
+
+    def alike(number: int) -> bool:
+        factor = graph.factors[number]
+        return (
+            type(factor.family) is type(first.family)
+            and len(factor.switches) == len(first.switches)
+            and not (factor.when or factor.family.settings())
+            and all(binding.rows is None for binding in graph.bindings[number].values())
+        )
+
+    if len(numbers) == 1 or not first.family.has("log_table") or not all(map(alike, numbers)):
+        return joined((model.log_table(number).ravel() for number in numbers), np.float64)
+    values, sets = model.parameters, {}
+    for name, (key, _) in graph.bindings[numbers[0]].items():
+        stacked = np.array([values[graph.bindings[number][name].key] for number in numbers])
+        sets[name] = stacked.reshape(len(numbers) * first.set_count, *graph.blocks[key].set_shape)
+    return first.family.log_table(sets, first).ravel()
 
 
 def _table_count(group: Instances) -> int:

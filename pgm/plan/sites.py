@@ -60,7 +60,7 @@ class Sites:
         self.reals = reals.ravel()
         self.hidden: BoolArray = hidden.ravel() & (self.sizes != 1)
         self.needed: BoolArray = np.ones(len(self.sizes), dtype=bool)
-        if prune:
+        if prune and any(graph.factors[numbers[0]].directed for numbers, _ in _bundles(graph)):
             self.needed = relevant(graph, data)[self.variable].T.ravel()
 
     def of(self, variables: IntArray, rows: IntArray) -> IntArray:

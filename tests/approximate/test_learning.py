@@ -119,8 +119,15 @@ def test_wake_sleep_recovers_the_bars():
     rng, grid = np.random.default_rng(0), np.arange(16).reshape(4, 4)
     bars = np.array([np.isin(np.arange(16), line) for line in [*grid, *grid.T]])
     images = ((rng.random((1000, 8)) < 0.25) @ bars).astype(int)
-    net = pgm_models.SigmoidBeliefNet((12,), max_iter=600, random_state=0).fit(images)
-    strong = net.coefs_[0].max(axis=0)[:, None] / 2 < net.coefs_[0].T
+    weights = [rng.exponential(2, (16, 12))]
+    start = pgm.Model(pgm_models.sigmoid_belief_net([12, 16], weights=weights, biases=[-3, -3]))
+    graphs, options = (
+        (start, pgm_models.recognition_net([12, 16])),
+        {"learning_rate": 0.4, "rng": 0},
+    )
+    fit = pgm.learn.wake_sleep(*graphs, {"v": images}, batch_size=100, **options)
+    learned = fit.model.sets(1)["weights"][:, 0].T
+    strong = learned > learned.max(axis=1, keepdims=True) / 2
     assert all((strong == bar).all(axis=1).any() for bar in bars)
 
 
