@@ -62,9 +62,12 @@ from .infer.gibbs import Gibbs as Gibbs
 from .infer.junction_tree import JunctionTree as JunctionTree
 from .infer.loopy import LoopyPropagation as LoopyPropagation
 from .infer.mean_field import MeanField as MeanField
+from .infer.online import OnlineFilter as OnlineFilter
 from .infer.posterior import Explanation as Explanation
 from .infer.posterior import Marginal as Marginal
 from .infer.posterior import Posterior as Posterior
 from .infer.posterior import RealMarginal as RealMarginal
 from .learn.em import Fit as Fit
 from .learn.em import em as em
+
+__version__: str

@@ -11,6 +11,7 @@ from pgm import Discrete, Graph, Input, LinearGaussian, Real, Table, conditional
 from pgm.graph.data import relevant
 from pgm.infer.gaussian import gaussian_terms
 from pgm.infer.terms import Setting
+from pgm.plan.budget import Budget
 
 x, y, u, s = Real("x", 2), Real("y", 2), Input("u"), Discrete("s", 2)
 level, group = Real("level", 2, constant=True), Discrete("group", 2, constant=True)
@@ -46,7 +47,13 @@ SLICES = {
 
 def setting_of(model, frame, lengths=None):
     data = pgm.encode(model.graph, frame, lengths=lengths)
-    return Setting(model.graph, data, (data.codes >= 0).all(axis=1), relevant(model.graph, data))
+    return Setting(
+        model.graph,
+        data,
+        (data.codes >= 0).all(axis=1),
+        relevant(model.graph, data),
+        Budget.of(None),
+    )
 
 
 def terms_of(setting):

@@ -42,7 +42,9 @@ class Diagram:
         # Only the ranked layout draws boxes; a graph with no arrows has no ranks to show.
         self._ranked = boxed or any(tie.factor.directed for tie in sketch.ties)
         if not self._ranked:
-            self.dot.set(layout="neato", overlap="scale", splines="true", normalize=0, sep="+8")
+            self.dot.set(
+                layout="neato", start="self", overlap="scale", splines="true", normalize=0, sep="+8"
+            )
         elif not self._step_boxes and self._widest_fan() > _MAX_FAN:
             self.dot.set(rankdir="LR", ranksep=1.2, nodesep=0.15)
         else:

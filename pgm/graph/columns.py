@@ -35,7 +35,7 @@ def named_columns(frame: Any) -> tuple[dict[str, Any], int]:
     if not isinstance(table, narwhals.DataFrame):
         raise DataError(
             f"Cannot read data from a {type(frame).__name__}. Pass a pandas or Polars frame, or a "
-            "dict from variable names to arrays."
+            "dict from variable names to arrays. pgm.read_data(path, model) reads a file."
         )
     return {name: table[name] for name in table.columns}, len(table)
 

@@ -1,6 +1,5 @@
 """Exact inference over rows of data: cases, or the steps of sequences."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial, reduce
@@ -19,11 +18,11 @@ from pgm.graph.model import Model
 from pgm.graph.statistics import Counts, Expectations, pooled
 from pgm.graph.variables import Input
 from pgm.infer.ancestral import repeated
-from pgm.infer.factor_terms import FactorTerm, Likelihood
+from pgm.infer.factor_terms import factor_terms, require_marginals, sort_factors
 from pgm.infer.row_beliefs import RowBeliefs
 from pgm.infer.row_programs import Chunk, RowPrograms, Want
 from pgm.infer.sweeps import Solved, Sweep
-from pgm.infer.terms import Setting, Slot, Term
+from pgm.infer.terms import Setting, Slot
 from pgm.plan.budget import SECONDS_PER_TERM, Budget
 from pgm.plan.plan import Plan
 from pgm.plan.rows import RowStructure
@@ -31,7 +30,8 @@ from pgm.threads import in_order, thread_count
 
 #: A chunk's terms have about this many entries, so that they stay in the cache.
 _CHUNK_ENTRIES = 1 << 18
-_MIN_CHUNK, _MAX_CHUNK = 256, 1 << 15
+#: It has at least this many rows to repay the interpreter, unless its terms would be huge.
+_MIN_CHUNK, _MAX_CHUNK, _MAX_CHUNK_ENTRIES = 1024, 1 << 15, 1 << 22
 #: Looking up a larger table in every row costs more than an indicator would.
 _MAX_LOOKUP = 512
 
@@ -58,49 +58,35 @@ class ExactPass:
         self.graph, self.data, self._threads = graph, data, thread_count(n_jobs)
         budget = max_memory if isinstance(max_memory, Budget) else Budget.of(max_memory)
         given = _given(graph, data, probe) if given is None else given
-        self.setting = Setting(graph, data, given, relevant(graph, data))
-        fixed, self._varying, self._probe = [], [], probe
-        for instance in graph.instances():
-            factor = graph.factors[instance.factor]
-            if factor.is_table and not given[list(instance.variables)].any():
-                fixed.append(instance)
-            elif not factor.family.has("linear_gaussian"):
-                self._varying.append(instance)
+        self.setting = Setting(graph, data, given, relevant(graph, data), budget)
+        fixed, self._varying = sort_factors(graph, given)
+        self._probe = probe
         self._has_gaussians = any(f.family.has("linear_gaussian") for f in graph.factors)
         self.structure = RowStructure(graph, fixed, given, self.setting.needed)
-        self.programs = RowPrograms(self.setting, self.structure, budget)
+        self.programs = RowPrograms(self.setting, self.structure)
         self.pieces = [[self._chunk(rows) for rows in piece] for piece in self._cut_rows()]
 
     def _chunk(self, rows: slice) -> Chunk:
-        sizes, count = self.graph.variables.sizes, rows.stop - rows.start
-        terms: list[Term] = [FactorTerm(self.setting, instance, rows) for instance in self._varying]
+        terms = factor_terms(self.setting, self._varying, rows, self._probe)
         if self._has_gaussians:
             from pgm.infer.gaussian import gaussian_terms
 
-            terms += gaussian_terms(self.setting, rows)
-        for variable, likelihood in self.data.likelihoods.items():
-            terms.append(Likelihood((Slot(variable),), likelihood[rows].T))
-        if self._probe:
-            ones = np.broadcast_to(1.0, (math.prod(sizes[list(self._probe)].tolist()), count))
-            terms.append(Likelihood(tuple(map(Slot, self._probe)), ones))
-        return Chunk(rows, terms, sizes)
+            terms = [*gaussian_terms(self.setting, rows), *terms]
+        return Chunk(rows, terms, self.graph.variables.sizes)
 
     def _cut_rows(self) -> list[list[slice]]:
         """Independent pieces of whole sequences, each cut into chunks."""
-        hidden = np.where(self.setting.given, 1, self.graph.variables.sizes.clip(1)).astype(float)
-        entries = sum(
-            hidden[scopes].prod(axis=1).sum()
-            for factor, scopes in zip(self.graph.factors, self.graph.scopes, strict=True)
-            if not factor.is_table
-        )
-        length = int(np.clip(_CHUNK_ENTRIES / max(entries, 1), _MIN_CHUNK, _MAX_CHUNK)) // 8 * 8
+        hidden = np.where(self.setting.given, 1.0, self.graph.variables.sizes.clip(1))
+        entries, whole = sum(hidden[list(each.variables)].prod() for each in self._varying), False
+        if self._has_gaussians:
+            from pgm.infer.gaussian import gaussian_entries, spans_time
+
+            entries, whole = entries + gaussian_entries(self.setting), spans_time(self.setting)
+        entries = max(entries, 1)
+        shortest = np.clip(_MAX_CHUNK_ENTRIES / entries, 8, _MIN_CHUNK)
+        length = int(min(max(_CHUNK_ENTRIES / entries, shortest), _MAX_CHUNK)) // 8 * 8
         # A stride that is a multiple of the page size would put every table in one cache set.
         length += 8 * (length % 64 == 0)
-        whole = False
-        if self._has_gaussians and self.graph.is_slice:
-            from pgm.infer.gaussian import spans_time
-
-            whole = spans_time(self.setting)
         bounds = self.data.bounds
         marks = np.arange(0, self.data.rows, length)
         cuts = [*dict.fromkeys([*bounds[np.searchsorted(bounds, marks)].tolist(), self.data.rows])]
@@ -152,15 +138,12 @@ class ExactPass:
 
     def beliefs(self, model: Model, filtered: bool = False) -> RowBeliefs:
         """Every row's posterior, given its whole sequence or, if `filtered`, the rows up to it."""
-        for piece in self.pieces:
-            for term in (term for chunk in piece for term in chunk.terms):
-                if isinstance(term, FactorTerm) and term.blind.any():
-                    raise term.hidden_parent(term.blind)
+        require_marginals(term for piece in self.pieces for chunk in piece for term in chunk.terms)
         solved = self._sweep(model, Want.FILTERED if filtered else Want.MARGINALS, _possible)
         return RowBeliefs(self.setting, solved, filtered, partial(self._joint, model, filtered))
 
     def _joint(self, model: Model, filtered: bool, variables: tuple[int, ...]) -> FloatArray:
-        budget, sizes = self.programs.budget, self.graph.variables.sizes[list(variables)]
+        budget, sizes = self.setting.budget, self.graph.variables.sizes[list(variables)]
         probing = ExactPass(self.graph, self.data, budget, self._threads, probe=variables)
         return probing.beliefs(model, filtered).probed().reshape(self.data.rows, *sizes)
 

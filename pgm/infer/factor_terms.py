@@ -1,7 +1,7 @@
 """Terms for factors whose real variables are observed, in any family, and for soft evidence."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,14 +9,47 @@ import numpy as np
 
 from pgm.arrays import Array, BoolArray, FloatArray, IntArray, safe_log
 from pgm.errors import BudgetError, ModelError, UnsupportedError
-from pgm.graph.graph import Instance
+from pgm.graph.graph import Graph, Instance
 from pgm.graph.model import Model, one_set
 from pgm.graph.statistics import Batch, Counts, Rows, Statistics
-from pgm.infer.terms import Setting, Slot
+from pgm.infer.terms import Setting, Slot, Term
 from pgm.plan.rows import slots
 
 #: A factor that is not a table is evaluated for at most this many joint hidden states.
 _MAX_STATES = 1 << 20
+
+
+def sort_factors(graph: Graph, given: BoolArray) -> tuple[list[Instance], list[Instance]]:
+    """The factors that are one table in all rows, and the others that are not linear-Gaussian."""
+    fixed, varying = [], []
+    for instance in graph.instances():
+        factor = graph.factors[instance.factor]
+        if factor.is_table and not given[list(instance.variables)].any():
+            fixed.append(instance)
+        elif not factor.family.has("linear_gaussian"):
+            varying.append(instance)
+    return fixed, varying
+
+
+def factor_terms(
+    setting: Setting, varying: Sequence[Instance], rows: slice, probe: tuple[int, ...]
+) -> list[Term]:
+    """The terms of those factors and of soft evidence, and last that of any probe."""
+    terms: list[Term] = [FactorTerm(setting, instance, rows) for instance in varying]
+    for variable, likelihood in setting.data.likelihoods.items():
+        terms.append(Likelihood((Slot(variable),), likelihood[rows].T))
+    if probe:
+        states = math.prod(setting.graph.variables.sizes[list(probe)].tolist())
+        ones = np.broadcast_to(1.0, (states, rows.stop - rows.start))
+        terms.append(Likelihood(tuple(map(Slot, probe)), ones))
+    return terms
+
+
+def require_marginals(terms: Iterable[Term]) -> None:
+    """Refuse a discrete child of a hidden real value, which only the likelihood can ignore."""
+    for term in terms:
+        if isinstance(term, FactorTerm) and term.blind.any():
+            raise term.hidden_parent(term.blind)
 
 
 class _Discrete:

@@ -76,7 +76,7 @@ class JunctionTree:
         if not isinstance(model, Model):
             raise ModelError(
                 f"JunctionTree needs a pgm.Model, not a {type(model).__name__}. Wrap a graph in "
-                "pgm.Model(graph), or fit it with pgm.em."
+                "pgm.Model(graph), or pass fit.model or estimator.model_."
             )
         self.model, self._graph, self._client = model, model.graph, client
         self._budget, self.n_jobs = Budget.of(max_memory, max_time), thread_count(n_jobs)

@@ -13,15 +13,16 @@ from pgm.graph.data import Data, relevant
 from pgm.graph.encoding import Evidence, encode_evidence
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
-from pgm.infer.exact import ExactPass
-from pgm.infer.factor_terms import FactorTerm
+from pgm.infer.factor_terms import factor_terms, require_marginals, sort_factors
 from pgm.infer.gaussian.sequential import Message
 from pgm.infer.gaussian.streaming import find_bundles, newest_terms
 from pgm.infer.posterior import Posterior, of_rows
 from pgm.infer.row_beliefs import RowBeliefs
-from pgm.infer.row_programs import Chunk, Want
+from pgm.infer.row_programs import Chunk, RowPrograms, Want
 from pgm.infer.sweeps import Solved, Sweep
 from pgm.infer.terms import Setting, Term
+from pgm.plan.budget import Budget
+from pgm.plan.rows import RowStructure
 
 
 class OnlineFilter:
@@ -41,7 +42,7 @@ class OnlineFilter:
         self.model, self.steps, self.log_evidence = model, 0, 0.0
         self._bundles = find_bundles(model.graph)
         self._pass = _StepPass(model.graph)
-        self._recent = self._pass.data
+        self._recent = self._pass.setting.data
         self._discrete: FloatArray | None = None
         self._gaussian: dict[int, Sequence[Message]] = {}
 
@@ -105,21 +106,23 @@ class OnlineFilter:
         return replace(row, values=values)
 
 
-class _StepPass(ExactPass):
+class _StepPass:
     """The discrete program of a step in which anything may be missing, compiled once."""
 
     def __init__(self, graph: Graph) -> None:
-        count = len(graph.variables)
-        super().__init__(graph, Data(np.empty((count, 0), np.int32)), given=np.zeros(count, bool))
-        # The Gaussian terms carry messages of their own, so the caller supplies them.
-        self._has_gaussians = False
+        given = np.zeros(len(graph.variables), dtype=bool)
+        data = Data(np.empty((len(given), 0), np.int32))
+        self.setting = Setting(graph, data, given, relevant(graph, data), Budget.of(None))
+        fixed, self._varying = sort_factors(graph, given)
+        structure = RowStructure(graph, fixed, given, self.setting.needed)
+        self._programs = RowPrograms(self.setting, structure)
 
     def over(self, data: Data) -> "_StepPass":
         """This pass for the last row of `data`. Compiled programs are shared."""
         step = copy.copy(self)
-        step.data, step.programs = data, copy.copy(self.programs)
-        setting = Setting(self.graph, data, self.setting.given, relevant(self.graph, data))
-        step.setting = step.programs.setting = setting
+        step._programs = copy.copy(self._programs)
+        needed = relevant(self.setting.graph, data)
+        step.setting = step._programs.setting = replace(self.setting, data=data, needed=needed)
         return step
 
     def solve(
@@ -130,11 +133,11 @@ class _StepPass(ExactPass):
         probe: tuple[int, ...] = (),
     ) -> tuple[Solved, FloatArray | None]:
         """The last row, filtered from the log `message` before it, and the message after it."""
-        rows, self._probe = slice(self.data.rows - 1, self.data.rows), probe
-        terms = [*gaussian_terms, *self._chunk(rows).terms]
-        for term in terms:
-            if isinstance(term, FactorTerm) and term.blind.any():
-                raise term.hidden_parent(term.blind)
-        sweep = Sweep(self.programs, model, Want.FILTERED)
-        chunk = Chunk(rows, terms, self.graph.variables.sizes)
+        rows = slice(self.setting.data.rows - 1, self.setting.data.rows)
+        terms = [*gaussian_terms, *factor_terms(self.setting, self._varying, rows, probe)]
+        require_marginals(terms)
+        sweep, chunk = (
+            Sweep(self._programs, model, Want.FILTERED),
+            Chunk(rows, terms, model.variables.sizes),
+        )
         return sweep.chain([chunk], lambda solved: solved, message)[0], sweep.message

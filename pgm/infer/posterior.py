@@ -56,6 +56,14 @@ class Marginal(np.ndarray[Any, np.dtype[np.float64]]):
 
     def __repr__(self) -> str:
         variables = getattr(self, "variables", ())
+        if self.ndim == 2 and len(variables) == 1:
+            title, lines = (
+                f"Marginal of {variables[0].name!r} in {len(self)} rows",
+                np.asarray(self),
+            )
+            return Summary(
+                title, ["row", *self.states], ((n, *p) for n, p in enumerate(lines))
+            ).text()
         if self.ndim != len(variables) or not variables:
             return repr(np.asarray(self))
         rows = (
@@ -186,7 +194,10 @@ class Posterior(Summarized, Mapping[Any, Any]):
         kind = f"{'Exact' if self.exact else 'Approximate'} posterior ({self.method})"
         if self._probabilities.ndim > 1:
             title = f"{kind} for {self._probabilities.shape[1]} rows"
-            return Summary(title, ["variable"], ([name] for name in self))
+            shown = self.graph.variables if self._probabilities.shape[1] else ()
+            return Summary(
+                title, ["variable", "belief in the first row"], map(self._describe, shown)
+            )
         title = f"{kind}, log evidence {self.log_evidence:.6g}" if self.exact else kind
         return Summary(title, ["variable", "belief"], map(self._describe, self.graph.variables))
 
@@ -196,9 +207,10 @@ class Posterior(Summarized, Mapping[Any, Any]):
         except UnsupportedError:
             return variable.name, "not available"
         if isinstance(belief, RealMarginal):
-            pairs = zip(belief.mean, belief.sd, strict=True)
+            pairs = zip(np.atleast_2d(belief.mean)[0], np.atleast_2d(belief.sd)[0], strict=True)
             return variable.name, ", ".join(f"{mean:.4g} (sd {sd:.4g})" for mean, sd in pairs)
-        return variable.name, ", ".join(f"{s} {p:.4g}" for s, p in belief.to_dict().items())
+        pairs = zip(belief.states, np.atleast_2d(belief)[0], strict=True)
+        return variable.name, ", ".join(f"{state} {p:.4g}" for state, p in pairs)
 
 
 class SequencePosterior(Posterior):

@@ -9,7 +9,7 @@ import numpy as np
 from pgm.arrays import IntArray
 from pgm.infer.terms import Setting, Slot, Term
 from pgm.kernels.simd import LANES
-from pgm.plan.budget import SECONDS_PER_TERM, Budget
+from pgm.plan.budget import SECONDS_PER_TERM
 from pgm.plan.program import MAX_TENSOR, Program, buffer_entries, compile_program
 from pgm.plan.rows import RowStructure
 from pgm.plan.schedule import Descent
@@ -52,8 +52,8 @@ class Chunk:
 class RowPrograms:
     """The programs of a row structure, compiled as they are needed."""
 
-    def __init__(self, setting: Setting, structure: RowStructure, budget: Budget) -> None:
-        self.setting, self.structure, self.budget = setting, structure, budget
+    def __init__(self, setting: Setting, structure: RowStructure) -> None:
+        self.setting, self.structure, self.budget = setting, structure, setting.budget
         self._seen = [v for v in structure.hidden if setting.data.codes[v].max(initial=-1) >= 0]
         self._programs: Recent[Program] = Recent(256)
         self._orders: Recent[Order] = Recent(256)

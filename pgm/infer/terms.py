@@ -16,6 +16,7 @@ from pgm.graph.data import Data
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
 from pgm.graph.statistics import Statistics
+from pgm.plan.budget import Budget
 from pgm.plan.rows import Slot
 
 __all__ = ["BoundTerm", "Setting", "Slot", "Term"]
@@ -36,6 +37,7 @@ class Setting:
     data: Data
     given: BoolArray
     needed: BoolArray
+    budget: Budget
 
 
 class BoundTerm(Protocol):

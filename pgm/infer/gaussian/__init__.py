@@ -5,7 +5,7 @@ from pgm.infer.gaussian.independent import IndependentTerm
 from pgm.infer.gaussian.sequential import SequentialTerm
 from pgm.infer.terms import Setting, Term
 
-__all__ = ["gaussian_terms", "spans_time"]
+__all__ = ["gaussian_entries", "gaussian_terms", "spans_time"]
 
 
 def gaussian_terms(setting: Setting, rows: slice) -> list[Term]:
@@ -15,6 +15,12 @@ def gaussian_terms(setting: Setting, rows: slice) -> list[Term]:
         (SequentialTerm if component.spans_time else IndependentTerm)(setting, component, rows)
         for component in components(setting)
     ]
+
+
+def gaussian_entries(setting: Setting) -> float:
+    """How many entries the terms have for each row."""
+    sizes = setting.graph.variables.sizes.astype(float)
+    return sum(sizes[[slot.variable for slot in part.scope]].prod() for part in components(setting))
 
 
 def spans_time(setting: Setting) -> bool:

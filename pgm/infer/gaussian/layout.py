@@ -26,12 +26,11 @@ from pgm.kernels.gaussian_types import (
     Parameters,
     Triangle,
 )
-from pgm.plan.budget import free_memory
 from pgm.plan.rows import slots
 
 #: A log table, a posterior and a sorted copy of one.
 _BYTES_PER_ENTRY = 24
-_SURELY_FREE = 1 << 26
+_ALWAYS_ALLOWED = 1 << 23
 
 
 class Layout:
@@ -65,7 +64,7 @@ class Layout:
         shape = [int(self._sizes[slot.variable]) for slot in component.scope]
         self.branches = math.prod(shape)
         self._name = self.graph.factors[component.instances[0].factor].name
-        self._check_memory()
+        self._check_memory(setting.budget.memory)
         states = np.unravel_index(np.arange(self.branches), shape) if shape else ()
         self._states = dict(zip(component.scope, states, strict=True))
         self._place_columns(extra)
@@ -85,13 +84,13 @@ class Layout:
         """(columns,) whether each is hidden in some row."""
         return np.asarray(self.hidden.any(axis=0))
 
-    def _check_memory(self) -> None:
+    def _check_memory(self, allowed: float) -> None:
         size = _BYTES_PER_ENTRY * self.branches * self.count
-        if size > _SURELY_FREE and size > free_memory():
+        if size > max(_ALWAYS_ALLOWED, allowed):
             raise BudgetError(
                 f"The real variables joined to {self._name} are a mixture of {self.branches:,} "
                 f"Gaussians in each of {self.count:,} rows, which needs {format_bytes(size)}. "
-                "Give fewer rows at a time, observe more switches, or use pgm.Gibbs."
+                "Raise max_memory, observe more switches, or use pgm.Gibbs."
             )
 
     def _place_columns(self, extra: Iterable[Slot]) -> None:

@@ -13,6 +13,7 @@ from pgm.infer.gaussian.components import Survey
 from pgm.infer.gaussian.independent import IndependentTerm
 from pgm.infer.gaussian.sequential import Message, Resumption, SequentialTerm, reaches
 from pgm.infer.terms import Setting, Slot, Term
+from pgm.plan.budget import Budget
 from pgm.plan.rows import slots
 
 
@@ -32,7 +33,9 @@ def find_bundles(graph: Graph) -> list[Bundle]:
     """The bundles of a graph, from the groups that it has when everything is hidden."""
     shape = len(graph.variables), graph.lag + 1
     data = Data(np.full(shape, GAP), lengths=np.array(shape[1:]))
-    survey = Survey(Setting(graph, data, np.zeros(shape[0], bool), np.zeros(shape, bool)))
+    survey = Survey(
+        Setting(graph, data, np.zeros(shape[0], bool), np.zeros(shape, bool), Budget(np.inf))
+    )
     bundles = []
     for group in survey.groups():
         instances = [instance for child in group for instance in survey.conditionals[child]]
