@@ -94,18 +94,27 @@ def predict(
 @click.command()
 @situation_options
 @click.option(
-    "-n", "--count", type=POSITIVE, default=10, show_default=True, help="Cases, or sequences."
+    "-n",
+    "--count",
+    type=POSITIVE,
+    help="Cases or sequences, or passes over --inputs.  [default: 10, or 1 pass]",
 )
+@click.option("--inputs", metavar="FILE", help="Draw a row for each row of inputs in this file.")
+@sequence_option
 @seed_option
 @table_output_option
 @verbatim_option
+@reading_options
 @budget_options
 def sample(
     situation: Situation,
-    count: int,
+    count: int | None,
+    inputs: str | None,
+    sequence: str | None,
     seed: int | None,
     output: str,
     verbatim: bool,
+    reading: Reading,
     budget: Budget,
 ) -> None:
     """Independent, exact draws from a model or its posterior.
@@ -113,8 +122,20 @@ def sample(
     A sequence model needs --steps, and gives a row for each step. With evidence it is unrolled, and
     gives a row for each sequence.
     """
-    from pgm.cli.draws import drawn_tables
+    from pgm.cli.draws import drawn_tables, tables_for_inputs
+    from pgm.formats.tabular import read_whole
 
+    if inputs is not None:
+        if situation.has_evidence or situation.actions or situation.steps:
+            raise click.UsageError("--inputs sets the rows: leave out evidence, --do and --steps.")
+        model = load_model(situation.path)
+        with working("Sampling", output):
+            chunk = read_whole(data_source(inputs), model, reading.dialect)
+            _write(tables_for_inputs(model, chunk, sequence, count or 1, seed), output, verbatim)
+        return
+    if sequence is not None:
+        raise click.UsageError("--sequence names a column of --inputs. Add that, or use --steps.")
+    count = count or 10
     steps = None if situation.has_evidence or situation.actions else situation.steps
     if steps is None:
         model, evidence = situation.load()

@@ -8,7 +8,9 @@ import pyarrow as pa
 
 import pgm
 from pgm.cli.options import Budget
+from pgm.cli.rows import column_names, model_columns, sequence_lengths
 from pgm.formats.tabular import CHUNK_CELLS
+from pgm.formats.tabular_rows import Chunk
 
 
 def drawn_tables(
@@ -34,6 +36,24 @@ def drawn_tables(
             label = "sequence" + "_" * ("sequence" in columns)
             columns = {label: np.repeat(np.arange(first, first + cases), steps), **columns}
         yield pa.table(columns)
+
+
+def tables_for_inputs(
+    model: pgm.Model, chunk: Chunk, sequence: str | None, passes: int, seed: int | None
+) -> Iterator[Any]:
+    """A draw for each row of inputs, in each pass. Columns that name no variable pass through."""
+    rng, graph, table = np.random.default_rng(seed), model.graph, chunk.table
+    inputs = {name for v in graph.variables if isinstance(v, pgm.Input) for name in column_names(v)}
+    if not inputs:
+        raise pgm.DataError("The model has no input variables. Leave out --inputs.")
+    if not len(table):
+        raise pgm.DataError(f"{chunk.file.name} has no rows. Give a row of inputs for each draw.")
+    given = table.select([name for name in table.column_names if name in inputs])
+    data = pgm.encode(graph, given, lengths=sequence_lengths(graph, chunk, sequence))
+    modelled = model_columns(graph)
+    others = {name: table[name] for name in table.column_names if name not in modelled}
+    for _ in range(passes):
+        yield pa.table(others | _columns(graph, pgm.sample(model, rng=rng, given=data), len(table)))
 
 
 def _columns(graph: pgm.Graph, draws: Mapping[str, Any], rows: int) -> dict[str, Any]:

@@ -112,6 +112,28 @@ def test_samples_follow_the_posterior_and_the_seed(asia):
     assert share == pytest.approx(asia.query({"xray": "yes"})["lung"]["yes"], abs=0.03)
 
 
+def test_samples_take_inputs_from_a_file():
+    x, y = pgm.Input("x"), pgm.Real("y")
+    line = pgm.conditional(y, pgm.LinearGaussian([1], [[2]], [[0]]), inputs=[x])
+    pgm.write(pgm.Model(pgm.Graph([line])), "line.pgm")
+    save("id;x;y\n007;0,5;9\n008;3;9\n")
+    rows = command("sample", "line.pgm", "--inputs", "cases.csv", "-n", 2).rows
+    assert [(row["id"], float(row["y"])) for row in rows] == [("007", 2), ("008", 7)] * 2
+    assert "--inputs" in refusal("sample", "line.pgm", "--inputs", "cases.csv", "-e", "y=1")
+    save("smoke\nyes\n")
+    assert "no input" in refusal("sample", "asia", "--inputs", "cases.csv")
+
+
+def test_samples_restart_with_each_sequence_of_inputs():
+    x, y = pgm.Input("x"), pgm.Real("y")
+    first = pgm.conditional(y, pgm.LinearGaussian([0], [[1]], [[0]]), inputs=[x])
+    step = pgm.conditional(y, pgm.LinearGaussian([0], [[1, 1]], [[0]]), inputs=[x, y.prev])
+    pgm.write(pgm.Model(pgm.Graph([step], initial=[first])), "total.pgm")
+    save("run,x\na,1\na,2\na,3\nb,4\nb,5\n")
+    rows = command("sample", "total.pgm", "--inputs", "cases.csv", "--sequence", "run").rows
+    assert [float(row["y"]) for row in rows] == [1, 3, 6, 4, 9]
+
+
 def test_parquet_goes_in_and_out():
     assert command("sample", "asia", "-n", 5, "-o", "in.parquet").status == 0
     arguments = ["predict", "asia", "in.parquet", "-q", "either", "--hide", "either"]
