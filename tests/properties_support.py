@@ -80,3 +80,29 @@ def assert_frequencies(model, draws, posterior):
             assert (np.abs(errors.mean(axis=0)) <= 7 * spread / np.sqrt(rows) + 1e-7).all(), (
                 variable
             )
+
+
+@st.composite
+def rich_slices(draw):
+    """Plates, stationary starts, guarded families, inputs and potentials over time, mixed."""
+    z, units = pgm.Discrete("z", 2), pgm.Plate(pgm.Discrete("s", 2), 2)
+    u, y, n = pgm.Input("u"), pgm.Real("y", 2), pgm.Count("n")
+    start = draw(st.sampled_from([pgm.conditional(z, pgm.Table()), pgm.stationary(z)]))
+    factors = [
+        pgm.conditional(z, pgm.Table(), switch=[z.prev]),
+        pgm.conditional(
+            units, pgm.Table(), switch=[units[::-1].prev, z], shared=draw(st.booleans())
+        ),
+    ]
+    initial = [start, pgm.conditional(units, pgm.Table())]
+    if draw(st.booleans()):
+        factors.append(pgm.potential([z.lagged(2), units[0]]))
+    if draw(st.booleans()):
+        factors.append(pgm.potential([z], pgm.LogLinear(), inputs=[u]))
+    if draw(st.booleans()):
+        factors.append(pgm.conditional(n, pgm.Poisson(), switch=[units[1].prev]))
+        initial.append(pgm.conditional(n, pgm.Poisson()))
+    if draw(st.booleans()):
+        factors.append(pgm.conditional(y, pgm.LinearGaussian(), inputs=[u], when={z: "0"}))
+        factors.append(pgm.conditional(y, pgm.LinearGaussian(), switch=[units[0]], when={z: "1"}))
+    return draw(models_of(pgm.Graph(factors, initial=initial)))

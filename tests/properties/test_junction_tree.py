@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import pgm
@@ -11,6 +11,7 @@ from pgm.strategies import (
     data_with_gaps,
     hybrid_networks,
     markov_networks,
+    models_of,
     possible_evidence,
 )
 from pgm.verify import Enumeration
@@ -90,19 +91,19 @@ def test_any_elimination_order(model, data):
     require_same_posterior(posterior, Enumeration(model).query(evidence), TOL)
 
 
-@given(markov_networks(min_variables=8, max_variables=10, max_scope=4), st.data())
-def test_a_tight_budget_changes_no_answer(model, data):
-    evidence = data.draw(possible_evidence(model))
-    needed = pgm.JunctionTree(model).plan(evidence).memory
-    engine = pgm.JunctionTree(
-        model, max_memory=1 + needed * data.draw(st.sampled_from([0.9, 0.6, 0.3]))
-    )
-    try:
-        posterior, best = engine.query(evidence), engine.most_probable(evidence)
-    except pgm.BudgetError:
-        return
-    require_same_posterior(posterior, Enumeration(model).query(evidence), TOL)
-    require_best(best, Enumeration(model), evidence, TOL)
+UNITS = pgm.Plate(pgm.Discrete("s", 2), 13)
+PAIRS = [UNITS[ends] for ends in np.triu_indices(13, 1)]
+
+
+@settings(max_examples=settings().max_examples // 3)
+@given(models_of(pgm.Graph([pgm.potential(PAIRS)])), st.sampled_from([0.6, 0.3]), st.data())
+def test_a_tight_budget_changes_no_answer(model, share, data):
+    evidence = dict(list(data.draw(possible_evidence(model)).items())[:2])
+    budget = share * pgm.JunctionTree(model).plan(evidence).memory
+    engine = pgm.JunctionTree(model, max_memory=budget)
+    assert engine.plan(evidence).memory <= budget
+    require_same_posterior(engine.query(evidence), Enumeration(model).query(evidence), TOL)
+    require_best(engine.most_probable(evidence), Enumeration(model), evidence, TOL)
 
 
 @given(discrete, st.data())

@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import pgm
-from pgm.strategies import data_with_gaps, slice_graphs
+from pgm.strategies import data_with_gaps, slice_graphs, weight_tables
 from pgm.verify import Enumeration
 from pgm.verify.engines import require_same_posterior
-from properties_support import first_rows, sequences
+from properties_support import first_rows, rich_slices, sequences
 
 TOL = 1e-9
 
@@ -39,6 +39,19 @@ def test_smoothing(problem):
     found = pgm.JunctionTree(model).query_sequence(frame, lengths=lengths)
     require_same_posterior(found, expected, TOL)
     assert found.log_evidences == pytest.approx(expected.log_evidences, TOL, TOL)
+
+
+@given(rich_slices(), st.data())
+def test_smoothing_with_every_feature_of_a_graph(model, data):
+    frame = data.draw(data_with_gaps(model, max_rows=4))
+    if data.draw(st.booleans()):
+        frame["z"] = data.draw(weight_tables((len(frame["z"]), 2), zeros=False))
+    keys = [name for name in model.variables.names if name != "n"]
+    found, expected = (
+        pgm.JunctionTree(model).query_sequence(frame),
+        Enumeration(model).query_sequence(frame),
+    )
+    require_same_posterior(found, expected, TOL, [*keys, ("s[1]", "z")])
 
 
 @given(sequences(constants_hidden=True))
