@@ -59,16 +59,11 @@ def _promising_start(
     spread: Floats,
     rng: np.random.Generator,
 ) -> pgm.Model:
-    rows = np.flatnonzero(weights)
-    limit = max(_TRIAL_ROWS, _ROWS_PER_PARAMETER * pgm.learn.count_parameters(graph))
-    rows = rng.choice(rows, limit, replace=False) if len(rows) > limit else rows
-    sample = {name: column[rows] for name, column in frame.items()}
-    weights = weights[rows] * (weights.sum() / weights[rows].sum())
-    partitions = (_random_leaves(tree, sample["x"] / spread, rng) for _ in range(_PARTITIONS))
+    partitions = (_random_leaves(tree, frame["x"] / spread, rng) for _ in range(_PARTITIONS))
     starts: list[pgm.Graph | pgm.Model] = [graph]
-    starts += [partitioned_start(graph, tree, sample, weights, part, rng) for part in partitions]
+    starts += [partitioned_start(graph, tree, frame, weights, part, rng) for part in partitions]
     trials = [
-        pgm.em(start, sample, weights=weights, max_iter=_TRIAL_UPDATES, n_init=2, rng=rng)
+        pgm.em(start, frame, weights=weights, max_iter=_TRIAL_UPDATES, n_init=2, rng=rng)
         for start in starts
     ]
     return trials[_best(trials)].model
@@ -84,7 +79,16 @@ def best_start(
     rng: np.random.Generator,
     **options: Any,
 ) -> pgm.Model:
-    """Of several promising starts, the one from which `pgm.em` with `options` ends highest."""
+    """Of several promising starts, the one from which `pgm.em` with `options` ends highest.
+
+    Many rows are judged by a sample of them, and then the start is where that fit ended.
+    """
+    rows = np.flatnonzero(weights)
+    limit = max(_TRIAL_ROWS, _ROWS_PER_PARAMETER * pgm.learn.count_parameters(graph))
+    if is_sample := len(rows) > limit:
+        rows = rng.choice(rows, limit, replace=False)
+    frame = {name: column[rows] for name, column in frame.items()}
+    weights = weights[rows] * (weights.sum() / weights[rows].sum())
     # Only the final fit's warnings concern the user.
     with warnings.catch_warnings(action="ignore", category=pgm.PgmWarning):
         starts = [
@@ -92,8 +96,8 @@ def best_start(
         ]
         if restarts == 1:
             return starts[0]
-        fits = (pgm.em(s, frame, weights=weights, accelerate=True, **options) for s in starts)
-        return starts[_best(fits)]
+        fits = [pgm.em(s, frame, weights=weights, accelerate=True, **options) for s in starts]
+    return fits[_best(fits)].model if is_sample else starts[_best(fits)]
 
 
 def _best(fits: Iterable[pgm.Fit]) -> int:

@@ -114,6 +114,15 @@ def test_a_decision_tree_gives_the_shape_and_the_start():
     assert fitted.score(X, KINKED) > 0.98 > 0.8 > tree.fit(X, KINKED).score(X, KINKED)
 
 
+def test_a_search_on_a_sample_ends_in_a_fit_to_all_rows():
+    rng = np.random.default_rng(4)
+    x = rng.normal(size=(5000, 1))
+    y = np.where(x[:, 0] + rng.logistic(size=5000) > 0, 3, -1) * x[:, 0] + rng.normal(0, 0.3, 5000)
+    fitted = MixtureOfExperts(n_init=2, tol=1e-3, random_state=0).fit(x, y)
+    assert fitted.history_[-1] == pytest.approx(fitted.log_likelihood(x, y))
+    assert_allclose(sorted(e["weights"].item() for e in fitted.experts_), [-1, 3], atol=0.03)
+
+
 def test_units_do_not_matter():
     plain, scaled = (
         MixtureOfExperts(alpha=0.1, n_init=1, random_state=0).fit(X * [unit, 1], KINKED / unit)
