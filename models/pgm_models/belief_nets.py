@@ -29,9 +29,9 @@ def sigmoid_belief_net(
     matrices = [None, *_each("weights", weights, len(plates) - 1)]
     vectors = _each("biases", biases, len(plates), None if weights is None else 0.0)
     return pgm.Graph(
-        pgm.conditional(plate, pgm.Softmax(bias=bias, weights=matrix), inputs=list(above))
+        pgm.conditional(plate, pgm.Softmax(bias=bias, weights=matrix), inputs=above)
         for plate, above, bias, matrix in zip(
-            plates, [(), *plates], vectors, matrices, strict=False
+            plates, _above(plates), vectors, matrices, strict=True
         )
     )
 
@@ -57,9 +57,9 @@ def noisy_or_net(
     matrices = [None, *_each("strengths", strengths, len(plates) - 1)]
     vectors = _each("leaks", leaks, len(plates))
     return pgm.Graph(
-        pgm.conditional(plate, pgm.NoisyOr(matrix, leak), inputs=list(above))
+        pgm.conditional(plate, pgm.NoisyOr(matrix, leak), inputs=above)
         for plate, above, leak, matrix in zip(
-            plates, [(), *plates], vectors, matrices, strict=False
+            plates, _above(plates), vectors, matrices, strict=True
         )
     )
 
@@ -70,6 +70,10 @@ def _plates(layers: Sequence[int]) -> list[pgm.Plate]:
     names = [*(f"h{depth}" for depth in range(len(layers) - 1)), "v"]
     sizes = [whole_number("layers", size) for size in layers]
     return [pgm.Plate(pgm.Discrete(name, 2), n) for name, n in zip(names, sizes, strict=True)]
+
+
+def _above(plates: list[pgm.Plate]) -> list[list[pgm.Variable]]:
+    return [[], *map(list, plates[:-1])]
 
 
 def _each(name: str, values: Values, count: int, default: float | None = None) -> list[Any]:
@@ -130,7 +134,12 @@ class SigmoidBeliefNet(BinaryEstimator):
             raise pgm.DataError(
                 f"`method` is one of {['wake-sleep', *e_steps]}, not {self.method!r}."
             )
-        options = {"max_iter": self.max_iter, "tol": self.tol, "weights": sample_weight, "rng": rng}
+        options: dict[str, Any] = {
+            "max_iter": self.max_iter,
+            "tol": self.tol,
+            "weights": sample_weight,
+            "rng": rng,
+        }
         fits = [pgm.em(start, frame, e_step=e_steps[self.method], **options) for start in starts]
         best = max(fits, key=lambda fit: fit.history[-1])
         self._adopt(best)

@@ -57,7 +57,7 @@ class BinaryEstimator(CaseEstimator):
             # One sweep of each chain is wanted, so its effective size says nothing.
             warnings.simplefilter("ignore", pgm.ConvergenceWarning)
             run = sampler.query_cases(blank, sweeps=1, burn_in=sweeps, keep_draws=True)
-        return run.draws[plate][0, 0].astype(np.int64)
+        return np.asarray(run.draws[plate][0, 0], dtype=np.int64)
 
 
 def log_odds(bits: Floats) -> Floats:

@@ -69,11 +69,11 @@ class BatchMeans:
         by_half = between / max(parts - 1, 1)
         squared = np.where(by_half > _DISAGREEMENT * by_batch, by_half, by_batch)
         squared = squared if parts > 1 else variance
-        within, length = (variance - between).clip(0), self.draws / parts
+        within, half_length = (variance - between).clip(0), self.draws / parts
         varies = (variance > 0) & (squared > 1e-24 * variance) & (squared > 1e-30)
         with np.errstate(divide="ignore", invalid="ignore"):
             r_hat = np.where(
-                varies, np.sqrt(1 + (by_half * parts / within - 1 / length).clip(0)), 1
+                varies, np.sqrt(1 + (by_half * parts / within - 1 / half_length).clip(0)), 1
             )
             size = np.where(varies, np.minimum(variance / squared, self.draws), self.draws)
         return Diagnosis(

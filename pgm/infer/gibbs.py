@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pgm.arrays import FloatArray, Seed
+from pgm.arrays import FloatArray, IntArray, Seed
 from pgm.errors import DataError
 from pgm.graph.data import Data
 from pgm.graph.encoding import Evidence, checked_evidence, encode, encode_evidence
@@ -128,7 +128,7 @@ class Gibbs:
         grounding = Grounding(graph, data, _WIDEST, "follow" if steady and beta == 1 else "keep")
         if has_barren_parent(grounding):
             grounding = Grounding(graph, data, _WIDEST, "keep")
-        blocks = None if beta < np.inf else []
+        blocks: list[IntArray] | None = None if beta < np.inf else []
         if self._blocks is not None:
             named = grounding.sites.named
             blocks = [joined(named(name).ravel() for name in names) for names in self._blocks]

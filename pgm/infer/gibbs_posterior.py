@@ -29,7 +29,7 @@ class ByVariable(Mapping[str, FloatArray]):
         sites, members = self._sites, self._sites.named(name)
         states = sites.sizes[members.flat[0]]
         at = sites.slot[members] + np.arange(states) if states else sites.slot[-1] + members
-        return self._values[at[0] if self._layout == "case" else at]
+        return np.asarray(self._values[at[0] if self._layout == "case" else at])
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._sites.graph.variables.names)

@@ -59,7 +59,7 @@ class Ascent:
             predictors=np.zeros(units.first[-1]),
             xi=np.full(count, 0.5),
             logs=np.zeros((count, 2)),
-            shares=1 / np.diff(scopes.start)[scopes.owner],
+            shares=np.divide(1.0, np.diff(scopes.start)[scopes.owner]),
             known=np.zeros(count),
             field=np.zeros(sites.sizes.max(initial=2)),
             digits=np.zeros(64, dtype=np.int64),

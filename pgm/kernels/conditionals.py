@@ -10,7 +10,7 @@ import numpy as np
 
 from pgm.arrays import Array, FloatArray, IntArray
 from pgm.kernels.compiler import borrowing_kernel, inlined, kernel, subroutine
-from pgm.kernels.sites import SiteNetwork
+from pgm.kernels.sites import Flag, SiteNetwork
 
 OUTSIDE, _ELIMINATED = -1, -2
 #: A look-up is [site, states, slot, table, length], then (site, stride) pairs in groups of four.
@@ -100,7 +100,7 @@ def eliminate(
     cliques: Cliques,
     first: int,
     end: int,
-    together: bool,
+    together: Flag,
     codes: Array,
     beta: float,
     space: Workspace,

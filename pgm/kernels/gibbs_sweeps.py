@@ -18,6 +18,7 @@ from pgm.kernels.conditionals import (
 from pgm.kernels.sites import (
     REAL_CHILD,
     STATE_INPUT,
+    Index,
     SiteNetwork,
     Units,
     factor_values,
@@ -109,7 +110,7 @@ def _add_unit_field(units: Units, site: int, states: int, chain: Chain) -> None:
 
 
 @subroutine
-def _follow_move(units: Units, site: int, before: int, chain: Chain) -> None:
+def _follow_move(units: Units, site: int, before: Index, chain: Chain) -> None:
     """Bring a site's units up to date with its new state."""
     scopes = units.scopes
     for link in range(scopes.link_start[site], scopes.link_start[site + 1]):
@@ -143,7 +144,7 @@ def _update_sites(net: SiteNetwork, sites: IntArray, beta: float, chain: Chain) 
                 state += 1
         if has_units:
             _add_unit_field(net.units, site, states, chain)
-        drawn = current
+        drawn: Index = current
         if beta == np.inf:
             for state in range(states):
                 drawn = state if field[state] > field[drawn] + _TIE else drawn

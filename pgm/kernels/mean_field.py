@@ -21,6 +21,8 @@ from pgm.kernels.sites import (
     STATE_CHILD,
     STATE_INPUT,
     SWITCH,
+    Flag,
+    Index,
     SiteNetwork,
     advance,
 )
@@ -53,7 +55,7 @@ class Beliefs(NamedTuple):
 
 
 @subroutine
-def _expect_table(net: SiteNetwork, beliefs: Beliefs, table: int, skipped: int) -> None:
+def _expect_table(net: SiteNetwork, beliefs: Beliefs, table: int, skipped: Index) -> None:
     """Add a table's expectation to `field`, by the state of one entry, or at 0 for none."""
     scopes, digits = net.tables.scopes, beliefs.digits
     at, first = net.tables.base[table], scopes.start[table]
@@ -119,7 +121,7 @@ def _log_on(hazard: float) -> float:
 
 
 @subroutine
-def _noisy_or_bound(net: SiteNetwork, beliefs: Beliefs, unit: int, refit: bool) -> float:
+def _noisy_or_bound(net: SiteNetwork, beliefs: Beliefs, unit: int, refit: Flag) -> float:
     """The bound on E log P(on). To `refit` is to move the shares afterwards."""
     units, known, shares = net.units, beliefs.known[unit], beliefs.shares
     first, end = units.scopes.start[unit], units.scopes.start[unit + 1] - 1

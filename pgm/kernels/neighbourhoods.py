@@ -1,6 +1,7 @@
 """Walks over a flat network: components, colours, blankets, and blocks of bounded width."""
 
 import heapq
+from typing import Any
 
 import numpy as np
 
@@ -146,7 +147,7 @@ def bounded_elimination(
     start = np.zeros(len(sites) + 1, dtype=np.int64)
     axes = np.empty(len(sites) * (int(np.log2(limit)) + 1), dtype=np.int64)
     near, farther = np.empty(len(sites) + 1, dtype=np.int64), np.empty(len(sites), dtype=np.int64)
-    heap = [np.int64(0) for _ in range(0)]
+    heap: list[Any] = [np.int64(0) for _ in range(0)]
     for site in sites:
         pending[site] = True
         heapq.heappush(heap, site)

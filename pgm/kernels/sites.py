@@ -5,12 +5,16 @@ lists log values over its hidden sites. A *unit* sees its sites only through a l
 whose coefficients for one parameter set are laid out as [applies, constant, bias, columns...].
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from pgm.arrays import Array, FloatArray, IntArray
 from pgm.kernels.compiler import borrowing_kernel, inlined, kernel, subroutine
+
+#: Constants are passed as NumPy scalars, or Numba would compile the callee again for each.
+Index: TypeAlias = int | np.int64
+Flag: TypeAlias = bool | np.bool_
 
 # The links of units.
 LOGIT, NOISY_OR, GAUSSIAN = 0, 1, 2
@@ -95,7 +99,7 @@ def position(tables: Tables, table: int, codes: Array) -> int:
 
 @subroutine
 def predict(
-    units: Units, unit: int, codes: Array, reals: FloatArray, out: FloatArray, at: int
+    units: Units, unit: int, codes: Array, reals: FloatArray, out: FloatArray, at: Index
 ) -> int:
     """Write a unit's predictors from `out[at]` on; returns where its parameter set starts."""
     scopes, dim = units.scopes, units.first[unit + 1] - units.first[unit]

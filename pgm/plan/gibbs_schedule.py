@@ -106,7 +106,8 @@ class SweepPlan:
 
     def _within(self, sites: BoolArray) -> BoolArray:
         scopes = self._net.tables.scopes
-        return np.bincount(scopes.owner[~sites[scopes.site]], minlength=len(self.ranges)) == 0
+        strays = np.bincount(scopes.owner[~sites[scopes.site]], minlength=len(self.ranges))
+        return np.asarray(strays == 0)
 
     def _joins(self, spread: float) -> BoolArray:
         """The tables that span more than `spread`, and bear on several sites."""
@@ -211,8 +212,8 @@ class SweepPlan:
 
     def workspace(self) -> Workspace:
         widest = max(np.diff(c.offset).max(initial=1) for c in (self._fixed, self._cliques))
-        digits = np.zeros((2, 64), dtype=np.int64)
-        return Workspace(np.full(len(self._net.sizes), OUTSIDE), *digits, np.empty(widest))
+        strides, digits = np.zeros((2, 64), dtype=np.int64)
+        return Workspace(np.full(len(self._net.sizes), OUTSIDE), strides, digits, np.empty(widest))
 
     def bind(self, net: SiteNetwork, beta: float) -> Schedule:
         """The sweep for a network of the planned structure, with tables for temperature 1/beta."""

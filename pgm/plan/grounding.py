@@ -260,7 +260,9 @@ def _table_count(group: Instances) -> int:
 def _unit_layout(factor: Factor) -> tuple[IntArray, IntArray, int]:
     """The role and stride of each site of a unit, and the size of one set of coefficients."""
     dim, switches = factor.scope[-1].width, len(factor.switches)
-    roles, strides, end = [], [], flat.BIAS + dim
+    roles: list[int] = []
+    strides: list[int] = []
+    end = flat.BIAS + dim
     for variable, size in zip(factor.scope[switches:-1], factor.sizes[switches:], strict=False):
         roles += [flat.STATE_INPUT] if size else [flat.REAL_INPUT] * variable.width
         strides += [end] if size else range(end, end + variable.width * dim, dim)

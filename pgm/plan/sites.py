@@ -80,7 +80,7 @@ class Sites:
         if members is None:
             return self.every(self.graph.variables.number(name))
         first = self.every(members.start)
-        return first[:, None] + first.shape[1] * np.arange(len(members))[:, None]
+        return np.asarray(first[:, None] + first.shape[1] * np.arange(len(members))[:, None])
 
     def by_row(self, by_state: FloatArray) -> FloatArray:
         """A flat list of all states as (one row's states, rows)."""

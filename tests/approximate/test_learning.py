@@ -115,19 +115,23 @@ def test_variational_em_is_monotone_with_many_hidden_regressors():
     )
 
 
+class Excitatory(pgm.Softmax):
+    def shapes(self, signature):
+        shapes = super().shapes(signature)
+        return {**shapes, "weights": pgm.Shape(shapes["weights"].shape, "nonnegative")}
+
+
 def test_wake_sleep_recovers_the_bars():
     rng, grid = np.random.default_rng(0), np.arange(16).reshape(4, 4)
     bars = np.array([np.isin(np.arange(16), line) for line in [*grid, *grid.T]])
     images = ((rng.random((1000, 8)) < 0.25) @ bars).astype(int)
-    weights = [rng.exponential(2, (16, 12))]
-    start = pgm.Model(pgm_models.sigmoid_belief_net([12, 16], weights=weights, biases=[-3, -3]))
-    graphs, options = (
-        (start, pgm_models.recognition_net([12, 16])),
-        {"learning_rate": 0.4, "rng": 0},
-    )
-    fit = pgm.learn.wake_sleep(*graphs, {"v": images}, batch_size=100, **options)
-    learned = fit.model.sets(1)["weights"][:, 0].T
-    strong = learned > learned.max(axis=1, keepdims=True) / 2
+    h, v = pgm.Plate(pgm.Discrete("h0", 2), 12), pgm.Plate(pgm.Discrete("v", 2), 16)
+    pixels = Excitatory(bias=-2.0, weights=rng.exponential(1, (16, 12)))
+    factors = [pgm.conditional(h, pgm.Softmax(-2.0)), pgm.conditional(v, pixels, inputs=list(h))]
+    graphs = pgm.Model(pgm.Graph(factors)), pgm_models.recognition_net([12, 16])
+    fit = pgm.learn.wake_sleep(*graphs, {"v": images}, max_iter=300, batch_size=100, rng=0)
+    learned = fit.model.sets(1)
+    strong = (learned["bias"] + learned["weights"][:, 0]).T > 0
     assert all((strong == bar).all(axis=1).any() for bar in bars)
 
 
