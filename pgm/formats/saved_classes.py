@@ -2,6 +2,7 @@
 
 import inspect
 import math
+from importlib.metadata import entry_points
 from typing import Any, TypeVar
 
 import numpy as np
@@ -93,6 +94,9 @@ def dump_instance(instance: Family | Prior) -> dict[str, Any]:
 
 def load_instance(entry: Any, base: type[Any]) -> Any:
     name = typed(entry["name"], str)
+    if name not in _classes:
+        for declared in entry_points(group="pgm.families", name=name):
+            register_family(declared.load(), name)
     if name not in _classes or not issubclass(_classes[name], base):
         raise ModelError(
             f"No {base.__name__.lower()} is registered as {name!r}. Import the code that defines "

@@ -149,6 +149,17 @@ class Graph(Summarized):
         return found
 
     @cached_property
+    def gaussian_factors(self) -> frozenset[int]:
+        """The linear-Gaussian factors, less any whose child also has another kind."""
+        linear = {
+            n for n, factor in enumerate(self.factors) if factor.family.has("linear_gaussian")
+        }
+        other = np.zeros(len(self.variables), dtype=bool)
+        for number in set(range(len(self.factors))) - linear if linear else ():
+            other[self.scopes[number][:, -1:]] = True
+        return frozenset(n for n in linear if not other[self.scopes[n][:, -1]].any())
+
+    @cached_property
     def is_discrete(self) -> bool:
         return bool(self.variables.sizes.all())
 

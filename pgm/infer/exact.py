@@ -61,14 +61,13 @@ class ExactPass:
         self.setting = Setting(graph, data, given, relevant(graph, data), budget)
         fixed, self._varying = sort_factors(graph, given)
         self._probe = probe
-        self._has_gaussians = any(f.family.has("linear_gaussian") for f in graph.factors)
         self.structure = RowStructure(graph, fixed, given, self.setting.needed)
         self.programs = RowPrograms(self.setting, self.structure)
         self.pieces = [[self._chunk(rows) for rows in piece] for piece in self._cut_rows()]
 
     def _chunk(self, rows: slice) -> Chunk:
         terms = factor_terms(self.setting, self._varying, rows, self._probe)
-        if self._has_gaussians:
+        if self.graph.gaussian_factors:
             from pgm.infer.gaussian import gaussian_terms
 
             terms = [*gaussian_terms(self.setting, rows), *terms]
@@ -78,7 +77,7 @@ class ExactPass:
         """Independent pieces of whole sequences, each cut into chunks."""
         hidden = np.where(self.setting.given, 1.0, self.graph.variables.sizes.clip(1))
         entries, whole = sum(hidden[list(each.variables)].prod() for each in self._varying), False
-        if self._has_gaussians:
+        if self.graph.gaussian_factors:
             from pgm.infer.gaussian import gaussian_entries, spans_time
 
             entries, whole = entries + gaussian_entries(self.setting), spans_time(self.setting)

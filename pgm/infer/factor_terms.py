@@ -26,7 +26,7 @@ def sort_factors(graph: Graph, given: BoolArray) -> tuple[list[Instance], list[I
         factor = graph.factors[instance.factor]
         if factor.is_table and not given[list(instance.variables)].any():
             fixed.append(instance)
-        elif not factor.family.has("linear_gaussian"):
+        elif instance.factor not in graph.gaussian_factors:
             varying.append(instance)
     return fixed, varying
 

@@ -154,3 +154,17 @@ def test_joints_of_cases_side_by_side_and_one_by_one():
         found = engine.query_cases(frame)
         assert_same(model, found, expected)
         np.testing.assert_allclose(found["xray", "smoke"], expected["xray", "smoke"], atol=1e-12)
+
+
+def test_moments_of_a_child_with_branches_of_different_families():
+    side, x, y = pgm.Discrete("side", 2), pgm.Input("x"), pgm.Real("y")
+    factors = [
+        pgm.conditional(side, pgm.Table([0.25, 0.75])),
+        pgm.conditional(y, pgm.LinearGaussian(1, 2, 1), inputs=[x], when={side: "0"}),
+        pgm.conditional(y, pgm.MLP(2), inputs=[x], when={side: "1"}),
+    ]
+    frame = {"x": np.linspace(-1, 1, 30), "y": np.cos(np.arange(30))}
+    model = pgm.em(pgm.Graph(factors), frame, max_iter=1, tol=0, rng=0).model
+    draws = pgm.sample(model, 50_000, given={"x": [0.5]}, rng=0)["y"]
+    found = pgm.JunctionTree(model).query({"x": 0.5})["y"]
+    assert (found.mean[0], found.sd[0]) == pytest.approx((draws.mean(), draws.std()), abs=0.02)

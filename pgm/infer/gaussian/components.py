@@ -55,17 +55,10 @@ class Survey:
         self.setting, self.graph, self.data = setting, setting.graph, setting.data
         self.sizes: list[int] = self.graph.variables.sizes.tolist()
         self.conditionals: dict[int, list[Instance]] = defaultdict(list)
-        #: Children that also have a conditional of another family, so cannot be integrated out.
-        self.mixed: set[int] = set()
-        for number, (factor, scopes) in enumerate(
-            zip(self.graph.factors, self.graph.scopes, strict=True)
-        ):
-            if factor.family.has("linear_gaussian"):
-                lags = tuple(variable.lag for variable in factor.scope)
-                for copy, row in enumerate(scopes.tolist()):
-                    self.conditionals[row[-1]].append(Instance(number, copy, tuple(row), lags))
-            elif factor.directed and not factor.sizes[-1]:
-                self.mixed.update(scopes[:, -1].tolist())
+        for number in sorted(self.graph.gaussian_factors):
+            lags = tuple(variable.lag for variable in self.graph.factors[number].scope)
+            for copy, row in enumerate(self.graph.scopes[number].tolist()):
+                self.conditionals[row[-1]].append(Instance(number, copy, tuple(row), lags))
         self._gaps: dict[int, BoolArray | None] = {}
         self._rows = np.arange(self.data.rows) >= first_row
         self._active = {
@@ -94,9 +87,6 @@ class Survey:
         rows = rows & (np.roll(gaps, slot.lag) if slot.lag else gaps)
         return rows if rows.any() else None
 
-    def _integrable(self, variable: int) -> bool:
-        return variable in self.conditionals and variable not in self.mixed
-
     def _constant(self, variable: int) -> bool:
         return self.graph.is_slice and bool(self.graph.variables[variable].constant)
 
@@ -121,7 +111,7 @@ class Survey:
         for child, instances in self.conditionals.items():
             for instance in instances:
                 for slot, _ in self._hidden_reals(instance):
-                    if self._integrable(slot.variable):
+                    if slot.variable in self.conditionals:
                         leaders[leader(child)] = leader(slot.variable)
         groups = defaultdict(list)
         for variable in self.graph.order.tolist():
@@ -158,7 +148,7 @@ class Survey:
         links: list[tuple[Instance, Slot, BoolArray]] = []
         for instance in instances:
             for slot, rows in self._hidden_reals(instance):
-                if not self._integrable(slot.variable):
+                if slot.variable not in self.conditionals:
                     obstacles.append((instance, slot, rows))
                 elif slot.lag or self._constant(slot.variable):
                     links.append((instance, slot, rows))

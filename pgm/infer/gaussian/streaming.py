@@ -39,7 +39,7 @@ def find_bundles(graph: Graph) -> list[Bundle]:
     bundles = []
     for group in survey.groups():
         instances = [instance for child in group for instance in survey.conditionals[child]]
-        reach = reaches(instances, set(group) - survey.mixed)
+        reach = reaches(instances, set(group))
         carried = {v: lag for v, lag in reach.items() if lag or graph.variables[v].constant}
         named = dict.fromkeys(slot for instance in instances for slot in slots(instance))
         held = [
