@@ -27,6 +27,8 @@ _EVIDENCE_STARTS = ((0.5, 0.5), (0.01, 0.05))
 _BROAD_DECAY = 0.01
 #: A fitted residual variance stays above this share of the targets' own.
 _MIN_VARIANCE = 1e-12
+#: A network whose log odds or standardized means vary less than this ignores its inputs.
+_FLAT_RANGE = 1e-2
 _VARIANCE = "y.dispersion"
 
 
@@ -111,6 +113,13 @@ class _Network(Supervised):
                 f"The network had not converged after {self.n_iter_} iterations. Raise `max_iter` "
                 "or `alpha`.",
                 pgm.ConvergenceWarning,
+                stacklevel=3,
+            )
+        if self._by_evidence and _is_flat(best.model, x):
+            warnings.warn(
+                "The evidence favours a network that ignores its inputs: the rows are too few or "
+                "too noisy to show a pattern. To fit them anyway, give `alpha` a number.",
+                pgm.PgmWarning,
                 stacklevel=3,
             )
         return best
@@ -327,6 +336,11 @@ def _in_units(
         # Decay pulls towards zero, so it is widened to stay broad about the targets' mean.
         decay[bias] = decay[bias] / (spread**2 + center**2)
     return model.with_parameters(values), decay
+
+
+def _is_flat(model: pgm.Model, x: Floats) -> bool:
+    family, params = sole_factor(model)
+    return bool(np.ptp(family.predictor(params, x), axis=0).max() < _FLAT_RANGE)
 
 
 def _held_out_rows(fraction: Any, weights: Floats, rng: np.random.Generator) -> NDArray[np.bool_]:

@@ -13,7 +13,7 @@ from pgm.display import format_bytes
 from pgm.errors import FormatError, nearest_names
 from pgm.formats import limits
 from pgm.formats.examples import EXAMPLES, example
-from pgm.formats.source import FilePath, load
+from pgm.formats.source import FilePath, load, path_text
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
 
@@ -60,8 +60,9 @@ def read(path: FilePath, format: str | None = None) -> Model:
     Raises:
         FormatError: With the file, the line and a remedy.
     """
-    if os.fspath(path) in EXAMPLES and not os.path.isfile(path):
-        return example(os.fspath(path))
+    path = path_text(path)
+    if path in EXAMPLES and not os.path.isfile(path):
+        return example(path)
     source = load(path)
     if not source.text or source.text.isspace():
         raise source.error(0, "The file is empty. Check that it was saved or copied whole.")
@@ -92,10 +93,11 @@ def write(model: Model | Graph, path: FilePath, format: str | None = None) -> No
             f"pgm.write takes a Model or Graph and then a path, not a {type(model).__name__}. "
             "A fit keeps its model in `.model`, and an estimator in `.model_`."
         )
+    path = path_text(path)
     format = format or _format_of_name(path)
     if format is None:
         raise FormatError(
-            f"The name {os.fspath(path)} shows no format. End it in one of "
+            f"The name {path} shows no format. End it in one of "
             f"{', '.join(f'.{name}' for name in FORMATS)}."
         )
     module = _module(format)
@@ -103,12 +105,12 @@ def write(model: Model | Graph, path: FilePath, format: str | None = None) -> No
         model = Model(model)
     with atomic_write(path) as file, contextlib.ExitStack() as stack:
         emit = file.write
-        if os.fspath(path).lower().endswith(".gz"):
+        if path.lower().endswith(".gz"):
             emit = stack.enter_context(gzip.GzipFile("", "wb", 6, file, mtime=0)).write
         content = "\n".join([*module.lines(model), ""]).encode()
         if len(content) > limits.MAX_FILE_BYTES:
             raise FormatError(
-                f"{os.fspath(path)} would pass {format_bytes(limits.MAX_FILE_BYTES)}, the limit "
+                f"{path} would pass {format_bytes(limits.MAX_FILE_BYTES)}, the limit "
                 "for reading it back. Use the .pgm format, or tie or shrink the largest tables."
             )
         emit(content)
@@ -126,8 +128,8 @@ def _module(format: str) -> ModuleType:
     return importlib.import_module(f"pgm.formats.{_MODULES[name]}")
 
 
-def _format_of_name(path: FilePath) -> str | None:
-    return _known(Path(os.fspath(path).lower().removesuffix(".gz")).suffix)
+def _format_of_name(path: str) -> str | None:
+    return _known(Path(path.lower().removesuffix(".gz")).suffix)
 
 
 def _format_of_text(text: str) -> str | None:

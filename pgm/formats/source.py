@@ -83,9 +83,17 @@ def warn(message: str) -> None:
     warnings.warn(message, PgmWarning, stacklevel=level)
 
 
+def path_text(path: object) -> str:
+    """The path as text. An open file, a model or bytes in its place are refused."""
+    name = os.fspath(path) if isinstance(path, os.PathLike) else path
+    if not isinstance(name, str):
+        raise FormatError(f"Give a file's path, as text or a Path, not a {type(path).__name__}.")
+    return name
+
+
 def load(path: FilePath) -> Source:
     """Read a text file, plain or gzipped, with every line ending in a line feed."""
-    name = os.fspath(path)
+    name = path_text(path)
     try:
         with Path(path).expanduser().open("rb") as stream:
             _check_size(name, os.fstat(stream.fileno()).st_size)

@@ -1,6 +1,7 @@
 """Damaged and oversized files give a PgmError with a line, quickly and in little memory."""
 
 import gzip
+import io
 import os
 import random
 import re
@@ -168,3 +169,15 @@ def test_entities_are_never_expanded_or_fetched(tmp_path, doctype, use):
             tmp_path, "m.xdsl", f"<!DOCTYPE smile {doctype}><smile><nodes>{use}</nodes></smile>"
         )
     assert "hidden" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("path", [None, 3, b"asia.bif", io.StringIO("network n {}")])
+def test_what_is_not_a_path_is_refused(path):
+    model = pgm.read("asia")
+    for call in (
+        pgm.read,
+        lambda path: pgm.write(model, path),
+        lambda path: pgm.formats.read_evidence(path, model),
+    ):
+        with pytest.raises(pgm.FormatError, match="path"):
+            call(path)

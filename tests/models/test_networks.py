@@ -196,3 +196,11 @@ def test_virtual_examples_teach_an_invariance():
 def test_scikit_learn_conventions(estimator, check):
     with warnings.catch_warnings(action="ignore", category=pgm.PgmWarning):
         check(estimator)
+
+
+def test_the_evidence_says_when_it_leaves_a_constant_network():
+    X, y = np.array([[0, 0], [0, 1], [1, 0], [1, 1]]), np.array([0, 1, 1, 0])
+    network = MLPClassifier((6,), alpha="evidence", random_state=0)
+    with pytest.warns(pgm.PgmWarning, match="ignores its inputs"):
+        network.fit(X, y)
+    assert network.fit(np.tile(X, (10, 1)), np.tile(y, 10)).score(X, y) == 1
