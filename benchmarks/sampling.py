@@ -97,7 +97,7 @@ def alarm(sweeps: int) -> Iterator[Row]:
     for blocks, label in ((None, "single sites"), ("auto", "blocks")):
         sampler = pgm.Gibbs(model, rng=0, blocks=blocks)
         found = sampler.query(EVIDENCE, sweeps)
-        assert all((abs(found[v] - exact[v]) < 6 * found.error[v]).all() for v in exact)
+        assert all((abs(found[v] - exact[v]) <= 6 * found.error[v]).all() for v in exact)
         time = seconds(lambda sampler=sampler: sampler.query(EVIDENCE, sweeps))
         each = time / (4 * (sweeps + 500) * hidden)
         yield Row(f"ALARM, {label}, one update", each, "pyAgrum", their_time)
