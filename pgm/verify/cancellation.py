@@ -129,11 +129,7 @@ def _described(
     seen = instance.variables[len(factor.switches) :]
     if not factor.family.has("linear_gaussian"):
         layout = [(side.stands_for[v], list(side.orders.get(v, ()))) for v in seen]
-        settings = {
-            name: value.tolist() if isinstance(value, np.ndarray) else value
-            for name, value in vars(factor.family).items()
-            if name != "given"
-        }
+        settings = {k: _by_value(v) for k, v in vars(factor.family).items() if k != "given"}
         kind = (type(factor.family), settings, layout)
         return kind, applies, {name: block[selected] for name, block in sets.items()}
     mean, weights, covariance = (part[selected] for part in factor.family.linear_gaussian(sets))
@@ -147,6 +143,15 @@ def _described(
         else:
             blocks[side.stands_for[parent]] = block
     return set(blocks), applies, {**blocks, "mean": mean, "covariance": covariance}
+
+
+def _by_value(setting: Any) -> Any:
+    """What compares equal for equal settings. A built-in family's parts define no equality."""
+    if isinstance(setting, np.ndarray):
+        return setting.tolist()
+    if type(setting).__module__.startswith("pgm.families.") and hasattr(setting, "__dict__"):
+        return type(setting), {name: _by_value(part) for name, part in vars(setting).items()}
+    return setting
 
 
 def _close(first: Array, second: Array) -> bool:

@@ -150,3 +150,36 @@ def test_hybrid_models_with_no_density_are_not_refuted():
     a, b = (mixture([0.5, 0.5], [0.0, mean], [0.0, 0.0]) for mean in (1.0, 2.0))
     assert equivalent(a, mixture([0.5, 0.5], [1.0, 0.0], [0.0, 0.0]), over="x")
     assert not equivalent(a, b, samples=10)
+
+
+@pytest.mark.parametrize(
+    "make", [pgm.Softmax, lambda: pgm.GLM("bernoulli", "probit"), lambda: pgm.MLP((2,), "softmax")]
+)
+def test_a_network_unit_is_proved_equal_to_its_saved_copy(make, tmp_path):
+    x, y = pgm.Real("x"), pgm.Discrete("y", 2)
+    graph = pgm.Graph(
+        [pgm.conditional(x, pgm.LinearGaussian()), pgm.conditional(y, make(), inputs=[x])]
+    )
+    model = pgm.learn.initialize(graph, {"x": [0.0, 1.0, 2.0, 3.0], "y": [0, 1, 0, 1]}, rng=0)
+    pgm.write(model, tmp_path / "unit.pgm")
+    assert pgm.verify.equivalent(model, pgm.read(tmp_path / "unit.pgm"))
+
+
+def test_units_that_differ_only_in_their_link_are_different():
+    def unit(link):
+        family = pgm.GLM("bernoulli", link, bias=0.5, weights=1.0)
+        factor = pgm.conditional(pgm.Discrete("y", 2), family, inputs=[pgm.Input("x")])
+        return pgm.Model(pgm.Graph([factor]))
+
+    assert pgm.verify.equivalent(unit("probit"), unit("cloglog")).verdict == "different"
+
+
+def test_a_family_is_compared_by_its_settings_and_not_its_identity():
+    def network(activation):
+        family = pgm.MLP(
+            (1,), activation=activation, weights1=1, bias1=0, weights2=1, bias2=0, dispersion=1
+        )
+        return model(conditional(Y, family, inputs=[U]))
+
+    assert_equivalent(network("tanh"), network("tanh"))
+    assert equivalent(network("tanh"), network("relu"), samples=20).verdict == "different"
