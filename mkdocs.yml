@@ -45,8 +45,10 @@ plugins:
             docstring_options: { warn_missing_types: false, warn_unknown_params: false }
             filters: public
             inherited_members: true
+            line_length: 100
             merge_init_into_class: true
             separate_signature: true
+            show_bases: false
             show_if_no_docstring: true
             show_root_heading: true
             show_source: false
@@ -75,7 +77,9 @@ nav:
       - sequences.md
       - Factor and state-space models: factor-models.md
       - regression.md
+      - Bayes classifiers: classifiers.md
       - neural-networks.md
+      - Experts, trees and committees: experts.md
       - Boltzmann machines: boltzmann.md
       - belief-nets.md
   - Checking:
@@ -90,7 +94,7 @@ nav:
       - pictures.md
   - Reference:
       - limits.md
-      - performance.md
+      - Performance: performance.md
       - concepts.md
       - API:
           - pgm: api.md

@@ -23,7 +23,6 @@ STYLE = {
 
 def templates():
     """By name, a small graph of each template and the variables that data usually give."""
-    links = [(0, 1), (0, 2), (1, 2), (1, 3), (2, 3)]
     return {
         "gaussian_mixture": (m.gaussian_mixture(3, 2), "y"),
         "latent_class": (m.latent_class(2, {"a": 2, "b": 2, "c": 3}), "a b c"),
@@ -48,11 +47,11 @@ def templates():
         "stochastic_mlp": (m.stochastic_mlp(3, 3), "y"),
         "rbf_network": (m.rbf_network(3), "y"),
         "mixture_of_experts": (m.mixture_of_experts(1, (2, 2)), "y"),
-        "boltzmann_machine": (m.boltzmann_machine(4, links=links), ""),
+        "boltzmann_machine": (m.boltzmann_machine(5), ""),
         "restricted_boltzmann_machine": (m.restricted_boltzmann_machine(3, 2), "v"),
         "hopfield": (m.hopfield([[1, 1, -1, -1]]), ""),
-        "ising_grid": (m.ising_grid((2, 3)), ""),
-        "potts_grid": (m.potts_grid((2, 3), 3), ""),
+        "ising_grid": (m.ising_grid(3), ""),
+        "potts_grid": (m.potts_grid(3, 3), ""),
         "boltzmann_chain": (m.boltzmann_chain(2, 4), "y"),
         "sigmoid_belief_net": (m.sigmoid_belief_net((1, 2, 3)), "v"),
         "recognition_net": (m.recognition_net((1, 2, 3)), "v[0] v[1] v[2]"),
