@@ -1,5 +1,8 @@
 """The checks pass what is right, and catch and shrink each planted fault."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from hypothesis import Phase, find, settings
@@ -149,7 +152,7 @@ def test_an_engine_that_crashes_or_misses_the_mode_fails():
             return pgm.Explanation(guess, super().most_probable(evidence).log_probability)
 
     with pytest.raises(CheckError, match="log probability of"):
-        check_engine(Greedy, examples=300)
+        check_engine(Greedy, pgm.strategies.markov_networks(max_variables=2), examples=300)
     with pytest.raises(CheckError, match="ZeroDivisionError"):
         check_engine(lambda network: 1 / 0)
 
@@ -211,3 +214,12 @@ def test_bad_arguments():
         check_engine(Enumeration, examples=0)
     with pytest.raises(pgm.DataError, match="draws"):
         check_sampler(gibbs_step(1), draws=5)
+
+
+def test_without_hypothesis_the_checks_name_the_extra():
+    code = "import sys, pgm; sys.modules['hypothesis'] = None\n"
+    code += "pgm.verify.equivalent; pgm.verify.check_family"
+    result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert (
+        "check_family needs Hypothesis. Install it: pip install 'pgm-engine[test]'" in result.stderr
+    )
