@@ -58,7 +58,7 @@ class Regression:
         coefficients, (fit, gradient) = starts[best], scores[best]
         rows = 0.0 if self.output.dispersed else float(self.weights.sum())
         promise, steps, converged, diverges = np.inf, 0, False, False
-        while steps < max_iter and np.isfinite(fit) and not converged:
+        while steps < max_iter and np.isfinite(fit) and not (converged and tol):
             if sampled is not None and np.sum((gradient @ sampled) ** 2) > 0.1 * promise:
                 sampled = None
             root = self.inverse(coefficients)[0] if sampled is None else sampled
@@ -75,7 +75,7 @@ class Regression:
                 break
             converged = promise <= enough
             if converged and abs(fit) < 1e-6 * rows:
-                break
+                continue
             for halvings in range(1 if converged else _MAX_HALVINGS):
                 trial = coefficients + step / 2**halvings
                 if (scored := self._score(trial))[0] >= fit:
