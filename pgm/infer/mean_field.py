@@ -78,7 +78,9 @@ class Ascent:
             hidden, sizes = (
                 np.repeat(by_site, sites.sizes) for by_site in (sites.hidden, sites.sizes)
             )
-            starts[-1] = self._beliefs(np.where(hidden, 1 / sizes, starts[-1].q), sites.reals)
+            starts[-1] = self._beliefs(
+                np.where(hidden, np.divide(1.0, sizes), starts[-1].q), sites.reals
+            )
         return starts
 
     def climb(
