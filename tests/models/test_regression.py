@@ -220,6 +220,6 @@ def test_scikit_learn_conventions(estimator, check):
 def test_zero_tolerance_runs_every_step():
     rng = np.random.default_rng(0)
     x, y = rng.normal(size=(60, 2)), rng.integers(2, size=60)
-    fitted = pgm_models.GLM("bernoulli", tol=0, max_iter=17).fit(x, y)
+    fitted = GLM("bernoulli", tol=0, max_iter=17).fit(x, y)
     assert fitted.n_iter_ == 17
-    np.testing.assert_allclose(fitted.coef_, pgm_models.GLM("bernoulli").fit(x, y).coef_, atol=1e-8)
+    np.testing.assert_allclose(fitted.coef_, GLM("bernoulli").fit(x, y).coef_, atol=1e-8)
