@@ -67,7 +67,7 @@ from .infer.posterior import Explanation as Explanation
 from .infer.posterior import Marginal as Marginal
 from .infer.posterior import Posterior as Posterior
 from .infer.posterior import RealMarginal as RealMarginal
-from .learn.em import Fit as Fit
 from .learn.em import em as em
+from .learn.fit import Fit as Fit
 
 __version__: str

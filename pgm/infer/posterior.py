@@ -58,7 +58,7 @@ class Marginal(np.ndarray[Any, np.dtype[np.float64]]):
         variables = getattr(self, "variables", ())
         if self.ndim == 2 and len(variables) == 1:
             title, lines = (
-                f"Marginal of {variables[0].name!r} in {len(self)} rows",
+                f"Marginal of {self.variables[0].name!r} in {len(self)} rows",
                 np.asarray(self),
             )
             return Summary(
