@@ -17,8 +17,8 @@ import pyagrum as gum
 import pgm
 
 ENGINES = (gum.LazyPropagation, gum.ShaferShenoyInference)
-#: pyAgrum runs out of memory or time on these.
-TOO_LARGE_FOR_PEER = {"link", "munin1"}
+#: pyAgrum cannot parse the first, and runs out of memory or time on the others.
+BEYOND_PEER = {"child", "link", "munin1"}
 SMALL = ("asia", "alarm", "hepar2")
 CASES = 20
 
@@ -134,7 +134,7 @@ def comparisons(quick: bool) -> Iterator[Row]:
     for name, path in network_files(quick):
         model = pgm.read(path)
         engine, loads = pgm.JunctionTree(model), workloads(model)
-        if name in TOO_LARGE_FOR_PEER:
+        if name in BEYOND_PEER:
             yield Row(
                 f"{name}, same leaves", per_query(partial(ours, engine), loads["same leaves"])
             )

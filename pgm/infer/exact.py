@@ -84,8 +84,8 @@ class ExactPass:
         entries = max(entries, 1)
         shortest = np.clip(_MAX_CHUNK_ENTRIES / entries, 8, _MIN_CHUNK)
         length = int(min(max(_CHUNK_ENTRIES / entries, shortest), _MAX_CHUNK)) // 8 * 8
-        # A stride that is a multiple of the page size would put every table in one cache set.
-        length += 8 * (length % 64 == 0)
+        # Strides near a multiple of the page size would put all tables, or lanes, in one cache set.
+        length += 520 - length % 4096 if length >= 4096 else 8 * (length % 64 == 0)
         bounds = self.data.bounds
         marks = np.arange(0, self.data.rows, length)
         cuts = [*dict.fromkeys([*bounds[np.searchsorted(bounds, marks)].tolist(), self.data.rows])]
@@ -126,6 +126,7 @@ class ExactPass:
             _require_possible(log_rows, solved.chunk.rows)
             parts = (bound.statistics(weights) for _, bound, weights in solved.posteriors())
             found = Expectations(float(log_rows.sum()), pooled(*parts))
+            self.programs.spare.give_back(solved.feed.tables)
             return found, 0.0 if solved.counts is None else solved.counts
 
         visited = self._sweep(model, Want.STATISTICS, visit)

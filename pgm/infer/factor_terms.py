@@ -241,7 +241,9 @@ class BoundFactor(_Discrete):
 
     def statistics(self, weights: FloatArray) -> Mapping[int, Statistics]:
         cells = self.term.cells(self.term.counted)
-        batches = (Batch(number, y, x, weights[joint, rows]) for joint, rows, number, y, x in cells)
+        batches = (
+            Batch(number, y, x, weights[joint, rows].copy()) for joint, rows, number, y, x in cells
+        )
         return {self.term.instance.factor: Rows(tuple(batches))}
 
     def predictions(self, posterior: FloatArray, mask: BoolArray) -> Iterator[tuple[Any, ...]]:

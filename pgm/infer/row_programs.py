@@ -3,10 +3,11 @@
 import math
 from collections.abc import Sequence
 from enum import Enum
+from typing import Any
 
 import numpy as np
 
-from pgm.arrays import IntArray
+from pgm.arrays import FloatArray, IntArray
 from pgm.infer.terms import Setting, Slot, Term
 from pgm.kernels.simd import LANES
 from pgm.plan.budget import SECONDS_PER_TERM
@@ -49,6 +50,25 @@ class Chunk:
         self.entries, self.count = int(ends[-1]), rows.stop - rows.start
 
 
+class Spare:
+    """Arrays kept from one pass to the next, since touching fresh memory costs more than a pass."""
+
+    def __init__(self) -> None:
+        self._arrays: dict[tuple[int, ...], list[FloatArray]] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_arrays": {}}
+
+    def take(self, *shape: int) -> FloatArray:
+        try:
+            return self._arrays[shape].pop()
+        except (KeyError, IndexError):
+            return np.empty(shape)
+
+    def give_back(self, array: FloatArray) -> None:
+        self._arrays.setdefault(array.shape, []).append(array)
+
+
 class RowPrograms:
     """The programs of a row structure, compiled as they are needed."""
 
@@ -57,6 +77,7 @@ class RowPrograms:
         self._seen = [v for v in structure.hidden if setting.data.codes[v].max(initial=-1) >= 0]
         self._programs: Recent[Program] = Recent(256)
         self._orders: Recent[Order] = Recent(256)
+        self.spare = Spare()
 
     def watched(self, want: Want) -> list[int]:
         return self.structure.hidden if want in (Want.MARGINALS, Want.FILTERED) else self._seen

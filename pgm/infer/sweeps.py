@@ -81,15 +81,17 @@ class Sweep:
                 table += logs[term.scope]
             logs[term.scope] = table
         logs = logs or {(): np.zeros((1, chunk.count))}
-        tables = next(iter(logs.values())) if len(logs) == 1 else np.concatenate([*logs.values()])
+        tables = self.programs.spare.take(chunk.entries, chunk.count)
         steps, last = self.data.steps[rows], np.ones(chunk.count, dtype=bool)
         if self.want is not Want.FILTERED and self.data.lengths is not None:
             following = self.data.steps[rows.start + 1 : rows.stop + 1]
             last[: len(following)] = following == 0
         shifts = self.shifts.take(steps, mode="clip") if self.shifts.any() else np.zeros(len(steps))
-        if algebra == op.PLAIN:
-            for part in chunk.parts.values():
-                exponentiate(tables[part], tables[part], shifts)
+        for scope, part in chunk.parts.items():
+            if algebra == op.PLAIN:
+                exponentiate(logs[scope], tables[part], shifts)
+            else:
+                tables[part] = logs[scope]
         learning, weights = self.want is Want.STATISTICS, self.data.weights
         states = self._sizes.sum() if self.want in (Want.MARGINALS, Want.FILTERED) else 0
         gates = self.structure.gates if learning else []
@@ -150,20 +152,20 @@ class Sweep:
 
     def _forward(self, solved: Solved, message: FloatArray, algebra: int, abreast: bool) -> float:
         """Returns as `sweep_forward`."""
-        feed, start = solved.feed, self.structure.start
+        feed, start, spare = solved.feed, self.structure.start, self.programs.spare
         stretch = -(-len(feed.steps) // LANES)
         least, overlap = -2.0, _OVERLAP
         while abreast and least == -2 and 2 * overlap <= stretch:
             from pgm.kernels.abreast import forward_abreast
 
             loaded = self._load(solved.chunk, Form.ABREAST, algebra)[1]
-            solved.frames = np.empty((stretch, _saved_entries(loaded.header), LANES))
+            solved.frames = spare.take(stretch, _saved_entries(loaded.header), LANES)
             least = forward_abreast(loaded, feed, start, message, solved.frames, overlap)
             solved.overlap, overlap = 2 * overlap, 6 * overlap
         if least == -2:
             loaded = self._load(solved.chunk, Form.STEPS, algebra)[1]
             solved.frames, solved.overlap = (
-                np.empty((len(feed.steps), _saved_entries(loaded.header))),
+                spare.take(len(feed.steps), _saved_entries(loaded.header)),
                 0,
             )
             start = start if algebra == op.PLAIN else safe_log(start)
@@ -217,6 +219,8 @@ class Sweep:
             descends = self.want is not Want.LIKELIHOOD or least == 0
             if descends and not self._backward(solved, message, algebra):
                 return None
+            if self.want is Want.STATISTICS:
+                self.programs.spare.give_back(solved.frames)
             solved.frames = np.empty((0, 0))
             results.append(visit(solved))
         return results[::-1]
@@ -237,6 +241,8 @@ class Sweep:
                 break
             room -= solved.frames.size + solved.feed.tables.size + 4 * chunk.count
             checkpoints.append((chunk, before, solved if room > 0 else None))
+            for array in () if room > 0 else (solved.frames, solved.feed.tables):
+                self.programs.spare.give_back(array)
         self.message = safe_log(message) if algebra == op.PLAIN else message
 
         def backwards() -> Iterator[Solved]:

@@ -57,7 +57,10 @@ class BoundTerm(Protocol):
         """
 
     def statistics(self, weights: FloatArray) -> Mapping[int, Statistics]:
-        """Statistics by factor number, from the (H, rows) posterior times the row weights."""
+        """Statistics by factor number, from the (H, rows) posterior times the row weights.
+
+        They must not keep a view of `weights`, whose memory is used again.
+        """
 
     def moments(
         self, variables: Sequence[int], posterior: FloatArray, filtered: bool

@@ -25,6 +25,7 @@ from pgm.kernels.instructions import (
     Y,
 )
 from pgm.kernels.simd import (
+    LANES,
     counters,
     fma,
     load,
@@ -133,6 +134,46 @@ def _dot_group(
         at = shifted(at, 2 * terms + 1)
 
 
+@inlined
+def _vector_term(at: Any, x: Any, y: Any, run: int, broadcast: bool, so_far: Any) -> Any:
+    right = splat(y[at[1]]) if broadcast else load_first(y, at[1], run)
+    return fma(load_first(x, at[0], run), right, so_far)
+
+
+@subroutine
+def _vector_group(
+    at: Any, outputs: int, terms: int, target: Any, x: Any, y: Any, add: int, run: int, kind: int
+) -> None:
+    """Runs that fit one vector, four outputs at once so that no sum waits for its last term.
+
+    Past the end of the group the last output is computed again, and stored to the same place.
+    """
+    stride, broadcast, zero = 2 * terms + 1, kind == BROADCAST, splat(0.0)
+    for first in range(0, outputs, 4):
+        p, q = shifted(at, first * stride), shifted(at, min(first + 1, outputs - 1) * stride)
+        r = shifted(at, min(first + 2, outputs - 1) * stride)
+        s = shifted(at, min(first + 3, outputs - 1) * stride)
+        a = b = c = d = zero
+        for term in range(1, stride, 2):
+            a = _vector_term(shifted(p, term), x, y, run, broadcast, a)
+            b = _vector_term(shifted(q, term), x, y, run, broadcast, b)
+            c = _vector_term(shifted(r, term), x, y, run, broadcast, c)
+            d = _vector_term(shifted(s, term), x, y, run, broadcast, d)
+        if kind == DOT:
+            e, f, g, h = total(a), total(b), total(c), total(d)
+            if add:
+                e, f, g, h = e + target[p[0]], f + target[q[0]], g + target[r[0]], h + target[s[0]]
+            target[p[0]], target[q[0]], target[r[0]], target[s[0]] = e, f, g, h
+            continue
+        if add:
+            a, b = a + load_first(target, p[0], run), b + load_first(target, q[0], run)
+            c, d = c + load_first(target, r[0], run), d + load_first(target, s[0], run)
+        store_first(target, p[0], run, a)
+        store_first(target, q[0], run, b)
+        store_first(target, r[0], run, c)
+        store_first(target, s[0], run, d)
+
+
 @subroutine
 def _block(row: Any, pool: Any, target: Any, x: Any, y: Any, add: int) -> None:
     position, kind = row[GROUPS], row[KIND]
@@ -140,6 +181,8 @@ def _block(row: Any, pool: Any, target: Any, x: Any, y: Any, add: int) -> None:
         outputs, terms, at = pool[position], pool[position + 1], shifted(pool, position + 2)
         if kind == SCALAR:
             _scalar_group(at, outputs, terms, target, x, y, add)
+        elif row[RUN] <= LANES:
+            _vector_group(at, outputs, terms, target, x, y, add, row[RUN], kind)
         elif kind != DOT:
             _run_group(at, outputs, terms, target, x, y, add, row[RUN], kind)
         else:

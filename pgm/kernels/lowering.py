@@ -25,10 +25,10 @@ from pgm.kernels.instructions import (
 )
 
 #: A dense instruction lists about this many entries for each turn of its outer loops...
-BLOCK = 512
+BLOCK = 1024
 #: ...in at most this many terms.
 MAX_BLOCK_TERMS = 4096
-_MIN_RUN = 4
+_MIN_RUN = 3
 
 
 @subroutine

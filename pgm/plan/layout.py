@@ -14,7 +14,7 @@ from pgm.plan.tree import Tree
 MAX_TRACKED = 1 << 23
 #: A product lists its terms if at most this share can be non-zero. A listed term costs several
 #: dense ones, except in a product too small for vectors.
-_DENSITY, _SMALL_DENSITY, _SMALL = 0.3, 0.9, 256
+_DENSITY, _SMALL_DENSITY, _SMALL = 0.15, 0.9, 256
 #: Bytes for a listed term's offsets in three instructions, and for planning a tracked term.
 _LISTED_BYTES, _WORK_BYTES = 36, 24
 

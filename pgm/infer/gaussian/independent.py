@@ -1,7 +1,7 @@
 """The Gaussian term of rows that no hidden real value links."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 
@@ -109,7 +109,7 @@ class BoundIndependentTerm:
         front = self._layout.front(triangle, lanes or self._runs.lanes)
         return system, triangle, self._parameters, front
 
-    @cached_property
+    @property
     def log_table(self) -> FloatArray:
         layout, runs, solver = self._layout, self._runs, self._solver()
         table = np.empty((layout.branches, layout.count))
