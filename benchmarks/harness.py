@@ -40,7 +40,10 @@ def reference_data() -> Path:
 
 
 def seconds(work: Callable[[], object], *, budget: float = 1.0, at_least: int = 3) -> float:
-    """The median time of `work` after one warm-up call, repeated for about `budget` seconds."""
+    """The least time of `work` after one warm-up call, repeated for about `budget` seconds.
+
+    Other load on the machine only ever adds time, so the least is the steadiest figure.
+    """
     work()
     if "--check" in sys.argv:
         return 1.0
@@ -49,7 +52,7 @@ def seconds(work: Callable[[], object], *, budget: float = 1.0, at_least: int = 
         start = time.perf_counter()
         work()
         times.append(time.perf_counter() - start)
-    return statistics.median(times)
+    return min(times)
 
 
 def geometric_mean(work: str, rows: list[Row]) -> Row:

@@ -78,7 +78,7 @@ def check(found: list[np.ndarray], expected: list[np.ndarray]) -> None:
 
 
 def per_query(ask, cases: list) -> float:
-    """Seconds a query: the median over rounds of all cases, or of a few if each is slow."""
+    """Seconds a query: the best of some rounds of all cases, or of a few if each is slow."""
     start = time.perf_counter()
     ask(*cases[-1])
     cases = cases[: max(3, int(0.2 / (time.perf_counter() - start)))]

@@ -91,7 +91,11 @@ class ExactPass:
         cuts = [*dict.fromkeys([*bounds[np.searchsorted(bounds, marks)].tolist(), self.data.rows])]
         pieces = []
         for first, end in pairwise(cuts):
-            starts = [first] if whole or end - first < 2 * length else [*range(first, end, length)]
+            starts = (
+                [first]
+                if whole or end - first < 2 * length
+                else [*range(first, end - length // 4, length)]
+            )
             pieces.append([slice(a, b) for a, b in zip(starts, [*starts[1:], end], strict=True)])
         return pieces
 

@@ -89,6 +89,13 @@ def _fill(values: Any, feed: Feed, first: int, stretch: int, lanes: int) -> None
 
 
 @subroutine
+def _is_one_run(feed: Feed) -> bool:
+    """Whether the rows are one stretch of one sequence, so that lanes differ only at its ends."""
+    rows = len(feed.steps)
+    return bool(feed.steps[rows - 1] - feed.steps[0] == rows - 1 and not feed.last[0])
+
+
+@subroutine
 def _agree(guessed: FloatArray, found: FloatArray, lane: int, other: int) -> bool:
     for entry in range(len(guessed)):
         if not abs(guessed[entry, lane] - found[entry, other]) <= _TOLERANCE * guessed[entry, lane]:
@@ -111,12 +118,13 @@ def _run_forward(
     entries, size, rows, stretch = address(buffer), len(start), len(feed.totals), len(frames)
     values, root = shifted(entries, header[VARYING]), shifted(entries, header[ROOT])
     phases, least, steps, kept = counters(), 1.0, address(feed.steps), frames.shape[1]
+    one_run = _is_one_run(feed)
     for lane in range(LANES):
         phases[lane] = -1
     _copy(address(carried), values, size)
     for step in range(begin, stretch):
         lanes = LANES if step + (LANES - 1) * stretch < rows else LANES - 1
-        for lane in range(lanes):
+        for lane in range(0 if one_run and step >= begin + len(fixed) else lanes):
             phase = min(steps[step + lane * stretch], len(fixed) - 1)
             if phase != phases[lane]:
                 _change_phase(loaded, entries, lane, np.int64(-1), phase)
@@ -196,14 +204,15 @@ def _run_backward(
     values, adjoints = shifted(entries, header[VARYING]), shifted(entries, header[VARYING_ADJOINT])
     seed, tables, kept = shifted(entries, header[SEED]), len(feed.tables), frames.shape[1]
     gates = shifted(values, (size + tables + feed.watched.sum()) * LANES)
-    phases, steps = counters(), address(feed.steps)
+    phases, steps, one_run = counters(), address(feed.steps), _is_one_run(feed)
+    weight = splat(feed.weights[0])
     for lane in range(LANES):
         phases[lane] = len(fixed) - 1
         _change_phase(loaded, address(counts), lane, np.int64(-1), phases[lane])
     _copy(address(carried), adjoints, size)
     for step in range(end - 1, -1, -1):
         lanes = LANES if step + (LANES - 1) * stretch < rows else LANES - 1
-        for lane in range(lanes):
+        for lane in range(0 if one_run and len(fixed) <= step < stretch - LANES else lanes):
             row = step + lane * stretch
             phase = min(steps[row], len(fixed) - 1)
             if phase != phases[lane]:
@@ -218,7 +227,8 @@ def _run_backward(
         if kept == size:
             _fill(shifted(values, size * LANES), feed, step, stretch, lanes)
             run_plain(address(code), address(pool), entries, np.int64(0), header[BACKWARD])
-        weight = gather(address(feed.weights), step, stretch, lanes, 0.0)
+        if not one_run:
+            weight = gather(address(feed.weights), step, stretch, lanes, 0.0)
         inverse = splat(1.0) / gather(address(feed.totals), step, stretch, lanes, np.inf)
         for at in range(0, size * LANES, LANES):
             if any_below(weight * splat(MAX_ADJOINT), load(adjoints, at), lanes):

@@ -116,7 +116,7 @@ def test_forecast_applies_the_transition():
 
 
 @pytest.mark.parametrize("stay", [0.7, 0.97, 1.0])
-@pytest.mark.parametrize("lengths", [[9001], [5, 4000, 1, 2995, 2000], [3] * 3000])
+@pytest.mark.parametrize("lengths", [[9001], [70_003], [5, 4000, 1, 2995, 2000], [3] * 3000])
 @pytest.mark.parametrize("saved", [0, 100])
 def test_steps_abreast_equal_steps_one_by_one(stay, lengths, saved, monkeypatch):
     model, rng = sticky_chain(stay), np.random.default_rng(0)
