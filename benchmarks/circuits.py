@@ -43,7 +43,7 @@ def compare(path: Path, pipe) -> None:
 
     ask, cases = partial(ours, pgm.JunctionTree(model)), workloads(model)["same leaves"]
     check(ask(*cases[0]), theirs(*cases[0]))
-    pipe.send((per_query(ask, cases), per_query(theirs, cases)))
+    pipe.send(per_query(cases, ask, theirs))
 
 
 def comparisons(quick: bool) -> Iterator[Row]:

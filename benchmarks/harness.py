@@ -39,20 +39,31 @@ def reference_data() -> Path:
     return Path(folder)
 
 
-def seconds(work: Callable[[], object], *, budget: float = 1.0, at_least: int = 3) -> float:
-    """The least time of `work` after one warm-up call, repeated for about `budget` seconds.
+def in_turn(*works: Callable[[], object], budget: float = 1.0, at_least: int = 2) -> list[float]:
+    """The least time of each work, run in turn for about `budget` seconds.
 
-    Other load on the machine only ever adds time, so the least is the steadiest figure.
+    Other load on the machine only ever adds time, and taking turns shares it out evenly.
     """
-    work()
     if "--check" in sys.argv:
-        return 1.0
-    times: list[float] = []
-    while len(times) < at_least or sum(times) < budget:
-        start = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - start)
-    return min(times)
+        for work in works:
+            work()
+        return [1.0] * len(works)
+    least, rounds, end = [float("inf")] * len(works), 0, time.perf_counter() + budget
+    while rounds < at_least or time.perf_counter() < end:
+        rounds += 1
+        for number, work in enumerate(works):
+            # Short work repeats within its turn, so that it is not timed on a cold cache.
+            turn_end = time.perf_counter() + 0.03
+            while (start := time.perf_counter()) < turn_end:
+                work()
+                least[number] = min(least[number], time.perf_counter() - start)
+    return least
+
+
+def seconds(work: Callable[[], object], *, budget: float = 1.0, at_least: int = 3) -> float:
+    """The least time of `work` after one warm-up call."""
+    work()
+    return in_turn(work, budget=budget, at_least=at_least)[0]
 
 
 def geometric_mean(work: str, rows: list[Row]) -> Row:

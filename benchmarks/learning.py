@@ -14,7 +14,7 @@ from dataclasses import replace
 from functools import partial, reduce
 from pathlib import Path
 
-from harness import Row, geometric_mean, main, reference_data, seconds
+from harness import Row, geometric_mean, in_turn, main, reference_data
 
 import numpy as np
 import pandas as pd
@@ -31,13 +31,20 @@ Fitter = Callable[[int], np.ndarray]
 
 
 def iteration(fit: Fitter, extra: int = 3) -> float:
-    """NaN when only checking, since nothing is timed then."""
-    return (seconds(partial(fit, 1 + extra)) - seconds(partial(fit, 1))) / extra or np.nan
+    long, short = in_turn(partial(fit, 1 + extra), partial(fit, 1), budget=2)
+    return (long - short) / extra
 
 
 def compare(work: str, ours: Fitter, peer: str, theirs: Fitter, their_extra: int = 3) -> Row:
     np.testing.assert_allclose(ours(1), theirs(1), rtol=1e-7, atol=1e-9, err_msg=work)
-    return Row(work, iteration(ours, 10), peer, iteration(theirs, their_extra))
+    fits = [
+        partial(ours, 11),
+        partial(ours, 1),
+        partial(theirs, 1 + their_extra),
+        partial(theirs, 1),
+    ]
+    long, short, their_long, their_short = in_turn(*fits, budget=12)
+    return Row(work, (long - short) / 10, peer, (their_long - their_short) / their_extra)
 
 
 def our_fit(model: pgm.Model, frame: object, key: str) -> Fitter:

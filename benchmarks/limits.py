@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
-from harness import Row, main, reference_data, seconds
+from harness import Row, in_turn, main, reference_data, seconds
 
 import numpy as np
 
@@ -32,7 +32,7 @@ def per_entry(quick: bool) -> Iterator[Row]:
     yield Row("memory bandwidth, one core", 8 / stream / 1e9, unit="GB/s")
     for name in LARGE_NETWORKS[-1:] if quick else LARGE_NETWORKS:
         engine = pgm.JunctionTree(network(name))
-        query = per_query(partial(ours, engine), workloads(engine.model)["same leaves"])
+        (query,) = per_query(workloads(engine.model)["same leaves"], partial(ours, engine))
         entry = query / engine.plan().table_entries
         yield Row(f"{name}, for each table entry", entry, "streaming one float", stream)
 
@@ -40,7 +40,8 @@ def per_entry(quick: bool) -> Iterator[Row]:
 def two_threads(work: str, prepare: Callable[[int], Callable[[], object]]) -> Row:
     one, two = prepare(1), prepare(2)
     np.testing.assert_array_equal(one(), two(), err_msg=work)
-    return Row(f"two threads: {work}", seconds(two), "one thread", seconds(one))
+    shared, alone = in_turn(two, one, budget=4)
+    return Row(f"two threads: {work}", shared, "one thread", alone)
 
 
 def threads(quick: bool) -> Iterator[Row]:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from harness import Row, geometric_mean, main, reference_data, seconds
+from harness import Row, geometric_mean, in_turn, main, reference_data, seconds
 
 import numpy as np
 import pandas as pd
@@ -77,12 +77,17 @@ def check(found: list[np.ndarray], expected: list[np.ndarray]) -> None:
     np.testing.assert_allclose(np.concatenate(found), np.concatenate(expected), rtol=0, atol=1e-5)
 
 
-def per_query(ask, cases: list) -> float:
-    """Seconds a query: the best of some rounds of all cases, or of a few if each is slow."""
-    start = time.perf_counter()
-    ask(*cases[-1])
-    cases = cases[: max(3, int(0.2 / (time.perf_counter() - start)))]
-    return seconds(lambda: [ask(*case) for case in cases], budget=0.3, at_least=1) / len(cases)
+def per_query(cases: list, *asks) -> list[float]:
+    """Seconds a query for each way of asking, over all cases, or over three if one way is slow."""
+    slowest = max(in_turn(*(partial(ask, *cases[-1]) for ask in asks), budget=0, at_least=1))
+    cases = cases[: max(3, int(0.1 / slowest))]
+
+    def every_case(ask) -> None:
+        for case in cases:
+            ask(*case)
+
+    rounds = in_turn(*(partial(every_case, ask) for ask in asks), budget=1.5, at_least=1)
+    return [elapsed / len(cases) for elapsed in rounds]
 
 
 def first_answers(path: Path, case: tuple[dict, list[str]]) -> tuple[float, float]:
@@ -135,9 +140,8 @@ def comparisons(quick: bool) -> Iterator[Row]:
         model = pgm.read(path)
         engine, loads = pgm.JunctionTree(model), workloads(model)
         if name in BEYOND_PEER:
-            yield Row(
-                f"{name}, same leaves", per_query(partial(ours, engine), loads["same leaves"])
-            )
+            (own,) = per_query(loads["same leaves"], partial(ours, engine))
+            yield Row(f"{name}, same leaves", own)
             continue
         network = gum.loadBN(str(path))
         for work, cases in loads.items():
@@ -145,11 +149,8 @@ def comparisons(quick: bool) -> Iterator[Row]:
             for other in others:
                 check(ours(engine, *cases[0]), theirs(other, *cases[0]))
             asks = [partial(theirs, other, same=work == "same leaves") for other in others]
-            own, best = (
-                per_query(partial(ours, engine), cases),
-                min(per_query(a, cases) for a in asks),
-            )
-            rows[work].append(Row(f"{name}, {work}", own, "pyAgrum", best))
+            own, *times = per_query(cases, partial(ours, engine), *asks)
+            rows[work].append(Row(f"{name}, {work}", own, "pyAgrum", min(times)))
             yield rows[work][-1]
         entries = engine.plan().table_entries
         rows["entries"].append(Row(name, entries, "pyAgrum", peer_entries(network), "entries"))

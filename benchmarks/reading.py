@@ -9,7 +9,6 @@ from pathlib import Path
 
 from harness import Row, main, reference_data, seconds
 
-# isort: split
 import numpy as np
 import pyagrum
 

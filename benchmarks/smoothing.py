@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from harness import Row, main, seconds
 
-# isort: split
 import numpy as np
 from statsmodels.tsa.statespace import kalman_smoother
 

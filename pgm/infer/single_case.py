@@ -20,7 +20,7 @@ from pgm.threads import Recent
 
 #: One plan serves all evidence while a greedy order has at most this many entries. Beyond, the
 #: tables are simplified by the evidence and planned afresh.
-MAX_GENERAL_ENTRIES = 1 << 28
+MAX_GENERAL_ENTRIES = 1 << 29
 #: With no evidence and no zeros, simplifying would only delay the refusal of such a tree.
 _HOPELESS = 2.0**100
 

@@ -7,6 +7,7 @@ import numpy as np
 from pgm.kernels.compiler import inlined, subroutine
 from pgm.kernels.instructions import (
     ADD,
+    BOTH,
     BROADCAST,
     CLEAR,
     DOT,
@@ -140,8 +141,8 @@ def _vector_term(at: Any, x: Any, y: Any, run: int, broadcast: bool, so_far: Any
     return fma(load_first(x, at[0], run), right, so_far)
 
 
-@subroutine
-def _vector_group(
+@inlined
+def _vector_sums(
     at: Any, outputs: int, terms: int, target: Any, x: Any, y: Any, add: int, run: int, kind: int
 ) -> None:
     """Runs that fit one vector, four outputs at once so that no sum waits for its last term.
@@ -172,6 +173,19 @@ def _vector_group(
         store_first(target, q[0], run, b)
         store_first(target, r[0], run, c)
         store_first(target, s[0], run, d)
+
+
+@subroutine
+def _vector_group(
+    at: Any, outputs: int, terms: int, target: Any, x: Any, y: Any, add: int, run: int, kind: int
+) -> None:
+    # Constants let the compiler drop the masks, and the loop over terms.
+    if run == LANES and kind == BOTH and terms == 1:
+        _vector_sums(at, outputs, 1, target, x, y, add, LANES, BOTH)
+    elif run == LANES and kind == BOTH:
+        _vector_sums(at, outputs, terms, target, x, y, add, LANES, BOTH)
+    else:
+        _vector_sums(at, outputs, terms, target, x, y, add, run, kind)
 
 
 @subroutine
