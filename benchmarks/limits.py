@@ -3,7 +3,7 @@
 import multiprocessing
 import resource
 from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
 
 from harness import Row, in_turn, main, reference_data, seconds
@@ -53,7 +53,7 @@ def threads(quick: bool) -> Iterator[Row]:
     y = np.random.default_rng(0).normal(size=(400_000 // shrink, 3))
     chain = pgm.em(pgm_models.gaussian_hmm(32, 3), {"y": y[:2000]}, max_iter=1, tol=0, rng=0).model
     grid = pgm.Model(pgm_models.ising_grid((64, 64), 0.3, 0.1))
-    wide = instance("Grids_11" if quick else "CSP_11")
+    wide = instance("Grids_11" if quick else "DBN_13")
 
     def on_cases(n_jobs: int) -> Callable:
         return partial(pgm.JunctionTree(andes, n_jobs=n_jobs).log_likelihoods, cases)
@@ -69,18 +69,23 @@ def threads(quick: bool) -> Iterator[Row]:
         )
 
     def on_chains(n_jobs: int) -> Callable:
-        sweeps = 10_000 // shrink
+        sweeps = 30_000 // shrink
         return lambda: pgm.Gibbs(grid, rng=0, n_jobs=n_jobs).query(sweeps=sweeps)["s"]
 
     def on_wide(max_memory: str, n_jobs: int) -> Callable:
         engine = pgm.JunctionTree(wide, max_memory=max_memory, n_jobs=n_jobs)
         return lambda: np.asarray(engine.query()["0"])
 
+    def on_matrices(n_jobs: int) -> Callable:
+        squares = [np.full((1500 // shrink,) * 2, 0.5)] * 4
+        return lambda: [*ThreadPoolExecutor(n_jobs).map(lambda m: (m @ m).sum(), squares)]
+
+    yield two_threads("plain BLAS, as the machine's ceiling", on_matrices)
     yield two_threads("cases", on_cases)
     yield two_threads("sequences", on_sequences)
     yield two_threads("restarts", on_restarts)
     yield two_threads("Gibbs chains", on_chains)
-    yield two_threads("conditioning branches", partial(on_wide, "16MiB"))
+    yield two_threads("conditioning branches", partial(on_wide, "128MiB"))
     yield two_threads("large cliques", partial(on_wide, "8GiB"))
 
 

@@ -4,11 +4,11 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 
+from pgm.arguments import count_of, generator
 from pgm.arrays import Array, IntArray, Seed, draw_states
 from pgm.errors import DataError, UnsupportedError
 from pgm.graph.arcs import arcs
@@ -37,10 +37,10 @@ def sample(
             condition on them, use `JunctionTree.sample`.
         steps: The length of each sequence of a slice graph.
     """
-    graph, generator = model.graph, np.random.default_rng(rng)
+    graph, random = model.graph, generator(rng)
     for name, count in (("n", n), ("steps", steps)):
         if count is not None:
-            require_count(name, count)
+            count_of(name, count)
     if steps is not None and not graph.is_slice:
         raise DataError("`steps` is for slice graphs, and this graph names no earlier value.")
     if given is None:
@@ -59,13 +59,8 @@ def sample(
     if not all(factor.directed for factor in graph.factors):
         from pgm.infer.exact import ExactPass
 
-        data = ExactPass(graph, data).complete(model, 1, generator)[1]
-    return decoded(graph, complete(model, data, generator))
-
-
-def require_count(name: str, count: Any) -> None:
-    if not isinstance(count, Integral) or count < 1:
-        raise DataError(f"`{name}` is a whole number of at least 1, not {count!r}.")
+        data = ExactPass(graph, data).complete(model, 1, random)[1]
+    return decoded(graph, complete(model, data, random))
 
 
 def repeated(data: Data, times: int) -> Data:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from pgm.arguments import count_of, generator
 from pgm.arrays import FloatArray, Seed
 from pgm.display import Summarized, Summary
 from pgm.errors import ConvergenceWarning, UnsupportedError
@@ -14,7 +15,6 @@ from pgm.graph.data import Data
 from pgm.graph.encoding import Evidence
 from pgm.graph.model import Model
 from pgm.infer import approximate
-from pgm.infer.approximate import count_of, generator
 from pgm.infer.gibbs_chains import Chains
 from pgm.infer.gibbs_metropolis import log_case_weights
 from pgm.infer.gibbs_start import check_findings, make_possible

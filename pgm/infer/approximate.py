@@ -4,13 +4,13 @@ import inspect
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from numbers import Integral, Real
 from typing import Any, Generic, Literal, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pgm.arrays import FloatArray, Seed
+from pgm.arguments import count_of, number_below
+from pgm.arrays import FloatArray
 from pgm.display import Summary
 from pgm.errors import ConvergenceWarning, DataError, ModelError
 from pgm.graph.data import Data
@@ -152,23 +152,3 @@ def _with_rows(data: Data) -> Data:
     if not data.rows:
         raise DataError("The data have no rows. Give at least one.")
     return data
-
-
-def count_of(name: str, value: Any, least: int = 1) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise DataError(f"`{name}` must be a whole number of at least {least}, not {value!r}.")
-    return int(value)
-
-
-def number_below(name: str, value: Any, limit: float = np.inf) -> float:
-    if not isinstance(value, Real) or not 0 <= float(value) < limit:
-        top = "up" if limit == np.inf else f"to below {limit:g}"
-        raise DataError(f"`{name}` must be a finite number from 0 {top}, not {value!r}.")
-    return float(value)
-
-
-def generator(rng: Seed) -> np.random.Generator:
-    try:
-        return np.random.default_rng(rng)
-    except (TypeError, ValueError):
-        raise DataError(f"`rng` is a whole number from 0 up or a generator, not {rng!r}.") from None

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from pgm.arguments import count_of, generator, number_below
 from pgm.arrays import FloatArray, IntArray, Seed
 from pgm.errors import DataError
 from pgm.graph.data import Data
@@ -15,7 +16,7 @@ from pgm.graph.graph import Graph
 from pgm.graph.model import Model
 from pgm.graph.statistics import Expectations, Statistics, pooled
 from pgm.infer import approximate
-from pgm.infer.approximate import EStep, Layout, count_of, generator, number_below
+from pgm.infer.approximate import EStep, Layout
 from pgm.infer.gibbs_chains import Chains
 from pgm.infer.gibbs_metropolis import has_barren_parent
 from pgm.infer.gibbs_posterior import SampledPosterior

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from pgm.arguments import count_of, generator
 from pgm.arrays import Array, FloatArray, Seed
 from pgm.errors import (
     BudgetError,
@@ -209,17 +210,17 @@ class JunctionTree:
         self, n: int, evidence: Evidence | None = None, *, rng: Seed = None
     ) -> dict[str, Array]:
         """`n` independent draws from the posterior, as arrays by variable name."""
-        ancestral.require_count("n", n)
+        count_of("n", n)
         return self._completed(evidence, n, rng)[1]
 
     def _completed(
         self, evidence: Evidence | None, draws: int | None, rng: Seed
     ) -> tuple[float, dict[str, Array]]:
-        data, generator = self._case(evidence), np.random.default_rng(rng)
+        data, random = self._case(evidence), generator(rng)
         if not self._is_tabular:
-            logs, filled = self._explained(self._pass(data).complete, evidence, draws, generator)
-            return float(logs[0]), self._columns(filled, None if draws is None else generator)
-        log_z, states = self._single.choose(data, draws, generator)
+            logs, filled = self._explained(self._pass(data).complete, evidence, draws, random)
+            return float(logs[0]), self._columns(filled, None if draws is None else random)
+        log_z, states = self._single.choose(data, draws, random)
         if states is None:
             raise _impossible(evidence)
         return log_z, ancestral.decoded(self._graph, Data(states.T))
@@ -338,7 +339,7 @@ class JunctionTree:
 
     def forecast(self, frame: Any, steps: int, *, inputs: Any = None) -> SequencePosterior:
         """The posterior of the `steps` steps after one sequence. `inputs` has a row for each."""
-        ancestral.require_count("steps", steps)
+        count_of("steps", steps)
         past = self._sequences(frame, None)
         future = encode(self._graph, [{}] * steps if inputs is None else inputs)
         if future.rows != steps:
@@ -361,10 +362,10 @@ class JunctionTree:
         self, frame: Any, n: int = 1, *, lengths: ArrayLike | None = None, rng: Seed = None
     ) -> dict[str, Array]:
         """`n` paths from the posterior, as an (n, steps, ...) array for each variable."""
-        ancestral.require_count("n", n)
-        data, generator = self._sequences(frame, lengths), np.random.default_rng(rng)
-        filled = self._pass(data).complete(self.model, n, generator)[1]
-        columns = self._columns(filled, generator).items()
+        count_of("n", n)
+        data, random = self._sequences(frame, lengths), generator(rng)
+        filled = self._pass(data).complete(self.model, n, random)[1]
+        columns = self._columns(filled, random).items()
         return {name: column.reshape(n, data.rows, *column.shape[1:]) for name, column in columns}
 
     def online(self) -> "OnlineFilter":

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pgm.arguments import count_of, number_below
 from pgm.arrays import FloatArray
 from pgm.errors import ImpossibleEvidenceError, UnsupportedError
 from pgm.graph.data import Data
@@ -19,9 +20,7 @@ from pgm.infer.approximate import (
     EStep,
     IterativeEngine,
     Layout,
-    count_of,
     independent_moments,
-    number_below,
 )
 from pgm.infer.gibbs_start import check_findings
 from pgm.infer.posterior import labelled

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from pgm.arguments import count_of, generator, number_below
 from pgm.arrays import Array, FloatArray, Seed
 from pgm.graph.data import Data
 from pgm.graph.graph import Graph
@@ -15,10 +16,7 @@ from pgm.infer.approximate import (
     EStep,
     IterativeEngine,
     Layout,
-    count_of,
-    generator,
     independent_moments,
-    number_below,
 )
 from pgm.infer.gibbs_chains import Chains
 from pgm.infer.posterior import Marginal, RealMarginal, labelled

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import ArrayLike
 
+from pgm.arguments import count_of
 from pgm.arrays import BoolArray, FloatArray, read_only
 from pgm.display import Summarized, Summary
 from pgm.errors import DataError, UnsupportedError
@@ -13,7 +14,6 @@ from pgm.graph.factors import Factor
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
 from pgm.graph.parameters import Parameter
-from pgm.infer.approximate import count_of
 from pgm.learn.decay import Group, matching_keys
 from pgm.learn.gaussian_posterior import Spectrum
 from pgm.learn.objective import Curvature, Objective

@@ -8,12 +8,12 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
-from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from pgm.arguments import count_of, generator, number_below
 from pgm.arrays import FloatArray, Seed
 from pgm.errors import ConvergenceWarning, DataError, ModelError, PgmWarning
 from pgm.graph.closed_form import Collapse, row_label
@@ -86,8 +86,8 @@ def em(
     if callback is not None and not callable(callback):
         raise DataError(f"`callback` is a function that takes a Fit, not {callback!r}.")
     n_jobs, seed = thread_count(n_jobs), _seed(rng)
-    _check_arguments(max_iter=(max_iter, 0), n_init=(n_init, 1))
-    _check_arguments(Real, tol=(tol, 0), variance_floor=(variance_floor, 0))
+    max_iter, n_init = count_of("max_iter", max_iter, 0), count_of("n_init", n_init)
+    tol, variance_floor = number_below("tol", tol), number_below("variance_floor", variance_floor)
     graph = model.graph if isinstance(model, Model) else model
     has_choices = isinstance(model, Graph) and bool(unset_keys(graph))
     restarts = n_init if has_choices else 1
@@ -228,17 +228,9 @@ def _exact_e_step(graph: Graph, data: Data, max_memory: Any, n_jobs: int) -> ESt
 
 def _seed(rng: Seed) -> int:
     try:
-        return int(np.random.default_rng(rng).integers(1 << 62))
+        return int(generator(rng).integers(1 << 62))
     except (TypeError, ValueError):
         raise DataError(f"`rng` is a whole number from 0 up or a generator, not {rng!r}.") from None
-
-
-def _check_arguments(kind: type = Integral, **arguments: tuple[Any, int]) -> None:
-    for name, (value, least) in arguments.items():
-        number: Any = value
-        if isinstance(value, bool) or not isinstance(value, kind) or not least <= number < np.inf:
-            noun = "whole number" if kind is Integral else "finite number"
-            raise DataError(f"`{name}` must be a {noun} of at least {least}, not {value!r}.")
 
 
 def _fell(history: FloatArray, rows: float) -> bool:

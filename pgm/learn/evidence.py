@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
+from pgm.arguments import count_of, number_below
 from pgm.arrays import FloatArray, read_only
 from pgm.display import Summarized, Summary
 from pgm.errors import ConvergenceWarning, DataError
 from pgm.graph.model import Model
-from pgm.infer.approximate import count_of, number_below
 from pgm.learn.ascent import MAX_SECOND_ORDER
 from pgm.learn.decay import Group, matching_keys, precisions
 from pgm.learn.gaussian_posterior import Laplace, laplace

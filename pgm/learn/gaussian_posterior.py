@@ -9,11 +9,11 @@ from itertools import compress
 import numpy as np
 from numpy.typing import ArrayLike
 
+from pgm.arguments import count_of, generator
 from pgm.arrays import BoolArray, FloatArray, Seed, safe_log
 from pgm.display import Summarized, Summary
 from pgm.errors import ConvergenceWarning, PgmWarning, UnsupportedError
 from pgm.graph.model import Model
-from pgm.infer.approximate import count_of, generator
 from pgm.learn.charts import EntryChart
 from pgm.learn.objective import Curvature, Objective
 from pgm.learn.packing import Packing

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from pgm.arguments import count_of, generator, number_below
 from pgm.arrays import FloatArray, IntArray, Seed
 from pgm.display import Summarized, Summary
 from pgm.errors import DataError, ModelError, UnsupportedError
@@ -15,7 +16,6 @@ from pgm.graph.model import Model
 from pgm.graph.statistics import Counts, Statistics, pooled
 from pgm.graph.variables import Input
 from pgm.infer.ancestral import complete
-from pgm.infer.approximate import count_of, generator, number_below
 from pgm.learn.approximate_ascent import NoisyAscent
 from pgm.learn.initialization import initialize
 from pgm.learn.weighted_rows import WeightedRows

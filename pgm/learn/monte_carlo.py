@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from pgm.arguments import count_of, generator
 from pgm.arrays import FloatArray, Seed, read_only
 from pgm.display import Summarized, Summary
 from pgm.errors import ConvergenceWarning, DataError
 from pgm.graph.model import Model
-from pgm.infer.approximate import count_of, generator
 from pgm.infer.diagnostics import MAX_R_HAT, MIN_EFFECTIVE_SIZE, diagnose
 from pgm.learn.gaussian_posterior import Spectrum
 from pgm.learn.objective import Objective

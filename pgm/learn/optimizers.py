@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pgm.arguments import count_of, generator, number_below
 from pgm.arrays import FloatArray, Seed, read_only
 from pgm.display import Summarized, Summary
 from pgm.errors import ConvergenceWarning, DataError, nearest_names
 from pgm.graph.model import Model
-from pgm.infer.approximate import count_of, generator, number_below
 from pgm.learn.climbers import Report, Stop, levenberg_marquardt, with_scipy
 from pgm.learn.objective import Objective
 
