@@ -193,7 +193,7 @@ def test_a_vector_takes_each_spelling_of_its_columns():
         ("\n \n", VARIABLES, "no header"),
         (b"PK\x03\x04...", VARIABLES, "workbook"),
         (b"\x89PNG\r\n\x1a\n\0", VARIABLES, "not a text file"),
-        (gzip.compress(CLEAN.encode())[:-9], VARIABLES, "cut short"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-9], VARIABLES, "cut short"),
         (b"PAR1\x15\x04 cut", VARIABLES, "damaged Parquet"),
     ],
 )
