@@ -121,8 +121,7 @@ def _write_dense(
     for axis in range(count - 1, -1, -1):
         length, summed = loops[axis, 0], loops[axis, 1] == 0
         fits = outputs * terms * length <= MAX_BLOCK_TERMS
-        listed = outputs * terms * row[RUN]
-        trailing = trailing and fits and (listed * length <= BLOCK or listed < BLOCK // 16)
+        trailing = trailing and fits and outputs * terms * row[RUN] < BLOCK
         # A few far-apart streams can be summed in registers; many would thrash the cache.
         streams = 64 if row[RUN] > 1 else 8
         taken = trailing or (fits and summed and (terms == 1 or terms * length <= streams))
