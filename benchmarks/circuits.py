@@ -21,7 +21,7 @@ def compiled(model: pgm.Model):
     """The peer's marginals program for a model, and its variables by name."""
     from ck.pgm import PGM
     from ck.pgm_circuit.marginals_program import MarginalsProgram
-    from ck.pgm_compiler import DEFAULT_PGM_COMPILER
+    from ck.pgm_compiler import DEFAULT_PGM_COMPILER, NamedPGMCompiler
 
     network = PGM()
     variables = {v.name: network.new_rv(v.name, v.states) for v in model.variables}
@@ -29,7 +29,11 @@ def compiled(model: pgm.Model):
         table = np.moveaxis(model.sets(number)["probabilities"].reshape(factor.sizes), -1, 0)
         scope = [variables[v.name] for v in (factor.scope[-1], *factor.scope[:-1])]
         network.new_factor(*scope).set_dense().set_flat(*table.ravel().tolist())
-    return MarginalsProgram(DEFAULT_PGM_COMPILER(network)), variables
+    program = MarginalsProgram(DEFAULT_PGM_COMPILER(network))
+    # In version 4.2.7 the default compiler gives some networks, such as ALARM, a total of zero.
+    if not np.isclose(program.z, 1):
+        program = MarginalsProgram(NamedPGMCompiler.FE_MIN_FILL(network))
+    return program, variables
 
 
 def compare(path: Path, pipe) -> None:
@@ -61,6 +65,8 @@ def comparisons(quick: bool) -> Iterator[Row]:
                 yield Row(f"{name}, same leaves", own, "compiled-knowledge", other)
             else:
                 print(f"{name}: the circuit did not compile in time", file=sys.stderr)
+        except EOFError:
+            print(f"{name}: the comparison failed, as shown above", file=sys.stderr)
         finally:
             child.kill()
 
