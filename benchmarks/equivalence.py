@@ -1,6 +1,7 @@
 """The cost of deciding equivalence, beside one query, and its growth along a chain."""
 
 from collections.abc import Iterator
+from time import perf_counter
 
 from harness import Row, main, reference_data, seconds
 
@@ -11,32 +12,46 @@ import pgm_models
 from pgm_models.reductions import boltzmann_chain_to_hmm, directed_network, moral_network
 
 
-def first_query(a: pgm.Model, b: pgm.Model) -> float:
-    """The time to plan and answer one query on the union of the two graphs."""
+def query_times(a: pgm.Model, b: pgm.Model) -> tuple[float, float]:
+    """A new engine's query on the union of the two graphs: with planning, and without."""
     factors = [
         pgm.potential(scope, pgm.LogLinear(table))
         for model in (a, b)
         for scope, table in pgm.verify.factor_tables(model)
     ]
-    union = pgm.Model(pgm.Graph(factors))
-    return seconds(lambda: pgm.JunctionTree(union).query())
+    unplanned = []
+    # Plans are kept by graph, so each run that is to plan needs a graph of its own.
+    for _ in range(4):
+        union = pgm.Model(pgm.Graph(factors))
+        start = perf_counter()
+        pgm.JunctionTree(union).query()
+        unplanned.append(perf_counter() - start)
+    return min(unplanned), seconds(lambda: pgm.JunctionTree(union).query())
 
 
-def decided(work: str, a: pgm.Model, b: pgm.Model, verdict: str, method: str) -> Row:
+def decided(work: str, a: pgm.Model, b: pgm.Model, verdict: str, method: str) -> Iterator[Row]:
     report = pgm.verify.equivalent(a, b)
     assert (report.verdict, method in report.method) == (verdict, True), report
     time = seconds(lambda: pgm.verify.equivalent(a, b))
-    return Row(work, time, "plan and one query on the union", first_query(a, b))
+    unplanned, planned = query_times(a, b)
+    yield Row(work, time, "plan and one query on the union", unplanned)
+    yield Row(work, time, "the same, with the plan at hand", planned)
 
 
 def comparisons(quick: bool) -> Iterator[Row]:
     for name in ["alarm"] if quick else ["alarm", "hailfinder", "win95pts", "andes"]:
         network = pgm.read(reference_data() / "networks" / f"{name}.bif.gz")
-        yield decided(
+        yield from decided(
             f"{name} and its moral network", network, moral_network(network), "equivalent", "cancel"
         )
         reoriented = directed_network(network)
-        yield decided(f"{name}, arcs turned", network, reoriented, "equivalent", "junction-tree")
+        yield from decided(
+            f"{name}, arcs turned", network, reoriented, "equivalent", "junction-tree"
+        )
+        key, table = list(network.parameters.items())[-1]
+        blurred = (table + 1e-6) / (table + 1e-6).sum(axis=-1, keepdims=True)
+        changed = network.with_parameters({key: blurred})
+        yield from decided(f"{name}, one table changed", network, changed, "different", "junction")
     rng = np.random.default_rng(0)
     weights = {"start": (4,), "transitions": (4, 4), "emissions": (4, 6)}
     graph = pgm_models.boltzmann_chain(4, 6, **{k: rng.normal(size=s) for k, s in weights.items()})
@@ -44,7 +59,7 @@ def comparisons(quick: bool) -> Iterator[Row]:
     for steps in [50] if quick else [125, 500, 2000, 8000]:
         work = f"Boltzmann chain and its HMM, {steps} steps"
         hmm = boltzmann_chain_to_hmm(chain, steps)
-        yield decided(work, chain.unroll(steps), hmm, "equivalent", "junction-tree")
+        yield from decided(work, chain.unroll(steps), hmm, "equivalent", "junction-tree")
 
 
 if __name__ == "__main__":

@@ -96,5 +96,5 @@ def _sampled_states(
 
     constraints = [table for table in tables if table.scope and table.values.any()]
     passes = Passes([table.scope for table in constraints], sizes, max_memory)
-    states = passes.sample(passes.stacked(constraints), rows, rng)
+    states = passes.sample(passes.stacked([table.values for table in constraints]), rows, rng)
     return {variable: states[variable] for table in constraints for variable in table.scope}

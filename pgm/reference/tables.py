@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -42,9 +42,10 @@ class LogTable(NamedTuple):
 def log_tables(model: Model, instances: Iterable[Instance] | None = None) -> list[LogTable]:
     """Some of a plain model's discrete factors, by default all, without one-state axes."""
     graph, tables = model.graph, cache(model.log_table)
+    sizes = graph.variables.sizes.tolist()
     return [
         LogTable(
-            tuple(v for v in variables if graph.variables.sizes[v] > 1),
+            tuple(v for v in variables if sizes[v] > 1),
             tables(factor)[0 if graph.factors[factor].shared else copy].squeeze(),
         )
         for factor, copy, variables, _ in (graph.instances() if instances is None else instances)
@@ -71,11 +72,6 @@ def reciprocal(values: FloatArray) -> FloatArray:
     return np.where(values > -np.inf, -values, values)
 
 
-def value_at(tables: Iterable[LogTable], states: Sequence[int] | Mapping[int, int]) -> float:
-    """The log of the product at one assignment, summed without loss."""
-    return math.fsum(values[tuple(states[v] for v in scope)] for scope, values in tables)
-
-
 def product(tables: Sequence[LogTable], sizes: Sequence[int], max_entries: float) -> LogTable:
     """One table over the union of the scopes, in increasing order."""
     scope = tuple(sorted({variable for table in tables for variable in table.scope}))
@@ -91,8 +87,10 @@ def product(tables: Sequence[LogTable], sizes: Sequence[int], max_entries: float
     return LogTable(scope, total)
 
 
-def merged(sizes: Sequence[int], *products: Sequence[LogTable]) -> list[list[LogTable]]:
-    """Each product rewritten on one common list of scopes, none of which lies within another."""
+def merged(
+    sizes: Sequence[int], *products: Sequence[LogTable]
+) -> Iterator[tuple[Scope, FloatArray]]:
+    """The products on common scopes, none within another: each scope, and (products, *states)."""
     scopes = dict.fromkeys(table.scope for tables in products for table in tables)
     hosts: list[Scope] = []
     containing: dict[int, list[int]] = defaultdict(list)
@@ -105,14 +103,15 @@ def merged(sizes: Sequence[int], *products: Sequence[LogTable]) -> list[list[Log
             hosts.append(tuple(sorted(scope)))
             for variable in scope:
                 containing[variable].append(host_of[scope])
-    results = []
-    for tables in products:
-        totals = [np.zeros([sizes[variable] for variable in host]) for host in hosts]
+    guests: list[list[tuple[int, LogTable]]] = [[] for _ in hosts]
+    for number, tables in enumerate(products):
         for table in tables:
-            at = host_of[table.scope]
-            totals[at] += table.on(hosts[at])
-        results.append(list(map(LogTable, hosts, totals)))
-    return results
+            guests[host_of[table.scope]].append((number, table))
+    for host, hosted in zip(hosts, guests, strict=True):
+        totals = np.zeros([len(products), *(sizes[variable] for variable in host)])
+        for number, table in hosted:
+            totals[number] += table.values if table.scope == host else table.on(host)
+        yield host, totals
 
 
 def summed_out(

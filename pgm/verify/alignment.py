@@ -86,7 +86,7 @@ class Side:
             for axis, variable in enumerate(own):
                 if variable in self.orders:
                     values = values.take(self.orders[variable], axis)
-            scope = tuple(common for common in self.common(own) if self.sizes[common] > 1)
+            scope = tuple(v for at in own for v in self.stands_for[at] if self.sizes[v] > 1)
             result[instance] = LogTable(scope, values.reshape([self.sizes[v] for v in scope]))
         return result
 

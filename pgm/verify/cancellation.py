@@ -17,10 +17,9 @@ from pgm.reference.density import Values, configurations, parameter_sets
 from pgm.reference.tables import LogTable, merged, summed_out
 from pgm.verify.alignment import Pair, Side
 from pgm.verify.budget import Budget
-from pgm.verify.discrete import Ratio
+from pgm.verify.discrete import BOUND, NEGLIGIBLE, Ratio
 from pgm.verify.report import Report
 
-_MEASURE = "bound on the log-ratio"
 #: Parameters whose relative difference is this small differ by rounding alone.
 _ROUNDING = 4 * float(np.finfo(np.float64).eps)
 
@@ -31,7 +30,7 @@ def by_cancellation(pair: Pair, budget: Budget) -> Report | None:
     if products is None:
         return None
     spread = 0.0
-    for (_, first), (_, second) in zip(*merged(pair.sizes, *products), strict=True):
+    for _, (first, second) in merged(pair.sizes, *products):
         allowed = first > -np.inf
         if not allowed.any() or not np.array_equal(allowed, second > -np.inf):
             return None
@@ -39,10 +38,10 @@ def by_cancellation(pair: Pair, budget: Budget) -> Report | None:
         if not allowed.all() and not any(_is_normalized(side) for side in pair.sides):
             return None
         spread += float(np.ptp(first[allowed] - second[allowed]))
-    if spread > budget.tol:
-        return None
-    kl = 0.0 if spread**2 < _ROUNDING else None
-    return Report("equivalent", "the factors cancel one by one", spread, _MEASURE, kl)
+        if spread > budget.tol:
+            return None
+    kl = 0.0 if spread < NEGLIGIBLE else None
+    return Report("equivalent", "the factors cancel one by one", spread, BOUND, kl)
 
 
 def by_constant_ratio(pair: Pair, budget: Budget) -> Report | None:
@@ -51,13 +50,12 @@ def by_constant_ratio(pair: Pair, budget: Budget) -> Report | None:
     if products is None:
         return None
     ratio = Ratio(*products, pair.sizes, budget)
-    for one, other in [(ratio.first, ratio.second), (ratio.second, ratio.first)]:
-        if ratio.only_in(one, other) is not None:
-            return None
+    if ratio.only_in_one() is not None:
+        return None
     lowest, highest = ratio.extremes()
     spread = abs(ratio.at(highest) - ratio.at(lowest))
     method = "max-product on the ratio of the joint distributions"
-    return Report("equivalent", method, spread, _MEASURE) if spread <= budget.tol else None
+    return Report("equivalent", method, spread, BOUND) if spread <= budget.tol else None
 
 
 def _is_normalized(side: Side) -> bool:

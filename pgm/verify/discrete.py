@@ -21,7 +21,6 @@ from pgm.reference.tables import (
     reciprocal,
     summed_out,
     support,
-    value_at,
 )
 from pgm.verify.alignment import Pair
 from pgm.verify.budget import Budget
@@ -29,31 +28,52 @@ from pgm.verify.report import Report
 
 Product = Sequence[LogTable]
 _METHOD = "junction-tree passes on the union of the graphs"
+BOUND = "bound on the log-ratio"
+#: A log-ratio with no more range than this leaves a KL divergence below rounding.
+NEGLIGIBLE = 3e-8
 
 
 @dataclass(frozen=True, eq=False)
 class Contrast:
-    """How two normalized products differ, at the assignment `worst` where they differ most."""
+    """How two normalized products differ, at the assignment `worst` where they differ most.
+
+    Where the ratio is constant, nothing needs normalizing: `log_probabilities` is then None, and
+    `difference` is the range of the log-ratio, which is one to two times the largest.
+    """
 
     difference: float
     kl: float
     worst: IntArray
-    log_probabilities: tuple[float, float]
+    log_probabilities: tuple[float, float] | None
 
 
 class Ratio:
     """Two products on the union of their graphs."""
 
     def __init__(self, first: Product, second: Product, sizes: Sequence[int], budget: Budget):
-        self.tables = merged(sizes, first, second)
-        self.passes = Passes([table.scope for table in self.tables[0]], sizes, budget.max_memory)
-        self.first, self.second = map(self.passes.stacked, self.tables)
+        hosts = list(merged(sizes, first, second))
+        self.scopes = [scope for scope, _ in hosts]
+        self.passes = Passes(self.scopes, sizes, budget.max_memory)
+        self.first, self.second = (
+            self.passes.stacked([totals[side] for _, totals in hosts]) for side in (0, 1)
+        )
         self.logs = finite_part(self.first) - finite_part(self.second)
+        self._tol = budget.tol
+
+    def values_at(self, states: IntArray) -> tuple[float, float]:
+        """The logs of both products, summed without loss."""
+        entries = self.passes.entries(states)
+        return math.fsum(self.first[entries].tolist()), math.fsum(self.second[entries].tolist())
 
     def at(self, states: IntArray) -> float:
         """The unnormalized log-ratio."""
-        first, second = (value_at(tables, states.tolist()) for tables in self.tables)
+        first, second = self.values_at(states)
         return first - second
+
+    def only_in_one(self) -> IntArray | None:
+        """An assignment that the first product alone allows or, failing that, the second alone."""
+        states = self.only_in(self.first, self.second)
+        return self.only_in(self.second, self.first) if states is None else states
 
     def only_in(self, allowing: FloatArray, forbidding: FloatArray) -> IntArray | None:
         """An assignment that one product allows and the other does not, if there is any."""
@@ -73,7 +93,13 @@ class Ratio:
 
     def contrast(self, variables: Sequence[int], sizes: Sequence[int]) -> Contrast:
         """The exact comparison of the two distributions over `variables`."""
-        in_tables = {variable for table in self.tables[0] for variable in table.scope}
+        unshared = self.only_in_one()
+        if unshared is None:
+            lowest, highest = self.extremes()
+            low, high = sorted([self.at(lowest), self.at(highest)])
+            if high - low <= min(self._tol, NEGLIGIBLE):
+                return Contrast(high - low, 0.0, highest, None)
+        in_tables = {variable for scope in self.scopes for variable in scope}
         uniform = math.fsum(math.log(sizes[v]) for v in variables if v not in in_tables)
         log_second, _ = self.passes.marginals(self.second)
         log_first, weights = self.passes.marginals(self.first)
@@ -83,15 +109,12 @@ class Ratio:
         mean = math.fsum((weights * self.logs).tolist())
 
         def found(difference: float, kl: float, worst: IntArray) -> Contrast:
-            first, second = (value_at(tables, worst.tolist()) - uniform for tables in self.tables)
+            first, second = (value - uniform for value in self.values_at(worst))
             return Contrast(difference, kl, worst, (first - log_first, second - log_second))
 
-        if (worst := self.only_in(self.first, self.second)) is not None:
-            return found(math.inf, math.inf, worst)
-        if (worst := self.only_in(self.second, self.first)) is not None:
-            return found(math.inf, max(mean - shift, 0.0), worst)
-        lowest, highest = self.extremes()
-        low, high = sorted([self.at(lowest), self.at(highest)])
+        if unshared is not None:
+            kl = math.inf if self.at(unshared) > 0 else max(mean - shift, 0.0)
+            return found(math.inf, kl, unshared)
         # The true shift lies between the extremes, and Hoeffding's lemma bounds the divergence.
         # Holding to both keeps the rounding of two large normalizers out of the verdict.
         shift = min(max(shift, low), high)
@@ -129,6 +152,8 @@ def by_passes(pair: Pair, budget: Budget) -> Report | None:
     weighted = [*first, *mapped(totals[1], support)]
     reweighted = [*second, *mapped(totals[1], reciprocal), *totals[0]]
     overall = _contrast(pair, budget, weighted, reweighted, pair.compared)
+    if overall.log_probabilities is None:
+        return _report(pair, budget, overall)
     at_worst = _contrast_given(pair, budget, first, second, overall.worst)
     return _report(pair, budget, replace(at_worst, kl=overall.kl))
 
@@ -151,6 +176,8 @@ def _contrast_given(
 
 
 def _report(pair: Pair, budget: Budget, contrast: Contrast) -> Report:
+    if contrast.log_probabilities is None:
+        return Report("equivalent", _METHOD, contrast.difference, BOUND, contrast.kl)
     if contrast.difference <= budget.tol:
         return Report("equivalent", _METHOD, contrast.difference, kl=contrast.kl)
     example = pair.counterexample(contrast.worst, contrast.log_probabilities)
@@ -175,7 +202,7 @@ def _by_doubling(pair: Pair, budget: Budget, first: Product, second: Product) ->
         worst = ratio.extremes()[1]
     method = "max-product on two copies of the union of the graphs"
     if abs(ratio.at(worst)) <= budget.tol:
-        return Report("equivalent", method, abs(ratio.at(worst)), "bound on the log-ratio")
+        return Report("equivalent", method, abs(ratio.at(worst)), BOUND)
     report = _report(pair, budget, _contrast_given(pair, budget, first, second, worst))
     if report:
         return None

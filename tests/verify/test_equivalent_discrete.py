@@ -74,6 +74,14 @@ def test_a_long_chain_is_decided_to_rounding():
     assert report.variables == 1000
 
 
+def test_a_ratio_whose_range_passes_tol_is_still_judged_by_its_largest_value():
+    fair, bent = coin(p=[0.5, 0.5]), coin(p=[0.5 + 4e-10, 0.5 - 4e-10])
+    report = assert_equivalent(fair, bent)
+    assert report.measure == "largest log-ratio"
+    assert report.difference == pytest.approx(8e-10, rel=1e-5)
+    assert not equivalent(fair, bent, tol=7e-10)
+
+
 def test_an_error_too_small_for_one_step_adds_up_along_a_chain():
     nudged = TRANSITIONS * (1 + 1e-11 * np.eye(3))
     assert equivalent(hmm(), regauged_chain(nudged), steps=20)
