@@ -4,10 +4,19 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from hypothesis import strategies as st
 
 import pgm
 import pgm_models
+
+try:
+    from hypothesis import strategies as st
+except ModuleNotFoundError as error:
+    if error.name != "hypothesis":
+        raise
+    raise ModuleNotFoundError(
+        "pgm_models.strategies needs Hypothesis. Install it: pip install 'pgm-engine[test]'",
+        name=error.name,
+    ) from None
 
 __all__ = [
     "belief_nets",

@@ -1,3 +1,6 @@
+import runpy
+import sys
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -17,3 +20,9 @@ def test_the_engine_matches_enumeration_on_each_template(name, data):
     ask = reference.query_sequence if model.graph.is_slice else reference.query_cases
     found = pgm.JunctionTree(model).log_likelihoods(frame)
     np.testing.assert_allclose(found, ask(frame).log_evidences, rtol=1e-9, atol=1e-9)
+
+
+def test_without_hypothesis_the_import_names_the_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "hypothesis", None)
+    with pytest.raises(ModuleNotFoundError, match=r"pip install 'pgm-engine\[test\]'"):
+        runpy.run_path(strategies.__file__)
