@@ -10,8 +10,9 @@ from typing import Any, TypeAlias
 import numpy as np
 import pyarrow as pa
 
+from pgm.arguments import count_of
 from pgm.errors import DataError, PgmWarning
-from pgm.formats.tabular_cells import Cells, guessed_types
+from pgm.formats.tabular_cells import Cells, guessed_types, without_missing
 from pgm.formats.tabular_layout import find_layout
 from pgm.formats.tabular_names import Columns, folded
 from pgm.formats.tabular_numbers import Numbers
@@ -43,6 +44,8 @@ class Dialect:
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):
             raise DataError(f"`decimal` is '.' or ',', not {self.decimal!r}.")
+        if self.header_line is not None:
+            count_of("header_line", self.header_line, 0)
         words = [self.missing] if np.ndim(self.missing) == 0 else self.missing
         object.__setattr__(self, "missing", tuple(map(str, words)))
 
@@ -69,14 +72,16 @@ def read_data(
         encoding: By default UTF-8, UTF-16 or Windows-1252 is detected.
         header_line: The line of column names, from 1. By default title rows are passed over.
         missing: More words for a gap, beside the empty cell, `NA`, `?`, `N/A`, `NaN` and `NULL`.
-            A word that names a state is that state.
+            A number matches however it is written. A word that names a state is that state.
     """
     dialect = Dialect(delimiter, decimal, encoding, header_line, missing)
     if model is not None:
         return read_whole(source, model, dialect).table
     with _untyped(source, None, dialect, CHUNK_CELLS) as (chunks, numbers):
         whole = joined(chunks)
-        return whole.table if whole.unit == "row" else guessed_types(whole, numbers)
+        if whole.unit == "row":
+            return without_missing(whole.table, dialect.missing)
+        return guessed_types(whole, numbers)
 
 
 def stream_data(

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from pgm.arrays import BoolArray, FloatArray
 from pgm.errors import DataError, PgmWarning
-from pgm.formats.tabular_names import States
+from pgm.formats.tabular_names import States, folded, gap_numbers
 from pgm.formats.tabular_numbers import Numbers
 from pgm.formats.tabular_rows import Chunk
 from pgm.graph.columns import is_gap
@@ -49,7 +49,7 @@ class Cells:
             elif pa.types.is_nested(columns[name].type):
                 continue
             else:
-                values = _stored_numbers(chunk, name)
+                values = self._numbers.with_gaps(_stored_numbers(chunk, name))
             _check_range(chunk, name, self._variables[name], values)
             columns[name] = pa.array(values, from_pandas=True)
         return replace(chunk, table=pa.table(columns))
@@ -83,6 +83,23 @@ def guessed_types(chunk: Chunk, numbers: Numbers) -> Any:
     return pa.table(columns)
 
 
+def without_missing(table: Any, missing: Sequence[str]) -> Any:
+    """A table of stored types with null for each of these words or numbers."""
+    words, numbers = set(map(folded, missing)), gap_numbers(missing)
+    for at, column in enumerate(table.columns if missing else ()):
+        if _is_text(column):
+            text = column.cast(pa.string())
+            gaps = [cell for cell in text.unique().drop_null().to_pylist() if folded(cell) in words]
+            marked = pc.is_in(text, pa.array(gaps, pa.string()))
+        elif pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
+            values = column.cast(pa.float64(), safe=False)
+            marked = pc.is_in(values, pa.array(numbers, pa.float64()))
+        else:
+            continue
+        table = table.set_column(at, table.field(at).name, pc.if_else(marked, None, column))
+    return table
+
+
 def _is_text(column: Any) -> bool:
     kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
     return kind in (pa.string(), pa.large_string(), pa.string_view())
@@ -104,7 +121,10 @@ def _state_column(chunk: Chunk, name: str, states: States) -> Any:
     codes = np.full(len(distinct) + 1, GAP, dtype=np.int32)
     for position, value in enumerate(distinct):
         try:
-            state = states.find(value) if isinstance(value, str) else value
+            is_text = isinstance(value, str) or (
+                not isinstance(value, bool) and value in states.gap_numbers
+            )
+            state = states.find(str(value)) if is_text else value
             codes[position] = GAP if is_gap(state) else variable.index(state)
         except DataError as error:
             # A stored dictionary may list categories that no row has.

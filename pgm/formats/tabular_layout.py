@@ -14,7 +14,9 @@ from pgm.formats.tabular_names import Columns, is_number
 
 #: In order of preference: a comma is the likeliest to be part of a cell.
 _SEPARATORS = "\t;,|"
+_SEPARATOR = re.compile(r'[^"\r\n]')
 _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?\1*\s*', re.IGNORECASE)
+_DECIMAL_COMMA = re.compile(r"\W?[\d.\s]*,\d+(e[+-]?\d+)?\s*", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,9 @@ def find_layout(
     header_line: int | None,
 ) -> Layout:
     """The layout under which a row names most of the model's columns, or the rows agree best."""
-    if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\r\n'):
+    if delimiter is not None and not (
+        isinstance(delimiter, str) and _SEPARATOR.fullmatch(delimiter)
+    ):
         raise DataError(f"`delimiter` is one character such as ';', not {delimiter!r}.")
     if header_line is not None and not 1 <= header_line <= len(lines):
         raise DataError(f"{name} has no line {header_line}. `header_line` counts from 1.")
@@ -68,7 +72,11 @@ def find_layout(
     if " " not in (delimiter or "") and " " in headers and headers[" "][0] < 2:
         del headers[" "]
     chosen = max(headers, key=lambda mark: (headers[mark][0], _agreement(readings[mark])))
-    header = headers[chosen][1]
+    score, header = headers[chosen]
+    # One column has no separators, so a spreadsheet leaves its decimal commas unquoted.
+    is_one_column = score and len(header.cells) == 1 and "\t" in readings
+    if is_one_column and any(map(_DECIMAL_COMMA.fullmatch, lines[header.line :])):
+        chosen = "\t"
     if not columns and not header_line:
         _check_guess(name, header, [r for r in readings[chosen] if r.line < header.line])
     width = max(max(record.filled) for record in readings[chosen] if record.line >= header.line)
@@ -101,15 +109,29 @@ def _agreement(records: list[_Record]) -> float:
 def _header(records: list[_Record], columns: Columns | None) -> tuple[int, _Record]:
     """The header, and how many of the model's columns it names.
 
-    It is the first full row to name any, unless a row above that names more.
+    It is the first full row to name any, unless a row above that names as many and is no title.
     """
     full = _full_rows(records)
     if columns is None:
         return 0, full[0]
     end = next((r.line for r in full if columns.score(r.cells)), records[-1].line)
     best = max((r for r in records if r.line <= end), key=lambda r: columns.score(r.cells))
-    score = columns.score(best.cells)
-    return score, best if score else full[0]
+    if not columns.score(best.cells):
+        return 0, full[0]
+    below = next((r for r in full if r.line > best.line), None)
+    if below and _is_title(best, below, columns):
+        best = below
+    return columns.score(best.cells), best
+
+
+def _is_title(row: _Record, below: _Record, columns: Columns) -> bool:
+    """A title may name a variable too, as `Asia` does. Then the next full row is no case."""
+    stands_apart = len(row.filled) < len(below.filled) or below.line > row.line + 1
+    return (
+        stands_apart
+        and columns.words(below.cells) >= columns.score(row.cells)
+        and not columns.fit(row.cells, below.cells)
+    )
 
 
 def _full_rows(records: list[_Record]) -> list[_Record]:

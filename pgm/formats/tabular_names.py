@@ -29,6 +29,16 @@ def is_number(text: str) -> bool:
     return _PLAIN_NUMBER.fullmatch(text.strip()) is not None
 
 
+def gap_numbers(missing: Iterable[str]) -> list[float]:
+    """The words for a gap that are numbers, since a column of decimals has -999 as -999.0."""
+    words = map(folded, missing)
+    return [_value(word) for word in words if is_number(word) and not _GROUPED.fullmatch(word)]
+
+
+def _value(number: str) -> float:
+    return float(number.replace(",", "."))
+
+
 class Spellings:
     """Names, to be found exactly or else without regard to case, spaces and quotes."""
 
@@ -60,8 +70,9 @@ class Spellings:
 class States:
     """Reads cells as the states of one variable. `missing` lists more words for a gap."""
 
-    def __init__(self, variable: Discrete, missing: Iterable[str] = ()) -> None:
+    def __init__(self, variable: Discrete, missing: Sequence[str] = ()) -> None:
         self.variable = variable
+        self.gap_numbers = gap_numbers(missing)
         self._spellings = Spellings(variable.states)
         self._gaps = FOLDED_GAPS | set(map(folded, missing))
 
@@ -77,20 +88,19 @@ class States:
             )
         return state
 
-    def _by_value(self, text: str) -> str:
+    def _by_value(self, text: str) -> str | None:
         """A spreadsheet may have rewritten the state `1` as `1.0`, or `0.5` as `0,5`."""
         states, plain = self.variable.states, folded(text)
         if is_number(plain) and not _GROUPED.fullmatch(plain):
-            equal = [state for state in states if is_number(state) and _equal(state, plain)]
+            value = _value(plain)
+            equal = [state for state in states if is_number(state) and _value(state) == value]
             if len(equal) == 1:
                 return equal[0]
+            if not equal and value in self.gap_numbers:
+                return None
         raise UnknownNameError(
             f"{self.variable.name!r} has no state {text!r}. {nearest_names(text.strip(), states)}"
         )
-
-
-def _equal(first: str, second: str) -> bool:
-    return float(first.replace(",", ".")) == float(second.replace(",", "."))
 
 
 class Columns:
@@ -111,9 +121,20 @@ class Columns:
 
     def score(self, cells: Sequence[str]) -> int:
         """How much a row looks like the header. Numbers count once, as data hold them too."""
+        return self.words(cells) or int(any(map(self._spellings.matches, cells)))
+
+    def words(self, cells: Sequence[str]) -> int:
+        """How many columns a row names, not counting names that are numbers."""
         named = {folded(cell) for cell in cells if self._spellings.matches(cell)}
-        words = sum(not is_number(name) for name in named)
-        return words or min(len(named), 1)
+        return sum(not is_number(name) for name in named)
+
+    def fit(self, header: Sequence[str], cells: Sequence[str]) -> bool:
+        """Whether the cells could be a case under that header."""
+        return len(cells) <= len(header) and all(
+            _could_hold(self.variables[self._aliases[match]], cell)
+            for name, cell in zip(header, cells, strict=False)
+            for match in self._spellings.matches(name)[:1]
+        )
 
     def resolve(self, header: Sequence[str], place: str) -> list[str]:
         """The header with the model's spelling for each column that it can use."""
@@ -146,3 +167,9 @@ class Columns:
                     PgmWarning,
                     stacklevel=2,
                 )
+
+
+def _could_hold(variable: Variable, cell: str) -> bool:
+    if folded(cell) in FOLDED_GAPS or any(map(str.isdigit, cell)):
+        return True
+    return isinstance(variable, Discrete) and bool(Spellings(variable.states).matches(cell))

@@ -1,6 +1,6 @@
 """Reads text as numbers, with either decimal mark and with or without grouped thousands."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pgm.arrays import BoolArray, FloatArray
-from pgm.formats.tabular_names import FOLDED_GAPS, folded
+from pgm.formats.tabular_names import FOLDED_GAPS, folded, gap_numbers
 
 #: Such as 1,234 or 1.234: a thousand and more, or one and a little.
 _EITHER_WAY = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
@@ -41,11 +41,16 @@ class Numbers:
         decimal: The mark, once it is given or a number has shown it.
     """
 
-    def __init__(self, decimal: str | None, delimiter: str, missing: Iterable[str]) -> None:
+    def __init__(self, decimal: str | None, delimiter: str, missing: Sequence[str]) -> None:
         self.decimal = decimal
         # Semicolons go with decimal commas, so there it is 1.234 that could mean two things.
         self._presumed = "," if delimiter == ";" else "."
         self._gaps = pa.array(sorted(FOLDED_GAPS | set(map(folded, missing))))
+        self._gap_numbers = gap_numbers(missing)
+
+    def with_gaps(self, values: FloatArray) -> FloatArray:
+        """NaN in place of each number that stands for a gap."""
+        return np.where(np.isin(values, self._gap_numbers), np.nan, values)
 
     def cleaned(self, column: Any) -> Any:
         """The cells in one spelling, with null for a gap."""
@@ -82,4 +87,5 @@ class Numbers:
         plain = pc.replace_substring_regex(plain, rf"[^-+e\d{decimal}]", "")
         values = pc.replace_substring(plain, decimal, ".").cast(pa.float64())
         given = np.asarray(cells.is_valid(), dtype=bool)
-        return Parsed(np.asarray(values, dtype=np.float64), given & ~readable, ambiguous)
+        numbers = self.with_gaps(np.asarray(values, dtype=np.float64))
+        return Parsed(numbers, given & ~readable, ambiguous)

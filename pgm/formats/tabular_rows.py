@@ -116,6 +116,8 @@ def _irregular_table(
                 f"{name}, line {before + start + 1}: a quote opens here and is not closed, or a "
                 f"cell passes {csv.field_size_limit():,} characters. Close or remove the quote."
             ) from None
+        if len(cells) > width and reader.line_num == start + 1:
+            cells = _despite_stray_space(block[start], layout) or cells
         if len(cells) != width:
             if len(cells) < width and width > 1 and not "".join(cells).strip():
                 continue
@@ -125,6 +127,14 @@ def _irregular_table(
     columns = zip(*rows, strict=True) if rows else [()] * width
     arrays = [pa.array(column, pa.string()) for column in columns]
     return pa.table(arrays, names=list(layout.header)), np.array(numbers, dtype=np.int64)
+
+
+def _despite_stray_space(line: str, layout: Layout) -> list[str] | None:
+    """The cells of a line in which a space before an opening quote hid it."""
+    if ' "' not in line or line.count('"') % 2:
+        return None
+    cells: list[str] = next(replace(layout, spaced=True).reader([line]))
+    return cells if len(cells) == len(layout.header) else None
 
 
 def _fitted(cells: list[str], layout: Layout, place: str) -> list[str]:

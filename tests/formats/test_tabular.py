@@ -80,6 +80,57 @@ def test_the_model_restores_the_spelling_of_names_and_states(content):
     assert read(content) == EXPECTED
 
 
+@pytest.mark.parametrize("model", [VARIABLES, None], ids=["with model", "alone"])
+@pytest.mark.parametrize("missing", [-999, "-999", "-999.0", "-999,0"])
+def test_a_number_for_a_gap_matches_however_it_is_written(missing, model):
+    expected = {"weight": [None, 1.5, None], "visits": [2, None, 999]}
+    text = "weight;visits\n-999,00;2\n1,5;-999\n-9,99e2;999\n"
+    assert read(text, model, missing=[missing]) == expected
+    assert read(text.replace(",", "."), model, missing=[missing]) == expected
+    stored = io.BytesIO()
+    parquet.write_table(pa.table({"weight": [-999, 1.5, -999], "visits": [2, -999, 999]}), stored)
+    assert read(stored.getvalue(), model, missing=[missing]) == expected
+
+
+def test_a_number_for_a_gap_yields_to_a_state():
+    variables = [pgm.Discrete("x", ["1", "9"])]
+    assert read("x\n9.0\n99.0\n", variables, missing=[9, 99]) == {"x": ["9", None]}
+    stored = io.BytesIO()
+    words = pa.array(["a", " Unknown"]).dictionary_encode()
+    parquet.write_table(pa.table({"x": [9.0, 99.0], "note": words}), stored)
+    assert read(stored.getvalue(), variables, missing=[9, 99])["x"] == ["9", None]
+    assert read(stored.getvalue(), None, missing=["unknown"])["note"] == ["a", None]
+
+
+@pytest.mark.parametrize("title", ["Weight\n", "Weight,\n\n", "WEIGHT\nsecond wave\n", "Größe,\n"])
+def test_a_title_may_name_a_variable(title):
+    assert read(f"{title}id,visits\n7,3\n8,4\n") == {"id": ["7", "8"], "visits": [3, 4]}
+
+
+def test_a_case_that_names_a_variable_is_no_header():
+    variables = [pgm.Discrete("rain", ["rain", "dry"])]
+    assert read("rain,\n\nrain,a\ndry,b\n", variables)["rain"] == ["rain", "dry"]
+    assert read("Weight\n\nvisits\n3\n4\n") == {"visits": [3, 4]}
+
+
+def test_one_column_may_have_unquoted_decimal_commas():
+    assert read("weight\r\n1,5\r\n\r\n-2.250,25\r\n7\r\n") == {"weight": [1.5, None, -2250.25, 7]}
+    with pytest.raises(pgm.DataError, match=r"line 2.*either a decimal mark"):
+        read("weight\n1,234\n")
+    with pytest.raises(pgm.FormatError, match=r"line 2.*a row of 2 cells"):
+        read("weight\n1,5\n", delimiter=",")
+
+
+def test_a_stray_space_may_stand_before_a_quote():
+    assert read('visits,note\n1, "a, b"\n2, c\n') == {"visits": [1, 2], "note": ["a, b", " c"]}
+
+
+@pytest.mark.parametrize("option", [{"header_line": "1"}, {"delimiter": 9}])
+def test_an_option_of_the_wrong_type_is_named(option):
+    with pytest.raises(pgm.DataError, match=next(iter(option))):
+        read(CLEAN, **option)
+
+
 def test_columns_may_be_separated_by_spaces():
     assert read("weight   visits\n1.5  3\n") == {"weight": [1.5], "visits": [3]}
 
