@@ -7,15 +7,17 @@ from pgm.errors import DataError
 from pgm.formats.json_text import locate, parse_json
 from pgm.formats.source import FilePath, Source, load
 from pgm.formats.stream import NumberStream
+from pgm.formats.tabular_names import Spellings
 from pgm.graph.model import Model
-from pgm.graph.variables import Discrete
+from pgm.graph.variables import Discrete, Plate, Variable
 
 
 def read_evidence(path: FilePath, model: Model) -> dict[str, Any]:
     """Evidence by name, from a JSON object or a UAI `.evid` file in either layout.
 
     A UAI file counts variables and states from zero, in the model's order. In JSON a value is a
-    state's name, a number, a list of likelihoods, or null for no finding.
+    state's name, a number, a list of likelihoods, or null for no finding. Stray spaces and
+    another letter case are accepted where they leave one meaning.
     """
     source = load(path)
     if "{" in source.text or source.name.lower().endswith(".json"):
@@ -66,20 +68,59 @@ def _json_evidence(source: Source, model: Model) -> dict[str, Any]:
     findings = parse_json(source)
     if not isinstance(findings, dict):
         raise source.error(0, 'Evidence is one JSON object, such as {"smoke": "yes"}.')
-    evidence = {}
-    for name, value in findings.items():
+    variables, evidence = model.variables, dict[str, Any]()
+    plates = [group.name for group in variables.groups if isinstance(group, Plate)]
+    spellings = None
+    for typed, value in findings.items():
         try:
-            if model.variables.plate(name) is None:
-                variable = model.variables[name]
-                if isinstance(variable, Discrete) and isinstance(value, str | int | float):
-                    value = variable.states[variable.index(value)]
-                elif isinstance(variable, Discrete) and isinstance(value, list):
-                    value = _likelihoods(variable, value)
+            name = typed
+            if variables.find(name) is None and name not in plates:
+                spellings = spellings or Spellings([*variables.names, *plates])
+                name = spellings.only_match(typed) or typed
+            if name not in plates:
+                value = _finding(variables[name], value)
+            if value is None:
+                continue
+            if evidence.setdefault(name, value) is not value and evidence[name] != value:
+                raise DataError(f"{name!r} is given two values. Keep one.")
         except DataError as error:
-            raise type(error)(f"{source.place(locate(source, name))}: {error}") from None
-        if value is not None:
-            evidence[name] = value
+            raise type(error)(f"{source.place(locate(source, typed))}: {error}") from None
     return evidence
+
+
+def _finding(variable: Variable, value: Any) -> Any:
+    if value is None:
+        return None
+    if not isinstance(variable, Discrete):
+        return _checked_numbers(variable, value)
+    if isinstance(value, list):
+        return _likelihoods(variable, value)
+    if not isinstance(value, dict):
+        return _state(variable, value)
+    weights = {_state(variable, state): weight for state, weight in value.items()}
+    if len(weights) < len(value):
+        raise DataError(f"A state of {variable.name!r} is given two likelihoods. Keep one.")
+    return _likelihoods(variable, [weights.get(state, 0) for state in variable.states])
+
+
+def _state(variable: Discrete, value: Any) -> str:
+    if isinstance(value, str):
+        value = Spellings(variable.states).only_match(value) or value
+    return variable.states[variable.index(value)]
+
+
+def _checked_numbers(variable: Variable, value: Any) -> Any:
+    try:
+        entries = [
+            float(x) for x in (value if isinstance(value, list) else [value]) if x is not None
+        ]
+    except (TypeError, ValueError, OverflowError):
+        entries = [math.inf]
+    count = len(value) if isinstance(value, list) else 1
+    if count != variable.width or any(map(math.isinf, entries)):
+        needed = "a finite number" if variable.width == 1 else f"{variable.width} finite numbers"
+        raise DataError(f"Give {variable.name!r} {needed}, with a point in decimals, or null.")
+    return value
 
 
 def _likelihoods(variable: Discrete, listed: list[Any]) -> list[float]:

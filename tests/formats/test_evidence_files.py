@@ -27,6 +27,7 @@ def saved(tmp_path):
         "1\n2 2 0 7 1\n",
         "2\r\n 7\t1\r\n 2 0",
         '{"smoke": "yes", "dysp": "no", "xray": null}',
+        '{"Smoke": "YES", " dysp": "no ", "DYSP": "No"}',
     ],
 )
 def test_layouts(saved, text):
@@ -63,6 +64,9 @@ def test_json_numbers_and_booleans_find_the_state_that_spells_them(saved):
         ('{"smoke": "ye"}', "line 1: 'smoke' has no state 'ye'"),
         ('{"smoke": "yes",\n"smoke": "no"}', "line 2: 'smoke' is given two values"),
         ('{"smoke": \n', "not valid JSON"),
+        ('{"smoke": "yes",\n"Smoke": "no"}', "line 2: 'smoke' is given two values"),
+        ('{\n"xray": {"ye": 1}}', "line 2: 'xray' has no state 'ye'"),
+        ('{\n"xray": {"yes": -1}}', "line 2: Give 'xray' a state"),
         ("[{}]", "one JSON object"),
         ('{"xray": [NaN, 1]}', "line 1: Give 'xray' a state, or a list of 2"),
     ],
@@ -70,6 +74,23 @@ def test_json_numbers_and_booleans_find_the_state_that_spells_them(saved):
 def test_faults(saved, text, message):
     with pytest.raises(pgm.PgmError, match=message):
         read_evidence(saved(text), ASIA)
+
+
+def test_a_respelling_must_have_one_meaning(saved):
+    model = pgm.Model(pgm.Graph([], variables=[pgm.Discrete("x", ["ab", "AB", "c"])]))
+    assert read_evidence(saved('{"X": "AB "}'), model) == {"x": "AB"}
+    assert read_evidence(saved('{"x": {"C": 2, "ab": 1}}'), model) == {"x": [1, 0, 2]}
+    with pytest.raises(pgm.DataError, match="line 1: 'Ab' could mean 'ab' or 'AB'"):
+        read_evidence(saved('{"x": "Ab"}'), model)
+
+
+@pytest.mark.parametrize("value", ['"1,5"', "[1, 2, 3]", "[1e999, 0]", "{}", "[[1], 2]", "1"])
+def test_a_bad_real_value_has_its_line(saved, value):
+    normal = pgm.LinearGaussian([0, 0], covariance=np.eye(2))
+    model = pgm.Model(pgm.Graph([pgm.conditional(pgm.Real("y", 2), normal)]))
+    assert read_evidence(saved('{"Y": [1.5, null]}'), model) == {"y": [1.5, None]}
+    with pytest.raises(pgm.DataError, match="line 2: Give 'y' 2 finite numbers"):
+        read_evidence(saved(f'{{\n"y": {value}}}'), model)
 
 
 def test_query(saved):
