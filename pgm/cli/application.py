@@ -27,6 +27,18 @@ _ARGUMENT = re.compile(
     r"`(decimal|delimiter|encoding|header_line|missing|max_memory|max_time|max_iter|max_nodes"
     r"|radius|sweeps|burn_in|chains|damping|tol|steps|given|over|weights)=?`"
 )
+#: Remedies that the library gives in Python, as they are typed here.
+_REMEDIES = {
+    "pgm.queries.conflict": "`pgm conflict`",
+    "`n_jobs`": "--jobs",
+    "`samples`": "--samples",
+    "`names`": "--name",
+    "names={...}": "--name IN_A IN_B",
+    "names={name in the first: name in the second}": "--name IN_A IN_B",
+    "over=[...]": "--over",
+    "with steps=.": "with --steps.",
+}
+_STATES = re.compile(r"states=\{(.*): \{old: new\}\}")
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -108,5 +120,7 @@ def _report(error: BaseException) -> int:
 
 
 def _in_options(message: str) -> str:
-    message = message.replace("pgm.queries.conflict", "`pgm conflict`")
+    for python, option in _REMEDIES.items():
+        message = message.replace(python, option)
+    message = _STATES.sub(r"--state \1 IN_A IN_B", message)
     return _ARGUMENT.sub(lambda match: f"--{match[1].replace('_', '-')}", message)

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -178,16 +179,17 @@ def verify(
     over budget. --name and --state say what in A corresponds to what in B.
     """
     a, b = load_model(first), load_model(second)
-    renamed_states: dict[str, dict[str, str]] = {}
-    for variable, ours, theirs in states:
-        renamed_states.setdefault(variable, {})[ours] = theirs
+    renamed_states = {
+        variable: _mapping("--state", (pair for name, *pair in states if name == variable))
+        for variable, _, _ in states
+    }
     with working("Comparing"):
         report = pgm.verify.equivalent(
             a,
             b,
             over=variable_names(a, over) or None,
             given=variable_names(a, fixed),
-            names=dict(names) or None,
+            names=_mapping("--name", names) or None,
             states=renamed_states or None,
             **given(rng=seed, **settings),
         )
@@ -196,3 +198,13 @@ def verify(
     else:
         say(str(report))
     return _VERDICTS[report.verdict]
+
+
+def _mapping(option: str, pairs: Iterable[Sequence[str]]) -> dict[str, str]:
+    mapping: dict[str, str] = {}
+    for ours, theirs in pairs:
+        if mapping.setdefault(ours, theirs) != theirs:
+            raise pgm.DataError(
+                f"{option} maps {ours!r} to both {mapping[ours]!r} and {theirs!r}. Keep one."
+            )
+    return mapping

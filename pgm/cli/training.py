@@ -13,6 +13,7 @@ import pyarrow as pa
 import pgm
 from pgm.cli.console import data_source, note
 from pgm.cli.rows import column_names, model_columns, named_column, sequence_lengths
+from pgm.formats.files import format_to_write
 from pgm.formats.tabular import Dialect, joined, read_chunks
 from pgm.formats.tabular_rows import Chunk
 from pgm.graph.data import Data
@@ -26,10 +27,10 @@ def check_writable(loaded: pgm.Model | pgm.Graph, output: str) -> None:
     folder = Path(output).expanduser().parent
     if not folder.is_dir():
         raise pgm.FormatError(f"Cannot write {output}: there is no folder {folder}. Create it.")
-    ending = Path(output.lower().removesuffix(".gz")).suffix
+    format = format_to_write(output)
     if isinstance(loaded, pgm.Model):
         with warnings.catch_warnings(action="ignore"):
-            pgm.write(loaded, os.devnull, ending or output)
+            pgm.write(loaded, os.devnull, format)
 
 
 def starting_graph(graph: pgm.Graph, fresh: bool, pseudo_count: float) -> pgm.Graph:

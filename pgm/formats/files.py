@@ -94,12 +94,7 @@ def write(model: Model | Graph, path: FilePath, format: str | None = None) -> No
             "A fit keeps its model in `.model`, and an estimator in `.model_`."
         )
     path = path_text(path)
-    format = format or _format_of_name(path)
-    if format is None:
-        raise FormatError(
-            f"The name {path} shows no format. End it in one of "
-            f"{', '.join(f'.{name}' for name in FORMATS)}."
-        )
+    format = format or format_to_write(path)
     module = _module(format)
     if isinstance(model, Graph) and not module.__name__.endswith(_MODULES["pgm"]):
         model = Model(model)
@@ -116,15 +111,26 @@ def write(model: Model | Graph, path: FilePath, format: str | None = None) -> No
         emit(content)
 
 
+def format_to_write(path: str) -> str:
+    """The format that a file of this name gets."""
+    format = _format_of_name(path)
+    if format is None:
+        raise FormatError(
+            f"The name {path} shows no format. End it in one of "
+            f"{', '.join(f'.{name}' for name in FORMATS)}."
+        )
+    return format
+
+
 def _known(format: str) -> str | None:
-    name = format.lower().removeprefix(".")
+    name = str(format).lower().removeprefix(".")
     return name if name in _MODULES else _ALIASES.get(name)
 
 
 def _module(format: str) -> ModuleType:
     name = _known(format)
     if name is None:
-        raise FormatError(f"There is no format {format!r}. {nearest_names(format, FORMATS)}")
+        raise FormatError(f"There is no format {format!r}. {nearest_names(str(format), FORMATS)}")
     return importlib.import_module(f"pgm.formats.{_MODULES[name]}")
 
 

@@ -13,6 +13,12 @@ from pgm.errors import FormatError
 #: What a spreadsheet would evaluate, and of that, the signed numbers and bare signs that are safe.
 _FORMULA = r"(?s)^\s*[-+=@]."
 _HARMLESS = r"^\s*([-+][\d\s.,]*([eE][-+]?\d+)?%?|[-+]+)\s*$"
+#: A name with one of these endings promises another program a file that is not CSV.
+_NOT_WRITTEN = (
+    *(".xlsx", ".xlsm", ".xls", ".ods", ".json", ".jsonl", ".ndjson", ".xml", ".html"),
+    *(".feather", ".arrow", ".npy", ".npz", ".pkl", ".h5", ".parquet.gz", ".pq.gz"),
+    *(".bz2", ".xz", ".zst", ".zip"),
+)
 
 
 def write_tables(tables: Iterable[Any], stream: IO[bytes], name: str, verbatim: bool) -> None:
@@ -21,6 +27,11 @@ def write_tables(tables: Iterable[Any], stream: IO[bytes], name: str, verbatim: 
     Unless `verbatim`, an apostrophe goes before CSV text that a spreadsheet would evaluate.
     """
     tables, ending = iter(tables), name.lower()
+    if ending.endswith(_NOT_WRITTEN) or ending.removesuffix(".gz").endswith(_NOT_WRITTEN):
+        raise FormatError(
+            f"Cannot write rows in the format of {name}. End the name in .csv, .tsv, .csv.gz or "
+            ".parquet."
+        )
     first = next(tables)
     tables = chain([first], tables)
     if ending.endswith((".parquet", ".pq")):

@@ -110,3 +110,15 @@ def test_sensitivity_lists_every_parameter():
     slopes = [row["covaried"] for row in result["parameters"] if row["key"].startswith("smoke")]
     assert sorted(slopes) == pytest.approx([-0.09, 0.09])
     assert "lung.probabilities" in command("sensitivity", "asia", "-t", "lung=yes").out
+
+
+def test_verify_gives_its_remedies_as_options(tmp_path):
+    numbered = tmp_path / "asia.uai"
+    command("convert", "asia", numbered)
+    assert "with --name IN_A IN_B." in refusal("verify", "asia", numbered)
+    named = ("verify", "asia", numbered, "--name", "asia", "0")
+    assert "with --state 'asia' IN_A IN_B." in refusal(*named)
+    states = ("--state", "asia", "yes", "0", "--state", "asia", "no", "1")
+    assert command(*named, *states).status == 0
+    assert "'asia' to both '0' and '1'" in refusal(*named, "--name", "asia", "1")
+    assert "'no' to both '1' and '0'" in refusal(*named, *states, "--state", "asia", "no", "0")

@@ -211,3 +211,17 @@ def test_bad_input_exits_2_with_the_cause(text, arguments, words):
     save(text)
     name, *options = arguments.split()
     assert words in refusal(name, "asia", "cases.csv", *options)
+
+
+@pytest.mark.parametrize("name", ["out.xlsx", "out.JSON", "out.csv.bz2", "out.jsonl.gz"])
+def test_csv_is_not_written_under_the_name_of_another_format(tmp_path, name):
+    (tmp_path / name).write_text("old")
+    assert ".parquet" in refusal("sample", "asia", "-o", tmp_path / name)
+    assert (tmp_path / name).read_text() == "old"
+
+
+def test_fit_checks_the_name_of_its_output_before_it_reads_any_data(tmp_path):
+    graph = pgm.Graph([pgm.conditional(pgm.Discrete("x", 2), pgm.Table())])
+    pgm.write(graph, tmp_path / "bare.pgm")
+    for model in ("asia", tmp_path / "bare.pgm"):
+        assert "shows no format" in refusal("fit", model, tmp_path / "absent.csv", "-o", "bif")
