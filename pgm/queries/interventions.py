@@ -11,7 +11,7 @@ from pgm.errors import DataError, UnsupportedError
 from pgm.families.gaussian import LinearGaussian
 from pgm.families.table import Table
 from pgm.graph.columns import numbers
-from pgm.graph.encoding import Evidence, soft_evidence
+from pgm.graph.encoding import Evidence, checked_evidence, soft_evidence
 from pgm.graph.factors import Factor, Start, conditional
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
@@ -33,6 +33,10 @@ def do(model: Model, settings: Evidence) -> Model:
         raise DataError(f"do takes a pgm.Model, not a {type(model).__name__}.")
     graph = model.graph
     named = by_name(graph, settings)
+    for name, setting in checked_evidence(settings).items():
+        # As evidence this is a gap, but here it would quietly cancel the intervention.
+        if isinstance(setting, float | np.floating) and np.isnan(setting):
+            raise DataError(f"{name!r} is set to NaN. Give it a value, or leave it out.")
     values = {graph.variables.number(n): _checked(graph, n, value) for n, value in named.items()}
     is_set = np.zeros(len(graph.variables), dtype=bool)
     is_set[list(values)] = True

@@ -9,6 +9,7 @@ from typing import Any, Literal
 import networkx as nx
 import numpy as np
 
+from pgm.arguments import count_of
 from pgm.errors import DataError, ModelError, nearest_names
 from pgm.structure.elimination import Hypergraph, Order
 from pgm.structure.ordering import find_order
@@ -41,8 +42,7 @@ def triangulate(
     """
     if method not in _METHODS:
         raise DataError(f"There is no method {method!r}. {nearest_names(str(method), _METHODS)}")
-    if restarts < 0:
-        raise DataError(f"restarts is a count from 0 up, not {restarts}.")
+    restarts, seed = count_of("restarts", restarts, 0), count_of("seed", seed, 0)
     result = moralize(graph)
     nodes = list(result)
     # A node of one state, such as a real variable, must still count, or fill would be free.
@@ -72,7 +72,8 @@ def _positions(graph: nx.Graph, order: Iterable[Any]) -> list[int]:
     times = Counter(listed)
     for node in graph:
         if times[node] != 1:
-            raise DataError(f"The order lists {node!r} {times[node]} times. List each node once.")
+            fault = "repeats" if times[node] else "leaves out"
+            raise DataError(f"The order {fault} {node!r}. List each node once.")
     position = {node: number for number, node in enumerate(graph)}
     return [position[node] for node in listed]
 

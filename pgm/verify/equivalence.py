@@ -1,13 +1,14 @@
 """Decides whether two models give the same distribution."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
+from pgm.arguments import generator
 from pgm.arrays import Seed
 from pgm.errors import BudgetError, DataError, ModelError
 from pgm.graph.model import Model
@@ -73,9 +74,14 @@ def equivalent(
         raise DataError(f"`tol` is a finite number from 0 up, not {tol!r}.")
     if not isinstance(samples, int | np.integer) or samples < 2:
         raise DataError(f"`samples` is a whole number of at least 2, not {samples!r}.")
+    if not isinstance(names, Mapping | None):
+        raise DataError(f"`names` is a dict such as {{'z': 'state'}}, not {names!r}.")
+    tables = states.values() if isinstance(states, Mapping) else [] if states is None else [None]
+    if not all(isinstance(table, Mapping) for table in tables):
+        raise DataError(f"`states` is a dict such as {{'z': {{'0': 'off'}}}}, not {states!r}.")
     pair = align(a, b, over=over, given=given, names=names, states=states, steps=steps)
     memory = None if max_memory is None else int(min(parse_size(max_memory), 2**62))
-    report = _decide(pair, Budget(float(tol), memory, int(samples), np.random.default_rng(rng)))
+    report = _decide(pair, Budget(float(tol), memory, int(samples), generator(rng)))
     return replace(report, variables=len(pair.free), tol=float(tol))
 
 

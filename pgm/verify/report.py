@@ -117,7 +117,12 @@ def _json_value(value: Any) -> Any:
 
 def _findings(assignment: dict[str, Any]) -> str:
     def shown(value: Any) -> str:
-        return value if isinstance(value, str) else np.array2string(np.array(value), precision=6)
+        # Every digit, since a narrow density differs within the rounding of a shorter number.
+        if isinstance(value, str):
+            return value
+        if np.ndim(value):
+            return np.array2string(np.array(value), separator=", ", formatter={"all": shown})
+        return repr(float(value)).removesuffix(".0")
 
     first = list(assignment.items())[:_SHOWN_FINDINGS]
     more = f", and {len(assignment) - len(first):,} more" if len(assignment) > len(first) else ""

@@ -107,3 +107,10 @@ def test_a_markov_network_has_no_causes():
     model = pgm.Model(pgm.Graph([pgm.potential([pgm.Discrete("a", 2)], [1, 2])]))
     with pytest.raises(pgm.UnsupportedError, match="evidence"):
         do(model, {"a": "0"})
+
+
+def test_nan_does_not_cancel_an_intervention():
+    family = pgm.LinearGaussian(0.0, covariance=1.0)
+    model = pgm.Model(pgm.Graph([pgm.conditional(pgm.Real("x"), family)]))
+    with pytest.raises(pgm.DataError, match="'x' is set to NaN"):
+        pgm.queries.do(model, {"x": float("nan")})

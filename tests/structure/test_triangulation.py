@@ -88,7 +88,7 @@ def test_an_empty_graph_has_an_empty_tree():
     [
         (structure.maximal_cliques, "not chordal"),
         (lambda graph: structure.triangulate(graph, "minfill"), "Did you mean 'min-fill'"),
-        (lambda graph: structure.triangulate(graph, order="abc"), "'d' 0 times"),
+        (lambda graph: structure.triangulate(graph, order="abc"), "leaves out 'd'"),
         (lambda graph: structure.triangulate(graph, order="abcde"), "no variable 'e'"),
         (lambda graph: structure.triangulate(graph, restarts=-1), "restarts"),
         (lambda graph: structure.moralize(nx.DiGraph(graph)), "cycle: a -> b -> a"),
@@ -98,3 +98,9 @@ def test_an_empty_graph_has_an_empty_tree():
 def test_bad_input_is_refused(call, message):
     with pytest.raises(pgm.PgmError, match=message):
         call(nx.cycle_graph("abcd"))
+
+
+@pytest.mark.parametrize("option", [{"restarts": 1.5}, {"seed": None}, {"seed": -1}])
+def test_restarts_and_seeds_are_whole_numbers(option):
+    with pytest.raises(pgm.DataError, match=next(iter(option))):
+        pgm.structure.triangulate(nx.cycle_graph(4), "min-fill", **{"restarts": 2, **option})

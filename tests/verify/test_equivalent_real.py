@@ -183,3 +183,23 @@ def test_a_family_is_compared_by_its_settings_and_not_its_identity():
 
     assert_equivalent(network("tanh"), network("tanh"))
     assert equivalent(network("tanh"), network("relu"), samples=20).verdict == "different"
+
+
+@pytest.mark.parametrize("dim", [1, 2])
+def test_the_printed_counterexample_is_the_true_one(dim):
+    def normal(mean):
+        family = pgm.LinearGaussian(np.full(dim, mean), covariance=np.eye(dim))
+        return pgm.Model(pgm.Graph([pgm.conditional(pgm.Real("x", dim), family)]))
+
+    example = pgm.verify.equivalent(normal(1e9), normal(1e9 + 1)).counterexample
+    printed = dict(example.summary().rows)["at"].removeprefix("x=").strip("[]").split(",")
+    assert list(map(float, printed)) == np.ravel(example.assignment["x"]).tolist()
+
+
+@pytest.mark.parametrize(
+    "option", [{"names": ["lung"]}, {"states": {"lung": ["no", "yes"]}}, {"states": 1}, {"rng": -1}]
+)
+def test_an_option_of_the_wrong_kind_is_named(option):
+    asia = pgm.read("asia")
+    with pytest.raises(pgm.DataError, match=next(iter(option))):
+        pgm.verify.equivalent(asia, asia, **option)
