@@ -235,6 +235,8 @@ def models_of(draw: st.DrawFn, graph: Graph, *, zeros: bool = False) -> Model:
 
     Frozen entries, structural zeros and ties are kept. `zeros` lets tables forbid some states.
     """
+    if not isinstance(graph, Graph):
+        raise DataError(f"Pass a pgm.Graph with unset parameters, not a {type(graph).__name__}.")
     derived = {bound.key for start in graph.derived for bound in graph.bindings[start].values()}
     values = {}
     for key, block in graph.blocks.items():

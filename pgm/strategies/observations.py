@@ -22,6 +22,7 @@ def possible_evidence(draw: st.DrawFn, model: Model, *, soft: bool = True) -> di
 
     Inputs are always given. With `soft`, some findings are a likelihood for each state.
     """
+    _require_model(model)
     if model.graph.is_slice:
         raise DataError("A slice graph has data, not evidence. Use data_with_gaps, or unroll it.")
     values = possible_values(model, 1, draw(generators))
@@ -61,8 +62,12 @@ def data_with_gaps(
         hidden: Variables that get no column.
         observed: Variables that have no gaps, like inputs.
     """
+    _require_model(model)
     variables = model.variables
-    left_out, complete = (set(map(variables.number, names)) for names in (hidden, observed))
+    left_out, complete = (
+        set(map(variables.number, [names] if isinstance(names, str) else names))
+        for names in (hidden, observed)
+    )
     rows, rng = draw(st.integers(min_rows, max_rows)), draw(generators)
     if model.graph.is_slice:
         steps = possible_values(model.unroll(rows), 1, rng)
@@ -78,6 +83,14 @@ def data_with_gaps(
             gaps = rng.random(values[number].shape) < rate
             frame[variable.name] = _column(variable, values[number], gaps)
     return frame
+
+
+def _require_model(model: Any) -> None:
+    if not isinstance(model, Model):
+        raise DataError(
+            f"Pass a pgm.Model, not a {type(model).__name__}. Draw one first, as with "
+            "data.draw(pgm.strategies.models_of(graph))."
+        )
 
 
 def _column(variable: Any, values: Array, gaps: Array) -> list[Any]:

@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 from hypothesis import strategies as st
 
+from pgm.arguments import number_below
 from pgm.graph.model import Model
 from pgm.infer.posterior import Posterior, RealMarginal
 from pgm.strategies.networks import bayesian_networks, markov_networks
 from pgm.strategies.observations import data_with_gaps, possible_evidence
 from pgm.verify.enumeration import Enumeration
-from pgm.verify.search import Passed, name_of, require, search
+from pgm.verify.search import Passed, check_models, name_of, require, search
 
 
 def check_engine(
@@ -40,6 +41,8 @@ def check_engine(
     Raises:
         CheckError: An `AssertionError` with the smallest failing model and evidence found.
     """
+    check_models(models)
+    number_below("tol", tol)
 
     @st.composite
     def problems(draw: st.DrawFn) -> dict[str, Any]:

@@ -19,7 +19,7 @@ from pgm.reference.cases import plain_value
 from pgm.reference.density import Values, log_product
 from pgm.strategies.graphs import subsets
 from pgm.strategies.networks import bayesian_networks, markov_networks
-from pgm.verify.search import Passed, name_of, require, search
+from pgm.verify.search import Passed, check_models, name_of, require, search
 
 Step: TypeAlias = Callable[
     [Model, dict[str, Any], dict[str, Any], np.random.Generator], Mapping[str, Any]
@@ -57,6 +57,7 @@ def check_sampler(
     """
     if not isinstance(draws, int) or draws < 100:
         raise DataError(f"`draws` must be at least 100 for the test to have power, not {draws!r}.")
+    check_models(models)
     small: dict[str, Any] = {"max_variables": 4, "extreme": False}
     source = bayesian_networks(**small) | markov_networks(**small) if models is None else models
 

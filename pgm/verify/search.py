@@ -69,6 +69,14 @@ def search(
     return Passed(subject, dict(counts))
 
 
+def check_models(models: Any) -> None:
+    if not isinstance(models, st.SearchStrategy | None):
+        raise DataError(
+            f"`models` is a Hypothesis strategy, not a {type(models).__name__}. For models that "
+            "you have, use hypothesis.strategies.sampled_from([...])."
+        )
+
+
 def require(holds: Any, problem: str) -> None:
     if not holds:
         raise CheckError(problem)

@@ -126,3 +126,23 @@ def test_a_failure_is_shown_as_source(strategy, source):
 def test_bad_bounds_are_refused():
     with pytest.raises(pgm.DataError, match="min_variables <= max_variables"):
         find(strategies.bayesian_networks(min_variables=5, max_variables=2), bool)
+
+
+def test_a_strategy_a_graph_and_a_model_are_told_apart():
+    asia = pgm.read("asia")
+    for wrong in (
+        strategies.possible_evidence(strategies.bayesian_networks()),
+        strategies.data_with_gaps(asia.graph),
+        strategies.models_of(asia),
+    ):
+        with pytest.raises(pgm.DataError, match="Pass a pgm"):
+            find(wrong, lambda _: True)
+    for check in (pgm.verify.check_engine, pgm.verify.check_sampler):
+        with pytest.raises(pgm.DataError, match="sampled_from"):
+            check(pgm.JunctionTree, [asia])
+
+
+def test_one_hidden_variable_needs_no_list():
+    asia = pgm.read("asia")
+    frame = find(strategies.data_with_gaps(asia, hidden="lung"), lambda _: True)
+    assert set(asia.variables.names) - set(frame) == {"lung"}
