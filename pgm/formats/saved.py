@@ -208,6 +208,14 @@ class _Reader:
     def read(self) -> Model | Graph:
         document = self.document
         repeated, initial = self._each("factors", self._factor), self._each("initial", self._start)
+        with _reading(self.source, "name"):
+            title = typed(document["name"], str)
+        with _reading(self.source, "labels"):
+            labels = {name: typed(text, str) for name, text in document["labels"].items()}
+        with _reading(self.source, "positions"):
+            positions = {k: (float(x), float(y)) for k, (x, y) in document["positions"].items()}
+        with _reading(self.source, "kind"):
+            is_model = {"model": True, "graph": False}[document["kind"]]
         with _reading(self.source, "parameters"):
             factors = (*repeated, *(item for item in initial if isinstance(item, Factor)))
             _check_limits((), factors)
@@ -215,11 +223,11 @@ class _Reader:
                 repeated,
                 initial=initial,
                 variables=self.groups,
-                name=typed(document["name"], str),
-                labels={name: typed(text, str) for name, text in document["labels"].items()},
-                positions={k: (float(x), float(y)) for k, (x, y) in document["positions"].items()},
+                name=title,
+                labels=labels,
+                positions=positions,
             )
-            if not {"model": True, "graph": False}[document["kind"]]:
+            if not is_model:
                 return graph
             entries = [
                 e for key in ("factors", "initial") for e in document[key] if "rule" not in e
@@ -280,9 +288,10 @@ def _load_group(entry: Any) -> Variable | Plate:
         states = [typed(state, str) for state in typed(entry["states"], list)]
         variable = Discrete(name, states, constant=constant)
     else:
+        kind = _VECTORS[entry["kind"]]
         columns = tuple(typed(column, str) for column in typed(entry["columns"], list))
         dim = whole(entry["dim"], limits.MAX_STATES + 1)
-        variable = _VECTORS[entry["kind"]](name, dim, columns=columns, constant=constant)
+        variable = kind(name, dim, columns=columns, constant=constant)
     return Plate(variable, tuple(map(whole, entry["plate"]))) if "plate" in entry else variable
 
 

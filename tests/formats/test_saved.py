@@ -159,3 +159,16 @@ def test_users_families_and_priors_register_by_name(tmp_path):
         pgm.write(graph(Laplace(0.0, bounds=print)), tmp_path / "m.pgm")
     with pytest.raises(pgm.ModelError, match="built-in"):
         pgm.register_family(Laplace, "Table")
+
+
+@pytest.mark.parametrize("key", ["name", "labels", "positions", "kind"])
+def test_a_damaged_member_is_reported_at_its_own_line(tmp_path, key):
+    text = json.dumps(json.loads(VERSION_1.read_text()) | {key: 7}, indent=1)
+    line = next(n for n, row in enumerate(text.splitlines(), 1) if row.startswith(f' "{key}"'))
+    with pytest.raises(pgm.FormatError, match=f"line {line}: The saved model is damaged"):
+        read_text(tmp_path, "m.pgm", text)
+
+
+def test_an_unknown_kind_of_variable_is_named(tmp_path):
+    with pytest.raises(pgm.FormatError, match="'Discrete' is missing or unknown"):
+        read_text(tmp_path, "m.pgm", VERSION_1.read_text().replace('"discrete"', '"Discrete"'))
