@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pgm.arrays import FloatArray
-from pgm.errors import ImpossibleEvidenceError, ModelError, UnsupportedError
+from pgm.errors import DataError, ModelError, UnsupportedError
 from pgm.graph.model import Model
 from pgm.graph.parameters import Block
 from pgm.graph.statistics import Expectations
@@ -60,7 +60,7 @@ def accelerated_iterates(model: Model, evaluate: Evaluate, maximize: Maximize) -
         try:
             leapt = evaluate(_leap(models, length)) if length > 1 else point
             landed = evaluate(maximize(leapt))
-        except (ModelError, ImpossibleEvidenceError, UnsupportedError, np.linalg.LinAlgError):
+        except (ModelError, DataError, UnsupportedError, np.linalg.LinAlgError):
             landed = None
         if landed is not None and landed.objective >= point.objective:
             point, limit = landed, limit * _GROWTH if length == limit else limit

@@ -28,7 +28,7 @@ def with_scipy(
 
     def loss(point: FloatArray) -> tuple[float, FloatArray]:
         nonlocal height, slope
-        value, gradient = target.value_and_gradient(point)
+        value, gradient = target.trial(point)
         if height == -np.inf:
             height = value
         if value == -np.inf:
@@ -78,7 +78,7 @@ def levenberg_marquardt(
             stride = pull / (np.abs(bends) + damping)
             promised = float(stride @ (pull - 0.5 * np.abs(bends) * stride))
             trial = point + axes @ stride / units
-            reached, new_gradient = target.value_and_gradient(trial)
+            reached, new_gradient = target.trial(trial)
             if reached > value:
                 break
             damping *= 8

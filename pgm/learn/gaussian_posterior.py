@@ -18,7 +18,7 @@ from pgm.learn.charts import EntryChart
 from pgm.learn.objective import Curvature, Objective
 from pgm.learn.packing import Packing
 from pgm.learn.prediction import Prediction, Predictor, normalized
-from pgm.learn.targets import along, set_coordinates
+from pgm.learn.targets import along, balanced_step, set_coordinates
 
 #: A scaled curvature below these cannot be told from zero: if exact, or from differences.
 _EXACT_RESOLUTION, _DIFFERENCE_RESOLUTION = 1e-13, 1e-8
@@ -147,7 +147,11 @@ class Laplace(Summarized):
             return np.asarray(function(self.packing.unpack(point)), dtype=np.float64)
 
         value = at(self.mean)
-        squares = (along(at, self.mean, axis) ** 2 for axis in self._spectrum.root.T)
+        # The step is in standard deviations, which do not depend on the units of the data.
+        spreads = np.linalg.norm(self._spectrum.root, axis=1)
+        sizes = np.abs(self.mean[spreads > 0]) / spreads[spreads > 0]
+        step = balanced_step(1.0, sizes.max(initial=0.0))
+        squares = (along(at, self.mean, axis, step) ** 2 for axis in self._spectrum.root.T)
         return value, np.sqrt(sum(squares, np.zeros_like(value)))
 
     def predict(self, x: ArrayLike, child: str | None = None) -> Prediction:
@@ -204,6 +208,8 @@ def laplace(
     least = objective.precisions if curvature == "outer-product" else 0.0
     spectrum = Spectrum.of(objective.precision(point, curvature), resolution, least)
     defect = _defect(packing, spectrum)
+    if defect and (names := objective.offset_columns()):
+        defect = f"The columns {names[:6]} lie too far from zero; centre them. {defect}"
     if warn and defect:
         warnings.warn(f"{defect} Their standard errors are infinite.", PgmWarning, stacklevel=2)
     elif warn and (gain := np.sum((gradient @ spectrum.root) ** 2) / 2) > 0.1:

@@ -91,7 +91,7 @@ class _Chain:
         self.state = self._at(objective.vector)
 
     def _at(self, point: FloatArray) -> _State:
-        value, gradient = self._objective.value_and_gradient(point)
+        value, gradient = self._objective.trial(point)
         if value == -np.inf:
             return _State(point, value, gradient)
         volume, volume_gradient = self._objective.log_volume(point)

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Iterable, Mapping
 from functools import partial
+from itertools import compress
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -14,16 +15,18 @@ from pgm.errors import BudgetError, DataError, ModelError
 from pgm.graph.encoding import encode
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
+from pgm.graph.variables import Discrete
 from pgm.learn.charts import EntryChart
 from pgm.learn.decay import Decay, groups_of, precisions
 from pgm.learn.initialization import initialize
 from pgm.learn.likelihood import Likelihood, given_numbers, soft_views
 from pgm.learn.packing import Packing
-from pgm.learn.targets import Target, along, symmetric
+from pgm.learn.targets import INFEASIBLE, Target, along, along_likelihood, symmetric
 from pgm.learn.weighted_rows import WeightedRows
 from pgm.plan.budget import free_memory
 
 Curvature: TypeAlias = Literal["hessian", "outer-product"]
+_FAR_RANGES = 1e5
 
 
 class Objective(Target):
@@ -130,14 +133,14 @@ class Objective(Target):
         return gradient
 
     def hessian_vector(self, vector: ArrayLike, direction: ArrayLike) -> FloatArray:
-        """The Hessian times `direction`, in the time of about two gradients.
+        """The Hessian times `direction`, in the time of two or three gradients.
 
         It is exact for complete data and families that define `hessian_vector`. Otherwise it is a
         central difference of exact gradients, good to about nine digits.
         """
         point, move = self.packing.checked(vector), self.packing.checked(direction)
         if self._rows is None or not self.has_exact("hessian_vector"):
-            return along(self.gradient, point, move)
+            return self._differences(point, [move])[0]
         model, slices = self.packing.unpack(point), self.packing.slices
         values = model.parameters
         charts = {k: c for k, c in self.packing.charts.items() if isinstance(c, EntryChart)}
@@ -157,8 +160,26 @@ class Objective(Target):
     def hessian(self, vector: ArrayLike) -> FloatArray:
         """The (size, size) second derivatives, by `hessian_vector`."""
         self._check_matrix_fits()
-        columns = [self.hessian_vector(vector, unit) for unit in np.eye(self.packing.size)]
+        point, units = self.packing.checked(vector), np.eye(self.packing.size)
+        if self.has_exact("hessian_vector"):
+            columns = [self.hessian_vector(point, unit) for unit in units]
+        else:
+            columns = self._differences(point, units)
         return symmetric(np.reshape(columns, (self.packing.size,) * 2))
+
+    def _differences(self, point: FloatArray, moves: Iterable[FloatArray]) -> list[FloatArray]:
+        """The change of the gradient along each move."""
+        if (height := self.value(point)) == -np.inf:
+            self.gradient(point)
+        return [
+            along_likelihood(self.value_and_gradient, point, move, height, self._row_weight)
+            for move in moves
+        ]
+
+    @property
+    def _row_weight(self) -> float:
+        """The weighted number of rows, which are steps if the cases are sequences."""
+        return self._share * self._data.views[0].rows * self.total_weight / self._data.cases
 
     def outer_product(self, vector: ArrayLike) -> FloatArray:
         """A positive semi-definite stand-in for minus the Hessian, plus the priors' curvature.
@@ -171,12 +192,20 @@ class Objective(Target):
             return super().outer_product(vector)
         point = self.packing.checked(vector)
 
-        def by_case(at: FloatArray) -> FloatArray:
-            return self._data.by_case(self.packing.unpack(at))
+        weights = self._data.weights
 
-        scores = np.empty((len(point), len(self._data.weights)))
+        def by_case(at: FloatArray) -> tuple[float, FloatArray]:
+            try:
+                terms = self._data.by_case(self.packing.unpack(at))
+            except INFEASIBLE:
+                return -np.inf, np.zeros(len(weights))
+            return float(weights @ terms), terms
+
+        height = float(weights @ self._data.by_case(self.packing.unpack(point)))
+        scores = np.empty((len(point), len(weights)))
         for row, unit in enumerate(np.eye(len(point))):
-            scores[row] = along(by_case, point, unit) * np.sqrt(self._data.weights)
+            scores[row] = along_likelihood(by_case, point, unit, height, self._row_weight)
+        scores *= np.sqrt(weights)
         return scores @ scores.T + self.prior_curvature(point)
 
     def precision(self, vector: ArrayLike, curvature: Curvature) -> FloatArray:
@@ -184,6 +213,21 @@ class Objective(Target):
         if curvature not in ("hessian", "outer-product"):
             raise DataError(f"`curvature` is 'hessian' or 'outer-product', not {curvature!r}.")
         return -self.hessian(vector) if curvature == "hessian" else self.outer_product(vector)
+
+    def offset_columns(self) -> list[str]:
+        """The regressors so far from zero that rounding cannot tell their weights from a bias."""
+        graph, names = self.model.graph, list[str]()
+        regressors = {
+            number
+            for factor in self._factors
+            for number in graph.scopes[factor][:, :-1].ravel().tolist()
+        }
+        for number, values in self._data.views[0].values.items():
+            if number in regressors and not isinstance(spec := graph.variables[number], Discrete):
+                low, high = np.fmin.reduce(values), np.fmax.reduce(values)
+                far = (high > low) & (np.abs(low) > _FAR_RANGES * (high - low))
+                names += compress(spec.column_names, far)
+        return names
 
     def log_volume(self, vector: ArrayLike) -> tuple[float, FloatArray]:
         """What turns the value into a log density of the vector, and its gradient.

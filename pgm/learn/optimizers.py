@@ -1,5 +1,6 @@
 """Gradient optimizers for an `Objective`, with early stopping."""
 
+import contextlib
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,12 +12,17 @@ from pgm.arrays import FloatArray, Seed, read_only
 from pgm.display import Summarized, Summary
 from pgm.errors import ConvergenceWarning, DataError, nearest_names
 from pgm.graph.model import Model
+from pgm.learn.ascent import MAX_SECOND_ORDER
 from pgm.learn.climbers import Report, Stop, levenberg_marquardt, with_scipy
+from pgm.learn.gaussian_posterior import Spectrum
 from pgm.learn.objective import Objective
+from pgm.learn.targets import INFEASIBLE
 
 _SCIPY_METHODS = {"l-bfgs": "L-BFGS-B", "bfgs": "BFGS", "conjugate-gradient": "CG"}
 METHODS = (*_SCIPY_METHODS, "levenberg-marquardt", "momentum", "sgd", "adam")
 _IDLE_EPOCHS, _FRUITLESS_RESTARTS = 5, 8
+#: A gain above this, and this multiple of `tol`, shows that a search had not converged.
+_CLEAR_GAIN, _CLEAR_MULTIPLE = 1e-4, 1000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -66,10 +72,14 @@ class _Record:
         self.held_out: list[float] = []
         self.best, self._best_score, self._best_step = objective.vector, -np.inf, 0
         self.reason = ""
+        #: Where the objective itself was highest, whatever the validation data say.
+        self.highest, self._height = objective.vector, -np.inf
 
     def __call__(self, point: FloatArray, value: float) -> bool:
         step, score = len(self.history), value
         self.history.append(value)
+        if value > self._height:
+            self.highest, self._height = point, value
         if self._validation is not None:
             score = self._validation.log_likelihood(self._unpack(point))
             self.held_out.append(score)
@@ -132,6 +142,9 @@ def optimize(
         stop: Stop = "max_iter" if objective.packing.size else "converged"
     elif method in _SCIPY_METHODS:
         stop = with_scipy(objective, start, _SCIPY_METHODS[method], max_iter, tol, record)
+        if stop in ("converged", "stalled") and _stopped_short(objective, record.highest, tol):
+            left = max_iter + 1 - len(record.history)
+            stop = levenberg_marquardt(objective, record.highest, left, tol, record)
     elif method == "levenberg-marquardt":
         stop = levenberg_marquardt(objective, start, max_iter, tol, record)
     else:
@@ -149,8 +162,40 @@ def optimize(
             ConvergenceWarning,
             stacklevel=2,
         )
+    if reason == "converged" and warn and (names := _unresolved(objective, record.best)):
+        warnings.warn(
+            f"The columns {names[:6]} lie so far from zero that {method} cannot tell their weights "
+            "from a bias, and may have stopped short of the maximum. Centre them.",
+            ConvergenceWarning,
+            stacklevel=2,
+        )
     histories = (read_only(np.array(values)) for values in (record.history, record.held_out))
     return Optimum(model, objective.log_likelihood(model), next(histories), next(histories), reason)
+
+
+def _stopped_short(objective: Objective, point: FloatArray, tol: float) -> bool:
+    """Whether a step that knows the curvature still gains much.
+
+    A line search crawls, and seems to have converged, where the parameters' units differ widely.
+    """
+    if objective.packing.size > MAX_SECOND_ORDER:
+        return False
+    heights = [objective.value(point)]
+
+    def note(_: FloatArray, value: float) -> bool:
+        heights.append(value)
+        return False
+
+    with contextlib.suppress(*INFEASIBLE):
+        levenberg_marquardt(objective, point, 1, tol, note)
+    return heights[-1] - heights[0] > max(_CLEAR_GAIN, tol * _CLEAR_MULTIPLE)
+
+
+def _unresolved(objective: Objective, point: FloatArray) -> list[str]:
+    """The regressors far from zero, unless the curvature shows that their family centres them."""
+    if objective.packing.size > MAX_SECOND_ORDER or not (names := objective.offset_columns()):
+        return []
+    return names if Spectrum.of(objective.outer_product(point)).undetermined.any() else []
 
 
 class _Steps:
@@ -174,7 +219,7 @@ class _Steps:
 
     def epoch(self, point: FloatArray, rate: float) -> FloatArray:
         for position in self._rng.permutation(len(self._parts)):
-            gradient = self._parts[position].value_and_gradient(point)[1] / self._weight
+            gradient = self._parts[position].trial(point)[1] / self._weight
             self._count += 1
             self._velocity = step = self._momentum * self._velocity + gradient
             if self._adaptive:
@@ -195,7 +240,7 @@ def _descend(
     for _ in range(max_iter):
         with np.errstate(over="ignore", invalid="ignore"):
             point = steps.epoch(point, rate)
-        value = objective.value(point)
+        value = objective.trial(point)[0]
         if value < first - 1 - 0.1 * abs(first):
             point, value, rate = best, highest, rate / 4
             steps.restart()

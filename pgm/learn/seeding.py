@@ -51,6 +51,7 @@ class Seeding:
         self.hidden = [v for v in graph.order.tolist() if not self._fill_gaps(v)]
         self._is_hidden = set(self.hidden)
         self._features: dict[int, FloatArray] = {}
+        self._sizes: dict[int, FloatArray] = {}
         self._cells = 0
         self._children: dict[int, list[tuple[int, IntArray]]] = defaultdict(list)
         self._parents: dict[int, list[int]] = defaultdict(list)
@@ -110,7 +111,8 @@ class Seeding:
                 spread = columns.std(axis=0)
                 spread = spread if self._variant % 2 else np.sqrt(np.mean(spread**2))
                 columns /= np.where(spread > 0, spread, 1.0)
-            self._features[variable] = columns
+            sizes = np.ones(size) if size else columns.std(axis=0)
+            self._features[variable], self._sizes[variable] = columns, np.where(sizes > 0, sizes, 1)
         return self._features[variable]
 
     def _guess(self, variable: int) -> None:
@@ -134,6 +136,8 @@ class Seeding:
             self._codes[variable] = self._labels(variable, features, symbolic)
             explaining = (self._codes[variable][:, None] == np.arange(states)).astype(np.float64)
         else:
+            # Else the components would be the columns that happen to have the smallest units.
+            features /= np.concatenate([np.empty(0), *(self._sizes[s] for s in sources)])
             self._values[variable] = self._scores(variable, features)
             explaining = self._values[variable] - self._values[variable].mean(axis=0)
         if len(self.hidden) > 1 and witnesses:

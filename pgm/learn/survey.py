@@ -77,7 +77,8 @@ def variance_floors(graph: Graph, sample: Data, share: float) -> dict[int, Float
         for number, values in sample.values.items()
         if isinstance(graph.variables[number], Real) and not np.isnan(values).all()
     }
-    spreads = {n: np.array([_spread(column) for column in v.T]) for n, v in observed.items()}
+    weights = np.ones(sample.rows) if sample.weights is None else sample.weights
+    spreads = {n: np.array([_spread(c, weights) for c in v.T]) for n, v in observed.items()}
     varying = [spread for own in spreads.values() for spread in own if spread > 0]
     typical = np.median(varying) if varying else 1.0
     floors = {}
@@ -99,16 +100,19 @@ def _require_range(variable: Real, values: FloatArray, spreads: FloatArray) -> N
         )
 
 
-def _spread(column: FloatArray) -> float:
+def _spread(column: FloatArray, weights: FloatArray) -> float:
     """The standard deviation, unless outliers or gaps between clusters have inflated it.
 
     The number of distinct values times the median step between them ignores both.
     """
-    seen = column[~np.isnan(column)]
+    known = ~np.isnan(column)
+    seen, shares = column[known], weights[known]
     distinct = np.unique(seen)
     if len(distinct) < 2:
         return 0.0
     distinct = distinct[:: max(len(distinct) // _SPREAD_POINTS, 1)]
     span = distinct[-1] - distinct[0]
-    deviation = span * np.std((seen - seen[0]) / span)
+    scaled = (seen - seen[0]) / span
+    scaled -= np.average(scaled, weights=shares)
+    deviation = span * np.sqrt(np.average(scaled**2, weights=shares))
     return float(min(deviation, len(distinct) * np.median(np.diff(distinct))))

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from pgm.arrays import BoolArray, FloatArray, IntArray
-from pgm.errors import ImpossibleEvidenceError, ModelError
+from pgm.errors import DataError, ImpossibleEvidenceError, ModelError
 from pgm.graph.closed_form import CheckedPrior, free_entries
 from pgm.graph.model import Model
 from pgm.graph.priors import Prior
@@ -18,6 +18,11 @@ from pgm.learn.weighted_rows import WeightedRows, places
 
 #: What a point outside the model's range raises when it is unpacked or scored.
 INFEASIBLE = (ModelError, ImpossibleEvidenceError, np.linalg.LinAlgError)
+#: A step below this share of a coordinate is within a few roundings of it.
+_SHORTEST_STEP = 4e-15
+#: A step is too long if the log-likelihood of a case leaves its tangent by more than this.
+_MAX_BEND = 1e-6
+_LEAST_STEP = 1e-300
 
 
 class Target:
@@ -63,6 +68,16 @@ class Target:
             if np.isfinite(value) and np.isfinite(gradient).all():
                 return value, gradient
         return -np.inf, np.zeros(self.packing.size)
+
+    def trial(self, vector: ArrayLike) -> tuple[float, FloatArray]:
+        """As `value_and_gradient`, for a step from a point that has a value.
+
+        The data were good there, so if they are refused now, the step went too far.
+        """
+        try:
+            return self.value_and_gradient(vector)
+        except DataError:
+            return -np.inf, np.zeros(self.packing.size)
 
     def has_exact(self, ability: str) -> bool:
         """Whether the families' own "fisher" or "hessian_vector" gives that of the whole."""
@@ -137,13 +152,60 @@ def set_coordinates(
     return np.concatenate(slots), np.concatenate(slopes)
 
 
+def _usual_step(point: FloatArray, direction: FloatArray) -> float:
+    """Right for a function that bends over the size of the point, or over 1 if that is more."""
+    reach = np.abs(direction / np.abs(point).clip(1)).max(initial=0.0)
+    return float(DIFFERENCE_STEP / (reach or 1.0))
+
+
+def balanced_step(length: float, size: float) -> float:
+    """The step for a function that bends over `length`, at a coordinate of this `size`.
+
+    It balances truncation against rounding, and as a power of two it adds without error.
+    """
+    step = DIFFERENCE_STEP * length * np.cbrt(max(size / length, 1.0))
+    return float(2.0 ** np.floor(np.log2(max(step, _SHORTEST_STEP * size))))
+
+
 def along(
-    function: Callable[[FloatArray], FloatArray], point: FloatArray, direction: FloatArray
+    function: Callable[[FloatArray], FloatArray],
+    point: FloatArray,
+    direction: FloatArray,
+    step: float | None = None,
 ) -> FloatArray:
     """A function's derivative along a direction, by a central difference."""
-    reach = np.abs(direction / np.abs(point).clip(1)).max(initial=0.0)
-    step = DIFFERENCE_STEP / (reach or 1.0)
+    step = step or _usual_step(point, direction)
     return (function(point + step * direction) - function(point - step * direction)) / (2 * step)
+
+
+def along_likelihood(
+    function: Callable[[FloatArray], tuple[float, FloatArray]],
+    point: FloatArray,
+    direction: FloatArray,
+    height: float,
+    cases: float,
+) -> FloatArray:
+    """As `along`, for an array that comes with a log-likelihood, which is `height` at `point`.
+
+    A coordinate has the units and the offset of the data, so its size does not say how long a step
+    is short. The log-likelihood does: over a short step it is nearly straight.
+    """
+    step = _usual_step(point, direction)
+    size = float(np.abs(point) @ np.abs(direction) / (direction @ direction or 1.0))
+    while True:
+        (up, ahead), (down, behind) = (function(point + s * direction) for s in (step, -step))
+        if (bend := abs(up + down - 2 * height) / cases) <= _MAX_BEND:
+            break
+        shorter = balanced_step(step / np.sqrt(bend) if np.isfinite(bend) else step, size)
+        if not _LEAST_STEP < shorter <= step / 2:
+            break
+        step = shorter
+    if not np.isfinite(bend):
+        raise ModelError(
+            "These parameters are on the edge of their range, where there is no curvature. Freeze "
+            "those that are, or give them a prior."
+        )
+    return (ahead - behind) / (2 * step)
 
 
 def symmetric(matrix: FloatArray) -> FloatArray:

@@ -89,8 +89,6 @@ def inapplicable(estimator):
     name = "check_sample_weight_equivalence_on_dense_data"
     if isinstance(estimator, MixtureOfExperts | RBFNetwork):
         return {name: "A start sees a weighted row and its copies differently."}
-    if isinstance(estimator, GaussianClassifier):
-        return {name: "It has a class of one row, whose variance floor ignores weights."}
     return {}
 
 
