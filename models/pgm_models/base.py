@@ -1,6 +1,7 @@
 """What the estimators share: checked input, a fit by `pgm.em`, and scores from the engine."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from numbers import Integral
 from typing import Any, Self, TypeAlias
 
@@ -162,12 +163,17 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             "n_jobs": getattr(self, "n_jobs", None),
             "accelerate": self.tol != 0,
         }
-        try:
+        with self._keeping_interrupted_fit():
             self._adopt(pgm.em(start, frame, **(settings | options)))
+        return self
+
+    @contextmanager
+    def _keeping_interrupted_fit(self) -> Iterator[None]:
+        try:
+            yield
         except pgm.learn.Interrupted as interruption:
             self._adopt(interruption.fit)
             raise
-        return self
 
     def _adopt(self, fit: pgm.Fit) -> None:
         self.model_ = fit.model
@@ -262,11 +268,15 @@ def row_count(frame: Frame) -> int:
 
 
 def given_lengths(frame: Frame, second: Any, lengths: ArrayLike | None) -> ArrayLike | None:
-    """`lengths`, or else the second argument unless it has a label for each row, as `y` does."""
+    """`lengths`, or else the second argument unless it has a label for each row, as `y` does.
+
+    A one for each row is the lengths of one-step sequences.
+    """
     if lengths is not None or second is None:
         return lengths
     candidate = np.atleast_1d(np.asarray(second))
-    return None if len(candidate) == row_count(frame) else candidate
+    are_ones = candidate.ndim == 1 and candidate.dtype.kind in "iu" and (candidate == 1).all()
+    return None if len(candidate) == row_count(frame) and not are_ones else candidate
 
 
 def _first_text_cell(X: Any) -> str:

@@ -124,6 +124,8 @@ class SigmoidBeliefNet(BinaryEstimator):
         if self.method == "wake-sleep":
             if sample_weight is not None:
                 raise pgm.UnsupportedError("Wake-sleep takes no weights. Use method='mean-field'.")
+            remedy = "Wake-sleep takes no gaps. Use method='mean-field'."
+            self._refuse_cells(frame["v"], np.isnan(frame["v"]), remedy)
             return self._wake_sleep(starts, recognition_net(layers), frame, rng)
         e_steps = {
             "exact": None,
@@ -140,11 +142,9 @@ class SigmoidBeliefNet(BinaryEstimator):
             "weights": sample_weight,
             "rng": rng,
         }
-        fits = [pgm.em(start, frame, e_step=e_steps[self.method], **options) for start in starts]
-        best = max(fits, key=lambda fit: fit.history[-1])
-        self._adopt(best)
-        self.history_kind_ = best.kind
-        return self
+        return self._adopt_best(
+            pgm.em(start, frame, e_step=e_steps[self.method], **options) for start in starts
+        )
 
     def _wake_sleep(
         self, starts: list[pgm.Model], guide: pgm.Graph, frame: Any, rng: np.random.Generator

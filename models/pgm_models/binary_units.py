@@ -1,7 +1,8 @@
 """What the estimators of binary units share."""
 
 import warnings
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,6 +26,23 @@ class BinaryEstimator(CaseEstimator):
 
     def _frame(self, X: Any, *, reset: bool = False) -> Frame:
         return {"v": self._bits(X, reset=reset)}
+
+    def _adopt(self, fit: pgm.Fit) -> None:
+        super()._adopt(fit)
+        self.history_kind_: str = fit.kind
+
+    def _adopt_best(self, fits: Iterable[pgm.Fit]) -> Self:
+        """Keep the best of fits that are made one by one, or the best so far at Ctrl-C."""
+        done: list[pgm.Fit] = []
+        try:
+            done.extend(fits)
+        except pgm.learn.Interrupted as interruption:
+            done.append(interruption.fit)
+            raise
+        finally:
+            if done:
+                self._adopt(max(done, key=lambda fit: fit.history[-1]))
+        return self
 
     def score_samples(self, X: Any) -> Floats:
         """The log probability of each row: exact, or else an estimate, with a warning."""

@@ -28,14 +28,10 @@ class _Machine(BinaryEstimator):
         """Fit to (rows, units) zeros and ones, with NaN for gaps. `y` is ignored."""
         frame, rng = self._frame(X, reset=True), generator(self.random_state)
         options = {"max_iter": self.max_iter, "tol": self.tol, "weights": sample_weight, "rng": rng}
-        fits = [
+        return self._adopt_best(
             pgm.em(self._start(frame, rng), frame, e_step=self._e_step(frame, rng), **options)
             for _ in range(whole_number("n_init", self.n_init))
-        ]
-        best = max(fits, key=lambda fit: fit.history[-1])
-        self._adopt(best)
-        self.history_kind_ = best.kind
-        return self
+        )
 
 
 class BoltzmannMachine(_Machine):

@@ -1,6 +1,7 @@
 """Bayes classifiers: a prior for the class, and a density of the features for each class."""
 
 import copy
+import warnings
 from collections.abc import Iterable
 from typing import Any, Self
 
@@ -274,7 +275,15 @@ class MixtureClassifier(GaussianClassifier):
                 "tol": self.tol,
             }
             own = {"y": frame["x"][rows]}
-            fit = pgm.em(graph, own, weights=weights[rows], rng=rng, accelerate=True, **options)
+            # The joint fit warns of whatever lasts, in the classifier's own names.
+            with warnings.catch_warnings(action="ignore", category=pgm.PgmWarning):
+                try:
+                    fit = pgm.em(
+                        graph, own, weights=weights[rows], rng=rng, accelerate=True, **options
+                    )
+                except pgm.learn.Interrupted:
+                    # One class's mixture is no iteration of the classifier.
+                    raise KeyboardInterrupt from None
             fits.append(fit.model.parameters)
         shares, means, covariances = (
             np.stack([fit[key] for fit in fits])

@@ -102,7 +102,8 @@ class MixtureOfExperts(ByFamily):
                 )
             graph = mixture_of_experts(x.shape[1], tree, expert=expert, gate=gate, outputs=child)
             options = {"max_iter": self.max_iter, "tol": self.tol, "n_jobs": self.n_jobs}
-            start = best_start(graph, tree, frame, weights, spread, restarts, rng, **options)
+            with self._keeping_interrupted_fit():
+                start = best_start(graph, tree, frame, weights, spread, restarts, rng, **options)
         self._run_em(start, frame, weights=weights)
         self._review(x[weights > 0], targets[weights > 0], weights[weights > 0])
         return self

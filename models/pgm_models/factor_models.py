@@ -44,6 +44,8 @@ def scaled_rows(values: Floats, weights: ArrayLike | None) -> tuple[Floats, Floa
     shares = np.ones((len(values), 1)) if checked is None else checked[:, None]
     if not shares.any():
         raise pgm.DataError("Every `sample_weight` is zero. Give some row a weight.")
+    if not shares.all():
+        values = np.where(shares > 0, values, np.nan)
     origin = np.nan_to_num(np.fmin.reduce(values))
     mass = (shares * ~np.isnan(values)).sum(axis=0)
     offset = np.nansum(shares * (values - origin), axis=0) / np.where(mass > 0, mass, 1.0)

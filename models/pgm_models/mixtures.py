@@ -1,6 +1,7 @@
 """Gaussian mixtures, and what every estimator with one hidden class shares."""
 
 from collections.abc import Sequence
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -77,7 +78,15 @@ class GaussianComponents(CaseEstimator):
         """
         model = self._model
         row = np.full(self.n_features_in_, np.nan)
-        row[self._positions(list(given))] = list(given.values())
+        for position, (column, value) in zip(
+            self._positions(list(given)), given.items(), strict=True
+        ):
+            if not isinstance(value, Real) or not np.isfinite(float(value)):
+                raise pgm.DataError(
+                    f"`given` has {value!r} for the column {column!r}. Give a finite number, or "
+                    "leave the column out."
+                )
+            row[position] = value
         rest = np.flatnonzero(np.isnan(row))
         if not len(rest):
             raise pgm.DataError("`given` names every column. Leave out at least one.")

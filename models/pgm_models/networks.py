@@ -228,7 +228,16 @@ class MLPClassifier(ClassifierMixin, _Network):  # type: ignore[misc]
         distribution, outputs = ("bernoulli", 1) if classes == 2 else ("softmax", classes)
         graph = self._graph(x, weights, distribution, outputs=outputs)
         run = self._best_run(graph, x, codes, weights)
-        return self._keep(run.model, run.decay, x, codes, weights)
+        self._keep(run.model, run.decay, x, codes, weights)
+        is_unbounded = self.alpha == 0 and not self.early_stopping
+        if is_unbounded and (self.predict_proba(X).argmax(axis=1) == codes)[weights > 0].all():
+            warnings.warn(
+                "The classes are separable by this network, so the likelihood has no maximum and "
+                "the weights are arbitrarily large. Set `alpha` above 0.",
+                pgm.ConvergenceWarning,
+                stacklevel=2,
+            )
+        return self
 
     def predict_proba(self, X: Any) -> Floats:
         """The (rows, classes) probabilities under the most probable weights."""

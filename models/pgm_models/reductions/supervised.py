@@ -1,5 +1,6 @@
 """Bayes classifiers as logistic units, and trees of experts or of decisions as one another."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -14,6 +15,9 @@ from pgm_models.experts_graphs import Node, mixture_of_experts, read_tree
 from pgm_models.mixture_graphs import Given
 from pgm_models.reductions.reading import checked_graph, latent_root
 from pgm_models.regression_base import nonnegative_number
+
+#: Log odds that rounding moves by more than this are not the classifier's.
+_MAX_ROUNDING = 1e-4
 
 
 class _Natural(NamedTuple):
@@ -100,10 +104,19 @@ def _gaussian_natural(factor: pgm.Factor, mean: Floats, covariance: Floats) -> _
             f"{factor.name} has a singular covariance. Give every direction some variance."
         ) from None
     precision = np.linalg.inv(covariance)
+    if (covariance == covariance[0]).all():
+        # Relative to the first class, so that an offset in the data cancels before it is squared.
+        slopes = (mean - mean[0]) @ precision[0]
+        return _Natural(-0.5 * (slopes * (mean + mean[0])).sum(axis=1), slopes)
     slopes = np.einsum("kij,kj->ki", precision, mean)
     offset = -0.5 * (slopes * mean).sum(axis=1) - np.log(np.diagonal(roots, 0, 1, 2)).sum(axis=1)
-    if (covariance == covariance[0]).all():
-        return _Natural(offset, slopes)
+    if (error := np.finfo(float).eps * np.abs(slopes * mean).sum(axis=1).max()) > _MAX_ROUNDING:
+        warnings.warn(
+            f"{factor.scope[-1].name!r} lies so far from zero that rounding in its products moves "
+            f"the log odds by about {error:.1g}. Centre it before fitting the classifier.",
+            pgm.PgmWarning,
+            stacklevel=4,
+        )
     first, second = np.triu_indices(mean.shape[1])
     return _Natural(
         offset, slopes, precision[:, first, second] * np.where(first == second, -0.5, -1)
