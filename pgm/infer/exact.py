@@ -23,6 +23,7 @@ from pgm.infer.row_beliefs import RowBeliefs
 from pgm.infer.row_programs import Chunk, RowPrograms, Want
 from pgm.infer.sweeps import Solved, Sweep
 from pgm.infer.terms import Setting, Slot
+from pgm.kernels.stretches import STRETCHES, stretch_length
 from pgm.plan.budget import SECONDS_PER_TERM, Budget
 from pgm.plan.plan import Plan
 from pgm.plan.rows import RowStructure
@@ -30,6 +31,8 @@ from pgm.threads import in_order, thread_count
 
 #: A chunk's terms have about this many entries, so that they stay in the cache.
 _CHUNK_ENTRIES = 1 << 18
+#: Linked steps take more, since longer stretches spend less on their guesses.
+_CHAINED_ENTRIES = 1 << 20
 #: It has at least this many rows to repay the interpreter, unless its terms would be huge.
 _MIN_CHUNK, _MAX_CHUNK, _MAX_CHUNK_ENTRIES = 1024, 1 << 15, 1 << 22
 #: Looking up a larger table in every row costs more than an indicator would.
@@ -83,9 +86,12 @@ class ExactPass:
             entries, whole = entries + gaussian_entries(self.setting), spans_time(self.setting)
         entries = max(entries, 1)
         shortest = np.clip(_MAX_CHUNK_ENTRIES / entries, 8, _MIN_CHUNK)
-        length = int(min(max(_CHUNK_ENTRIES / entries, shortest), _MAX_CHUNK)) // 8 * 8
-        # Strides near a multiple of the page size would put all tables, or lanes, in one cache set.
-        length += 520 - length % 4096 if length >= 4096 else 8 * (length % 64 == 0)
+        cached = _CHAINED_ENTRIES if self.structure.incoming else _CHUNK_ENTRIES
+        length = int(min(max(cached / entries, shortest), _MAX_CHUNK)) // 8 * 8
+        # Long chunks almost fill their stretches.
+        length = STRETCHES * stretch_length(length) if length >= 4096 else length
+        # Strides near a multiple of the page size would put all tables in one cache set.
+        length -= 8 * (length % 64 == 0)
         bounds = self.data.bounds
         marks = np.arange(0, self.data.rows, length)
         cuts = [*dict.fromkeys([*bounds[np.searchsorted(bounds, marks)].tolist(), self.data.rows])]

@@ -9,7 +9,7 @@ import numpy as np
 
 from pgm.arrays import FloatArray, IntArray
 from pgm.infer.terms import Setting, Slot, Term
-from pgm.kernels.simd import LANES
+from pgm.kernels.stretches import STRETCHES
 from pgm.plan.budget import SECONDS_PER_TERM
 from pgm.plan.program import MAX_TENSOR, Program, buffer_entries, compile_program
 from pgm.plan.rows import RowStructure
@@ -21,7 +21,9 @@ from pgm.threads import Recent
 #: Cases run side by side, as many as keep the buffer within about this many entries.
 _CACHED_ENTRIES = 1 << 17
 #: Steps run abreast if one has at most this many entries.
-_ABREAST_ENTRIES = 1 << 11
+_ABREAST_ENTRIES = 1 << 14
+#: ...and if lanes in early phases add at most this many runs to the average step.
+_EXTRA_RUNS = 4
 
 
 class Form(Enum):
@@ -96,8 +98,13 @@ class RowPrograms:
         return self._programs.get(key, lambda: self._compile(*key))
 
     def suits_abreast(self, chunk: Chunk, want: Want) -> bool:
-        size = self.get(chunk, want, Form.STEPS).size
-        return size <= _ABREAST_ENTRIES and 8 * LANES * size <= self.budget.memory
+        size, early = self.get(chunk, want, Form.STEPS).size, self.structure.phases - 1
+        if (
+            early > _EXTRA_RUNS
+            and STRETCHES * np.mean(self.setting.data.steps < early) > _EXTRA_RUNS
+        ):
+            return False
+        return size <= _ABREAST_ENTRIES and 32 * STRETCHES * size <= self.budget.memory
 
     def _compile(self, scopes: tuple[tuple[Slot, ...], ...], want: Want, form: Form) -> Program:
         order, rows, memory = self.order(scopes), self.setting.data.rows, self.budget.memory
@@ -118,7 +125,7 @@ class RowPrograms:
         if 8 * entries > memory:
             raise self.budget.refusal(order.entries, order.width, 8 * entries, seconds * rows)
         if form is Form.ABREAST:
-            return compile_program(tree, descent, memory, width=LANES, spread=True)
+            return compile_program(tree, descent, memory, width=STRETCHES)
         width = 1
         for lanes, cached in ((8, 1), (32, 16), (128, 256)) if form is Form.CASES else ():
             if (

@@ -22,13 +22,11 @@ from pgm.kernels.rows import (
     sweep_cases,
     sweep_forward,
 )
-from pgm.kernels.simd import LANES
+from pgm.kernels.stretches import STRETCHES, stretch_length
 from pgm.plan.program import Program
 
 #: A step with at most this many entries is saved whole; a larger one is recomputed.
 _SAVED_FRAME = 32
-#: Steps that a lane runs to guess its first message. Each failure multiplies them by six.
-_OVERLAP = 64
 _ABREAST_ROWS = 4096
 _MAX_KEPT_ENTRIES = 1 << 25
 
@@ -153,21 +151,23 @@ class Sweep:
     def _forward(self, solved: Solved, message: FloatArray, algebra: int, abreast: bool) -> float:
         """Returns as `sweep_forward`."""
         feed, start, spare = solved.feed, self.structure.start, self.programs.spare
-        stretch = -(-len(feed.steps) // LANES)
-        least, overlap = -2.0, _OVERLAP
-        while abreast and least == -2 and 2 * overlap <= stretch:
-            from pgm.kernels.abreast import forward_abreast
+        steps = -1
+        if abreast and len(feed.steps) >= _ABREAST_ROWS // 2:
+            from pgm.kernels.abreast import forward_abreast, new_room
 
             loaded = self._load(solved.chunk, Form.ABREAST, algebra)[1]
-            solved.frames = spare.take(stretch, _saved_entries(loaded.header), LANES)
-            least = forward_abreast(loaded, feed, start, message, solved.frames, overlap)
-            solved.overlap, overlap = 2 * overlap, 6 * overlap
-        if least == -2:
-            loaded = self._load(solved.chunk, Form.STEPS, algebra)[1]
-            solved.frames, solved.overlap = (
-                spare.take(len(feed.steps), _saved_entries(loaded.header)),
-                0,
+            solved.frames = spare.take(
+                stretch_length(len(feed.steps)) + 1, len(start) + 1, STRETCHES
             )
+            least, steps = forward_abreast(
+                loaded, feed, start, message, new_room(feed, solved.frames)
+            )
+            # The way back forgets about as fast, but has no second try.
+            solved.overlap = 3 * steps // 2 + 16
+        if steps < 0:
+            loaded = self._load(solved.chunk, Form.STEPS, algebra)[1]
+            solved.frames = spare.take(len(feed.steps), _saved_entries(loaded.header))
+            solved.overlap = 0
             start = start if algebra == op.PLAIN else safe_log(start)
             least = sweep_forward(loaded, feed, start, message, solved.frames, algebra)
         if least >= 0:
@@ -180,9 +180,10 @@ class Sweep:
         )
         counts, feed = np.zeros(loaded.fixed.shape), solved.feed
         if solved.overlap:
-            from pgm.kernels.abreast import backward_abreast
+            from pgm.kernels.abreast import backward_abreast, new_room
 
-            safe = backward_abreast(loaded, feed, message, solved.frames, counts, solved.overlap)
+            room = new_room(feed, solved.frames)
+            safe = backward_abreast(loaded, feed, message, room, counts, solved.overlap)
         else:
             safe = sweep_backward(loaded, feed, message, solved.frames, counts, algebra)
         solved.counts = program.scatter(counts, self.structure.entries)
@@ -273,5 +274,5 @@ class Sweep:
 
 
 def _saved_entries(header: IntArray) -> int:
-    frame = (header[op.FRAME_END] - header[op.VARYING]) // header[op.WIDTH]
-    return int(frame if frame <= _SAVED_FRAME else header[op.ROOT_SIZE] // header[op.WIDTH])
+    frame = header[op.FRAME_END] - header[op.VARYING]
+    return int(frame if frame <= _SAVED_FRAME else header[op.ROOT_SIZE])

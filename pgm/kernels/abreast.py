@@ -1,286 +1,355 @@
-"""Runs the steps of sequences eight abreast, where one step is too small to fill a vector.
+"""Runs many stretches of steps side by side, where one step is too small to fill the vectors.
 
-The rows are cut into eight stretches, one for each lane. A lane cannot know the message at the
-start of its stretch, so it guesses: it takes what the previous stretch's last few steps make of a
-flat message. A chain that forgets makes the guess exact to rounding. That is checked against the
-true message, and if it fails the caller runs the steps one by one. See `rows` for the layout.
+A lane cannot know the message at the start of its stretch, so it guesses a flat one. A chain that
+forgets soon makes the guess harmless, and only the first steps of each stretch are run twice. Each
+guess is checked against the true message; if one fails, the caller runs the steps one by one.
+
+The lanes share the fixed tables. A step whose lanes are in different phases runs once for each.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from pgm.arrays import FloatArray
-from pgm.kernels.compiler import inlined, kernel, subroutine
+from pgm.arrays import BoolArray, FloatArray
+from pgm.kernels.compiler import borrowing_kernel, subroutine
 from pgm.kernels.contract import run_plain
 from pgm.kernels.instructions import (
     BACKWARD,
     FIXED,
-    FIXED_ADJOINT,
     FIXED_SIZE,
-    LEARNS,
     MAX_ADJOINT,
+    PLAIN,
     ROOT,
     SEED,
     VARYING,
     VARYING_ADJOINT,
 )
-from pgm.kernels.rows import LEAST_POSTERIOR, LEAST_STEP, MESSAGE_FLOOR, Feed, Loaded
+from pgm.kernels.rows import (
+    LEAST_POSTERIOR,
+    LEAST_STEP,
+    MESSAGE_FLOOR,
+    Feed,
+    Loaded,
+    collect_counts,
+    copy,
+)
 from pgm.kernels.simd import (
     LANES,
     address,
     any_below,
     counters,
-    gather,
+    fma,
     load,
-    scatter,
+    maximum,
     shifted,
     splat,
     store,
     zero_below,
+)
+from pgm.kernels.stretches import (
+    STRETCHES,
+    collect,
+    collect_line,
+    deal,
+    lanes_before,
+    mark_steps,
 )
 
 #: The largest relative error in any entry of a guessed message.
 _TOLERANCE = 1e-12
 
 
-@inlined
+class Room(NamedTuple):
+    """Working arrays. All but `marks` have the lanes as their last axis.
+
+    Attributes:
+        frames: For each step and the one after, the incoming message and then the step's total.
+        joined: Results summed over the phases of one step.
+        shares: One in the lanes of the phase that is running, and zero in the others.
+    """
+
+    frames: FloatArray
+    marks: BoolArray
+    tile: FloatArray
+    joined: FloatArray
+    carried: FloatArray
+    guessed: FloatArray
+    shares: FloatArray
+    weights: FloatArray
+
+
+def new_room(feed: Feed, frames: FloatArray) -> Room:
+    size, inputs = frames.shape[1] - 1, len(feed.tables) + sum(feed.watched.tolist())
+    shapes = ((LANES, inputs), (size + inputs,), (size,), (size,), (), ())
+    lanes = [np.empty((*shape, STRETCHES)) for shape in shapes]
+    return Room(frames, np.empty(len(frames) - 1, dtype=bool), *lanes)
+
+
+@subroutine
 def _copy(source: Any, target: Any, entries: int) -> None:
-    for at in range(0, entries * LANES, LANES):
-        store(target, at, load(source, at))
+    for at in range(0, entries * STRETCHES, STRETCHES):
+        for lane in range(0, STRETCHES, LANES):
+            store(target, at + lane, load(source, at + lane))
 
 
 @subroutine
-def _change_phase(loaded: Loaded, counts: Any, lane: int, old: Any, new: int) -> None:
-    """Move one lane's adjoints into the counts of its old phase, and load the new one's tables."""
-    header, size = loaded.header, loaded.header[FIXED_SIZE]
-    values = shifted(address(loaded.buffer), header[FIXED] + lane)
-    adjoints = shifted(address(loaded.buffer), header[FIXED_ADJOINT] + lane)
-    for entry in range(size * header[LEARNS]):
-        if old >= 0:
-            counts[old * size + entry] += values[entry * LANES] * adjoints[entry * LANES]
-        adjoints[entry * LANES] = 0.0
-    for entry in range(size):
-        values[entry * LANES] = loaded.fixed[new, entry]
-
-
-@inlined
-def _fill(values: Any, feed: Feed, first: int, stretch: int, lanes: int) -> None:
-    """Write the inputs of rows `first`, `first + stretch`, ..., from just after the message."""
-    rows, at = len(feed.totals), len(feed.tables) * LANES
-    for entry in range(len(feed.tables)):
-        store(
-            values,
-            entry * LANES,
-            gather(address(feed.tables), entry * rows + first, stretch, lanes, 1.0),
-        )
-    for variable in range(len(feed.watched)):
-        for lane in range(LANES):
-            seen = (
-                address(feed.codes)[variable * rows + first + lane * stretch]
-                if lane < lanes
-                else -1
-            )
-            for state in range(address(feed.watched)[variable]):
-                values[at + state * LANES + lane] = 1.0 if seen < 0 or seen == state else 0.0
-        at += address(feed.watched)[variable] * LANES
-    for gate in range(len(feed.gates)):
-        store(values, at + gate * LANES, splat(1.0))
+def _fill(target: Any, entries: int, value: float) -> None:
+    for at in range(0, entries * STRETCHES, LANES):
+        store(target, at, splat(value))
 
 
 @subroutine
-def _is_one_run(feed: Feed) -> bool:
-    """Whether the rows are one stretch of one sequence, so that lanes differ only at its ends."""
-    rows = len(feed.steps)
-    return bool(feed.steps[rows - 1] - feed.steps[0] == rows - 1 and not feed.last[0])
+def _join(found: Any, shares: Any, joined: Any, entries: int) -> None:
+    for at in range(0, entries * STRETCHES, LANES):
+        store(joined, at, fma(load(found, at), load(shares, at % STRETCHES), load(joined, at)))
 
 
 @subroutine
-def _agree(guessed: FloatArray, found: FloatArray, lane: int, other: int) -> bool:
-    for entry in range(len(guessed)):
-        if not abs(guessed[entry, lane] - found[entry, other]) <= _TOLERANCE * guessed[entry, lane]:
+def _agree(found: Any, guessed: Any, entries: int, lanes: int) -> bool:
+    for at in range(0, entries * STRETCHES, LANES):
+        gap, allowed = load(found, at) - load(guessed, at), load(found, at) * splat(_TOLERANCE)
+        if any_below(allowed, maximum(gap, splat(0.0) - gap), lanes - at % STRETCHES):
             return False
     return True
+
+
+@subroutine
+def _find_phases(feed: Feed, step: int, stretch: int, usual: int, phases: Any) -> None:
+    for lane in range(STRETCHES):
+        row = lane * stretch + step
+        phases[lane] = min(feed.steps[row], usual) if row < len(feed.steps) else usual
+
+
+@subroutine
+def _take_phase(phases: Any, shares: Any) -> int:
+    """Strike one phase from the lanes and return it, or -1 if none is left."""
+    phase = -1
+    for lane in range(STRETCHES):
+        phase = max(phase, phases[lane])
+    for lane in range(STRETCHES):
+        shares[lane] = 1.0 if phases[lane] == phase else 0.0
+        phases[lane] = -1 if phases[lane] == phase else phases[lane]
+    return phase
+
+
+@subroutine
+def _load_phase(loaded: Loaded, phase: int) -> None:
+    size, tables = loaded.header[FIXED_SIZE], shifted(address(loaded.buffer), loaded.header[FIXED])
+    copy(shifted(address(loaded.fixed), phase * size), tables, size)
 
 
 @subroutine
 def _run_forward(
-    loaded: Loaded,
-    feed: Feed,
-    start: FloatArray,
-    carried: FloatArray,
-    message: FloatArray,
-    frames: FloatArray,
-    begin: Any,
-) -> float:
-    """Run every stretch from its step `begin`. Returns as `sweep_forward`."""
+    loaded: Loaded, feed: Feed, start: FloatArray, room: Room, mending: Any
+) -> tuple[float, int]:
+    """Run from the messages in the buffer. If `mending`, stop where they meet the saved ones.
+
+    Returns what `sweep_forward` would, and the number of steps run, or -1 if they did not meet.
+    """
     code, pool, header, buffer, fixed = loaded
-    entries, size, rows, stretch = address(buffer), len(start), len(feed.totals), len(frames)
-    values, root = shifted(entries, header[VARYING]), shifted(entries, header[ROOT])
-    phases, least, steps, kept = counters(), 1.0, address(feed.steps), frames.shape[1]
-    one_run = _is_one_run(feed)
-    for lane in range(LANES):
-        phases[lane] = -1
-    _copy(address(carried), values, size)
-    for step in range(begin, stretch):
-        lanes = LANES if step + (LANES - 1) * stretch < rows else LANES - 1
-        for lane in range(0 if one_run and step >= begin + len(fixed) else lanes):
-            phase = min(steps[step + lane * stretch], len(fixed) - 1)
-            if phase != phases[lane]:
-                _change_phase(loaded, entries, lane, np.int64(-1), phase)
-                phases[lane] = phase
-            if steps[step + lane * stretch] == 0:
+    entries, size, rows, stretch = address(buffer), len(start), len(feed.steps), len(room.marks)
+    values, inputs, usual = shifted(entries, header[VARYING]), room.tile.shape[1], len(fixed) - 1
+    phases, least = counters(), 1.0
+    _load_phase(loaded, usual)
+    _fill(shifted(values, (size + inputs) * STRETCHES), len(feed.gates), 1.0)
+    for step in range(stretch + 1):
+        frame, lanes = shifted(address(room.frames), step * (size + 1) * STRETCHES), STRETCHES
+        if step + (STRETCHES - 1) * stretch >= rows:
+            lanes = lanes_before(rows, step, stretch)
+        marked = step < stretch and room.marks[step]
+        for lane in range(lanes * marked):
+            if feed.steps[lane * stretch + step] == 0:
                 for entry in range(size):
-                    values[entry * LANES + lane] = start[entry]
-        _fill(shifted(values, size * LANES), feed, step, stretch, lanes)
-        run_plain(address(code), address(pool), entries, np.int64(0), header[BACKWARD])
-        _copy(values, shifted(address(frames), step * kept * LANES), kept)
-        total = splat(0.0)
-        for at in range(0, size * LANES, LANES):
-            total = total + load(root, at)
-        if any_below(total, splat(LEAST_STEP), lanes) or any_below(
-            splat(MAX_ADJOINT), total, lanes
-        ):
-            return -1.0
-        scatter(address(feed.totals), step, stretch, lanes, total)
-        inverse = splat(1.0) / total
-        for at in range(0, size * LANES, LANES):
-            share = load(root, at) * inverse + splat(MESSAGE_FLOOR)
-            least = 0.0 if any_below(share, splat(LEAST_POSTERIOR), lanes) else least
-            store(values, at, share)
-        if step + (LANES - 1) * stretch == rows - 1:
-            for entry in range(size):
-                message[entry] = values[entry * LANES + LANES - 1]
-    _copy(values, address(carried), size)
-    return least
+                    values[entry * STRETCHES + lane] = start[entry]
+        if mending and _agree(values, frame, size, lanes_before(rows + 1, step, stretch)):
+            return least, step
+        _copy(values, frame, size)
+        if step == stretch:
+            break
+        if step % LANES == 0:
+            deal(feed, step, stretch, room.tile)
+        dealt = shifted(address(room.tile), step % LANES * inputs * STRETCHES)
+        _copy(dealt, shifted(values, size * STRETCHES), inputs)
+        root = shifted(entries, header[ROOT])
+        if marked:
+            _find_phases(feed, step, stretch, usual, phases)
+            _fill(address(room.joined), size, 0.0)
+            for _ in range(STRETCHES):
+                phase = _take_phase(phases, address(room.shares))
+                if phase < 0:
+                    break
+                _load_phase(loaded, phase)
+                run_plain(address(code), address(pool), entries, np.int64(0), header[BACKWARD])
+                _join(root, address(room.shares), address(room.joined), size)
+            _load_phase(loaded, usual)
+            root = address(room.joined)
+        else:
+            run_plain(address(code), address(pool), entries, np.int64(0), header[BACKWARD])
+        for lane in range(0, STRETCHES, LANES):
+            total, smallest = splat(0.0), splat(-1.0)
+            for at in range(lane, size * STRETCHES, STRETCHES):
+                total = total + load(root, at)
+            if any_below(total, splat(LEAST_STEP), lanes - lane) or any_below(
+                splat(MAX_ADJOINT), total, lanes - lane
+            ):
+                return -1.0, step
+            # An idle lane may have any total, and must stay finite.
+            total = maximum(total, splat(LEAST_STEP))
+            store(frame, size * STRETCHES + lane, total)
+            inverse = splat(1.0) / total
+            for at in range(lane, size * STRETCHES, STRETCHES):
+                share = fma(load(root, at), inverse, splat(MESSAGE_FLOOR))
+                smallest = maximum(splat(0.0) - share, smallest)
+                store(values, at, share)
+            if any_below(splat(-LEAST_POSTERIOR), smallest, lanes - lane):
+                least = 0.0
+    return least, -1
 
 
-@kernel
+@borrowing_kernel
 def forward_abreast(
-    loaded: Loaded,
-    feed: Feed,
-    start: FloatArray,
-    message: FloatArray,
-    frames: FloatArray,
-    overlap: int,
-) -> float:
-    """As `sweep_forward`, with (stretch, kept, lanes) `frames`. Returns -2 if a guess was wrong."""
-    size, stretch = len(start), len(frames)
-    carried, guessed = np.ones((size, LANES)), np.empty((size, LANES))
-    outgoing = np.empty(size)
-    if _run_forward(loaded, feed, start, carried, outgoing, frames, stretch - overlap) < 0:
-        return -1.0
+    loaded: Loaded, feed: Feed, start: FloatArray, message: FloatArray, room: Room
+) -> tuple[float, int]:
+    """As `sweep_forward`, with the steps that the chain took to forget, or -1 if it did not."""
+    size, rows, stretch, frames = len(start), len(feed.steps), len(room.marks), room.frames
+    values, least, steps = shifted(address(loaded.buffer), loaded.header[VARYING]), 1.0, -1
+    mark_steps(feed, len(loaded.fixed), np.bool_(False), room.marks)
+    for mending in (False, True):
+        for entry in range(size):
+            values[entry * STRETCHES] = message[entry]
+            for lane in range(1, STRETCHES):
+                guess = frames[stretch, entry, lane - 1] if mending else 1 / size
+                values[entry * STRETCHES + lane] = guess
+        found, steps = _run_forward(loaded, feed, start, room, mending)
+        least = min(least, found)
+        if least < 0:
+            return least, -1
+    if steps < 0:
+        return least, -1
+    stride = (size + 1) * STRETCHES
+    for step in range(0, stretch, LANES):
+        totals = shifted(address(frames), step * stride + size * STRETCHES)
+        collect_line(totals, stride, address(feed.totals), rows, step, stretch)
     for entry in range(size):
-        for lane in range(LANES):
-            guessed[entry, lane] = carried[entry, lane - 1] if lane else message[entry]
-    _copy(address(guessed), address(carried), size)
-    least = _run_forward(loaded, feed, start, carried, outgoing, frames, np.int64(0))
-    for lane in range(1, LANES):
-        if (
-            least >= 0
-            and feed.steps[lane * stretch]
-            and not _agree(guessed, carried, lane, lane - 1)
-        ):
-            return -2.0
-    for entry in range(size):
-        message[entry] = outgoing[entry]
-    return least
+        message[entry] = frames[(rows - 1) % stretch + 1, entry, (rows - 1) // stretch]
+    return least, steps
+
+
+@subroutine
+def _step_back(loaded: Loaded, feed: Feed, room: Room, step: int, shares: Any) -> bool:
+    """Run one step both ways from the inputs in the buffer, for the lanes of `shares`."""
+    code, pool, header, buffer, _ = loaded
+    entries, size, stretch = address(buffer), len(room.carried), len(room.marks)
+    gates = shifted(entries, header[VARYING] + len(room.joined) * STRETCHES)
+    totals = shifted(address(room.frames), (step * (size + 1) + size) * STRETCHES)
+    seed, carried = shifted(entries, header[SEED]), address(room.carried)
+    for lane in range(0, STRETCHES, LANES):
+        inverse, largest = load(shares, lane) / load(totals, lane), splat(0.0)
+        for at in range(lane, size * STRETCHES, STRETCHES):
+            largest = largest + load(carried, at)
+            store(seed, at, load(carried, at) * inverse)
+        if any_below(load(address(room.weights), lane) * splat(MAX_ADJOINT), largest, LANES):
+            return False
+    _fill(gates, len(feed.gates), 1.0)
+    run_plain(address(code), address(pool), entries, np.int64(0), header[BACKWARD])
+    for gate in range(len(feed.gates)):
+        for lane in range(lanes_before(len(feed.steps), step, stretch)):
+            gates[gate * STRETCHES + lane] = feed.gates[gate, lane * stretch + step]
+    run_plain(address(code), address(pool), entries, header[BACKWARD], len(code))
+    return True
 
 
 @subroutine
 def _run_backward(
-    loaded: Loaded,
-    feed: Feed,
-    carried: FloatArray,
-    message: FloatArray,
-    frames: FloatArray,
-    counts: FloatArray,
-    end: int,
-    record: Any,
+    loaded: Loaded, feed: Feed, message: FloatArray, room: Room, counts: Any, end: int, record: Any
 ) -> bool:
-    """Run every stretch back from before its step `end`. Returns as `sweep_backward`."""
-    code, pool, header, buffer, fixed = loaded
-    entries, size, rows, stretch = address(buffer), len(message), len(feed.totals), len(frames)
-    values, adjoints = shifted(entries, header[VARYING]), shifted(entries, header[VARYING_ADJOINT])
-    seed, tables, kept = shifted(entries, header[SEED]), len(feed.tables), frames.shape[1]
-    gates = shifted(values, (size + tables + feed.watched.sum()) * LANES)
-    phases, steps, one_run = counters(), address(feed.steps), _is_one_run(feed)
-    weight = splat(feed.weights[0])
-    for lane in range(LANES):
-        phases[lane] = len(fixed) - 1
-        _change_phase(loaded, address(counts), lane, np.int64(-1), phases[lane])
-    _copy(address(carried), adjoints, size)
+    """Run the carried adjoints back from before step `end`. Returns as `sweep_backward`."""
+    header, entries, usual = loaded.header, address(loaded.buffer), len(loaded.fixed) - 1
+    size, rows, stretch, inputs = len(message), len(feed.steps), len(room.marks), room.tile.shape[1]
+    values, shares, phases = shifted(entries, header[VARYING]), address(room.shares), counters()
+    for lane in range(STRETCHES):
+        row = lane * stretch + end - 1
+        room.weights[lane] = feed.weights[row] if row < rows else 0.0
+        for entry in range(size * (row >= rows or not record)):
+            room.carried[entry, lane] = room.weights[lane]
+    _load_phase(loaded, usual)
+    _fill(shares, 1, 1.0)
     for step in range(end - 1, -1, -1):
-        lanes = LANES if step + (LANES - 1) * stretch < rows else LANES - 1
-        for lane in range(0 if one_run and len(fixed) <= step < stretch - LANES else lanes):
-            row = step + lane * stretch
-            phase = min(steps[row], len(fixed) - 1)
-            if phase != phases[lane]:
-                _change_phase(loaded, address(counts), lane, phases[lane] if record else -1, phase)
-                phases[lane] = phase
-            if feed.last[row] or row == rows - 1:
-                for entry in range(size):
-                    adjoints[entry * LANES + lane] = (
-                        feed.weights[row] if feed.last[row] else message[entry]
-                    )
-        _copy(shifted(address(frames), step * kept * LANES), values, kept)
-        if kept == size:
-            _fill(shifted(values, size * LANES), feed, step, stretch, lanes)
-            run_plain(address(code), address(pool), entries, np.int64(0), header[BACKWARD])
-        if not one_run:
-            weight = gather(address(feed.weights), step, stretch, lanes, 0.0)
-        inverse = splat(1.0) / gather(address(feed.totals), step, stretch, lanes, np.inf)
-        for at in range(0, size * LANES, LANES):
-            if any_below(weight * splat(MAX_ADJOINT), load(adjoints, at), lanes):
-                return False
-            store(seed, at, load(adjoints, at) * inverse)
-        for gate in range(len(feed.gates)):
-            for lane in range(lanes):
-                gates[gate * LANES + lane] = feed.gates[gate, step + lane * stretch]
-        run_plain(address(code), address(pool), entries, header[BACKWARD], len(code))
-        for entry in range((tables + len(feed.marginals)) * record):
-            at = (size + entry) * LANES
-            mass = zero_below(
-                load(values, at) * load(adjoints, at), weight * splat(LEAST_POSTERIOR)
-            )
-            if entry < tables:
-                scatter(address(feed.tables), entry * rows + step, stretch, lanes, mass)
-            else:
-                scatter(
-                    address(feed.marginals), (entry - tables) * rows + step, stretch, lanes, mass
-                )
-    _copy(adjoints, address(carried), size)
-    for lane in range(LANES * record):
-        _change_phase(loaded, address(counts), lane, phases[lane], phases[lane])
+        if step % LANES == LANES - 1:
+            deal(feed, step - step % LANES, stretch, room.tile)
+        dealt = shifted(address(room.tile), step % LANES * inputs * STRETCHES)
+        _copy(shifted(address(room.frames), step * (size + 1) * STRETCHES), values, size)
+        _copy(dealt, shifted(values, size * STRETCHES), inputs)
+        adjoints = shifted(entries, header[VARYING_ADJOINT])
+        if room.marks[step]:
+            for lane in range(lanes_before(rows, step, stretch)):
+                row = lane * stretch + step
+                weight = room.weights[lane] = feed.weights[row]
+                for entry in range(size * (feed.last[row] or row == rows - 1)):
+                    room.carried[entry, lane] = weight if feed.last[row] else message[entry]
+            _find_phases(feed, step, stretch, usual, phases)
+            _fill(address(room.joined), size + inputs, 0.0)
+            for _ in range(STRETCHES):
+                phase = _take_phase(phases, shares)
+                if phase < 0:
+                    break
+                if phase != usual:
+                    _change_phase(loaded, counts, usual, phase)
+                if not _step_back(loaded, feed, room, step, shares):
+                    return False
+                _join(adjoints, shares, address(room.joined), size + inputs)
+                if phase != usual:
+                    _change_phase(loaded, counts, phase, usual)
+            _fill(shares, 1, 1.0)
+            adjoints = address(room.joined)
+        elif not _step_back(loaded, feed, room, step, shares):
+            return False
+        _copy(adjoints, address(room.carried), size)
+        if record:
+            posteriors = (len(feed.tables) + len(feed.marginals)) * STRETCHES
+            for lane in range(0, STRETCHES, LANES):
+                least = load(address(room.weights), lane) * splat(LEAST_POSTERIOR)
+                for at in range(lane, posteriors, STRETCHES):
+                    mass = load(dealt, at) * load(adjoints, size * STRETCHES + at)
+                    store(dealt, at, zero_below(mass, least))
+            if step % LANES == 0:
+                collect(room.tile, feed, step, stretch)
+    _change_phase(loaded, counts, usual, usual)
     return True
 
 
-@kernel
+@subroutine
+def _change_phase(loaded: Loaded, counts: Any, old: int, new: int) -> None:
+    tally = shifted(counts, old * loaded.header[FIXED_SIZE])
+    collect_counts(address(loaded.buffer), address(loaded.header), tally, np.int64(PLAIN))
+    _load_phase(loaded, new)
+
+
+@borrowing_kernel
 def backward_abreast(
-    loaded: Loaded,
-    feed: Feed,
-    message: FloatArray,
-    frames: FloatArray,
-    counts: FloatArray,
-    overlap: int,
+    loaded: Loaded, feed: Feed, message: FloatArray, room: Room, counts: FloatArray, overlap: int
 ) -> bool:
-    """As `sweep_backward`, but False also if a guess was wrong."""
-    size, stretch = len(message), len(frames)
-    carried, guessed = np.empty((size, LANES)), np.zeros((size, LANES))
-    for entry in range(size):
-        for lane in range(LANES):
-            carried[entry, lane] = feed.weights[min(lane * stretch + overlap, len(feed.totals)) - 1]
-    if not _run_backward(loaded, feed, carried, message, frames, counts, overlap, np.bool_(False)):
-        return False
-    for entry in range(size):
-        for lane in range(LANES - 1):
-            guessed[entry, lane] = carried[entry, lane + 1]
-    _copy(address(guessed), address(carried), size)
-    if not _run_backward(loaded, feed, carried, message, frames, counts, stretch, np.bool_(True)):
-        return False
-    for lane in range(LANES - 1):
-        if feed.steps[(lane + 1) * stretch] and not _agree(guessed, carried, lane, lane + 1):
+    """As `sweep_backward`, but False also if a guess from `overlap` steps was wrong."""
+    size, rows, stretch = len(message), len(feed.steps), len(room.marks)
+    carried, guessed, end = room.carried, room.guessed, min(-(-overlap // LANES) * LANES, stretch)
+    mark_steps(feed, len(loaded.fixed), np.bool_(True), room.marks)
+    for record in (False, True):
+        for entry in range(counts.size):
+            address(counts)[entry] = 0.0
+        if not _run_backward(loaded, feed, message, room, address(counts), end, record):
             return False
+        for lane in range(STRETCHES):
+            row = (lane + 1) * stretch
+            for entry in range(size):
+                if not record:
+                    found = carried[entry, lane + 1] if row < rows else 0.0
+                    carried[entry, lane] = guessed[entry, lane] = found
+                elif row < rows and not feed.last[row - 1]:
+                    gap = abs(carried[entry, lane + 1] - guessed[entry, lane])
+                    if not gap <= _TOLERANCE * guessed[entry, lane]:
+                        return False
+        end = stretch
     for entry in range(size):
         message[entry] = carried[entry, 0]
     return True

@@ -243,7 +243,7 @@ def restore_step(
 
 
 @subroutine
-def _collect(entries: Any, header: Any, counts: Any, algebra: int) -> None:
+def collect_counts(entries: Any, header: Any, counts: Any, algebra: int) -> None:
     """Move the fixed tables' adjoints into expected counts."""
     values, adjoints = shifted(entries, header[FIXED]), shifted(entries, header[FIXED_ADJOINT])
     for entry in range(header[FIXED_SIZE] * header[LEARNS]):
@@ -283,7 +283,7 @@ def sweep_backward(
         if upcoming != phase:
             if phase >= 0:
                 tally = shifted(address(counts), phase * header[FIXED_SIZE])
-                _collect(entries, address(header), tally, algebra)
+                collect_counts(entries, address(header), tally, algebra)
             if row < 0:
                 break
             phase = upcoming

@@ -122,49 +122,70 @@ def load_first(typing: Any, pointer: Any, index: Any, count: Any) -> Any:
     return _VECTOR(pointer, types.int64, types.int64), build
 
 
+def _store_in_pieces(builder: Any, target: Any, count: Any, vector: Any) -> None:
+    """Store fewer than `LANES` lanes as four, two and one."""
+    for width in (4, 2, 1):
+        kind, wanted = ir.VectorType(_INT, width), builder.and_(count, _LONG(width))
+        low, high = (
+            builder.shuffle_vector(vector, vector, ir.Constant(kind, [*range(at, at + width)]))
+            for at in (0, width)
+        )
+        taken = builder.icmp_signed("!=", wanted, _LONG(0))
+        with builder.if_then(taken):
+            builder.store(low, builder.bitcast(target, low.type.as_pointer()), align=8)
+        vector, target = builder.select(taken, high, low), builder.gep(target, [wanted])
+
+
 @_intrinsic
 def store_first(typing: Any, pointer: Any, index: Any, count: Any, vector: Any) -> Any:
-    """Store at most `count` lanes."""
+    """Store at most `count` lanes, which is not negative."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        target, mask = _vector_at(builder, *arguments[:2]), _first_lanes(builder, arguments[2])
-        name = f"llvm.masked.store.v{LANES}f64.p0"
-        _call(builder, name, ir.VoidType(), arguments[3], target, _INT(8), mask)
+        (pointer, index, count, vector), target = arguments, _vector_at(builder, *arguments[:2])
+        # Without AVX-512, a masked store is microcoded or emulated.
+        if "+avx512f" in context.codegen().magic_tuple()[2]:
+            name, mask = f"llvm.masked.store.v{LANES}f64.p0", _first_lanes(builder, count)
+            _call(builder, name, ir.VoidType(), vector, target, _INT(8), mask)
+            return
+        with builder.if_else(builder.icmp_signed(">=", count, _LONG(LANES))) as (whole, partial):
+            with whole:
+                builder.store(vector, target, align=8)
+            with partial:
+                _store_in_pieces(builder, builder.gep(pointer, [index]), count, vector)
 
     return types.void(pointer, types.int64, types.int64, _VECTOR), build
 
 
-def _strided(builder: Any, pointer: Any, index: Any, stride: Any, lane: int, count: Any) -> Any:
-    """The address of a lane; the last lane repeats the one before if `count` leaves it out."""
-    position = _LONG(lane) if lane < LANES - 1 else builder.sub(count, _LONG(1))
-    return builder.gep(pointer, [builder.add(index, builder.mul(stride, position))])
+def _transpose_four(builder: Any, source: Any, stride: Any, target: Any, step: Any) -> None:
+    def line(pointer: Any, apart: Any, number: int) -> Any:
+        place = builder.gep(pointer, [builder.mul(apart, _LONG(number))])
+        return builder.bitcast(place, ir.VectorType(_DOUBLE, 4).as_pointer())
+
+    def mix(left: Any, right: Any, *lanes: int) -> Any:
+        return builder.shuffle_vector(left, right, ir.Constant(ir.VectorType(_INT, 4), lanes))
+
+    a, b, c, d = (builder.load(line(source, stride, number), align=8) for number in range(4))
+    for odd in (0, 1):
+        lanes = (odd, odd + 4, odd + 2, odd + 6)
+        upper, lower = mix(a, b, *lanes), mix(c, d, *lanes)
+        builder.store(mix(upper, lower, 0, 1, 4, 5), line(target, step, odd), align=8)
+        builder.store(mix(upper, lower, 2, 3, 6, 7), line(target, step, odd + 2), align=8)
 
 
 @_intrinsic
-def gather(typing: Any, pointer: Any, index: Any, stride: Any, count: Any, filler: Any) -> Any:
-    """Load `count` lanes, seven or eight, `stride` apart. A lane left out takes `filler`."""
-
-    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        vector, (pointer, index, stride, count, filler) = _constant(0.0), arguments
-        for lane in range(LANES):
-            value = builder.load(_strided(builder, pointer, index, stride, lane, count))
-            vector = builder.insert_element(vector, value, _INT(lane))
-        return builder.select(_first_lanes(builder, count), vector, _splat(builder, filler))
-
-    return _VECTOR(pointer, types.int64, types.int64, types.int64, types.float64), build
-
-
-@_intrinsic
-def scatter(typing: Any, pointer: Any, index: Any, stride: Any, count: Any, vector: Any) -> Any:
-    """Store `count` lanes, seven or eight, `stride` apart."""
+def transpose(typing: Any, source: Any, stride: Any, target: Any, step: Any) -> Any:
+    """Transpose eight vectors, `stride` apart, into eight that are `step` apart."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        pointer, index, stride, count, vector = arguments
-        for lane in reversed(range(LANES)):
-            target = _strided(builder, pointer, index, stride, lane, count)
-            builder.store(builder.extract_element(vector, _INT(lane)), target)
+        def corner(pointer: Any, apart: Any, line: int, lane: int) -> Any:
+            return builder.gep(pointer, [builder.add(builder.mul(apart, _LONG(line)), _LONG(lane))])
 
-    return types.void(pointer, types.int64, types.int64, types.int64, _VECTOR), build
+        source, stride, target, step = arguments
+        for line, lane in ((0, 0), (0, 4), (4, 0), (4, 4)):
+            quarter = corner(source, stride, line, lane)
+            _transpose_four(builder, quarter, stride, corner(target, step, lane, line), step)
+
+    return types.void(source, types.int64, target, types.int64), build
 
 
 @_intrinsic

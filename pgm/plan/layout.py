@@ -24,7 +24,6 @@ class Layout:
 
     Axes follow the order in which variables are summed out, so that all operands of a product
     stream through memory together. Varying tensors have `width` rows as one more, fastest axis.
-    If `spread`, so have the fixed ones.
 
     Attributes:
         axes: Each tensor's variables, slowest first.
@@ -34,7 +33,7 @@ class Layout:
         stored: Each tensor's number of places.
     """
 
-    def __init__(self, tree: Tree, width: int, memory: float, spread: bool) -> None:
+    def __init__(self, tree: Tree, width: int, memory: float) -> None:
         network, self.tree, self.width = tree.network, tree, width
         lane = len(network.sizes)
         rank = self._rank()
@@ -43,7 +42,7 @@ class Layout:
         self.axes = [tuple(sorted(scope, key=rank.__getitem__)) for scope in tree.scopes]
         for tensor in np.flatnonzero(self.varying).tolist():
             self.axes[tensor] = tree.leaves[tensor].scope
-        varying = (self.varying | spread).tolist()
+        varying = self.varying.tolist()
         for result, left, right in tree.products:
             varying[result] = varying[left] or varying[right]
         self.varying[:] = varying

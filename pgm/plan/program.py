@@ -82,14 +82,10 @@ def compile_program(
     memory: float,
     *,
     width: int = 1,
-    spread: bool = False,
     frugal: bool = False,
 ) -> Program:
-    """The program of a tree, for `width` rows at a time, using spare `memory` where it helps.
-
-    If `spread`, each of those rows has its own copy of the fixed operands.
-    """
-    layout, copies = Layout(tree, width, memory, spread), width if spread else 1
+    """The program of a tree, for `width` rows at a time, using spare `memory` where it helps."""
+    layout = Layout(tree, width, memory)
     stored, header = layout.stored.tolist(), np.zeros(op.WIDTH + 1, dtype=np.int64)
     scales = slice(NEUTRAL_SCALE + 1, NEUTRAL_SCALE + 1 + len(tree.products))
     fixed, gather = _place_fixed(layout)
@@ -100,8 +96,8 @@ def compile_program(
     learns = any(tree.leaves[tensor].wanted for tensor in fixed)
     end = scales.stop
     for field, size in (
-        (op.FIXED, len(gather) * copies),
-        (op.FIXED_ADJOINT, len(gather) * copies * learns),
+        (op.FIXED, len(gather)),
+        (op.FIXED_ADJOINT, len(gather) * learns),
         (op.SEED, stored[tree.root] * (descent is Descent.ADJOINTS)),
         (op.VARYING_ADJOINT, varying_size),
         (op.VARYING, varying_size),
@@ -153,7 +149,7 @@ def _place_fixed(layout: Layout) -> tuple[dict[int, int], IntArray]:
         elif entries >= ALIGNED_FROM and end % 8:
             pieces.append(np.full(aligned(end) - end, -1))
             end = aligned(end)
-        offsets[tensor], end = end * int(layout.widths[tensor]), end + len(piece)
+        offsets[tensor], end = end, end + len(piece)
         pieces.append(piece)
     return offsets, np.concatenate(pieces)
 

@@ -116,9 +116,10 @@ def test_forecast_applies_the_transition():
 
 
 @pytest.mark.parametrize("stay", [0.7, 0.97, 1.0])
-@pytest.mark.parametrize("lengths", [[9001], [70_003], [5, 4000, 1, 2995, 2000], [3] * 3000])
-@pytest.mark.parametrize("saved", [0, 100])
-def test_steps_abreast_equal_steps_one_by_one(stay, lengths, saved, monkeypatch):
+@pytest.mark.parametrize(
+    "lengths", [[9001], [8448], [70_003], [5, 4000, 1, 2995, 2000], [3] * 3000]
+)
+def test_steps_abreast_equal_steps_one_by_one(stay, lengths, monkeypatch):
     model, rng = sticky_chain(stay), np.random.default_rng(0)
     frame = {
         "y": np.where(rng.random(sum(lengths)) < 0.3, None, rng.integers(2, size=sum(lengths)))
@@ -133,8 +134,11 @@ def test_steps_abreast_equal_steps_one_by_one(stay, lengths, saved, monkeypatch)
         filtered = engine.filter_sequence(frame, lengths=lengths)
         return [found.log_likelihood, *counts, smoothed["z"], smoothed["y"], filtered["z"]]
 
-    monkeypatch.setattr(sweeps, "_SAVED_FRAME", saved)
-    abreast = answers()
+    with monkeypatch.context() as patch:
+        if stay == 0.7 or max(lengths) == 3:
+            # These forget quickly, so they must not fall back.
+            patch.setattr(sweeps, "sweep_forward", None)
+        abreast = answers()
     monkeypatch.setattr(sweeps, "_ABREAST_ROWS", np.inf)
     for found, expected in zip(abreast, answers(), strict=True):
         np.testing.assert_allclose(found, expected, rtol=1e-10, atol=1e-12)

@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import pgm
+from pgm.graph.statistics import Counts
 from pgm.strategies import data_with_gaps, slice_graphs, weight_tables
 from pgm.verify import Enumeration
 from pgm.verify.engines import require_same_posterior
@@ -116,3 +117,25 @@ def test_long_sequences_match_the_unrolled_graph(model, data):
     for name in frame:
         steps = [expected[f"{name}[{step}]"] for step in range(25)]
         np.testing.assert_allclose(found[name], steps, atol=TOL)
+
+
+@given(slice_graphs(max_real=0) | rich_slices(), st.data())
+def test_many_copies_of_a_sequence_match_one(model, data):
+    """So many rows run in stretches side by side, which begin in the middle of sequences."""
+    frame = data.draw(data_with_gaps(model, max_rows=12))
+    steps, engine = len(next(iter(frame.values()))), pgm.JunctionTree(model)
+    copies = 4096 // steps + data.draw(st.integers(1, 300))
+    repeated, lengths = {name: cells * copies for name, cells in frame.items()}, [steps] * copies
+    weights = np.arange(copies) % 3
+    found, one = engine.query_sequence(repeated, lengths=lengths), engine.query_sequence(frame)
+    assert found.log_evidences == pytest.approx(one.log_evidence, TOL, TOL)
+    for variable in model.variables:
+        if isinstance(variable, pgm.Discrete):
+            expected = np.tile(one[variable.name], (copies, 1))
+            np.testing.assert_allclose(found[variable.name], expected, atol=TOL)
+    totals = engine.expectations(repeated, lengths=lengths, weights=weights).statistics
+    for factor, counts in engine.expectations(frame).statistics.items():
+        if isinstance(counts, Counts):
+            np.testing.assert_allclose(
+                totals[factor].values / weights.sum(), counts.values, atol=TOL
+            )
