@@ -1,10 +1,11 @@
 """Spreads independent pieces of work over threads."""
 
 import os
+from collections import deque
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from numbers import Integral
-from typing import Generic, TypeVar
+from typing import Generic, Self, TypeVar
 
 from pgm.errors import DataError
 
@@ -38,6 +39,39 @@ def in_order(
         yield from pool.map(work, pieces)
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+class Crew:
+    """Threads for many short rounds of work. The caller is one of them, and so never sleeps."""
+
+    def __init__(self, threads: int) -> None:
+        self._others = threads - 1
+        self._pool = ThreadPoolExecutor(self._others) if self._others else None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *raised: object) -> None:
+        if self._pool:
+            self._pool.shutdown()
+
+    def share(self, work: Callable[[int], object], count: int) -> None:
+        """Call `work` on each number below `count`, from whichever thread is free."""
+        waiting = iter(range(count))
+
+        def drain() -> None:
+            try:
+                for number in waiting:
+                    work(number)
+            finally:
+                # After an error or Ctrl-C, the other threads find nothing left.
+                deque(waiting, maxlen=0)
+
+        others = [self._pool.submit(drain) for _ in range(self._others) if self._pool]
+        drain()
+        for other in others:
+            if not other.cancel():
+                other.result()
 
 
 class Recent(Generic[Result]):

@@ -1,7 +1,7 @@
 """Several Markov chains over one flat network, which can persist from model to model."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from pgm.kernels.sites import SiteNetwork
 from pgm.plan.gibbs_schedule import SweepPlan
 from pgm.plan.grounding import Grounding
 from pgm.plan.sites import Sites
+from pgm.threads import Crew
 
 #: A kernel returns after about this many reads, so that Ctrl-C is heard.
 _WORK_PER_CALL = 1 << 25
@@ -141,16 +142,15 @@ class Chains:
         step = 1 if by_turns else max(1, _WORK_PER_CALL // self._work)
         threaded = self._threads > 1 and self._work * min(step, len(betas)) > _WORK_PER_THREAD
 
-        def advance(number: int, part: slice) -> None:
+        def advance(part: slice, number: int) -> None:
             outputs = trace[number, part], weights[number, part]
             run_sweeps(
                 self.net, self._schedule, self._chains[number], betas[part], watched, *outputs
             )
 
-        with ThreadPoolExecutor(self._threads) as pool:
+        with Crew(self._threads if threaded else 1) as crew:
             for first in range(0, len(betas), step):
-                parts = [slice(first, first + step)] * count
-                list((pool.map if threaded else map)(advance, range(count), parts))
+                crew.share(partial(advance, slice(first, first + step)), count)
                 if by_turns:
                     trace[:, first] = self._metropolis_sweep(betas[first], adapt, watched)
         if np.isnan(self.reals).any():

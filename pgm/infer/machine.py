@@ -9,14 +9,14 @@ from pgm.arrays import FloatArray, IntArray, safe_log
 from pgm.kernels import instructions as op
 from pgm.kernels.algebras import execute
 from pgm.plan.program import NEUTRAL_SCALE, Program
-from pgm.threads import in_order
+from pgm.threads import Crew
 
 #: Underflow errs by e**-708 at most, so a result above e**-600 times the bound on adjoints is safe.
 SAFE_LOG = -600.0
 #: Python regains control, and can see Ctrl-C, after about this many terms.
 _TERMS_PER_CALL = 1 << 27
 #: An instruction from this size up is shared among threads.
-_SHARED_TERMS = 1 << 21
+_SHARED_TERMS = 1 << 18
 #: Up to this size, logarithms are cheap enough to keep even negligible probabilities exact.
 _CHEAP_TERMS = 1 << 22
 
@@ -101,19 +101,20 @@ class Machine:
         large = program.terms[first:end] >= (_SHARED_TERMS if threads > 1 else _TERMS_PER_CALL)
         pauses = np.diff(self._work[first:end] // _TERMS_PER_CALL, prepend=0) > 0
         alone = {*(np.flatnonzero(large | pauses) + first).tolist(), *blas}
-        for number in sorted(n for n in alone if first <= n < end):
-            flags |= run(first, number, self.algebra, 0, 1)
-            first = number + 1
-            if number in blas:
-                blas[number].run(self.buffer)
-            elif program.code[number, op.KEPT]:
-                parts = max(2, threads, int(program.terms[number]) // _TERMS_PER_CALL)
-                share = partial(run, number, first, self.algebra, parts=parts)
-                list(in_order(share, range(parts), threads))
-            else:
-                first = number
-                continue
-            flags |= run(number, first, self.algebra, 0, 0)
+        with Crew(threads) as crew:
+            for number in sorted(n for n in alone if first <= n < end):
+                flags |= run(first, number, self.algebra, 0, 1)
+                first = number + 1
+                if number in blas:
+                    blas[number].run(self.buffer)
+                elif program.code[number, op.KEPT]:
+                    parts = max(4 * threads, int(program.terms[number]) // _TERMS_PER_CALL)
+                    share = partial(run, number, first, self.algebra, parts=parts)
+                    crew.share(share, parts)
+                else:
+                    first = number
+                    continue
+                flags |= run(number, first, self.algebra, 0, 0)
         return flags | run(first, end, self.algebra, 0, 1)
 
     def _product(self, values: int, adjoints: int, size: int) -> FloatArray:

@@ -28,7 +28,8 @@ from pgm.kernels.instructions import (
 BLOCK = 1024
 #: ...in at most this many terms.
 MAX_BLOCK_TERMS = 4096
-_MIN_RUN = 3
+#: A run stops growing at the upper length, which leaves outer loops for threads to share.
+_MIN_RUN, _LONG_RUN = 3, 4096
 
 
 @subroutine
@@ -94,11 +95,10 @@ def _take_run(loops: IntArray, count: int, row: IntArray) -> int:
     if max(target, x, y) > 1 or target + x + y < 2:
         return count
     run, left = 1, count
-    while left and (loops[left - 1, 1], loops[left - 1, 2], loops[left - 1, 3]) == (
-        target * run,
-        x * run,
-        y * run,
-    ):
+    while left and run < _LONG_RUN:
+        strides = loops[left - 1, 1], loops[left - 1, 2], loops[left - 1, 3]
+        if strides != (target * run, x * run, y * run):
+            break
         left -= 1
         run *= loops[left, 0]
     if run < _MIN_RUN:
