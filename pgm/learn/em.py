@@ -4,7 +4,7 @@ import os
 import threading
 import warnings
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -34,6 +34,7 @@ from pgm.threads import thread_count
 _ROUNDING = 1e-6
 #: Restarts that end within this share of each other found one optimum, and the first is kept.
 _SAME_OPTIMUM = 1e-12
+_LISTEN_SECONDS = 0.1
 
 
 def em(
@@ -142,8 +143,12 @@ class _Search:
     def _climb_together(self, restarts: int, threads: int) -> None:
         with ThreadPoolExecutor(threads) as pool:
             try:
-                for done in as_completed([pool.submit(self._climb, n) for n in range(restarts)]):
-                    done.result()
+                running = {pool.submit(self._climb, restart) for restart in range(restarts)}
+                while running:
+                    # Once Polars is imported, Ctrl-C no longer ends a wait that has no timeout.
+                    done, running = wait(running, _LISTEN_SECONDS)
+                    for climb in done:
+                        climb.result()
             except BaseException:
                 self._halt = "interrupted"
                 raise

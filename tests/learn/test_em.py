@@ -1,6 +1,5 @@
+import _thread
 import pickle
-import signal
-import threading
 
 import numpy as np
 import pytest
@@ -186,8 +185,10 @@ def test_acceleration_reaches_the_same_optimum_in_far_fewer_updates():
 @pytest.mark.parametrize("n_jobs", [1, 2])
 def test_ctrl_c_keeps_the_last_iteration(n_jobs):
     def press(fit):
+        assert fit.n_iter < 20_000, "Ctrl-C was not heard"
         if fit.n_iter == 3 and fit.restart == 0:
-            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            # This wakes no waiting thread, like a signal under Polars' handler.
+            _thread.interrupt_main()
 
     with pytest.raises(KeyboardInterrupt) as caught:
         pgm.em(MIXTURE, BLOBS, tol=0, max_iter=10**9, n_init=2, n_jobs=n_jobs, callback=press)
