@@ -1,5 +1,6 @@
 """A model: a graph with a value for every parameter."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from types import MappingProxyType
@@ -87,7 +88,7 @@ class Model(Summarized):
         stacked = {}
         for name, (key, rows) in self.graph.bindings[factor].items():
             block = self.graph.blocks[key]
-            count = int(np.prod(block.shape[: len(block.selectors)]))
+            count = math.prod(block.shape[: len(block.selectors)])
             value = self._values[key].reshape(count, *block.set_shape)
             stacked[name] = value if rows is None else value[rows]
         return stacked

@@ -31,10 +31,10 @@ from pgm.threads import in_order, thread_count
 
 #: A chunk's terms have about this many entries, so that they stay in the cache.
 _CHUNK_ENTRIES = 1 << 18
-#: Linked steps take more, since longer stretches spend less on their guesses.
-_CHAINED_ENTRIES = 1 << 20
 #: It has at least this many rows to repay the interpreter, unless its terms would be huge.
 _MIN_CHUNK, _MAX_CHUNK, _MAX_CHUNK_ENTRIES = 1024, 1 << 15, 1 << 22
+#: Linked steps take this many times more, since longer stretches spend less on their guesses.
+_LINKED_GROWTH = 4
 #: Looking up a larger table in every row costs more than an indicator would.
 _MAX_LOOKUP = 512
 
@@ -86,8 +86,8 @@ class ExactPass:
             entries, whole = entries + gaussian_entries(self.setting), spans_time(self.setting)
         entries = max(entries, 1)
         shortest = np.clip(_MAX_CHUNK_ENTRIES / entries, 8, _MIN_CHUNK)
-        cached = _CHAINED_ENTRIES if self.structure.incoming else _CHUNK_ENTRIES
-        length = int(min(max(cached / entries, shortest), _MAX_CHUNK)) // 8 * 8
+        growth = _LINKED_GROWTH if self.structure.incoming else 1
+        length = int(max(growth * min(_CHUNK_ENTRIES / entries, _MAX_CHUNK), shortest)) // 8 * 8
         # Long chunks almost fill their stretches.
         length = STRETCHES * stretch_length(length) if length >= 4096 else length
         # Strides near a multiple of the page size would put all tables in one cache set.
@@ -133,9 +133,11 @@ class ExactPass:
             log_rows, weights = solved.log_rows, solved.feed.weights
             if self.data.weights is not None:
                 log_rows = np.where(weights > 0, log_rows, 0.0) * weights
-            _require_possible(log_rows, solved.chunk.rows)
+            total = float(log_rows.sum())
+            if total == -np.inf:
+                _require_possible(log_rows, solved.chunk.rows)
             parts = (bound.statistics(weights) for _, bound, weights in solved.posteriors())
-            found = Expectations(float(log_rows.sum()), pooled(*parts))
+            found = Expectations(total, pooled(*parts))
             self.programs.spare.give_back(solved.feed.tables)
             return found, 0.0 if solved.counts is None else solved.counts
 

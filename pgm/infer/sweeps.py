@@ -17,6 +17,7 @@ from pgm.kernels.rows import (
     MESSAGE_FLOOR,
     Feed,
     Loaded,
+    add_logs,
     exponentiate,
     sweep_backward,
     sweep_cases,
@@ -126,7 +127,7 @@ class Sweep:
             sweep_cases(loaded, solved.feed, least)
         else:
             solved.feed.totals[:] = 0.0
-        solved.log_rows += safe_log(solved.feed.totals)
+        add_logs(solved.feed.totals, solved.log_rows)
         if program.header[op.LEARNS]:
             adjoints = program.region(loaded.buffer, op.FIXED_ADJOINT, loaded.fixed.size)
             solved.counts = program.scatter(loaded.fixed * adjoints, self.structure.entries)
@@ -170,8 +171,10 @@ class Sweep:
             solved.overlap = 0
             start = start if algebra == op.PLAIN else safe_log(start)
             least = sweep_forward(loaded, feed, start, message, solved.frames, algebra)
-        if least >= 0:
-            solved.log_rows += np.log(feed.totals) if algebra == op.PLAIN else feed.totals
+        if least >= 0 and algebra == op.PLAIN:
+            add_logs(feed.totals, solved.log_rows)
+        elif least >= 0:
+            solved.log_rows += feed.totals
         return least
 
     def _backward(self, solved: Solved, message: FloatArray, algebra: int) -> bool:

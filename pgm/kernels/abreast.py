@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pgm.arrays import BoolArray, FloatArray
-from pgm.kernels.compiler import borrowing_kernel, subroutine
+from pgm.kernels.compiler import borrowing_kernel, inlined, subroutine
 from pgm.kernels.contract import run_plain
 from pgm.kernels.instructions import (
     BACKWARD,
@@ -47,14 +47,7 @@ from pgm.kernels.simd import (
     store,
     zero_below,
 )
-from pgm.kernels.stretches import (
-    STRETCHES,
-    collect,
-    collect_line,
-    deal,
-    lanes_before,
-    mark_steps,
-)
+from pgm.kernels.stretches import STRETCHES, collect, collect_line, deal, lanes_before, mark_steps
 
 #: The largest relative error in any entry of a guessed message.
 _TOLERANCE = 1e-12
@@ -168,7 +161,7 @@ def _run_forward(
         if step == stretch:
             break
         if step % LANES == 0:
-            deal(feed, step, stretch, room.tile)
+            deal(feed, step, stretch, room.tile, np.int64(2 * LANES - 1))
         dealt = shifted(address(room.tile), step % LANES * inputs * STRETCHES)
         _copy(dealt, shifted(values, size * STRETCHES), inputs)
         root = shifted(entries, header[ROOT])
@@ -236,7 +229,7 @@ def forward_abreast(
     return least, steps
 
 
-@subroutine
+@inlined
 def _step_back(loaded: Loaded, feed: Feed, room: Room, step: int, shares: Any) -> bool:
     """Run one step both ways from the inputs in the buffer, for the lanes of `shares`."""
     code, pool, header, buffer, _ = loaded
@@ -277,7 +270,7 @@ def _run_backward(
     _fill(shares, 1, 1.0)
     for step in range(end - 1, -1, -1):
         if step % LANES == LANES - 1:
-            deal(feed, step - step % LANES, stretch, room.tile)
+            deal(feed, step - step % LANES, stretch, room.tile, np.int64(-LANES))
         dealt = shifted(address(room.tile), step % LANES * inputs * STRETCHES)
         _copy(shifted(address(room.frames), step * (size + 1) * STRETCHES), values, size)
         _copy(dealt, shifted(values, size * STRETCHES), inputs)

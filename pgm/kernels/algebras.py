@@ -35,7 +35,7 @@ from pgm.kernels.instructions import (
     X,
     Y,
 )
-from pgm.kernels.simd import address, counters, shifted
+from pgm.kernels.simd import address, counters, reciprocal, shifted
 
 
 @subroutine
@@ -94,14 +94,14 @@ def _rescale(row: Any, buffer: FloatArray) -> int:
         high, low = max(high, bits[entry]), min(low, bits[entry] - np.uint64(1))
     top, least = np.uint64(high).view(np.float64), np.uint64(low + np.uint64(1)).view(np.float64)
     if row[SCALE] < 0:
-        inverse = 1.0 / buffer[-row[SCALE]]
+        inverse = reciprocal(buffer[-row[SCALE]])
         for entry in range(len(values) if inverse != 1.0 else 0):
             values[entry] *= inverse
         return 0 if top <= MAX_ADJOINT else UNSAFE
     if top == 0.0 or (1e-6 < top < 1e6 and least >= FLOOR):
         buffer[row[SCALE]] = 1.0
         return 0
-    buffer[row[SCALE]], inverse = top, 1.0 / top
+    buffer[row[SCALE]], inverse = top, reciprocal(top)
     for entry in range(len(values)):
         values[entry] = max(values[entry] * inverse, FLOOR) if values[entry] > 0.0 else 0.0
     return RAISED if least * inverse < FLOOR else 0

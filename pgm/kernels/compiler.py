@@ -36,6 +36,11 @@ def borrowing_kernel(function: Function) -> Function:
     return _compile(function, _nrt=False)
 
 
+def vectorized_borrowing_kernel(function: Function) -> Function:
+    """Both of the above."""
+    return _compile(function, fastmath={"reassoc", "contract"}, _nrt=False)
+
+
 def subroutine(function: Function) -> Function:
     """A borrowing kernel that only kernels call. It compiles faster, having no Python wrapper."""
     wrappers = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}

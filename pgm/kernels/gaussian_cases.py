@@ -7,7 +7,12 @@ lanes of one elimination for each branch.
 import numpy as np
 
 from pgm.arrays import FloatArray, IntArray
-from pgm.kernels.compiler import kernel, vectorized_kernel
+from pgm.kernels.compiler import (
+    borrowing_kernel,
+    kernel,
+    vectorized_borrowing_kernel,
+    vectorized_kernel,
+)
 from pgm.kernels.gaussian_elimination import (
     EXACT,
     clique_covariances,
@@ -17,9 +22,10 @@ from pgm.kernels.gaussian_elimination import (
 )
 from pgm.kernels.gaussian_moments import Scratch, add_covariances, add_points
 from pgm.kernels.gaussian_types import BARREN, NEEDED, Equations, Front, Parameters, Triangle, plain
+from pgm.kernels.simd import reciprocal
 
 
-@kernel
+@borrowing_kernel
 def _any_hidden(ranks: IntArray) -> bool:
     highest = -1
     for rank in ranks:
@@ -27,7 +33,7 @@ def _any_hidden(ranks: IntArray) -> bool:
     return highest >= 0
 
 
-@kernel
+@borrowing_kernel
 def _solve(
     system: Equations,
     triangle: Triangle,
@@ -46,7 +52,7 @@ def _solve(
     )
 
 
-@kernel
+@borrowing_kernel
 def _fill(
     ranks: IntArray, front: Front, values: FloatArray, run: IntArray, completed: FloatArray
 ) -> None:
@@ -62,7 +68,7 @@ def _fill(
                 target[k] = source[k] - side[k]
 
 
-@vectorized_kernel
+@vectorized_borrowing_kernel
 def log_densities(
     system: Equations,
     triangle: Triangle,
@@ -87,7 +93,7 @@ def log_densities(
             for equation in range(count):
                 spread, residual = front.spreads[equation], front.residuals[equation]
                 if spread > 0:
-                    inverse = np.sqrt(0.5) / spread
+                    inverse = reciprocal(np.sqrt(2.0) * spread)
                     for k in range(lanes):
                         white = residual[k] * inverse
                         out[k] -= white * white
@@ -119,7 +125,7 @@ def log_peaks(
             )[2]
 
 
-@vectorized_kernel
+@vectorized_borrowing_kernel
 def gather_points(
     system: Equations,
     parameters: Parameters,

@@ -5,7 +5,12 @@ import math
 import numpy as np
 
 from pgm.arrays import FloatArray, IntArray
-from pgm.kernels.compiler import kernel, vectorized_kernel
+from pgm.kernels.compiler import (
+    borrowing_kernel,
+    kernel,
+    vectorized_borrowing_kernel,
+    vectorized_kernel,
+)
 from pgm.kernels.gaussian_types import CORRELATED, DIAGONAL, OFF
 from pgm.kernels.simd import LANES, address, fma, load, load_first, shifted, splat, store, total
 
@@ -70,7 +75,7 @@ def factor_noise(values: FloatArray, forms: IntArray, blocks: IntArray) -> None:
                 spreads[i], matrix[i * dim + i] = math.sqrt(max(matrix[i * dim + i], 0.0)), 1.0
 
 
-@kernel
+@borrowing_kernel
 def decorrelate(matrix: FloatArray, dim: int, lines: FloatArray, first: int, lanes: int) -> None:
     """Multiply `dim` padded lines, from `first` on, by a flat unit lower triangle.
 
@@ -99,7 +104,7 @@ def decorrelate(matrix: FloatArray, dim: int, lines: FloatArray, first: int, lan
             store(right, d * stride, d1)
 
 
-@vectorized_kernel
+@vectorized_borrowing_kernel
 def weighted_products(
     lines: FloatArray, count: int, weights: FloatArray, products: FloatArray
 ) -> None:

@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from pgm.arrays import FloatArray
-from pgm.kernels.compiler import inlined, vectorized_kernel
+from pgm.kernels.compiler import inlined, vectorized_borrowing_kernel
 from pgm.kernels.gaussian_dense import decorrelate
 from pgm.kernels.gaussian_types import (
     COLUMNS,
@@ -25,6 +25,7 @@ from pgm.kernels.gaussian_types import (
     Triangle,
     plain,
 )
+from pgm.kernels.simd import reciprocal
 
 _HALF_LOG_TAU = 0.5 * math.log(2 * math.pi)
 #: A noiseless equation holds if it is met to this share of the size of its numbers.
@@ -55,7 +56,7 @@ def _log_height(spread: float) -> float:
     return -math.log(spread) - _HALF_LOG_TAU if spread > 0 else 0.0
 
 
-@vectorized_kernel
+@vectorized_borrowing_kernel
 def _absorb(
     triangle: Triangle, front: Front, equation: int, p: int, spread: float, lanes: int
 ) -> float:
@@ -87,7 +88,7 @@ def _absorb(
             front.scales[p] = scale * cos if abs(scale * cos) > _TINY else 0.0
             spread = joint if joint > _TINY else 0.0
         elif abs(lead) * _HUGE > spread:
-            inverse = 1 / lead
+            inverse = reciprocal(lead)
             for at in range(starts[p] + 1, starts[p + 1]):
                 upper[at] = row[ranks[at]] / lead
                 row[ranks[at]] = 0.0
@@ -105,7 +106,7 @@ def _absorb(
     return 0.0
 
 
-@vectorized_kernel
+@vectorized_borrowing_kernel
 def eliminate(
     system: Equations,
     triangle: Triangle,
@@ -186,7 +187,7 @@ def eliminate(
     return count, constant, peak
 
 
-@vectorized_kernel
+@vectorized_borrowing_kernel
 def substitute(triangle: Triangle, front: Front, lanes: int) -> None:
     """Replace `front.sides` by minus the offsets that make every pivot's noise zero.
 
@@ -217,7 +218,7 @@ def substitute(triangle: Triangle, front: Front, lanes: int) -> None:
     errors.fill(0.0)
 
 
-@vectorized_kernel
+@vectorized_borrowing_kernel
 def clique_covariances(triangle: Triangle, front: Front, covariances: FloatArray) -> None:
     """The covariances at the triangle's entries, by Takahashi's recursion from the last rank."""
     starts, ranks, upper = triangle.starts, triangle.ranks, front.upper

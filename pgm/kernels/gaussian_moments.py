@@ -6,7 +6,7 @@
 from typing import NamedTuple
 
 from pgm.arrays import FloatArray
-from pgm.kernels.compiler import inlined, kernel, vectorized_kernel
+from pgm.kernels.compiler import inlined, kernel, vectorized_borrowing_kernel
 from pgm.kernels.gaussian_dense import weighted_products
 from pgm.kernels.gaussian_elimination import position
 from pgm.kernels.gaussian_types import (
@@ -45,7 +45,7 @@ def _record(system: Equations, parameters: Parameters, number: int, kind: int, b
     return int(table[number, TOTALS] + chosen * (1 + size + size * size)) if live else -1
 
 
-@vectorized_kernel
+@vectorized_borrowing_kernel
 def add_points(
     system: Equations,
     parameters: Parameters,

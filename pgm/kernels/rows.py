@@ -32,7 +32,19 @@ from pgm.kernels.instructions import (
     VARYING_ADJOINT,
     WIDTH,
 )
-from pgm.kernels.simd import LANES, address, exp, load_first, maximum, shifted, splat, store_first
+from pgm.kernels.simd import (
+    LANES,
+    address,
+    exp,
+    fma,
+    load_first,
+    log,
+    maximum,
+    reciprocal,
+    shifted,
+    splat,
+    store_first,
+)
 
 #: Added to every entry of a message, to cover whatever underflow lost within the step.
 MESSAGE_FLOOR = 1e-200
@@ -86,6 +98,17 @@ def exponentiate(logs: FloatArray, tables: FloatArray, shifts: FloatArray) -> No
             at = entry * rows + row
             store_first(target, at, rest, exp(load_first(source, at, rest) - top))
         store_first(total, row, rest, load_first(total, row, rest) + top)
+
+
+@borrowing_kernel
+def add_logs(totals: FloatArray, logs: FloatArray) -> None:
+    """Add the logarithms of `totals` to `logs`. Those of zeros and subnormals are too high."""
+    for row in range(0, len(totals), LANES):
+        rest = len(totals) - row
+        values = load_first(address(totals), row, rest)
+        # The zero keeps a NaN from turning into a number.
+        found = fma(values, splat(0.0), log(values))
+        store_first(address(logs), row, rest, load_first(address(logs), row, rest) + found)
 
 
 @vectorized_kernel
@@ -210,7 +233,7 @@ def sweep_forward(
                 total += root[entry]
             if not LEAST_STEP <= total <= MAX_ADJOINT:
                 return -1.0
-            inverse, small = 1.0 / total, 0
+            inverse, small = reciprocal(total), 0
             for entry in range(size):
                 carried[entry] = root[entry] * inverse + MESSAGE_FLOOR
                 small += carried[entry] < LEAST_POSTERIOR
@@ -295,7 +318,7 @@ def sweep_backward(
             for entry in range(size):
                 carried[entry] = weight if algebra == PLAIN else np.log(weight)
         if algebra == PLAIN:
-            inverse, large = 1.0 / total, 0
+            inverse, large = reciprocal(total), 0
             for entry in range(size):
                 seed[entry] = carried[entry] * inverse
                 large += not carried[entry] <= MAX_ADJOINT * weight

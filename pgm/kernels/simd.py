@@ -261,6 +261,54 @@ def exp(typing: Any, vector: Any) -> Any:
     return _VECTOR(_VECTOR), build
 
 
+@_intrinsic
+def log(typing: Any, vector: Any) -> Any:
+    """The logarithm of each lane, to within 2 ulp, for lanes that are positive and normal."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        def longs(value: int) -> Any:
+            return ir.Constant(_LONGS, [value] * LANES)
+
+        # The bits of 1/√2. Counting from there puts the fraction between 1/√2 and √2.
+        lowest = 0x3FE6A09E667F3BCD
+        bits = builder.add(builder.bitcast(arguments[0], _LONGS), longs((1023 << 52) - lowest))
+        fraction = builder.add(builder.and_(bits, longs((1 << 52) - 1)), longs(lowest))
+        fraction = builder.bitcast(fraction, _DOUBLES)
+        power = builder.or_(builder.lshr(bits, longs(52)), longs((1023 + 52) << 52))
+        power = builder.fsub(builder.bitcast(power, _DOUBLES), _constant(2.0**52 + 1023))
+        # With s = g / (2 + g), log(1 + g) is 2 atanh(s), and 2s is g - sg.
+        gap = builder.fsub(fraction, _constant(1.0))
+        ratio = builder.fdiv(gap, builder.fadd(fraction, _constant(1.0)))
+        square, series = builder.fmul(ratio, ratio), _constant(2 / 21)
+        for degree in range(19, 1, -2):
+            series = _fma(builder, series, square, _constant(2 / degree))
+        rest = _fma(builder, ratio, _fma(builder, series, square, builder.fneg(gap)), gap)
+        return _fma(builder, power, _constant(math.log(2)), rest)
+
+    return _VECTOR(_VECTOR), build
+
+
+@_intrinsic
+def reciprocal(typing: Any, value: Any) -> Any:
+    """One over a float. Unlike `1 / value`, reordering cannot move the division into a loop."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.fdiv(_DOUBLE(1.0), arguments[0], flags=["contract"])
+
+    return types.float64(types.float64), build
+
+
+@_intrinsic
+def prefetch(typing: Any, pointer: Any, index: Any) -> Any:
+    """Start to bring an entry into the outer cache. Any address is allowed."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        place = builder.bitcast(builder.gep(arguments[0], [arguments[1]]), cgutils.voidptr_t)
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), place, _INT(0), _INT(2), _INT(1))
+
+    return types.void(pointer, types.int64), build
+
+
 def _define_operator(symbol: Any, instruction: str) -> None:
     @_intrinsic
     def apply(typing: Any, left: Any, right: Any) -> Any:

@@ -9,7 +9,7 @@ from typing import Any
 from pgm.arrays import BoolArray, FloatArray
 from pgm.kernels.compiler import subroutine
 from pgm.kernels.rows import Feed
-from pgm.kernels.simd import LANES, address, shifted, transpose
+from pgm.kernels.simd import LANES, address, prefetch, shifted, transpose
 
 STRETCHES = 32
 
@@ -38,11 +38,15 @@ def mark_steps(feed: Feed, phases: int, ends: Any, marks: BoolArray) -> None:
 
 
 @subroutine
-def _deal_line(line: Any, rows: int, step: int, stretch: int, tile: Any, stride: int) -> None:
+def _deal_line(
+    line: Any, rows: int, step: int, stretch: int, tile: Any, stride: int, ahead: int
+) -> None:
     for lane in range(0, STRETCHES, LANES):
         row = lane * stretch + step
         if row + (LANES - 1) * stretch + LANES <= rows:
             transpose(shifted(line, row), stretch, shifted(tile, lane), stride)
+            for other in range(LANES):
+                prefetch(line, row + other * stretch + ahead)
             continue
         for other in range(LANES):
             for later in range(LANES):
@@ -64,11 +68,13 @@ def collect_line(tile: Any, stride: int, line: Any, rows: int, step: int, stretc
 
 
 @subroutine
-def deal(feed: Feed, step: int, stretch: int, tile: FloatArray) -> None:
+def deal(feed: Feed, step: int, stretch: int, tile: FloatArray, ahead: Any) -> None:
     """Fill the tile with the tables and indicators of the steps from `step` on."""
     rows, stride, target = len(feed.steps), tile.shape[1] * STRETCHES, address(tile)
     for entry in range(len(feed.tables)):
-        _deal_line(shifted(address(feed.tables), entry * rows), rows, step, stretch, target, stride)
+        _deal_line(
+            shifted(address(feed.tables), entry * rows), rows, step, stretch, target, stride, ahead
+        )
         target = shifted(target, STRETCHES)
     for variable in range(len(feed.watched)):
         codes = shifted(address(feed.codes), variable * rows)
