@@ -17,6 +17,7 @@ from pgm.kernels.instructions import (
     KEPT,
     KIND,
     LOOPS,
+    PANEL,
     RUN,
     SCALAR,
     SIZE,
@@ -25,6 +26,7 @@ from pgm.kernels.instructions import (
     X,
     Y,
 )
+from pgm.kernels.panels import add_to_matrix, apply_matrix
 from pgm.kernels.simd import (
     LANES,
     counters,
@@ -261,7 +263,12 @@ def run_plain(code: Any, pool: Any, buffer: Any, first: Any, end: int) -> None:
         if row[CLEAR]:
             for entry in range(row[SIZE]):
                 target[entry] = 0.0
-        if row[LOOPS] == row[GROUPS]:
+        if row[PANEL]:
+            if row[ADD]:
+                add_to_matrix(shifted(pool, row[PANEL]), buffer)
+            else:
+                apply_matrix(shifted(pool, row[PANEL]), buffer)
+        elif row[LOOPS] == row[GROUPS]:
             _block(row, pool, target, shifted(buffer, row[X]), shifted(buffer, row[Y]), row[ADD])
         else:
             contract(row, pool, buffer, np.int64(0), np.int64(1))

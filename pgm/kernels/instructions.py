@@ -9,8 +9,10 @@ An instruction is a row of 64-bit fields. It points into a pool of 32-bit intege
 Each listed term stands for a contiguous run of `RUN` entries, in the way that `KIND` says.
 """
 
-KIND, TARGET, X, Y, LOOPS, GROUPS, END, RUN, KEPT, SUMMED, ADD, CLEAR, SIZE, SCALE = range(14)
-FIELDS = 14
+(
+    KIND, TARGET, X, Y, LOOPS, GROUPS, END, RUN, KEPT, SUMMED, ADD, CLEAR, SIZE, SCALE, PANEL,
+) = range(15)  # fmt: skip
+FIELDS = 15
 
 # Kinds. SCALAR has runs of one. In BOTH all three advance along a run, in BROADCAST y stands
 # still, and in DOT the target does. CHOOSE picks the states that an earlier product summed out;
@@ -20,6 +22,7 @@ SCALAR, BOTH, BROADCAST, DOT, CHOOSE = range(5)
 # ADD adds to the target instead of replacing it, and CLEAR zeroes its SIZE entries first.
 # SCALE > 0 is where to record the factor by which the target is rescaled. SCALE < 0 marks an
 # adjoint, to be divided by the factor at -SCALE.
+# PANEL > 0 points to the same product in the form of `panels`, which PLAIN runs instead.
 
 # Algebras. PLAIN and SCALED sum products, LOG does so on logarithms, and MAX maximizes their sum.
 PLAIN, SCALED, LOG, MAX = range(4)

@@ -44,6 +44,10 @@ def _shuffle(builder: Any, vector: Any, lanes: list[int]) -> Any:
     return builder.shuffle_vector(vector, vector, ir.Constant(ir.VectorType(_INT, LANES), lanes))
 
 
+def _four(builder: Any, left: Any, right: Any, *lanes: int) -> Any:
+    return builder.shuffle_vector(left, right, ir.Constant(ir.VectorType(_INT, 4), lanes))
+
+
 def _splat(builder: Any, scalar: Any) -> Any:
     empty = ir.Constant(ir.VectorType(scalar.type, LANES), ir.Undefined)
     return _shuffle(builder, builder.insert_element(empty, scalar, _INT(0)), [0] * LANES)
@@ -161,15 +165,14 @@ def _transpose_four(builder: Any, source: Any, stride: Any, target: Any, step: A
         place = builder.gep(pointer, [builder.mul(apart, _LONG(number))])
         return builder.bitcast(place, ir.VectorType(_DOUBLE, 4).as_pointer())
 
-    def mix(left: Any, right: Any, *lanes: int) -> Any:
-        return builder.shuffle_vector(left, right, ir.Constant(ir.VectorType(_INT, 4), lanes))
-
     a, b, c, d = (builder.load(line(source, stride, number), align=8) for number in range(4))
     for odd in (0, 1):
         lanes = (odd, odd + 4, odd + 2, odd + 6)
-        upper, lower = mix(a, b, *lanes), mix(c, d, *lanes)
-        builder.store(mix(upper, lower, 0, 1, 4, 5), line(target, step, odd), align=8)
-        builder.store(mix(upper, lower, 2, 3, 6, 7), line(target, step, odd + 2), align=8)
+        upper, lower = _four(builder, a, b, *lanes), _four(builder, c, d, *lanes)
+        builder.store(_four(builder, upper, lower, 0, 1, 4, 5), line(target, step, odd), align=8)
+        builder.store(
+            _four(builder, upper, lower, 2, 3, 6, 7), line(target, step, odd + 2), align=8
+        )
 
 
 @_intrinsic
@@ -236,6 +239,25 @@ def total(typing: Any, vector: Any) -> Any:
         return builder.extract_element(value, _INT(0))
 
     return types.float64(_VECTOR), build
+
+
+@_intrinsic
+def add_totals(typing: Any, pointer: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
+    """Add the sums of four vectors' lanes to four neighbouring entries."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        def folded(left: Any, right: Any, ours: list[int], theirs: list[int]) -> Any:
+            return builder.fadd(
+                _four(builder, left, right, *ours), _four(builder, left, right, *theirs)
+            )
+
+        a, b, c, d = (folded(each, each, [0, 1, 2, 3], [4, 5, 6, 7]) for each in arguments[1:])
+        pairs = [folded(*pair, [0, 4, 2, 6], [1, 5, 3, 7]) for pair in ((a, b), (c, d))]
+        sums = folded(pairs[0], pairs[1], [0, 1, 4, 5], [2, 3, 6, 7])
+        target = builder.bitcast(arguments[0], sums.type.as_pointer())
+        builder.store(builder.fadd(builder.load(target, align=8), sums), target, align=8)
+
+    return types.void(pointer, _VECTOR, _VECTOR, _VECTOR, _VECTOR), build
 
 
 @_intrinsic

@@ -11,6 +11,7 @@ from pgm.kernels.lowering import MAX_BLOCK_TERMS, write_dense
 from pgm.kernels.sparsity import write_sparse
 from pgm.plan import matrices
 from pgm.plan.layout import Layout
+from pgm.plan.panels import write_panels
 from pgm.plan.schedule import ALIGNED_FROM, CHOICE, RESULT, Descent, Schedule, aligned
 from pgm.plan.tree import Tree
 
@@ -120,6 +121,9 @@ def compile_program(
         steps = np.insert(steps, schedule.backward, opening, axis=0)
     code, tensors = _fill_fields(layout, steps, scales)
     pool = _write_pool(layout, steps, tensors, code, schedule.backward)
+    if width > 1 and schedule.size <= MAX_TENSOR:
+        panels = write_panels(layout, steps, tensors, code, len(pool))
+        pool = np.append(pool, np.array(panels, dtype=np.int32))
     terms = layout.terms[steps[:, 0]] * (steps[:, 1] != CHOICE)
     blas = {}
     if width == 1 and descent is not Descent.CHOICES:
