@@ -80,6 +80,14 @@ class RowPrograms:
         self._programs: Recent[Program] = Recent(256)
         self._orders: Recent[Order] = Recent(256)
         self.spare = Spare()
+        self._ones = np.ones(0)
+
+    def ones(self, chunk: Chunk) -> FloatArray:
+        """Unit weights, which all chunks share."""
+        ones = self._ones
+        if len(ones) < chunk.count:
+            ones = self._ones = np.ones(chunk.count)
+        return ones[: chunk.count]
 
     def watched(self, want: Want) -> list[int]:
         return self.structure.hidden if want in (Want.MARGINALS, Want.FILTERED) else self._seen

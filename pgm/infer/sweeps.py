@@ -101,7 +101,7 @@ class Sweep:
             np.ascontiguousarray(self.programs.setting.needed[gates, rows]),
             steps,
             last,
-            weights[rows].copy() if learning and weights is not None else np.ones(chunk.count),
+            weights[rows].copy() if learning and weights is not None else self.programs.ones(chunk),
             np.empty((states, chunk.count)),
             np.empty(chunk.count),
         )

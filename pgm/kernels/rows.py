@@ -40,6 +40,7 @@ from pgm.kernels.simd import (
     load_first,
     log,
     maximum,
+    prefetch,
     reciprocal,
     shifted,
     splat,
@@ -96,6 +97,9 @@ def exponentiate(logs: FloatArray, tables: FloatArray, shifts: FloatArray) -> No
             top = maximum(load_first(source, entry * rows + row, rest), top)
         for entry in range(entries):
             at = entry * rows + row
+            # The processor follows only a few streams by itself.
+            prefetch(source, at + 8 * LANES)
+            prefetch(target, at + 8 * LANES)
             store_first(target, at, rest, exp(load_first(source, at, rest) - top))
         store_first(total, row, rest, load_first(total, row, rest) + top)
 
