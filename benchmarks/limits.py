@@ -48,7 +48,7 @@ def threads(quick: bool) -> Iterator[Row]:
     shrink = 50 if quick else 1
     andes = network("andes")
     cases = pgm.encode(
-        andes.graph, dict(list(pgm.sample(andes, 100_000 // shrink, rng=0).items())[::9])
+        andes.graph, dict(list(pgm.sample(andes, 400_000 // shrink, rng=0).items())[::9])
     )
     y = np.random.default_rng(0).normal(size=(400_000 // shrink, 3))
     chain = pgm.em(pgm_models.gaussian_hmm(32, 3), {"y": y[:2000]}, max_iter=1, tol=0, rng=0).model

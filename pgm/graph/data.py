@@ -104,6 +104,8 @@ class Data:
     def during(self, span: range, rows: slice) -> BoolArray:
         """Which of `rows` are at a step within `span`."""
         steps = self.steps[rows]
+        if not span.start and span.stop >= FOREVER:
+            return np.ones(len(steps), dtype=bool)
         return (steps >= span.start) & (steps < span.stop)
 
 

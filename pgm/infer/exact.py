@@ -76,6 +76,19 @@ class ExactPass:
             terms = [*gaussian_terms(self.setting, rows), *terms]
         return Chunk(rows, terms, self.graph.variables.sizes)
 
+    def _chunk_length(self, entries: float) -> int:
+        """How many rows a chunk has, if the terms of each row have so many entries."""
+        growth = _LINKED_GROWTH if self.structure.incoming else 1
+        cached = growth * min(_CHUNK_ENTRIES / entries, _MAX_CHUNK)
+        # The interpreter's cost, and its hold on other threads, grow with the number of terms.
+        repaying = _MIN_CHUNK * min(max(len(self._varying) / 4, 1), 8)
+        allowed = min(max(self.setting.budget.memory / 64, _CHUNK_ENTRIES), _MAX_CHUNK_ENTRIES)
+        length = max(int(min(max(cached, repaying), allowed / entries)) // 8 * 8, 8)
+        # Long chunks almost fill their stretches.
+        length = STRETCHES * stretch_length(length) if length >= 4096 else length
+        # Strides near a multiple of the page size would put all tables in one cache set.
+        return length - 8 * (length % 64 == 0)
+
     def _cut_rows(self) -> list[list[slice]]:
         """Independent pieces of whole sequences, each cut into chunks."""
         hidden = np.where(self.setting.given, 1.0, self.graph.variables.sizes.clip(1))
@@ -84,14 +97,7 @@ class ExactPass:
             from pgm.infer.gaussian import gaussian_entries, spans_time
 
             entries, whole = entries + gaussian_entries(self.setting), spans_time(self.setting)
-        entries = max(entries, 1)
-        shortest = np.clip(_MAX_CHUNK_ENTRIES / entries, 8, _MIN_CHUNK)
-        growth = _LINKED_GROWTH if self.structure.incoming else 1
-        length = int(max(growth * min(_CHUNK_ENTRIES / entries, _MAX_CHUNK), shortest)) // 8 * 8
-        # Long chunks almost fill their stretches.
-        length = STRETCHES * stretch_length(length) if length >= 4096 else length
-        # Strides near a multiple of the page size would put all tables in one cache set.
-        length -= 8 * (length % 64 == 0)
+        length = self._chunk_length(max(entries, 1))
         bounds = self.data.bounds
         marks = np.arange(0, self.data.rows, length)
         cuts = [*dict.fromkeys([*bounds[np.searchsorted(bounds, marks)].tolist(), self.data.rows])]
@@ -124,7 +130,12 @@ class ExactPass:
 
     def log_likelihoods(self, model: Model) -> FloatArray:
         """log Z given each case or sequence; minus infinity for an impossible one."""
-        return self.by_case(self._sweep(model, Want.LIKELIHOOD, lambda solved: solved.log_rows))
+
+        def visit(solved: Solved) -> FloatArray:
+            self.programs.spare.give_back(solved.feed.tables)
+            return solved.log_rows
+
+        return self.by_case(self._sweep(model, Want.LIKELIHOOD, visit))
 
     def expectations(self, model: Model) -> Expectations:
         """The exact E-step."""
@@ -215,8 +226,9 @@ def row_plan(graph: Graph, evidence: Evidence, budget: Budget) -> Plan:
 
 
 def _given(graph: Graph, data: Data, probe: tuple[int, ...]) -> BoolArray:
-    given = data.codes.min(axis=1, initial=0) >= 0
-    given &= graph.variables.sizes > 0
+    # The first row rules out most hidden variables, and saves reading the rest of them.
+    given = (data.codes[:, :1] >= 0).all(axis=1) & (graph.variables.sizes > 0)
+    given[given] = [data.codes[variable].min(initial=0) >= 0 for variable in np.flatnonzero(given)]
     given[[*probe, *data.likelihoods]] = False
     sizes = np.where(given, 1.0, graph.variables.sizes)
     for factor, scopes in zip(graph.factors, graph.scopes, strict=True):

@@ -125,7 +125,9 @@ class FactorTerm:
         #: A discrete child that is not needed still takes its table, for the sake of its marginal.
         self.evaluated = self.has_inputs if discrete_child else self.counted
         #: Rows where even that is impossible, since a real parent is hidden.
-        self.blind = self.active & ~self.has_inputs & discrete_child
+        self.blind = (
+            self.active & ~self.has_inputs if discrete_child else np.zeros(self.count, bool)
+        )
         self._designs: dict[Any, FloatArray] = {}
         self._groups: dict[int, list[tuple[Any, tuple[int, ...]]]] = {}
 

@@ -46,7 +46,10 @@ class Chunk:
 
     def __init__(self, rows: slice, terms: Sequence[Term], sizes: IntArray) -> None:
         self.rows, self.terms = rows, terms
-        self.scopes = tuple(dict.fromkeys(term.scope for term in terms)) or ((),)
+        self.members: dict[tuple[Slot, ...], list[int]] = {} if terms else {(): []}
+        for number, term in enumerate(terms):
+            self.members.setdefault(term.scope, []).append(number)
+        self.scopes = tuple(self.members)
         ends = np.cumsum([0, *(math.prod(int(sizes[v]) for v, _ in s) for s in self.scopes)])
         self.parts = {s: slice(a, b) for s, a, b in zip(self.scopes, ends, ends[1:], strict=False)}
         self.entries, self.count = int(ends[-1]), rows.stop - rows.start
@@ -76,7 +79,8 @@ class RowPrograms:
 
     def __init__(self, setting: Setting, structure: RowStructure) -> None:
         self.setting, self.structure, self.budget = setting, structure, setting.budget
-        self._seen = [v for v in structure.hidden if setting.data.codes[v].max(initial=-1) >= 0]
+        codes, needed = setting.data.codes, setting.needed
+        self._seen = [v for v in structure.hidden if needed[v].any() and codes[v].max() >= 0]
         self._programs: Recent[Program] = Recent(256)
         self._orders: Recent[Order] = Recent(256)
         self.spare = Spare()

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
+from operator import iadd
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,7 @@ from pgm.arrays import FloatArray, IntArray, safe_log
 from pgm.graph.model import Model
 from pgm.infer.machine import SAFE_LOG
 from pgm.infer.row_programs import Chunk, Form, RowPrograms, Want
-from pgm.infer.terms import BoundTerm, Slot, Term
+from pgm.infer.terms import BoundTerm, Term
 from pgm.kernels import instructions as op
 from pgm.kernels.rows import (
     MESSAGE_FLOOR,
@@ -71,15 +73,6 @@ class Sweep:
     def _feed(self, chunk: Chunk, algebra: int) -> Solved:
         """Bind the terms, and lay out the inputs in an algebra."""
         bound, rows = [term.bind(self.model) for term in chunk.terms], chunk.rows
-        logs: dict[tuple[Slot, ...], FloatArray] = {}
-        for term, values in zip(chunk.terms, bound, strict=True):
-            table = np.require(values.log_table, np.float64, ["C", "W"])
-            if self.want is Want.BEST:
-                table += values.log_peaks()
-            if term.scope in logs:
-                table += logs[term.scope]
-            logs[term.scope] = table
-        logs = logs or {(): np.zeros((1, chunk.count))}
         tables = self.programs.spare.take(chunk.entries, chunk.count)
         steps, last = self.data.steps[rows], np.ones(chunk.count, dtype=bool)
         if self.want is not Want.FILTERED and self.data.lengths is not None:
@@ -87,10 +80,12 @@ class Sweep:
             last[: len(following)] = following == 0
         shifts = self.shifts.take(steps, mode="clip") if self.shifts.any() else np.zeros(len(steps))
         for scope, part in chunk.parts.items():
+            members = (self._log_table(bound[number]) for number in chunk.members[scope])
+            logs = reduce(iadd, members) if chunk.terms else np.zeros((1, chunk.count))
             if algebra == op.PLAIN:
-                exponentiate(logs[scope], tables[part], shifts)
+                exponentiate(logs, tables[part], shifts)
             else:
-                tables[part] = logs[scope]
+                tables[part] = logs
         learning, weights = self.want is Want.STATISTICS, self.data.weights
         states = self._sizes.sum() if self.want in (Want.MARGINALS, Want.FILTERED) else 0
         gates = self.structure.gates if learning else []
@@ -106,6 +101,12 @@ class Sweep:
             np.empty(chunk.count),
         )
         return Solved(chunk, bound, feed, shifts)
+
+    def _log_table(self, term: BoundTerm) -> FloatArray:
+        table: FloatArray = np.require(term.log_table, np.float64, ["C", "W"])
+        if self.want is Want.BEST:
+            table += term.log_peaks()
+        return table
 
     def _load(self, chunk: Chunk, form: Form, algebra: int) -> tuple[Program, Loaded]:
         program = self.programs.get(chunk, self.want, form)

@@ -10,12 +10,12 @@ def mark_ancestors(needed: BoolArray, arcs: IntArray, steps: IntArray) -> None:
 
     Each arc is (child, parent, lag, first step, end step); within a step, children come first.
     """
-    if not arcs[:, 2].any():
+    if not steps.any():
         # With no arc between rows, whole lines go at once.
         for child, parent, _, first, end in arcs:
             source, target = needed[child], needed[parent]
-            for row in range(len(steps)):
-                target[row] |= source[row] & (first <= steps[row]) & (steps[row] < end)
+            for row in range(len(steps) * (first <= 0 < end)):
+                target[row] |= source[row]
         return
     for row in range(needed.shape[1] - 1, -1, -1):
         step = steps[row]

@@ -129,6 +129,8 @@ def sweep_cases(loaded: Loaded, feed: Feed, least: float) -> None:
             source = shifted(address(tables), entry * len(totals) + first)
             for lane in range(lanes):
                 values[at + lane] = source[lane]
+            for lane in range(width, 2 * width, LANES):
+                prefetch(source, lane)
             at += width
         for variable in range(len(watched)):
             seen = shifted(address(codes), variable * len(totals) + first)
@@ -270,7 +272,7 @@ def restore_step(
 
 
 @subroutine
-def collect_counts(entries: Any, header: Any, counts: Any, algebra: int) -> None:
+def collect_counts(entries: Any, header: Any, counts: Any, algebra: Any) -> None:
     """Move the fixed tables' adjoints into expected counts."""
     values, adjoints = shifted(entries, header[FIXED]), shifted(entries, header[FIXED_ADJOINT])
     for entry in range(header[FIXED_SIZE] * header[LEARNS]):

@@ -67,7 +67,8 @@ def test_checkpoints_and_threads_change_nothing(monkeypatch):
     expected = whole.query_sequence(frame, lengths=lengths)
     counts = whole.expectations(frame, lengths=lengths).statistics
     path = whole.most_probable_sequence(frame, lengths=lengths)
-    monkeypatch.setattr(exact, "_MAX_CHUNK", 104)
+    monkeypatch.setattr(exact, "_MAX_CHUNK", 26)
+    monkeypatch.setattr(exact, "_MIN_CHUNK", 8)
     monkeypatch.setattr(sweeps, "_SAVED_FRAME", 0)
     tight = pgm.JunctionTree(model, max_memory=20_000, n_jobs=2)
     assert_same(model, tight.query_sequence(frame, lengths=lengths), expected)
