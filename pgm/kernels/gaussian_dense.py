@@ -12,7 +12,19 @@ from pgm.kernels.compiler import (
     vectorized_kernel,
 )
 from pgm.kernels.gaussian_types import CORRELATED, DIAGONAL, OFF
-from pgm.kernels.simd import LANES, address, fma, load, load_first, shifted, splat, store, total
+from pgm.kernels.simd import (
+    LANES,
+    add_products,
+    address,
+    fma,
+    has_wide_registers,
+    load,
+    load_first,
+    shifted,
+    splat,
+    store,
+    total,
+)
 
 #: A conditional variance below this share of the marginal one is rounding error.
 _SINGULAR = 1e-14
@@ -79,11 +91,11 @@ def factor_noise(values: FloatArray, forms: IntArray, blocks: IntArray) -> None:
 def decorrelate(matrix: FloatArray, dim: int, lines: FloatArray, first: int, lanes: int) -> None:
     """Multiply `dim` padded lines, from `first` on, by a flat unit lower triangle.
 
-    It works on four lines and two vectors of lanes at once, from the last line up.
+    It works on four lines at once, from the last line up, and on two vectors of lanes if they fit.
     """
     stride = lines.shape[1]
     weights, start = address(matrix), shifted(address(lines), first * stride)
-    for k in range(0, lanes, 2 * LANES):
+    for k in range(0, lanes, 2 * LANES if has_wide_registers() else LANES):
         left, right = shifted(start, k), shifted(start, k + LANES)
         for a in range(dim - 1, 0, -4):
             b, c, d = a - 1, max(a - 2, 0), max(a - 3, 0)
@@ -95,13 +107,14 @@ def decorrelate(matrix: FloatArray, dim: int, lines: FloatArray, first: int, lan
                 a0, a1, b0, b1 = fma(wa, x0, a0), fma(wa, x1, a1), fma(wb, x0, b0), fma(wb, x1, b1)
                 c0, c1, d0, d1 = fma(wc, x0, c0), fma(wc, x1, c1), fma(wd, x0, d0), fma(wd, x1, d1)
             store(left, a * stride, a0)
-            store(right, a * stride, a1)
             store(left, b * stride, b0)
-            store(right, b * stride, b1)
             store(left, c * stride, c0)
-            store(right, c * stride, c1)
             store(left, d * stride, d0)
-            store(right, d * stride, d1)
+            if has_wide_registers():
+                store(right, a * stride, a1)
+                store(right, b * stride, b1)
+                store(right, c * stride, c1)
+                store(right, d * stride, d1)
 
 
 @vectorized_borrowing_kernel
@@ -135,8 +148,10 @@ def weighted_products(
                 x0, x1 = load(start, j * stride + k), load(start, (j + 1) * stride + k)
                 wa, wb = load(spare, k), load(spare, stride + k)
                 wc, wd = load(spare, 2 * stride + k), load(spare, 3 * stride + k)
-                a0, a1, b0, b1 = fma(wa, x0, a0), fma(wa, x1, a1), fma(wb, x0, b0), fma(wb, x1, b1)
-                c0, c1, d0, d1 = fma(wc, x0, c0), fma(wc, x1, c1), fma(wd, x0, d0), fma(wd, x1, d1)
+                a0, a1 = add_products(wa, x0, a0), add_products(wa, x1, a1)
+                b0, b1 = add_products(wb, x0, b0), add_products(wb, x1, b1)
+                c0, c1 = add_products(wc, x0, c0), add_products(wc, x1, c1)
+                d0, d1 = add_products(wd, x0, d0), add_products(wd, x1, d1)
             products[a, j], products[a, j + 1] = total(a0), total(a1)
             products[b, j], products[b, j + 1] = total(b0), total(b1)
             products[c, j], products[c, j + 1] = total(c0), total(c1)

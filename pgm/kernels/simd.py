@@ -35,6 +35,10 @@ _VECTOR = _VectorType()
 _intrinsic: Callable[[Callable[..., Any]], Any] = intrinsic
 
 
+def _has_avx512(context: Any) -> bool:
+    return "+avx512f" in context.codegen().magic_tuple()[2]
+
+
 def _call(builder: Any, name: str, returns: Any, *arguments: Any) -> Any:
     kind = ir.FunctionType(returns, [argument.type for argument in arguments])
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
@@ -66,7 +70,7 @@ def _first_lanes(builder: Any, count: Any) -> Any:
 
 
 def _fma(builder: Any, *operands: Any) -> Any:
-    suffix = "f64" if operands[0].type == _DOUBLE else f"v{LANES}f64"
+    suffix = "f64" if operands[0].type == _DOUBLE else f"v{operands[0].type.count}f64"
     return _call(builder, f"llvm.fmuladd.{suffix}", operands[0].type, *operands)
 
 
@@ -147,7 +151,7 @@ def store_first(typing: Any, pointer: Any, index: Any, count: Any, vector: Any) 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         (pointer, index, count, vector), target = arguments, _vector_at(builder, *arguments[:2])
         # Without AVX-512, a masked store is microcoded or emulated.
-        if "+avx512f" in context.codegen().magic_tuple()[2]:
+        if _has_avx512(context):
             name, mask = f"llvm.masked.store.v{LANES}f64.p0", _first_lanes(builder, count)
             _call(builder, name, ir.VoidType(), vector, target, _INT(8), mask)
             return
@@ -217,6 +221,28 @@ def zero_below(typing: Any, vector: Any, least: Any) -> Any:
 def fma(typing: Any, left: Any, right: Any, addend: Any) -> Any:
     """left * right + addend, for three vectors or three floats."""
     return left(left, left, left), lambda c, builder, s, a: _fma(builder, *a)
+
+
+@_intrinsic
+def has_wide_registers(typing: Any) -> Any:
+    """A constant: whether a vector takes one register, so that a loop can hold twice as many."""
+    return types.boolean(), lambda context, b, s, a: ir.IntType(1)(_has_avx512(context))
+
+
+@_intrinsic
+def add_products(typing: Any, left: Any, right: Any, so_far: Any) -> Any:
+    """As `fma`, for a sum that starts at zero and ends in `total`. It takes only one register."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        if _has_avx512(context):
+            return _fma(builder, *arguments)
+        x, y, sums = (_four(builder, each, each, 0, 1, 2, 3) for each in arguments)
+        upper = (_four(builder, each, each, 4, 5, 6, 7) for each in arguments[:2])
+        sums = _fma(builder, *upper, _fma(builder, x, y, sums))
+        lanes = ir.Constant(ir.VectorType(_INT, LANES), list(range(LANES)))
+        return builder.shuffle_vector(sums, ir.Constant(sums.type, [0.0] * 4), lanes)
+
+    return _VECTOR(_VECTOR, _VECTOR, _VECTOR), build
 
 
 @_intrinsic
