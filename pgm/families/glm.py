@@ -155,6 +155,26 @@ class GLM(Layered):
             any(solution.diverges for solution in solutions),
         )
 
+    def flaw(self, params: Params, y: Array, x: FloatArray, weights: FloatArray) -> str | None:
+        """Why these rows have no single best fit, if they have none."""
+        if not params["bias"].size:
+            return None
+        # Divergence shows only on the way from a plain start.
+        if not self._constant and self.regress(y, x, weights, len(params["bias"])).diverges:
+            return (
+                "its classes, or its zero counts, are separable, so the likelihood has no maximum "
+                "and some parameters are arbitrarily large. Give them a prior."
+            )
+        flat = {"bias": np.zeros(1), "weights": np.zeros((1, x.shape[1]))}
+        errors = GLM().standard_errors(flat, x, weights)[0]["weights"][0]
+        if columns := np.flatnonzero(np.isinf(errors)).tolist():
+            return (
+                f"its regressors {columns[:10]}{' and more' * (len(columns) > 10)} are collinear "
+                "or constant, so the data do not determine their weights. Drop some, or give the "
+                "weights a prior."
+            )
+        return None
+
     def standard_errors(
         self,
         params: Params,

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from pgm.arrays import Array, BoolArray, FloatArray, IntArray
 from pgm.graph.factors import Factor
+from pgm.graph.family import Params
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
 from pgm.graph.parameters import Block
@@ -69,6 +70,18 @@ class Maximizer:
     def collapses(self, model: Model, statistics: Mapping[int, Statistics]) -> list[Collapse]:
         """The sets that owe their likelihood to a degenerate fit."""
         return []
+
+    def flaws(self, model: Model, statistics: Mapping[int, Statistics]) -> list[str]:
+        """A message for each set that the rows do not determine."""
+        return []
+
+
+@runtime_checkable
+class Diagnosing(Protocol):
+    """An ability of a family with an `update`: it can tell when that has no single answer."""
+
+    def flaw(self, params: Params, y: Array, x: FloatArray, weights: FloatArray) -> str | None:
+        """The cause and a remedy, or None if all is well."""
 
 
 @runtime_checkable

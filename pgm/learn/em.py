@@ -103,6 +103,9 @@ def em(
             saved.seed if saved else seed, saved, callback, show,
         )  # fmt: skip
         fit = search.run(restarts, threads)
+    if flaws := search.flaws.get(fit.restart):
+        others = f" {len(flaws) - 1} more parameter sets have such faults." * (len(flaws) > 1)
+        warnings.warn(flaws[0] + others, PgmWarning, stacklevel=2)
     _warn(fit, search.collapses.get(fit.restart, []), tol)
     return fit
 
@@ -121,6 +124,7 @@ class _Search:
     show: Callable[[Fit], None]
     latest: dict[int, Fit] = field(default_factory=dict)
     collapses: dict[int, list[Collapse]] = field(default_factory=dict)
+    flaws: dict[int, list[str]] = field(default_factory=dict)
     _halt: StopReason | None = None
     _lock: Any = field(default_factory=threading.Lock)
 
@@ -180,6 +184,7 @@ class _Search:
             if reason != "running" or self._halt:
                 break
         self.collapses[restart] = problem.collapses(point)
+        self.flaws[restart] = problem.flaws(point) if count and not self._halt else []
         self.latest[restart] = replace(
             fit,
             stop_reason=(self._halt or reason) if reason == "running" else reason,

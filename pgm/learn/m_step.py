@@ -11,10 +11,12 @@ from pgm.graph.closed_form import (
     ClosedForm,
     Collapse,
     Condensing,
+    Diagnosing,
     Group,
     Maximizer,
     by_row,
     log_prior,
+    row_label,
 )
 from pgm.graph.family import Params
 from pgm.graph.graph import Graph
@@ -66,6 +68,9 @@ class MStep:
 
     def collapses(self, model: Model, statistics: Mapping[int, Statistics]) -> list[Collapse]:
         return [found for m in self._maximizers for found in m.collapses(model, statistics)]
+
+    def flaws(self, model: Model, statistics: Mapping[int, Statistics]) -> list[str]:
+        return [found for m in self._maximizers for found in m.flaws(model, statistics)]
 
 
 def groups(
@@ -169,7 +174,9 @@ class _PooledUpdate(Maximizer):
     """The family's `update` for each parameter set, on the rows of all the factors that use it."""
 
     def __init__(self, group: Group, keys: Mapping[str, str], free: BoolArray) -> None:
-        self._group, self._keys, self._free = group, keys, free
+        self._group, self._free = group, free
+        self._family = group.graph.factors[group.factors[0]].family
+        self._blocks = {name: group.graph.blocks[key] for name, key in keys.items()}
         self._leading = next(name for name, key in keys.items() if key in group.keys)
 
     @classmethod
@@ -200,23 +207,40 @@ class _PooledUpdate(Maximizer):
         whole = (free == free[:, :1]).all() and len({keys[n] for n in filled}) == len(filled)
         return cls(group, keys, free[:, 0]) if whole else None
 
-    def maximize(self, model: Model, statistics: Mapping[int, Statistics]) -> dict[str, FloatArray]:
-        group, graph = self._group, model.graph
-        pooled: dict[int, list[Batch]] = {}
+    def _pooled(self, statistics: Mapping[int, Statistics]) -> dict[int, list[Batch]]:
+        """The batches of each free set that has rows."""
+        group, pooled = self._group, dict[int, list[Batch]]()
         for number in filter(statistics.__contains__, group.factors):
             rows = group.rows(number, self._leading)
-            for batch in merged_batches(graph.factors[number], statistics[number]):
+            for batch in merged_batches(group.graph.factors[number], statistics[number]):
                 if self._free[rows[batch.set]] and batch.weights.any():
                     pooled.setdefault(int(rows[batch.set]), []).append(batch)
-        blocks = {name: graph.blocks[key] for name, key in self._keys.items()}
-        sets = {name: by_row(b, model.parameters[b.key]).copy() for name, b in blocks.items()}
-        family = graph.factors[group.factors[0]].family
-        for row, batches in pooled.items():
-            old = {name: value[row if value.size else 0].copy() for name, value in sets.items()}
-            for name, value in family.update(old, *_joined(batches)).items():
+        return pooled
+
+    def _sets(self, model: Model) -> Params:
+        return {name: by_row(b, model.parameters[b.key]).copy() for name, b in self._blocks.items()}
+
+    def maximize(self, model: Model, statistics: Mapping[int, Statistics]) -> dict[str, FloatArray]:
+        sets, blocks = self._sets(model), self._blocks
+        for row, batches in self._pooled(statistics).items():
+            for name, value in self._family.update(_one(sets, row), *_joined(batches)).items():
                 if sets[name].size:
                     sets[name][row] = value
         return {b.key: sets[name].reshape(b.shape) for name, b in blocks.items() if sets[name].size}
+
+    def flaws(self, model: Model, statistics: Mapping[int, Statistics]) -> list[str]:
+        if not isinstance(self._family, Diagnosing):
+            return []
+        sets, name = self._sets(model), model.graph.factors[self._group.factors[0]].name
+        return [
+            f"In {name}{row_label(self._blocks[self._leading], row)}, {flaw}"
+            for row, batches in self._pooled(statistics).items()
+            if (flaw := self._family.flaw(_one(sets, row), *_joined(batches)))
+        ]
+
+
+def _one(sets: Params, row: int) -> Params:
+    return {name: value[row if value.size else 0].copy() for name, value in sets.items()}
 
 
 def _joined(batches: list[Batch]) -> tuple[np.ndarray, FloatArray, FloatArray]:

@@ -104,6 +104,18 @@ class Problem:
     def collapses(self, point: Point) -> list[Collapse]:
         return self._m_step.collapses(point.model, point.expectations.statistics)
 
+    def flaws(self, point: Point) -> list[str]:
+        """What the data leave undetermined, in factors that have no hidden variable."""
+        if self.has_potentials or not isinstance(self._source, InMemory):
+            return []
+        data = self._source.piece.data
+        seen = data.codes.max(axis=1, initial=-1) >= 0
+        seen[list(data.values)] = True
+        found = point.expectations.statistics.items()
+        return self._m_step.flaws(
+            point.model, {n: each for n, each in found if seen[self.graph.scopes[n]].all()}
+        )
+
 
 def _starting_values(
     graph: Graph,
