@@ -69,7 +69,10 @@ def collect_line(tile: Any, stride: int, line: Any, rows: int, step: int, stretc
 
 @subroutine
 def deal(feed: Feed, step: int, stretch: int, tile: FloatArray, ahead: Any) -> None:
-    """Fill the tile with the tables and indicators of the steps from `step` on."""
+    """Fill the tile with the tables and indicators of the steps from `step` on.
+
+    The rows that lie `ahead` of those are prefetched.
+    """
     rows, stride, target = len(feed.steps), tile.shape[1] * STRETCHES, address(tile)
     for entry in range(len(feed.tables)):
         _deal_line(
