@@ -5,6 +5,7 @@ from . import queries as queries
 from . import strategies as strategies
 from . import structure as structure
 from . import verify as verify
+from .data.encoding import encode as encode
 from .errors import BudgetError as BudgetError
 from .errors import ConvergenceWarning as ConvergenceWarning
 from .errors import DataError as DataError
@@ -36,7 +37,6 @@ from .formats.files import read as read
 from .formats.files import write as write
 from .formats.saved import register_family as register_family
 from .formats.tabular import read_data as read_data
-from .graph.encoding import encode as encode
 from .graph.factors import Factor as Factor
 from .graph.factors import conditional as conditional
 from .graph.factors import diffuse as diffuse

@@ -8,7 +8,7 @@ from scipy.stats import multivariate_normal
 
 import pgm
 from pgm import Discrete, Graph, Input, LinearGaussian, Real, Table, conditional
-from pgm.graph.data import relevant
+from pgm.data.encoded import relevant
 from pgm.infer.gaussian import gaussian_terms
 from pgm.infer.terms import Setting
 from pgm.plan.budget import Budget

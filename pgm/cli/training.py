@@ -13,10 +13,10 @@ import pyarrow as pa
 import pgm
 from pgm.cli.console import data_source, note
 from pgm.cli.rows import column_names, model_columns, named_column, sequence_lengths
+from pgm.data.encoded import Data
 from pgm.formats.files import format_to_write
 from pgm.formats.tabular import Dialect, joined, read_chunks
 from pgm.formats.tabular_rows import Chunk
-from pgm.graph.data import Data
 
 #: Past this many rows times variables, the file is read again for each update instead of held.
 MAX_HELD_CELLS = 50_000_000

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 import pgm
+from pgm.data.columns import is_gap
+from pgm.data.encoding import Evidence, checked_evidence
 from pgm.draw.diagram import Diagram, Marks
 from pgm.draw.picture import Picture
 from pgm.draw.sketch import (
@@ -18,8 +20,6 @@ from pgm.draw.sketch import (
     open_sketch,
 )
 from pgm.errors import DataError, UnknownNameError, UnsupportedError, nearest_names
-from pgm.graph.columns import is_gap
-from pgm.graph.encoding import Evidence, checked_evidence
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
 from pgm.infer.posterior import Posterior

@@ -10,12 +10,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pgm.arrays import BoolArray, FloatArray
+from pgm.data.columns import is_gap
+from pgm.data.encoded import GAP
 from pgm.errors import DataError, PgmWarning
 from pgm.formats.tabular_names import States, folded, gap_numbers
 from pgm.formats.tabular_numbers import Numbers
 from pgm.formats.tabular_rows import Chunk
-from pgm.graph.columns import is_gap
-from pgm.graph.data import GAP
 from pgm.graph.variables import Count, Discrete, Input, Variable
 
 #: With no model, text in a column that is this full of numbers is probably a slip.

@@ -10,10 +10,10 @@ import numpy as np
 
 from pgm.arguments import count_of, generator
 from pgm.arrays import Array, IntArray, Seed, draw_states
+from pgm.data.encoded import GAP, Data
+from pgm.data.encoding import encode
 from pgm.errors import DataError, UnsupportedError
 from pgm.graph.arcs import arcs
-from pgm.graph.data import GAP, Data
-from pgm.graph.encoding import encode
 from pgm.graph.graph import Graph, Instance
 from pgm.graph.model import Model, one_set
 from pgm.graph.variables import Count, Discrete, Input

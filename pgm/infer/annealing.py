@@ -9,10 +9,10 @@ from numpy.typing import ArrayLike
 
 from pgm.arguments import count_of, generator
 from pgm.arrays import FloatArray, Seed
+from pgm.data.encoded import Data
+from pgm.data.encoding import Evidence
 from pgm.display import Summarized, Summary
 from pgm.errors import ConvergenceWarning, UnsupportedError
-from pgm.graph.data import Data
-from pgm.graph.encoding import Evidence
 from pgm.graph.model import Model
 from pgm.infer import approximate
 from pgm.infer.gibbs_chains import Chains

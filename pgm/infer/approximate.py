@@ -11,10 +11,10 @@ from numpy.typing import ArrayLike
 
 from pgm.arguments import count_of, number_below
 from pgm.arrays import FloatArray
+from pgm.data.encoded import Data
+from pgm.data.encoding import Evidence, encode, encode_evidence
 from pgm.display import Summary
 from pgm.errors import ConvergenceWarning, DataError, ModelError
-from pgm.graph.data import Data
-from pgm.graph.encoding import Evidence, encode, encode_evidence
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
 from pgm.graph.statistics import Expectations

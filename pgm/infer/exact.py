@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from pgm.arrays import BoolArray, FloatArray, IntArray
+from pgm.data.encoded import Data, relevant
+from pgm.data.encoding import Evidence, encode_evidence
 from pgm.errors import ImpossibleEvidenceError
-from pgm.graph.data import Data, relevant
-from pgm.graph.encoding import Evidence, encode_evidence
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
 from pgm.graph.statistics import Counts, Expectations, pooled

@@ -9,9 +9,9 @@ from numpy.typing import ArrayLike
 
 from pgm.arguments import count_of, generator, number_below
 from pgm.arrays import FloatArray, IntArray, Seed
+from pgm.data.encoded import Data
+from pgm.data.encoding import Evidence, checked_evidence, encode, encode_evidence
 from pgm.errors import DataError
-from pgm.graph.data import Data
-from pgm.graph.encoding import Evidence, checked_evidence, encode, encode_evidence
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
 from pgm.graph.statistics import Expectations, Statistics, pooled

@@ -6,8 +6,8 @@ from functools import partial
 import numpy as np
 
 from pgm.arrays import Array, BoolArray, FloatArray, IntArray
+from pgm.data.encoded import Data
 from pgm.errors import ImpossibleEvidenceError, UnsupportedError
-from pgm.graph.data import Data
 from pgm.graph.factors import Start
 from pgm.graph.model import Model
 from pgm.infer.ancestral import complete

@@ -10,6 +10,8 @@ from numpy.typing import ArrayLike
 
 from pgm.arguments import count_of, generator
 from pgm.arrays import Array, FloatArray, Seed
+from pgm.data.encoded import Data
+from pgm.data.encoding import Evidence, checked_evidence, encode, encode_evidence
 from pgm.errors import (
     BudgetError,
     DataError,
@@ -18,8 +20,6 @@ from pgm.errors import (
     PgmWarning,
     UnsupportedError,
 )
-from pgm.graph.data import Data
-from pgm.graph.encoding import Evidence, checked_evidence, encode, encode_evidence
 from pgm.graph.model import Model
 from pgm.graph.statistics import Expectations
 from pgm.graph.variables import Variable

@@ -9,8 +9,8 @@ import numpy as np
 
 from pgm.arguments import count_of, number_below
 from pgm.arrays import FloatArray
+from pgm.data.encoded import Data
 from pgm.errors import ImpossibleEvidenceError, UnsupportedError
-from pgm.graph.data import Data
 from pgm.graph.factors import MAX_DERIVED_TABLE
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model

@@ -7,7 +7,7 @@ import numpy as np
 
 from pgm.arguments import count_of, generator, number_below
 from pgm.arrays import Array, FloatArray, Seed
-from pgm.graph.data import Data
+from pgm.data.encoded import Data
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
 from pgm.graph.statistics import Expectations, Moments, Statistics, pooled

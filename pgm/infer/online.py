@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from pgm.arrays import FloatArray
+from pgm.data.encoded import Data, relevant
+from pgm.data.encoding import Evidence, encode_evidence
 from pgm.errors import DataError, ImpossibleEvidenceError, ModelError, UnsupportedError
-from pgm.graph.data import Data, relevant
-from pgm.graph.encoding import Evidence, encode_evidence
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
 from pgm.infer.factor_terms import factor_terms, require_marginals, sort_factors

@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from pgm.arrays import FloatArray, IntArray, safe_log
-from pgm.graph.data import Data
+from pgm.data.encoded import Data
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
 from pgm.infer.solver import Solver

@@ -12,7 +12,7 @@ from typing import Protocol
 import numpy as np
 
 from pgm.arrays import BoolArray, FloatArray, IntArray
-from pgm.graph.data import Data
+from pgm.data.encoded import Data
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
 from pgm.graph.statistics import Statistics

@@ -7,9 +7,9 @@ from numpy.typing import ArrayLike
 
 from pgm.arguments import count_of
 from pgm.arrays import BoolArray, FloatArray, read_only
+from pgm.data.columns import numbers
 from pgm.display import Summarized, Summary
 from pgm.errors import DataError, UnsupportedError
-from pgm.graph.columns import numbers
 from pgm.graph.factors import Factor
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model

@@ -15,9 +15,9 @@ from numpy.typing import ArrayLike
 
 from pgm.arguments import count_of, generator, number_below
 from pgm.arrays import FloatArray, Seed
+from pgm.data.encoded import Data
 from pgm.errors import ConvergenceWarning, DataError, ModelError, PgmWarning
 from pgm.graph.closed_form import Collapse, row_label
-from pgm.graph.data import Data
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
 from pgm.infer.exact import ExactPass

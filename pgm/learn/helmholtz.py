@@ -7,10 +7,10 @@ import numpy as np
 
 from pgm.arguments import count_of, generator, number_below
 from pgm.arrays import FloatArray, IntArray, Seed
+from pgm.data.encoded import GAP, Data
+from pgm.data.encoding import encode
 from pgm.display import Summarized, Summary
 from pgm.errors import DataError, ModelError, UnsupportedError
-from pgm.graph.data import GAP, Data
-from pgm.graph.encoding import encode
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
 from pgm.graph.statistics import Counts, Statistics, pooled

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from pgm.arrays import FloatArray, Seed
+from pgm.data.encoded import Data
+from pgm.data.encoding import encode
 from pgm.errors import DataError, ModelError
 from pgm.graph.closed_form import Group, by_row, row_count, tie_numbers, tied_sums
-from pgm.graph.data import Data
-from pgm.graph.encoding import encode
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
 from pgm.graph.parameters import Block

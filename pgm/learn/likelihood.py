@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from pgm.arrays import FloatArray, IntArray
+from pgm.data.columns import numbers
+from pgm.data.encoded import GAP, Data
 from pgm.errors import DataError, UnsupportedError
-from pgm.graph.columns import numbers
-from pgm.graph.data import GAP, Data
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
 from pgm.graph.statistics import pooled

@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike
 
 from pgm.arguments import count_of, generator
 from pgm.arrays import FloatArray, IntArray, Seed
+from pgm.data.columns import numbers
 from pgm.errors import DataError
-from pgm.graph.columns import numbers
 from pgm.graph.model import Model
 from pgm.graph.variables import Real
 from pgm.infer.junction_tree import JunctionTree

@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from pgm.arrays import FloatArray, Seed
+from pgm.data.encoding import encode
 from pgm.display import format_bytes
 from pgm.errors import BudgetError, DataError, ModelError
-from pgm.graph.encoding import encode
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
 from pgm.graph.variables import Discrete

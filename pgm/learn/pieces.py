@@ -8,11 +8,11 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from pgm.arrays import FloatArray
+from pgm.data.columns import as_array, is_gap, named_columns, numbers
+from pgm.data.encoded import Data
+from pgm.data.encoding import encode
 from pgm.errors import DataError, nearest_names
 from pgm.graph.closed_form import Condensing
-from pgm.graph.columns import as_array, is_gap, named_columns, numbers
-from pgm.graph.data import Data
-from pgm.graph.encoding import encode
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
 from pgm.graph.statistics import Expectations, Rows, Statistics

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from pgm.arrays import FloatArray
+from pgm.data.columns import numbers
 from pgm.display import Summarized, Summary
 from pgm.errors import DataError, UnsupportedError
-from pgm.graph.columns import numbers
 from pgm.graph.derivatives import Differentiable
 from pgm.graph.family import Params
 from pgm.graph.graph import Graph

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from pgm.arrays import FloatArray
+from pgm.data.encoded import Data
 from pgm.errors import ImpossibleEvidenceError, ModelError, UnsupportedError
 from pgm.graph.closed_form import Collapse, Group, log_prior
-from pgm.graph.data import Data
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
 from pgm.graph.statistics import Expectations

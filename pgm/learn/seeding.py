@@ -10,8 +10,8 @@ from dataclasses import replace
 import numpy as np
 
 from pgm.arrays import BoolArray, FloatArray, IntArray, draw_states
+from pgm.data.encoded import Data
 from pgm.graph.closed_form import by_row
-from pgm.graph.data import Data
 from pgm.graph.graph import Graph
 from pgm.graph.variables import Count
 from pgm.learn.clustering import cluster_labels, principal_components

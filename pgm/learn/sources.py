@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from pgm.arrays import FloatArray
+from pgm.data.encoded import Data
 from pgm.errors import DataError
-from pgm.graph.data import Data
 from pgm.graph.model import Model
 from pgm.graph.statistics import Expectations
 from pgm.infer.cluster import find_client, is_dask_frame, numbered, submit_all

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from pgm.arrays import FloatArray
+from pgm.data.encoded import Data
 from pgm.errors import DataError
-from pgm.graph.data import Data
 from pgm.graph.graph import Graph
 from pgm.graph.variables import Real
 

@@ -9,8 +9,8 @@ from dataclasses import replace
 import numpy as np
 
 from pgm.arrays import FloatArray, Seed
+from pgm.data.encoded import GAP, Data
 from pgm.errors import BudgetError
-from pgm.graph.data import GAP, Data
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
 from pgm.graph.statistics import Expectations, Statistics

@@ -8,8 +8,8 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from pgm.arrays import Array, BoolArray, FloatArray, IntArray, safe_log
+from pgm.data.encoded import Data
 from pgm.errors import ModelError, UnsupportedError
-from pgm.graph.data import Data
 from pgm.graph.factors import Factor
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model, one_set

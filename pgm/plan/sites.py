@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from pgm.arrays import Array, BoolArray, FloatArray, IntArray
-from pgm.graph.data import Data, relevant
+from pgm.data.encoded import Data, relevant
 from pgm.graph.factors import MAX_DERIVED_TABLE, Factor
 from pgm.graph.graph import Graph
 from pgm.graph.variables import Discrete, Variable

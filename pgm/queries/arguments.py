@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from pgm.data.columns import as_array, is_gap
+from pgm.data.encoding import Evidence, checked_evidence, encode_evidence
 from pgm.errors import DataError, UnsupportedError
-from pgm.graph.columns import as_array, is_gap
-from pgm.graph.encoding import Evidence, checked_evidence, encode_evidence
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
 from pgm.graph.variables import Discrete, Vector

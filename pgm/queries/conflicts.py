@@ -4,8 +4,8 @@ import math
 from bisect import bisect_left
 from typing import Any
 
+from pgm.data.encoding import Evidence
 from pgm.errors import DataError, ImpossibleEvidenceError
-from pgm.graph.encoding import Evidence
 from pgm.graph.model import Model
 from pgm.graph.variables import Input
 from pgm.infer.junction_tree import JunctionTree

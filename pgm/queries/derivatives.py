@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pgm.arrays import FloatArray
+from pgm.data.encoding import Evidence, encode_evidence, soft_evidence
 from pgm.display import Summarized, Summary
 from pgm.errors import DataError, UnsupportedError
 from pgm.families.table import Table
-from pgm.graph.encoding import Evidence, encode_evidence, soft_evidence
 from pgm.graph.factors import Factor
 from pgm.graph.family import Weights
 from pgm.graph.model import Model

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from pgm.data.encoded import Data
+from pgm.data.encoding import Evidence, encode_evidence
 from pgm.display import format_bytes
 from pgm.errors import BudgetError, DataError, ImpossibleEvidenceError
-from pgm.graph.data import Data
-from pgm.graph.encoding import Evidence, encode_evidence
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
 from pgm.graph.variables import Plate, Variable

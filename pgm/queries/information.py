@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import entr, rel_entr
 
+from pgm.data.encoding import Evidence, encode_evidence
 from pgm.display import Summarized, Summary
-from pgm.graph.encoding import Evidence, encode_evidence
 from pgm.graph.model import Model
 from pgm.graph.variables import Variable
 from pgm.infer.junction_tree import JunctionTree

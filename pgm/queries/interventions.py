@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from pgm.arrays import BoolArray, FloatArray, IntArray
+from pgm.data.columns import numbers
+from pgm.data.encoding import Evidence, checked_evidence, soft_evidence
 from pgm.errors import DataError, UnsupportedError
 from pgm.families.gaussian import LinearGaussian
 from pgm.families.table import Table
-from pgm.graph.columns import numbers
-from pgm.graph.encoding import Evidence, checked_evidence, soft_evidence
 from pgm.graph.factors import Factor, Start, conditional
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model

@@ -9,8 +9,8 @@ import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
 from pgm.arrays import BoolArray, FloatArray, IntArray, safe_log
-from pgm.graph.data import Data, relevant
-from pgm.graph.encoding import Evidence
+from pgm.data.encoded import Data, relevant
+from pgm.data.encoding import Evidence
 from pgm.graph.graph import Graph, Instance
 from pgm.graph.model import Model
 from pgm.infer.junction_tree import JunctionTree

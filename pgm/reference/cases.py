@@ -9,8 +9,8 @@ import numpy as np
 from scipy.special import logsumexp
 
 from pgm.arrays import Array, FloatArray, safe_log
+from pgm.data.encoded import Data, relevant
 from pgm.errors import BudgetError, UnsupportedError
-from pgm.graph.data import Data, relevant
 from pgm.graph.graph import Graph, Instance
 from pgm.graph.model import Model
 from pgm.graph.variables import Real

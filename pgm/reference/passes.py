@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from pgm.arrays import FloatArray, IntArray
+from pgm.data.encoding import encode_evidence
 from pgm.errors import ImpossibleEvidenceError
 from pgm.families.log_linear import LogLinear
-from pgm.graph.encoding import encode_evidence
 from pgm.graph.factors import potential
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from pgm.arrays import FloatArray, IntArray
+from pgm.data.encoded import GAP, Data
+from pgm.data.encoding import Evidence, encode, encode_evidence
 from pgm.errors import DataError, ImpossibleEvidenceError, ModelError
-from pgm.graph.data import GAP, Data
-from pgm.graph.encoding import Evidence, encode, encode_evidence
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
 from pgm.infer.posterior import Explanation, Marginal, Posterior, RealMarginal, labelled

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from pgm.arrays import Array, FloatArray
+from pgm.data.encoded import GAP, Data
 from pgm.errors import BudgetError, PgmError, UnsupportedError
-from pgm.graph.data import GAP, Data
 from pgm.graph.graph import Instance
 from pgm.infer.junction_tree import JunctionTree
 from pgm.reference.density import Values, log_product

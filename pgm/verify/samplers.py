@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from scipy.stats import binom
 
 from pgm.arrays import Array, BoolArray
+from pgm.data.encoding import encode
 from pgm.errors import DataError
-from pgm.graph.encoding import encode
 from pgm.graph.model import Model
 from pgm.graph.variables import Discrete
 from pgm.infer.ancestral import sample

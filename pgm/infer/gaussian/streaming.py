@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pgm.data.encoded import GAP, Data
 from pgm.errors import UnsupportedError
-from pgm.graph.data import GAP, Data
 from pgm.graph.graph import Graph
 from pgm.infer.gaussian.components import Survey
 from pgm.infer.gaussian.independent import IndependentTerm

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from pgm.arrays import Array, FloatArray, IntArray
+from pgm.data.encoded import GAP
 from pgm.errors import DataError, UnknownNameError
-from pgm.graph.data import GAP
 from pgm.graph.variables import Discrete
 
 

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from pgm.arrays import FloatArray, IntArray
+from pgm.data.columns import as_array, is_gap, named_columns, numbers, state_codes
+from pgm.data.encoded import GAP, Data
 from pgm.errors import DataError, PgmWarning, nearest_names
-from pgm.graph.columns import as_array, is_gap, named_columns, numbers, state_codes
-from pgm.graph.data import GAP, Data
 from pgm.graph.graph import Graph
 from pgm.graph.variables import Count, Discrete, Input, Plate, Variable, Vector
 
