@@ -46,12 +46,7 @@ class BinaryEstimator(CaseEstimator):
 
     def score_samples(self, X: Any) -> Floats:
         """The log probability of each row: exact, or else an estimate, with a warning."""
-        frame = self._frame(X)
-        nothing = {name: np.full((1, cells.shape[1]), np.nan) for name, cells in frame.items()}
-        scores = log_weights(self._model, frame, self.random_state)
-        if self._model.graph.is_directed:
-            return scores
-        return scores - log_weights(self._model, nothing, self.random_state)
+        return log_likelihoods(self._model, self._frame(X), self.random_state)
 
     def log_likelihood(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The total of `score_samples`."""
@@ -83,19 +78,33 @@ def log_odds(bits: Floats) -> Floats:
     return np.asarray(np.log((np.sum(bits == 1, axis=0) + 0.5) / (np.sum(bits == 0, axis=0) + 0.5)))
 
 
-def log_weights(model: pgm.Model, frame: Frame, random_state: RandomState) -> Floats:
-    """log Z given each row: exact, or else estimated, with a warning."""
+def log_likelihoods(model: pgm.Model, frame: Frame, random_state: RandomState) -> Floats:
+    """The log probability of each row: exact, or else estimated, with a warning of its error."""
+    scores, errors = _log_evidences(model, frame, random_state)
+    log_z, shared = np.zeros((2, 1))
+    if not model.graph.is_directed:
+        nothing = {name: np.full((1, cells.shape[1]), np.nan) for name, cells in frame.items()}
+        log_z, shared = _log_evidences(model, nothing, random_state)
+    if errors.any() or shared.any():
+        # Every row has the same error in log Z, and runs low by half its own squared error.
+        squares = errors @ errors
+        total = np.sqrt(squares + (squares / 2) ** 2 + (len(scores) * shared[0]) ** 2)
+        warnings.warn(
+            "The model is too wide for an exact likelihood. This is an estimate by annealing, with "
+            f"a standard error of up to {np.hypot(errors, shared).max():.2g} for a row, "
+            f"{total:.2g} for the total of the rows, and twice that for AIC or BIC.",
+            pgm.PgmWarning,
+            stacklevel=3,
+        )
+    return np.asarray(scores - log_z)
+
+
+def _log_evidences(model: pgm.Model, frame: Frame, seed: RandomState) -> tuple[Floats, Floats]:
+    """log Z given each row, and its standard error."""
     try:
-        engine = pgm.JunctionTree(model, max_time=_EXACT_SECONDS)
-        return np.asarray(engine.log_likelihoods(frame))
+        exact = pgm.JunctionTree(model, max_time=_EXACT_SECONDS).log_evidences(frame)
     except pgm.UnsupportedError:
         effort = {} if len(next(iter(frame.values()))) == 1 else {"runs": 16, "steps": 200}
-        sampler = pgm.AnnealedImportance(model, **effort, rng=generator(random_state))
-        estimate = sampler.log_likelihoods(frame)
-    warnings.warn(
-        "The model is too wide for an exact likelihood. This is an estimate by annealing, with "
-        f"a standard error of up to {estimate.error.max():.2g} for a row.",
-        pgm.PgmWarning,
-        stacklevel=3,
-    )
-    return np.asarray(estimate.value)
+        found = pgm.AnnealedImportance(model, **effort, rng=generator(seed)).log_evidences(frame)
+        return found.value, found.error
+    return exact, np.zeros(len(exact))

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 import pgm
 from pgm_models.base import Estimator, Floats, RandomState, whole_number
-from pgm_models.binary_units import log_weights
+from pgm_models.binary_units import log_likelihoods
 from pgm_models.boltzmann_graphs import boltzmann_machine
 
 
@@ -78,11 +78,8 @@ class Hopfield(Estimator):
 
     def energy(self, X: Any) -> Floats:
         """Each row's -sum over links of w[i, j] s[i] s[j], which recall never raises."""
-        return -np.asarray(self._engine.log_likelihoods({"s": self._spins(X)}))
+        return -np.asarray(self._engine.log_evidences({"s": self._spins(X)}))
 
     def log_likelihood(self, X: Any, y: Any = None) -> float:
         """The total log probability at temperature 1. It warns if log Z is only estimated."""
-        energies = self.energy(X)
-        nothing = {"s": np.full((1, self.n_features_in_), np.nan)}
-        log_z = log_weights(self._model, nothing, self.random_state)
-        return float(-(energies + log_z).sum())
+        return float(log_likelihoods(self._model, {"s": self._spins(X)}, self.random_state).sum())

@@ -105,7 +105,7 @@ class Predictor:
 
     def _possible(self, chunk: Chunk, frame: Any, lengths: Any) -> tuple[Any, Any]:
         """Which rows are possible, and the lengths of their sequences; or the refusal."""
-        fine = self.engine.log_likelihoods(frame, lengths=lengths) > -np.inf
+        fine = self.engine.log_evidences(frame, lengths=lengths) > -np.inf
         is_slice = self.model.graph.is_slice
         counts = np.full(len(fine), len(frame) if is_slice else 1) if lengths is None else lengths
         where = places(chunk, (np.cumsum(counts) - counts)[~fine])

@@ -1,7 +1,7 @@
 """Annealed importance sampling (Neal, 2001)."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from pgm.infer import approximate
 from pgm.infer.gibbs_chains import Chains
 from pgm.infer.gibbs_metropolis import log_case_weights
 from pgm.infer.gibbs_start import check_findings, make_possible
+from pgm.infer.normalization import has_potentials, inputs_alone, uniform_log_z
 from pgm.kernels.sites import table_ranges
 from pgm.plan.grounding import Grounding
 from pgm.threads import thread_count
@@ -83,11 +84,31 @@ class AnnealedImportance:
         return Estimate(*(float(v[0]) for v in (found.value, found.error, found.effective_runs)))
 
     def log_likelihoods(self, frame: Any, lengths: ArrayLike | None = None) -> Estimate:
+        """The estimate of log P(e | inputs) for each case or sequence.
+
+        With potentials, cases that have the same inputs share the error of their log Z.
+        """
+        graph, data = self.model.graph, self._encoded(frame, lengths)
+        clamped = self._estimate(data)
+        if not has_potentials(graph):
+            return replace(clamped, value=clamped.value - uniform_log_z(graph, data))
+        inputs, positions = inputs_alone(graph, data)
+        free = self._estimate(inputs)
+        return Estimate(
+            clamped.value - free.value[positions],
+            np.hypot(clamped.error, free.error[positions]),
+            np.minimum(clamped.effective_runs, free.effective_runs[positions]),
+        )
+
+    def log_evidences(self, frame: Any, lengths: ArrayLike | None = None) -> Estimate:
         """The estimate of log Z given each case or sequence."""
+        return self._estimate(self._encoded(frame, lengths))
+
+    def _encoded(self, frame: Any, lengths: ArrayLike | None) -> Data:
         graph = self.model.graph
         if graph.is_slice or lengths is not None:
-            return self._estimate(approximate.sequences(graph, frame, lengths))
-        return self._estimate(approximate.many_cases(graph, frame))
+            return approximate.sequences(graph, frame, lengths)
+        return approximate.many_cases(graph, frame)
 
     def _estimate(self, data: Data) -> Estimate:
         grounding = Grounding(self.model.graph, data, _WIDEST, "drop")

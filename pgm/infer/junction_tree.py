@@ -24,6 +24,7 @@ from pgm.graph.model import Model
 from pgm.graph.statistics import Expectations
 from pgm.graph.variables import Variable
 from pgm.infer import ancestral
+from pgm.infer.normalization import normalized
 from pgm.infer.posterior import (
     Explanation,
     Lookup,
@@ -305,7 +306,12 @@ class JunctionTree:
         return Posterior(self._graph, marginals.T, logs, joint, self._lookup)
 
     def log_likelihoods(self, frame: Any, *, lengths: ArrayLike | None = None) -> FloatArray:
-        """log P(e) of each case or sequence. Minus infinity for an impossible one."""
+        """log P(e | inputs) of each case or sequence. Minus infinity for an impossible one."""
+        data = encode(self._graph, frame, lengths=lengths)
+        return normalized(self._graph, data, self.log_evidences)
+
+    def log_evidences(self, frame: Any, *, lengths: ArrayLike | None = None) -> FloatArray:
+        """`log_evidence` for each case or sequence: with potentials, log Z given it."""
         data = encode(self._graph, frame, lengths=lengths)
         try:
             return self._pass(data).log_likelihoods(self.model)

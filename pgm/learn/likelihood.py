@@ -16,6 +16,14 @@ from pgm.graph.model import Model
 from pgm.graph.statistics import pooled
 from pgm.graph.variables import Discrete, Input
 from pgm.infer.exact import ExactPass
+from pgm.infer.normalization import (
+    case_weights,
+    has_potentials,
+    inputs_alone,
+    log_ratio,
+    take_cases,
+    uniform_log_z,
+)
 from pgm.learn.weighted_rows import WeightedRows
 
 
@@ -44,7 +52,12 @@ class Likelihood:
 
     @property
     def _is_normalized(self) -> bool:
-        return not self.given and all(factor.directed for factor in self.graph.factors)
+        return not (self.given or has_potentials(self.graph))
+
+    @cached_property
+    def _uniform(self) -> FloatArray:
+        """What each case's log Z overcounts where there is no normalizer to run."""
+        return np.concatenate([uniform_log_z(self.graph, view) for view in self.views])
 
     def fixed_rows(self, model: Model) -> WeightedRows | None:
         """If nothing is hidden, the rows that every E-step would give."""
@@ -55,7 +68,7 @@ class Likelihood:
             and len(data.values) == (~discrete).sum()
             and not any(np.isnan(value.sum()) for value in data.values.values())
         )
-        if not (complete and self._is_normalized):
+        if not (complete and self._is_normalized) or self._uniform.any():
             return None
         parts = [joint.expectations(model).statistics for joint in self._joints]
         return WeightedRows(self.graph, pooled(*parts))
@@ -68,7 +81,7 @@ class Likelihood:
         clamped = sum(others, first)
         gradients = WeightedRows(self.graph, clamped.statistics, factors).gradient(model)
         if self._is_normalized:
-            return clamped.log_likelihood, gradients
+            return clamped.log_likelihood - float(self.weights @ self._uniform), gradients
         free = self._normalizer[0].expectations(model)
         for key, part in WeightedRows(self.graph, free.statistics, factors).gradient(model).items():
             gradients[key] = gradients.get(key, 0.0) - part
@@ -77,18 +90,19 @@ class Likelihood:
     @cached_property
     def weights(self) -> FloatArray:
         """The weight of each case of each view."""
-        return np.concatenate([_case_weights(view) for view in self.views])
+        return np.concatenate([case_weights(view) for view in self.views])
 
     def by_case(self, model: Model) -> FloatArray:
         """The unweighted terms that go with `weights`; zero where the weight is."""
         terms = np.array([joint.log_likelihoods(model) for joint in self._joints])
-        if not self._is_normalized:
-            normalizer, positions = self._normalizer
-            terms = terms - normalizer.log_likelihoods(model)[positions]
+        if self._is_normalized:
+            return np.where(self.weights > 0, terms.ravel() - self._uniform, 0.0)
+        normalizer, positions = self._normalizer
+        terms = log_ratio(terms, normalizer.log_likelihoods(model)[positions])
         return np.where(self.weights > 0, terms.ravel(), 0.0)
 
     def of_cases(self, cases: IntArray) -> "Likelihood":
-        return replace(self, views=tuple(_take(view, cases) for view in self.views))
+        return replace(self, views=tuple(take_cases(view, cases) for view in self.views))
 
     @cached_property
     def _joints(self) -> list[ExactPass]:
@@ -97,24 +111,9 @@ class Likelihood:
     @cached_property
     def _normalizer(self) -> tuple[ExactPass, IntArray]:
         """A pass over what is given alone, and each case's position in it."""
-        data, variables = self.views[0], self.graph.variables
-        codes = np.full_like(data.codes, GAP)
-        codes[list(self.given)] = data.codes[list(self.given)]
-        values = {
-            number: value
-            for number, value in data.values.items()
-            if number in self.given or isinstance(variables[number], Input)
-        }
-        soft = {number: value for number, value in data.likelihoods.items() if number in self.given}
-        known = Data(codes, values, soft, None, data.lengths)
         weights = self.weights.reshape(len(self.views), -1).sum(axis=0)
-        positions = np.arange(self.cases)
-        if not (values or self.given):
-            # Then the normalizer depends on a sequence's length alone.
-            lengths = np.diff(data.bounds)
-            _, firsts, positions = np.unique(lengths, return_index=True, return_inverse=True)
-            known, weights = _take(known, firsts), np.bincount(positions, weights)
-        known = replace(known, weights=np.repeat(weights, np.diff(known.bounds)))
+        data = replace(self.views[0], weights=np.repeat(weights, np.diff(self.views[0].bounds)))
+        known, positions = inputs_alone(self.graph, data, self.given)
         return ExactPass(self.graph, known, max_memory=self.max_memory), positions
 
 
@@ -154,23 +153,5 @@ def soft_views(graph: Graph, data: Data, targets: Mapping[str, ArrayLike]) -> tu
     for state, share in enumerate(shares.T):
         codes = data.codes.copy()
         codes[number] = state
-        views.append(Data(codes, data.values, soft, share * _case_weights(data)))
+        views.append(Data(codes, data.values, soft, share * case_weights(data)))
     return tuple(view for view in views if view.total_weight > 0)
-
-
-def _case_weights(data: Data) -> FloatArray:
-    firsts = data.bounds[:-1]
-    return np.ones(len(firsts)) if data.weights is None else data.weights[firsts]
-
-
-def _take(data: Data, cases: IntArray) -> Data:
-    lengths = np.diff(data.bounds)[cases]
-    ends = np.cumsum(lengths)
-    rows = np.arange(lengths.sum()) + np.repeat(data.bounds[cases] - (ends - lengths), lengths)
-    return Data(
-        np.ascontiguousarray(data.codes[:, rows]),
-        {number: value[rows] for number, value in data.values.items()},
-        {number: value[rows] for number, value in data.likelihoods.items()},
-        None if data.weights is None else data.weights[rows],
-        None if data.lengths is None else lengths,
-    )

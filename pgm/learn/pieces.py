@@ -16,6 +16,7 @@ from pgm.graph.closed_form import Condensing
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
 from pgm.graph.statistics import Expectations, Rows, Statistics
+from pgm.infer.normalization import case_weights, has_potentials, uniform_log_z
 from pgm.learn.m_step import AnyRows
 from pgm.learn.survey import sampled
 
@@ -66,21 +67,10 @@ class Piece:
     def size(self) -> Size:
         weights = np.ones(self.data.rows) if self.data.weights is None else self.data.weights
         rows, total = int(np.count_nonzero(weights)), float(weights.sum())
-        return Size(rows, total, self._unmodelled_log_z(weights), self.labels)
-
-    def _unmodelled_log_z(self, weights: FloatArray) -> float:
-        """A discrete variable with no conditional is uniform, but an observed parent is given."""
-        graph, total = self.graph, 0.0
-        if graph.is_directed or not all(factor.directed for factor in graph.factors):
-            return total
-        children = {child for scopes in graph.scopes for child in scopes[:, -1].tolist()}
-        named = {variable for scopes in graph.scopes for variable in scopes.ravel().tolist()}
-        for variable in set(np.flatnonzero(graph.variables.sizes).tolist()) - children:
-            uniform = (self.data.codes[variable] < 0) | (variable not in named)
-            if graph.variables[variable].constant:
-                uniform &= self.data.steps == 0
-            total += float(weights @ uniform * np.log(graph.variables.sizes[variable]))
-        return total
+        log_z = 0.0
+        if not (self.graph.is_directed or has_potentials(self.graph)):
+            log_z = float(case_weights(self.data) @ uniform_log_z(self.graph, self.data))
+        return Size(rows, total, log_z, self.labels)
 
     def sample(self, first: int, total: int) -> Data:
         return sampled(self.graph, self.data, first, total)

@@ -9,15 +9,15 @@ from dataclasses import replace
 import numpy as np
 
 from pgm.arrays import FloatArray, Seed
-from pgm.data.encoded import GAP, Data
+from pgm.data.encoded import Data
 from pgm.errors import BudgetError
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
 from pgm.graph.statistics import Expectations, Statistics
-from pgm.graph.variables import Input
 from pgm.infer.annealing import anneal
 from pgm.infer.exact import ExactPass
 from pgm.infer.gibbs import SampledExpectations
+from pgm.infer.normalization import inputs_alone
 from pgm.learn.approximate_ascent import NoisyAscent
 from pgm.learn.climbers import with_scipy
 from pgm.learn.packing import Packing
@@ -46,7 +46,7 @@ class Normalizer:
     def __init__(
         self, graph: Graph, data: Data, *, rng: Seed = None, max_memory: float | str | None = None
     ) -> None:
-        self._graph, self._data = graph, _inputs_alone(graph, data)
+        self._graph, self._data = graph, inputs_alone(graph, data)[0]
         self._rng = np.random.default_rng(rng)
         seconds = _EXACT_SECONDS + _EXACT_SECONDS_PER_ROW * self._data.rows
         self._budget = Budget.of(max_memory, seconds)
@@ -124,17 +124,3 @@ class _Contrast(Target):
         for key, part in WeightedRows(model.graph, free.statistics).gradient(model).items():
             gradients[key] = gradients.get(key, 0.0) - part
         return value - free.log_likelihood, gradients
-
-
-def _inputs_alone(graph: Graph, data: Data) -> Data:
-    """The data with nothing observed. Without inputs, cases of one length merge."""
-    values = {n: v for n, v in data.values.items() if isinstance(graph.variables[n], Input)}
-    if values:
-        return Data(np.full_like(data.codes, GAP), values, {}, data.weights, data.lengths)
-    lengths, kinds = np.unique(np.diff(data.bounds), return_inverse=True)
-    weights = np.bincount(kinds, None if data.weights is None else data.weights[data.bounds[:-1]])
-    return Data(
-        np.full((len(graph.variables), lengths.sum()), GAP, dtype=np.int32),
-        weights=np.repeat(weights.astype(np.float64), lengths),
-        lengths=None if data.lengths is None else lengths,
-    )

@@ -118,4 +118,4 @@ def _summed(side: Side, needed: Sequence[Instance], points: Values, budget: Budg
     for variable in values.keys() - reals.keys():
         codes[variable] = values[variable]
     engine = JunctionTree(model, max_memory=budget.max_memory)
-    return np.asarray(engine.log_likelihoods(Data(codes, reals)))
+    return np.asarray(engine.log_evidences(Data(codes, reals)))

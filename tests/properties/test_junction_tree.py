@@ -80,7 +80,7 @@ def test_cases_with_gaps(model, data):
     engine, expected = pgm.JunctionTree(model), Enumeration(model).query_cases(frame)
     keys = filter(None, [*expected, data.draw(some_names(model))])
     require_same_posterior(engine.query_cases(frame), expected, TOL, keys)
-    assert engine.log_likelihoods(frame) == pytest.approx(expected.log_evidence, TOL, TOL)
+    assert engine.log_evidences(frame) == pytest.approx(expected.log_evidence, TOL, TOL)
 
 
 @given(discrete, st.data())

@@ -18,7 +18,7 @@ def test_the_engine_matches_enumeration_on_each_template(name, data):
     frame = data.draw(pgm.strategies.data_with_gaps(model, max_rows=3))
     reference = pgm.verify.Enumeration(model)
     ask = reference.query_sequence if model.graph.is_slice else reference.query_cases
-    found = pgm.JunctionTree(model).log_likelihoods(frame)
+    found = pgm.JunctionTree(model).log_evidences(frame)
     np.testing.assert_allclose(found, ask(frame).log_evidences, rtol=1e-9, atol=1e-9)
 
 
