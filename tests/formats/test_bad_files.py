@@ -144,7 +144,7 @@ def test_unreadable_files(tmp_path):
     contents = {
         "cut short": gzip.compress(b"network n {}" * 99)[:-9],
         "empty": b" \n",
-        "archive": b"PK\x03\x04",
+        "archive": b"PK\x03\x04\x14\0\0\0",
         "Neither the name nor the content": b"hello",
     }
     for message, content in contents.items():
