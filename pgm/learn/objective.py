@@ -23,7 +23,7 @@ from pgm.learn.likelihood import Likelihood, given_numbers, soft_views
 from pgm.learn.packing import Packing
 from pgm.learn.targets import INFEASIBLE, Target, along, along_likelihood, symmetric
 from pgm.learn.weighted_rows import WeightedRows
-from pgm.plan.budget import free_memory
+from pgm.plan.memory import free_memory
 
 Curvature: TypeAlias = Literal["hessian", "outer-product"]
 _FAR_RANGES = 1e5

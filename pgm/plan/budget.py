@@ -1,13 +1,12 @@
 """Limits on memory and time, and the refusal when a plan would pass them."""
 
-import os
 import re
 from dataclasses import dataclass
 from numbers import Real
-from pathlib import Path
 
 from pgm.display import format_bytes
 from pgm.errors import BudgetError, DataError
+from pgm.plan.memory import free_memory
 
 #: The share of free memory that a plan may use unless told otherwise.
 DEFAULT_SHARE = 0.6
@@ -52,18 +51,6 @@ def parse_size(size: float | str) -> float:
             f"`max_memory` is a positive size, such as '8GB' or '512MiB', not {size!r}."
         )
     return float(size)
-
-
-def free_memory() -> float:
-    """The bytes that are free, on the machine and within this process's control group."""
-    import psutil
-
-    free = float(psutil.virtual_memory().available)
-    for name in ("memory.max", "memory/memory.limit_in_bytes"):
-        path = Path("/sys/fs/cgroup", name)
-        if os.access(path, os.R_OK) and (limit := path.read_text().strip()).isdigit():
-            free = min(free, int(limit))
-    return free
 
 
 def _duration(seconds: float) -> str:
