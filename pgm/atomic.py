@@ -1,13 +1,14 @@
 """Writing a file so that it is either replaced whole or left as it was."""
 
 import contextlib
+import io
 import os
 import stat
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
-from pgm.errors import FormatError
+from pgm.errors import FormatError, visible
 
 
 @contextlib.contextmanager
@@ -21,7 +22,7 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     try:
         if given.exists() and not given.is_file():
             with given.open("wb") as stream:
-                yield stream
+                yield guarded(stream)
         else:
             with _replacing(Path(os.path.realpath(given))) as stream:
                 yield stream
@@ -32,6 +33,21 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
             f"Cannot write {path}: {error.strerror or error}. Check that its folder exists, is "
             "writable and has room."
         ) from error
+
+
+def guarded(stream: BinaryIO) -> BinaryIO:
+    """The stream, except that a terminal is sent control characters as text."""
+    return _Terminal(stream) if stream.isatty() else stream  # type: ignore[return-value]
+
+
+class _Terminal(io.RawIOBase):
+    def __init__(self, stream: BinaryIO) -> None:
+        self._stream = stream
+
+    def write(self, content: Any) -> int:
+        text = bytes(content).decode(errors="backslashreplace")
+        self._stream.write(visible(text, keep="\n\t").encode())
+        return len(content)
 
 
 @contextlib.contextmanager

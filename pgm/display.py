@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from html import escape
 from itertools import islice
 
+from pgm.errors import visible
+
 MAX_ROWS = 40
 
 
@@ -16,6 +18,9 @@ class Summary:
     header: Sequence[str] = ()
     rows: Iterable[Sequence[object]] = ()
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "title", visible(self.title))
+
     def _cells(self) -> list[list[str]]:
         rows = [[_cell(value) for value in row] for row in islice(self.rows, MAX_ROWS + 1)]
         if len(rows) > MAX_ROWS:
@@ -23,7 +28,7 @@ class Summary:
         return rows
 
     def text(self) -> str:
-        table = ([list(self.header)] if self.header else []) + self._cells()
+        table = ([list(map(visible, self.header))] if self.header else []) + self._cells()
         widths = [max(map(len, column)) for column in zip(*table, strict=True)]
         lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in table)
         return "\n".join([self.title, *lines])
@@ -65,4 +70,4 @@ def format_bytes(count: float) -> str:
 
 
 def _cell(value: object) -> str:
-    return f"{value:.6g}" if isinstance(value, float) else str(value)
+    return f"{value:.6g}" if isinstance(value, float) else visible(str(value))

@@ -1,11 +1,23 @@
 """The errors and warnings that pgm raises."""
 
 import difflib
+import re
 from collections.abc import Iterable
+
+#: What moves a terminal's cursor, breaks a line, turns text around, or cannot be encoded.
+CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def visible(text: str, keep: str = "") -> str:
+    """The text with its control characters written as escapes, except for those in `keep`."""
+    return CONTROL.sub(lambda found: found[0] if found[0] in keep else repr(found[0])[1:-1], text)
 
 
 class PgmError(Exception):
     """The base of every error that pgm raises on purpose."""
+
+    def __str__(self) -> str:
+        return visible(super().__str__(), keep="\n")
 
 
 class ModelError(PgmError, ValueError):
@@ -21,7 +33,7 @@ class UnknownNameError(DataError, KeyError):
 
     def __str__(self) -> str:
         # KeyError would quote the whole message.
-        return str(self.args[0])
+        return visible(str(self.args[0]))
 
 
 class ImpossibleEvidenceError(DataError):
@@ -42,6 +54,9 @@ class BudgetError(UnsupportedError):
 
 class PgmWarning(UserWarning):
     """The base of every warning that pgm gives."""
+
+    def __str__(self) -> str:
+        return visible(super().__str__())
 
 
 class ConvergenceWarning(PgmWarning):

@@ -1,6 +1,7 @@
 """The commands as one program, and how each kind of failure ends it."""
 
 import gc
+import io
 import os
 import re
 import signal
@@ -14,7 +15,7 @@ import click
 
 from pgm.cli import cases, files, fitting, inference, questions
 from pgm.cli.console import note
-from pgm.errors import PgmError
+from pgm.errors import PgmError, visible
 
 REFUSED = 2
 #: Apart from the statuses by which `pgm verify` gives its verdict.
@@ -100,7 +101,8 @@ def _report(error: BaseException) -> int:
         case click.exceptions.Exit():
             return error.exit_code
         case click.ClickException():
-            error.show()
+            error.show(shown := io.StringIO())
+            sys.stderr.write(visible(shown.getvalue(), keep="\n"))
         case KeyboardInterrupt():
             note("Interrupted.")
             return INTERRUPTED

@@ -3,20 +3,20 @@
 import functools
 import json
 import math
-import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import IO, Any
 
-_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f]")
+from pgm.errors import CONTROL, visible
+
 _BAR_WIDTH = 20
 _EIGHTHS = " ▏▎▍▌▋▊▉"
 
 
 def note(message: str) -> None:
     """One line on standard error."""
-    sys.stderr.write(f"{_visible(' '.join(message.splitlines()))}\n")
+    sys.stderr.write(f"{visible(' '.join(message.splitlines()))}\n")
     sys.stderr.flush()
 
 
@@ -27,15 +27,17 @@ def announce_compilation() -> None:
 
 def say(text: str) -> None:
     """Lines of a result for a person, in what the terminal can show."""
-    shown = "\n".join(map(_visible, text.split("\n")))
+    shown = visible(text, keep="\n")
     encoding = sys.stdout.encoding or "utf-8"
     sys.stdout.write(f"{shown.encode(encoding, 'backslashreplace').decode(encoding)}\n")
 
 
 def say_json(value: Any) -> None:
     """UTF-8 JSON at full precision. It has no infinity or NaN, so those are null."""
+    text = json.dumps(_plain(value), ensure_ascii=False, indent=2)
+    text = CONTROL.sub(lambda found: "\n" if found[0] == "\n" else f"\\u{ord(found[0]):04x}", text)
     with destination("-") as stream:
-        stream.write(f"{json.dumps(_plain(value), ensure_ascii=False, indent=2)}\n".encode())
+        stream.write(f"{text}\n".encode())
 
 
 def say_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -65,25 +67,17 @@ def data_source(path: str) -> str | IO[bytes]:
 @contextmanager
 def destination(path: str) -> Iterator[IO[bytes]]:
     """Standard output for "-", or else a file that is replaced only if the block succeeds."""
-    if path == "-":
-        sys.stdout.flush()
-        yield sys.stdout.buffer
-        return
-    from pgm.atomic import atomic_write
+    from pgm.atomic import atomic_write, guarded
 
-    with atomic_write(path) as stream:
+    sys.stdout.flush()
+    with nullcontext(guarded(sys.stdout.buffer)) if path == "-" else atomic_write(path) as stream:
         yield stream
-
-
-def _visible(text: str) -> str:
-    """A file's names must not move the cursor or break a line."""
-    return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
 
 
 def _cell(value: Any) -> str:
     if isinstance(value, list):
         return ", ".join(map(_cell, value))
-    return f"{value:.6g}" if isinstance(value, float) else _visible(str(value))
+    return f"{value:.6g}" if isinstance(value, float) else visible(str(value))
 
 
 def _width(text: str) -> int:

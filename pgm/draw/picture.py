@@ -8,7 +8,7 @@ from html import escape
 from pathlib import Path
 
 from pgm.atomic import atomic_write
-from pgm.errors import FormatError, UnsupportedError
+from pgm.errors import FormatError, UnsupportedError, visible
 
 _FORMATS = ("dot", "gv", "svg", "png", "pdf")
 _PNG_DOTS_PER_INCH = 144
@@ -55,7 +55,7 @@ class Picture:
             stream.write(content)
 
     def __repr__(self) -> str:
-        return self.dot
+        return visible(self.dot, keep="\n\t")
 
     def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
         try:
