@@ -36,7 +36,7 @@ from .families.table import Table as Table
 from .formats.files import read as read
 from .formats.files import write as write
 from .formats.saved import register_family as register_family
-from .formats.tabular import read_data as read_data
+from .formats.tables.reading import read_data as read_data
 from .graph.factors import Factor as Factor
 from .graph.factors import conditional as conditional
 from .graph.factors import diffuse as diffuse

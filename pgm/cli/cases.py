@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from pgm.cli import paths
 from pgm.cli.console import data_source, destination
 from pgm.cli.findings import Situation, situation_options, variable_names
 from pgm.cli.options import (
@@ -26,7 +27,7 @@ from pgm.cli.progress import working
 
 @click.command()
 @model_argument
-@click.argument("cases", metavar="CASES")
+@click.argument("cases", metavar="CASES", type=paths.ROWS)
 @click.option(
     "-q",
     "--query",
@@ -61,7 +62,7 @@ def predict(
     state of a query variable. CASES may be - for standard input.
     """
     from pgm.cli.predictions import Predictor
-    from pgm.formats.tabular import read_chunks, read_whole
+    from pgm.formats.tables.reading import read_chunks, read_whole
 
     model = load_model(path)
     predictor = Predictor(
@@ -99,7 +100,7 @@ def predict(
     type=POSITIVE,
     help="Cases or sequences, or passes over --inputs.  [default: 10, or 1 pass]",
 )
-@click.option("--inputs", metavar="FILE", help="Draw a row for each row of inputs in this file.")
+@click.option("--inputs", type=paths.ROWS, help="Draw a row for each row of inputs in this file.")
 @sequence_option
 @seed_option
 @table_output_option
@@ -123,7 +124,7 @@ def sample(
     gives a row for each sequence.
     """
     from pgm.cli.draws import drawn_tables, tables_for_inputs
-    from pgm.formats.tabular import read_whole
+    from pgm.formats.tables.reading import read_whole
 
     if inputs is not None:
         if situation.has_evidence or situation.actions or situation.steps:
@@ -154,7 +155,7 @@ def sample(
 
 
 def _write(tables: Iterable[Any], output: str, verbatim: bool) -> None:
-    from pgm.formats.tabular_output import write_tables
+    from pgm.formats.tables.writing import write_tables
 
     with destination(output) as stream:
         write_tables(tables, stream, output, verbatim)

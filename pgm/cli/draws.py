@@ -9,8 +9,8 @@ import pyarrow as pa
 import pgm
 from pgm.cli.options import Budget
 from pgm.cli.rows import column_names, model_columns, sequence_lengths
-from pgm.formats.tabular import CHUNK_CELLS
-from pgm.formats.tabular_rows import Chunk
+from pgm.formats.tables.chunks import Chunk
+from pgm.formats.tables.reading import CHUNK_CELLS
 
 
 def drawn_tables(

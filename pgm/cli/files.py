@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 import pgm
+from pgm.cli import paths
 from pgm.cli.console import destination, say, say_json, say_table
 from pgm.cli.findings import Situation, situation_options, variable_names
 from pgm.cli.options import (
@@ -89,8 +90,8 @@ def _values(variable: "pgm.Variable") -> list[str] | str:
 
 
 @click.command()
-@click.argument("source", metavar="IN")
-@click.argument("target", metavar="OUT")
+@click.argument("source", metavar="IN", type=paths.MODEL)
+@click.argument("target", metavar="OUT", type=paths.NEW_MODEL)
 @click.option("--from", "source_format", metavar="FORMAT", help="[default: from IN itself]")
 @click.option("--to", "target_format", metavar="FORMAT", help="[default: from OUT's name]")
 def convert(source: str, target: str, source_format: str | None, target_format: str | None) -> None:
@@ -111,7 +112,9 @@ def convert(source: str, target: str, source_format: str | None, target_format: 
     ["directed", "undirected", "factor", "moral", "triangulated", "cliques"],
     "What to draw.",
 )
-@click.option("-o", "--output", default="-", metavar="FILE", help="[default: standard output]")
+@click.option(
+    "-o", "--output", default="-", type=paths.NEW_PICTURE, help="[default: standard output]"
+)
 @click.option(
     "--format",
     "style",
@@ -148,8 +151,8 @@ def draw(
 
 
 @click.command()
-@click.argument("first", metavar="A")
-@click.argument("second", metavar="B")
+@click.argument("first", metavar="A", type=paths.MODEL)
+@click.argument("second", metavar="B", type=paths.MODEL)
 @click.option("--over", metavar="VAR", multiple=True, help="Compare these.  [default: all shared]")
 @click.option("--given", "fixed", metavar="VAR", multiple=True, help="Condition on this.")
 @click.option("--name", "names", nargs=2, metavar="IN_A IN_B", multiple=True, help="One variable.")

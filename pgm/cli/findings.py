@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 import pgm
+from pgm.cli import paths
 from pgm.cli.console import note
 from pgm.cli.options import gathered, load, load_model, model_argument, steps_option
 
@@ -66,7 +67,7 @@ situation_options = gathered(
         multiple=True,
         help="A finding: a state, a number, or a likelihood for each state such as 0.7,0.3.",
     ),
-    click.option("--evidence-file", metavar="FILE", help="A JSON object or a UAI .evid file."),
+    click.option("--evidence-file", type=paths.EVIDENCE, help="A JSON object or a UAI .evid file."),
     click.option(
         "--do", "actions", metavar="VAR=STATE", multiple=True, help="Set a variable by force."
     ),

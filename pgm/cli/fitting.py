@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 import pgm
+from pgm.cli import paths
 from pgm.cli.console import note, say_json, say_table
 from pgm.cli.options import (
     POSITIVE,
@@ -24,8 +25,10 @@ from pgm.cli.progress import working
 
 @click.command()
 @model_argument
-@click.argument("data", metavar="DATA")
-@click.option("-o", "--output", metavar="FILE", required=True, help="Where to write the model.")
+@click.argument("data", metavar="DATA", type=paths.ROWS)
+@click.option(
+    "-o", "--output", type=paths.NEW_MODEL, required=True, help="Where to write the model."
+)
 @click.option("--fresh", is_flag=True, help="Start from the data, not from MODEL's values.")
 @click.option(
     "--pseudo-count",

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 import pgm
-from pgm.cli import answers
+from pgm.cli import answers, paths
 from pgm.cli.console import note, say, say_json
 from pgm.cli.findings import Situation, situation_options, variable_names
 from pgm.cli.options import (
@@ -107,7 +107,7 @@ _method_options = gathered(
 @click.option(
     "-q", "--query", metavar="VAR", multiple=True, help="A variable to report.  [default: all]"
 )
-@click.option("--query-file", metavar="FILE", help="A UAI .query file of more such variables.")
+@click.option("--query-file", type=paths.QUERY, help="A UAI .query file of more such variables.")
 @choice(
     "--task",
     ["mar", "pr", "mpe", "mmap"],

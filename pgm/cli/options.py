@@ -9,17 +9,18 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import pgm
+from pgm.cli import paths
 from pgm.cli.console import announce_compilation
 
 if TYPE_CHECKING:
-    from pgm.formats.tabular import Dialect
+    from pgm.formats.tables.reading import Dialect
 
 Command = Callable[..., Any]
 Decorator = Callable[[Command], Command]
 
 POSITIVE = click.IntRange(min=1)
 
-model_argument = click.argument("path", metavar="MODEL")
+model_argument = click.argument("path", metavar="MODEL", type=paths.MODEL)
 seed_option = click.option("--seed", type=click.IntRange(min=0), help="Makes a run repeatable.")
 steps_option = click.option(
     "--steps", type=POSITIVE, help="Unroll a sequence model to this many steps: z[0], z[1], ..."
@@ -28,7 +29,7 @@ table_output_option = click.option(
     "-o",
     "--output",
     default="-",
-    metavar="FILE",
+    type=paths.NEW_ROWS,
     help="A .csv, .tsv, .csv.gz or .parquet file.  [default: CSV on standard output]",
 )
 verbatim_option = click.option(
@@ -131,7 +132,7 @@ class Reading:
 
     @property
     def dialect(self) -> "Dialect":
-        from pgm.formats.tabular import Dialect
+        from pgm.formats.tables.reading import Dialect
 
         delimiter = "\t" if self.delimiter in ("tab", "\\t") else self.delimiter
         return Dialect(delimiter, self.decimal, self.encoding, self.header_line, self.missing)

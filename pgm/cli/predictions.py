@@ -12,7 +12,7 @@ import pyarrow as pa
 import pgm
 from pgm.arrays import FloatArray
 from pgm.cli.rows import column_names, model_columns, places, sequence_lengths
-from pgm.formats.tabular_rows import Chunk
+from pgm.formats.tables.chunks import Chunk
 
 #: A posterior holds every state of the model for each row, so this bounds the rows in one query.
 _MAX_POSTERIOR_ENTRIES = 1 << 22

@@ -9,7 +9,7 @@ from pgm.arrays import IntArray
 from pgm.errors import nearest_names
 
 if TYPE_CHECKING:
-    from pgm.formats.tabular_rows import Chunk
+    from pgm.formats.tables.chunks import Chunk
 
 _MAX_LISTED = 10
 

@@ -15,8 +15,9 @@ from pgm.cli.console import data_source, note
 from pgm.cli.rows import column_names, model_columns, named_column, sequence_lengths
 from pgm.data.encoded import Data
 from pgm.formats.files import format_to_write
-from pgm.formats.tabular import Dialect, joined, read_chunks
-from pgm.formats.tabular_rows import Chunk
+from pgm.formats.tables.cells import Weight
+from pgm.formats.tables.chunks import Chunk, joined
+from pgm.formats.tables.reading import Dialect, read_chunks
 
 #: Past this many rows times variables, the file is read again for each update instead of held.
 MAX_HELD_CELLS = 50_000_000
@@ -69,7 +70,7 @@ def read_training_data(
     usable = model_columns(graph)
     if weights in usable:
         raise pgm.DataError(f"--weights names a variable, {weights!r}. Give a column of its own.")
-    columns = [*graph.variables, *([pgm.Input(weights)] if weights else [])]
+    columns = [*graph.variables, *([Weight(weights)] if weights else [])]
 
     def encoded(chunk: Chunk) -> Data:
         lengths = sequence_lengths(graph, chunk, sequence)

@@ -11,5 +11,5 @@ from .peers import to_pgmpy as to_pgmpy
 from .peers import to_pyagrum as to_pyagrum
 from .results import format_result as format_result
 from .results import read_result as read_result
-from .tabular import read_data as read_data
-from .tabular import stream_data as stream_data
+from .tables.reading import read_data as read_data
+from .tables.reading import stream_data as stream_data

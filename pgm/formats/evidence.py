@@ -7,7 +7,7 @@ from pgm.errors import DataError
 from pgm.formats.json_text import locate, parse_json
 from pgm.formats.source import FilePath, Source, load
 from pgm.formats.stream import NumberStream
-from pgm.formats.tabular_names import Spellings
+from pgm.formats.tables.names import Spellings
 from pgm.graph.model import Model
 from pgm.graph.variables import Discrete, Plate, Variable
 

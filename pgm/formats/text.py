@@ -117,12 +117,14 @@ def _blocks(name: str, stream: IO[bytes], limit: float) -> Iterator[bytes]:
 def _detected(sample: bytes, name: str, line: int) -> str:
     import chardet
 
+    # The first line beyond ASCII decides. Shown more, the detector would take UTF-8 with one bad
+    # byte for Windows-1252, and garble every accent where it should refuse that byte.
+    first = b"\0" not in sample and re.match(rb"[\1-\x7f]*+[^\r\n]++.", sample, re.DOTALL)
     encoding = chardet.detect(
         sample,
-        max_bytes=_BLOCK + 8,
+        max_bytes=first.end() if first else _BLOCK + 8,
         include_encodings=None if _XML_HEADER.match(sample) else _ENCODINGS,
         prefer_superset=True,
-        no_match_encoding=None,
     )["encoding"]
     if encoding is None:
         line += sample.count(b"\n", 0, max(0, sample.find(b"\0")))

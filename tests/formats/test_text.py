@@ -58,6 +58,11 @@ def test_an_xml_header_counts_unless_the_file_was_saved_otherwise(word, declared
     assert text_of(text.encode(used)) == text
 
 
+def test_a_bad_byte_in_utf_8_is_refused_by_its_line():
+    with pytest.raises(pgm.FormatError, match="line 3: this is not utf-8"):
+        text_of("a\né\n".encode() + "é\nb\n".encode("cp1252"))
+
+
 def test_a_given_encoding_holds():
     assert text_of("ж\n".encode("cp1251"), "cp1251") == "ж\n"
     with pytest.raises(pgm.FormatError, match="line 2: this is not utf-8"):

@@ -17,6 +17,7 @@ _HARMLESS = r"^\s*([-+][\d\s.,]*([eE][-+]?\d+)?%?|[-+]+)\s*$"
 _NOT_WRITTEN = (
     *(".xlsx", ".xlsm", ".xls", ".ods", ".json", ".jsonl", ".ndjson", ".xml", ".html"),
     *(".feather", ".arrow", ".npy", ".npz", ".pkl", ".h5", ".parquet.gz", ".pq.gz"),
+    *(".bif", ".net", ".uai", ".xdsl", ".xmlbif", ".pgm"),
     *(".bz2", ".xz", ".zst", ".zip"),
 )
 

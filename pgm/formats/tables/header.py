@@ -1,66 +1,48 @@
 """Finds the separator and the header of a delimited file from its first lines."""
 
-import csv
 import re
-import warnings
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from pgm.errors import DataError, FormatError, PgmWarning
-from pgm.formats.tabular_names import Columns, is_number
+from pgm.errors import DataError, FormatError
+from pgm.formats.tables.delimited import Delimited
+from pgm.formats.tables.names import Columns, is_number
 
 #: In order of preference: a comma is the likeliest to be part of a cell.
 _SEPARATORS = "\t;,|"
-_SEPARATOR = re.compile(r'[^"\r\n]')
 _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?\1*\s*', re.IGNORECASE)
 _DECIMAL_COMMA = re.compile(r"\W?[\d.\s]*,\d+(e[+-]?\d+)?\s*", re.IGNORECASE)
 
 
-@dataclass(frozen=True)
-class Layout:
-    """`spaced` means that a space follows each separator. `header_line` counts from 1."""
+class Record(NamedTuple):
+    """A row's cells, and its last line, counted from 1."""
 
-    delimiter: str
-    spaced: bool
-    header: tuple[str, ...]
-    header_line: int
-
-    def reader(self, lines: Iterable[str], strict: bool = False) -> Any:
-        return csv.reader(
-            lines, delimiter=self.delimiter, skipinitialspace=self.spaced, strict=strict
-        )
-
-
-class _Record(NamedTuple):
     line: int
-    cells: list[str]
+    cells: Sequence[str]
 
     @property
     def filled(self) -> set[int]:
         return {at for at, cell in enumerate(self.cells) if cell.strip()}
 
 
-def find_layout(
+def find_header(
     name: str,
     lines: Sequence[str],
     columns: Columns | None,
     delimiter: str | None,
     header_line: int | None,
-) -> Layout:
-    """The layout under which a row names most of the model's columns, or the rows agree best."""
-    if delimiter is not None and not (
-        isinstance(delimiter, str) and _SEPARATOR.fullmatch(delimiter)
-    ):
-        raise DataError(f"`delimiter` is one character such as ';', not {delimiter!r}.")
+) -> tuple[Delimited, Record]:
+    """The reading under which a row names most of the model's columns, or the rows agree best."""
+    if not lines:
+        raise FormatError(f"{name} is empty. It needs a line of column names, then the rows.")
     if header_line is not None and not 1 <= header_line <= len(lines):
         raise DataError(f"{name} has no line {header_line}. `header_line` counts from 1.")
-    announced = _SEPARATOR_LINE.fullmatch(lines[0]) if lines else None
+    announced = _SEPARATOR_LINE.fullmatch(lines[0])
     candidates = delimiter or (announced[1] if announced else _SEPARATORS + " " * bool(columns))
     skipped = header_line - 1 if header_line else int(bool(announced))
-    readings = {mark: _records(lines, mark, skipped) for mark in candidates}
+    readings = {mark: _records(Delimited(name, mark, True), lines, skipped) for mark in candidates}
     readings = {mark: records for mark, records in readings.items() if records}
     if not readings:
         raise FormatError(f"{name} has no header. It needs a line of column names, then the rows.")
@@ -78,35 +60,35 @@ def find_layout(
     if is_one_column and any(map(_DECIMAL_COMMA.fullmatch, lines[header.line :])):
         chosen = "\t"
     if not columns and not header_line:
-        _check_guess(name, header, [r for r in readings[chosen] if r.line < header.line])
+        header = _checked_guess(name, header, readings[chosen])
     width = max(max(record.filled) for record in readings[chosen] if record.line >= header.line)
     spaced = chosen == " " or f"{chosen} " in lines[header.line - 1]
-    return Layout(chosen, spaced, tuple(header.cells[: width + 1]), header.line)
+    return Delimited(name, chosen, spaced), Record(header.line, header.cells[: width + 1])
 
 
-def _records(lines: Sequence[str], delimiter: str, skipped: int) -> list[_Record]:
-    """The rows that hold anything, each with its last line."""
-    reader = csv.reader(lines[skipped:], delimiter=delimiter, skipinitialspace=True)
-    records = []
-    # A bad row is reported, with its line, when the body is read.
-    with suppress(csv.Error):
-        for cells in reader:
-            records.append(_Record(skipped + reader.line_num, cells))
-    return [record for record in records if record.filled]
+def _records(reader: Delimited, lines: Sequence[str], skipped: int) -> list[Record]:
+    """The rows that hold anything."""
+    ends, texts = [], []
+    # An open quote is reported, with its line, when the body is read.
+    with suppress(FormatError):
+        for line, text in reader.records(lines[skipped:], skipped + 1):
+            ends.append(line + len(re.findall("\r\n?|\n", text)))
+            texts.append(text)
+    return [record for record in map(Record, ends, reader.cells(texts)) if record.filled]
 
 
-def _usual_width(records: list[_Record]) -> int:
+def _usual_width(records: list[Record]) -> int:
     counts = Counter(len(record.cells) for record in records)
     return max(counts, key=lambda width: (counts[width], width))
 
 
-def _agreement(records: list[_Record]) -> float:
+def _agreement(records: list[Record]) -> float:
     """The share of rows with the usual number of cells, or 0 if nothing is separated."""
     width = _usual_width(records)
     return sum(len(r.cells) == width for r in records) / len(records) if width > 1 else 0.0
 
 
-def _header(records: list[_Record], columns: Columns | None) -> tuple[int, _Record]:
+def _header(records: list[Record], columns: Columns | None) -> tuple[int, Record]:
     """The header, and how many of the model's columns it names.
 
     It is the first full row to name any, unless a row above that names as many and is no title.
@@ -119,22 +101,25 @@ def _header(records: list[_Record], columns: Columns | None) -> tuple[int, _Reco
     if not columns.score(best.cells):
         return 0, full[0]
     below = next((r for r in full if r.line > best.line), None)
-    if below and _is_title(best, below, columns):
+    if below and _is_title(best, below, records, columns):
         best = below
     return columns.score(best.cells), best
 
 
-def _is_title(row: _Record, below: _Record, columns: Columns) -> bool:
+def _is_title(row: Record, below: Record, records: list[Record], columns: Columns) -> bool:
     """A title may name a variable too, as `Asia` does. Then the next full row is no case."""
-    stands_apart = len(row.filled) < len(below.filled) or below.line > row.line + 1
-    return (
-        stands_apart
-        and columns.words(below.cells) >= columns.score(row.cells)
-        and not columns.fit(row.cells, below.cells)
-    )
+    is_narrow, is_apart = len(row.filled) < len(below.filled), below.line > row.line + 1
+    if columns.words(row.cells) or columns.words(below.cells):
+        is_header = columns.words(below.cells) >= columns.score(row.cells)
+        return (is_narrow or is_apart) and is_header and not columns.fit(row.cells, below.cells)
+    # Names that are numbers fit any column, so only the rows' shapes can tell.
+    named, above = columns.named(below.cells), columns.named(row.cells)
+    is_apart &= any(record.line == below.line + 1 for record in records)
+    is_header = len(set(below.cells)) == len(below.cells) and len(named) >= len(above)
+    return is_header and (is_narrow or is_apart) and not (len(above) == len(row.filled) > 1)
 
 
-def _full_rows(records: list[_Record]) -> list[_Record]:
+def _full_rows(records: list[Record]) -> list[Record]:
     """The rows that fill every column in use but the first, which may be a bare index."""
     width = _usual_width(records)
     regular = [record for record in records if len(record.cells) == width]
@@ -142,20 +127,26 @@ def _full_rows(records: list[_Record]) -> list[_Record]:
     return [record for record in records if used <= record.filled] or regular
 
 
-def _check_guess(name: str, header: _Record, above: list[_Record]) -> None:
+def _checked_guess(name: str, header: Record, records: list[Record]) -> Record:
     """With no model to name the columns, a row of data must not pass for the header."""
+    above = [record for record in records if record.line < header.line]
     cells = [cell.strip() for cell in header.cells if cell.strip()]
-    numbers = [cell for cell in cells if is_number(cell)]
-    counting = numbers == [str(at) for at in range(len(numbers))]
-    if numbers and not counting and (len(numbers) == len(cells) or above):
+    numbers = list(filter(is_number, cells))
+    is_data = numbers not in ([], [str(at) for at in range(len(numbers))])
+    # The line above may be the header, with a column left unnamed.
+    if above and above[-1].line == header.line - 1 and 2 * len(above[-1].filled) > len(cells) > 2:
+        if (
+            is_data
+            and len(above[-1].cells) == len(header.cells)
+            and not any(map(is_number, above[-1].cells))
+        ):
+            return above[-1]
+        is_data |= not any(is_number(c) for r in records[len(above) :] for c in r.cells)
+    elif not above:
+        is_data &= len(numbers) == len(cells)
+    if is_data:
         raise FormatError(
             f"{name}, line {header.line}: this looks like data, and no line above names all its "
             "columns. Add a header, or give the model, the `delimiter` or the `header_line`."
         )
-    if above and above[-1].line == header.line - 1 and 2 * len(above[-1].filled) > len(cells) > 2:
-        warnings.warn(
-            f"{name}, line {header.line}: this is taken as the header, since the line above leaves "
-            "a column unnamed. If that is wrong, give the `header_line`.",
-            PgmWarning,
-            stacklevel=2,
-        )
+    return header

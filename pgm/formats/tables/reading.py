@@ -1,23 +1,25 @@
 """Reads cases from CSV and Parquet files, as people and spreadsheets save them."""
 
-import warnings
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import chain, islice
 from typing import Any, TypeAlias
 
 import numpy as np
-import pyarrow as pa
 
 from pgm.arguments import count_of
-from pgm.errors import DataError, PgmWarning
-from pgm.formats.tabular_cells import Cells, guessed_types, without_missing
-from pgm.formats.tabular_layout import find_layout
-from pgm.formats.tabular_names import Columns, folded
-from pgm.formats.tabular_numbers import Numbers
-from pgm.formats.tabular_rows import Chunk, delimited_chunks, parquet_chunks, without_padding
-from pgm.formats.tabular_source import Source, checked_encoding, opened, text_lines
+from pgm.errors import DataError
+from pgm.formats.tables.cells import Cells, guessed_types, without_missing
+from pgm.formats.tables.chunks import Chunk, is_parquet, joined, parquet_chunks
+from pgm.formats.tables.delimited import lines
+from pgm.formats.tables.footer import without_footer
+from pgm.formats.tables.header import find_header
+from pgm.formats.tables.names import Columns
+from pgm.formats.tables.numbers import Numbers
+from pgm.formats.text import PathOrStream, opened
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
 from pgm.graph.variables import Variable
@@ -28,7 +30,6 @@ Described: TypeAlias = Model | Graph | Iterable[Variable]
 CHUNK_CELLS = 500_000
 #: The header and the separator are looked for in this many lines.
 _OPENING_LINES = 100
-_TOTALS = ("total", "totals", "grand total", "sum")
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,10 @@ class Dialect:
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):
             raise DataError(f"`decimal` is '.' or ',', not {self.decimal!r}.")
+        if self.delimiter is not None and not (
+            isinstance(self.delimiter, str) and re.fullmatch(r'[^"\r\n\0]', self.delimiter)
+        ):
+            raise DataError(f"`delimiter` is one character such as ';', not {self.delimiter!r}.")
         if self.header_line is not None:
             count_of("header_line", self.header_line, 0)
         words = [self.missing] if np.ndim(self.missing) == 0 else self.missing
@@ -51,7 +56,7 @@ class Dialect:
 
 
 def read_data(
-    source: Source,
+    source: PathOrStream,
     model: Described | None = None,
     *,
     delimiter: str | None = None,
@@ -63,7 +68,7 @@ def read_data(
     """Read a CSV or Parquet file as a `pyarrow.Table`, which every engine and `pgm.em` accept.
 
     Args:
-        source: A path or a binary stream, plain or compressed with gzip, bzip2 or xz.
+        source: A path or a binary stream, plain or compressed with gzip, bzip2, xz or Zstandard.
         model: A model, a graph or some variables. Their columns take the declared spelling of
             names and states, and are checked; other columns stay as they are. With None, a column
             of numbers becomes numbers, and any other stays text.
@@ -85,7 +90,7 @@ def read_data(
 
 
 def stream_data(
-    source: Source, model: Described, *, cells: int = CHUNK_CELLS, **options: Any
+    source: PathOrStream, model: Described, *, cells: int = CHUNK_CELLS, **options: Any
 ) -> Iterator[Any]:
     """Read a file of any size as tables of about `cells` cells. `options` are `read_data`'s."""
     if cells < 1:
@@ -96,7 +101,7 @@ def stream_data(
 
 
 def read_chunks(
-    source: Source, model: Described, dialect: Dialect, cells: int = CHUNK_CELLS
+    source: PathOrStream, model: Described, dialect: Dialect, cells: int = CHUNK_CELLS
 ) -> Iterator[Chunk]:
     """Typed chunks that know their lines. There is at least one, and any may be empty."""
     columns = _columns(model)
@@ -107,7 +112,7 @@ def read_chunks(
             yield typer.typed(chunk)
 
 
-def read_whole(source: Source, model: Described, dialect: Dialect) -> Chunk:
+def read_whole(source: PathOrStream, model: Described, dialect: Dialect) -> Chunk:
     """The file as one chunk, so that a number on its last line can settle the decimal mark."""
     columns = _columns(model)
     with _untyped(source, columns, dialect, CHUNK_CELLS) as (chunks, numbers):
@@ -131,45 +136,25 @@ def _typer(chunk: Chunk, columns: Columns, numbers: Numbers, dialect: Dialect) -
 
 @contextmanager
 def _untyped(
-    source: Source, columns: Columns | None, dialect: Dialect, cells: int
+    source: PathOrStream, columns: Columns | None, dialect: Dialect, cells: int
 ) -> Iterator[tuple[Iterator[Chunk], Numbers]]:
     """The cells as stored, under their final column names, and the reader for their numbers."""
-    with ExitStack() as stack:
-        file = stack.enter_context(opened(source))
-        if file.is_parquet:
+    with opened(source) as file:
+        if is_parquet(file):
             chunks, delimiter, place = parquet_chunks(file, cells), "", file.name
         else:
-            text = stack.enter_context(text_lines(file, checked_encoding(file, dialect.encoding)))
-            count = _OPENING_LINES + (dialect.header_line or 0)
-            opening = [line for _ in range(count) if (line := text.readline())]
-            layout = find_layout(
+            text = lines(file, dialect.encoding)
+            opening = list(islice(text, _OPENING_LINES + (dialect.header_line or 0)))
+            reader, header = find_header(
                 file.name, opening, columns, dialect.delimiter, dialect.header_line
             )
-            text.seek(0)
-            chunks = without_padding(delimited_chunks(file, text, layout, cells))
-            delimiter, place = layout.delimiter, f"{file.name}, line {layout.header_line}"
-        yield _renamed(chunks, columns, place), Numbers(dialect.decimal, delimiter, dialect.missing)
-
-
-def _renamed(chunks: Iterator[Chunk], columns: Columns | None, place: str) -> Iterator[Chunk]:
-    names: list[str] = []
-    last = None
-    for chunk in chunks:
-        names = names or _column_names(chunk.table.column_names, columns, place)
-        last = chunk.rows(-1) if len(chunk.table) else last
-        yield replace(chunk, table=chunk.table.rename_columns(names))
-    if last and names and not (columns and names[0] in columns.variables):
-        _warn_of_total(last)
-
-
-def _warn_of_total(row: Chunk) -> None:
-    label = str(row.table[0][0].as_py())
-    if folded(label).removesuffix(":") in _TOTALS:
-        warnings.warn(
-            f"{row.place(0)}: the row {label!r} is read as a case. If it is a sum, remove it.",
-            PgmWarning,
-            stacklevel=2,
-        )
+            chunks = reader.chunks(file, chain(opening, text), header.cells, header.line, cells)
+            delimiter, place = reader.delimiter, f"{file.name}, line {header.line}"
+        first = next(chunks)
+        names = _column_names(first.table.column_names, columns, place)
+        named = (replace(c, table=c.table.rename_columns(names)) for c in chain([first], chunks))
+        numbers = Numbers(dialect.decimal, delimiter, dialect.missing)
+        yield without_footer(named, columns.variables if columns else {}), numbers
 
 
 def _column_names(header: list[str], columns: Columns | None, place: str) -> list[str]:
@@ -184,12 +169,3 @@ def _column_names(header: list[str], columns: Columns | None, place: str) -> lis
         if count > 1:
             raise DataError(f"{place}: {count} columns are named {name!r}. Rename or remove one.")
     return names
-
-
-def joined(chunks: Iterable[Chunk]) -> Chunk:
-    parts = list(chunks)
-    return replace(
-        parts[0],
-        table=pa.concat_tables([part.table for part in parts]),
-        numbers=np.concatenate([part.numbers for part in parts]),
-    )

@@ -17,8 +17,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import pgm
-from pgm.formats import stream_data, tabular_source
-from pgm.formats.tabular_output import write_tables
+from pgm.formats import stream_data
+from pgm.formats.tables import delimited
+from pgm.formats.tables.writing import write_tables
 
 SIZE, WEIGHT = pgm.Discrete("Größe", ["groß", "klein"]), pgm.Real("weight")
 VARIABLES = [SIZE, WEIGHT, pgm.Count("visits")]
@@ -189,17 +190,14 @@ def test_a_misspelled_column_is_reported():
         read("wieght,visits\n1,2\n")
 
 
-def test_a_row_of_totals_is_reported():
-    with pytest.warns(pgm.PgmWarning, match="line 4: the row 'Total'"):
-        read("id,weight\na,1\nb,2\nTotal,3\n")
-
-
 def test_a_row_that_mentions_variables_is_not_the_header():
     assert read("weight,a,b\n1,visits,Größe\n")["weight"] == [1]
 
 
-def test_with_no_model_a_doubtful_header_is_reported():
-    with pytest.warns(pgm.PgmWarning, match="line 2: this is taken as the header"):
+def test_with_no_model_a_header_may_leave_a_column_unnamed():
+    assert read("a,,c\n1,2,x\n", None) == {"a": [1], "column 2": [2], "c": ["x"]}
+    assert read("Wave,two,\na,b,c\n1,2,x\n", None) == {"a": [1], "b": [2], "c": ["x"]}
+    with pytest.raises(pgm.FormatError, match=r"line 2.*`header_line`"):
         read("a,,c\nd,e,f\ng,h,i\n", None)
 
 
@@ -242,7 +240,7 @@ def test_a_vector_takes_each_spelling_of_its_columns():
         (CLEAN.encode() + "groß,1,1".encode("cp1252"), VARIABLES, "line 5.*not utf-8"),
         (b"", VARIABLES, "empty"),
         ("\n \n", VARIABLES, "no header"),
-        (b"PK\x03\x04...", VARIABLES, "workbook"),
+        (b"PK\x03\x04\x14\0\0\0", VARIABLES, "workbook"),
         (b"\x89PNG\r\n\x1a\n\0", VARIABLES, "not a text file"),
         (gzip.compress(CLEAN.encode(), mtime=0)[:-9], VARIABLES, "cut short"),
         (b"PAR1\x15\x04 cut", VARIABLES, "damaged Parquet"),
@@ -256,7 +254,7 @@ def test_a_refusal_names_the_place_and_the_cause(tmp_path, content, model, messa
 
 
 def test_an_endless_line_is_refused(monkeypatch):
-    monkeypatch.setattr(tabular_source, "MAX_LINE", 1 << 20)
+    monkeypatch.setattr(delimited, "MAX_LINE", 1 << 20)
     with pytest.raises(pgm.FormatError, match="longer than 1 MiB"):
         read(gzip.compress(b"a" * (3 << 20)))
 

@@ -13,13 +13,17 @@ from pgm.arrays import BoolArray, FloatArray
 from pgm.data.columns import is_gap
 from pgm.data.encoded import GAP
 from pgm.errors import DataError, PgmWarning
-from pgm.formats.tabular_names import States, folded, gap_numbers
-from pgm.formats.tabular_numbers import Numbers
-from pgm.formats.tabular_rows import Chunk
+from pgm.formats.tables.chunks import Chunk, is_text
+from pgm.formats.tables.names import States, folded, gap_numbers
+from pgm.formats.tables.numbers import Numbers
 from pgm.graph.variables import Count, Discrete, Input, Variable
 
 #: With no model, text in a column that is this full of numbers is probably a slip.
 _MOSTLY = 0.6
+
+
+class Weight(Input):
+    """A column that tells how many cases each row stands for."""
 
 
 class Cells:
@@ -39,13 +43,14 @@ class Cells:
     def typed(self, chunk: Chunk) -> Chunk:
         columns = dict(zip(chunk.table.column_names, chunk.table.columns, strict=True))
         measured = [name for name in self._variables if name not in self._states]
-        texts = {n: self._numbers.cleaned(columns[n]) for n in measured if _is_text(columns[n])}
+        texts = {n: self._numbers.cleaned(columns[n]) for n in measured if is_text(columns[n])}
         self._numbers.learn_mark(texts.values())
         for name, states in self._states.items():
             columns[name] = _state_column(chunk, name, states)
         for name in measured:
             if name in texts:
-                values = _parsed(chunk, name, texts[name], self._numbers)
+                counts = isinstance(self._variables[name], Count | Weight)
+                values = _parsed(chunk, name, texts[name], self._numbers, counts)
             elif pa.types.is_nested(columns[name].type):
                 continue
             else:
@@ -86,8 +91,9 @@ def guessed_types(chunk: Chunk, numbers: Numbers) -> Any:
 def without_missing(table: Any, missing: Sequence[str]) -> Any:
     """A table of stored types with null for each of these words or numbers."""
     words, numbers = set(map(folded, missing)), gap_numbers(missing)
-    for at, column in enumerate(table.columns if missing else ()):
-        if _is_text(column):
+    columns = table.columns
+    for at, column in enumerate(columns if missing else ()):
+        if is_text(column):
             text = column.cast(pa.string())
             gaps = [cell for cell in text.unique().drop_null().to_pylist() if folded(cell) in words]
             marked = pc.is_in(text, pa.array(gaps, pa.string()))
@@ -96,13 +102,8 @@ def without_missing(table: Any, missing: Sequence[str]) -> Any:
             marked = pc.is_in(values, pa.array(numbers, pa.float64()))
         else:
             continue
-        table = table.set_column(at, table.field(at).name, pc.if_else(marked, None, column))
-    return table
-
-
-def _is_text(column: Any) -> bool:
-    kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
-    return kind in (pa.string(), pa.large_string(), pa.string_view())
+        columns[at] = pc.if_else(marked, None, column)
+    return pa.table(columns, schema=table.schema)
 
 
 def _cell(chunk: Chunk, name: str, marked: BoolArray) -> str:
@@ -121,10 +122,10 @@ def _state_column(chunk: Chunk, name: str, states: States) -> Any:
     codes = np.full(len(distinct) + 1, GAP, dtype=np.int32)
     for position, value in enumerate(distinct):
         try:
-            is_text = isinstance(value, str) or (
+            is_word = isinstance(value, str) or (
                 not isinstance(value, bool) and value in states.gap_numbers
             )
-            state = states.find(str(value)) if is_text else value
+            state = states.find(str(value)) if is_word else value
             codes[position] = GAP if is_gap(state) else variable.index(state)
         except DataError as error:
             # A stored dictionary may list categories that no row has.
@@ -134,22 +135,24 @@ def _state_column(chunk: Chunk, name: str, states: States) -> Any:
     return pa.DictionaryArray.from_arrays(found, list(variable.states), mask=found == GAP)
 
 
-def _parsed(chunk: Chunk, name: str, cells: Any, numbers: Numbers) -> FloatArray:
-    parsed = numbers.parse(cells)
-    if parsed.ambiguous.any():
+def _parsed(
+    chunk: Chunk, name: str, cells: Any, numbers: Numbers, counts: bool = False
+) -> FloatArray:
+    values, unreadable, ambiguous = numbers.parse(cells, counts)
+    if ambiguous.any():
         raise DataError(
-            f"{_cell(chunk, name, parsed.ambiguous)} has either a decimal mark or a mark of "
+            f"{_cell(chunk, name, ambiguous)} has either a decimal mark or a mark of "
             "thousands, and no other number tells which. Give `decimal` as '.' or ','."
         )
-    if parsed.unreadable.any():
-        other_mark = numbers.could_be_numbers(cells)[np.argmax(parsed.unreadable)]
+    if unreadable.any():
+        other_mark = numbers.could_be_numbers(cells)[np.argmax(unreadable)]
         cause = (
             f"does not use the file's decimal mark, {numbers.decimal!r}. Use one mark throughout."
             if other_mark
             else "is not a finite number. Correct it, or leave the cell empty."
         )
-        raise DataError(f"{_cell(chunk, name, parsed.unreadable)} {cause}")
-    return parsed.values
+        raise DataError(f"{_cell(chunk, name, unreadable)} {cause}")
+    return values
 
 
 def _stored_numbers(chunk: Chunk, name: str) -> FloatArray:

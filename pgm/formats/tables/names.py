@@ -1,11 +1,13 @@
 """Finds the variable or state that a typed name means, where only one can be meant."""
 
+import bisect
 import difflib
 import re
 import unicodedata
 import warnings
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 
 from pgm.errors import DataError, PgmWarning, UnknownNameError, nearest_names
 from pgm.graph.variables import Discrete, Variable, Vector
@@ -13,13 +15,22 @@ from pgm.graph.variables import Discrete, Variable, Vector
 GAPS = frozenset({"", "?", "NA", "N/A", "#N/A", "<NA>", "NaN", "NULL"})
 
 _PLAIN_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?", re.IGNORECASE)
+#: Exponents, footnote marks, fractions and circled digits, which Unicode would make plain digits.
+#: A subscript after a letter, as in CO₂, does mean that digit.
+_MARKS = re.compile(
+    "([\u00b2\u00b3\u00b9\u00bc-\u00be\u1d2c-\u1d61\u2070-\u207f\u2150-\u215f\u2460-\u24ff\u3251-\u32bf]"
+    "|(?<![^\\W\\d])[\u2080-\u2089])"
+)
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 
 
 def folded(text: str) -> str:
     """Text without its letter case, its stray spaces, or its choice among Unicode spellings."""
-    visible = text.replace("\ufeff", "").replace("\u200b", "")
-    return " ".join(unicodedata.normalize("NFKC", visible).casefold().split())
+    if not text.isascii():
+        parts = _MARKS.split(text.replace("\ufeff", "").replace("\u200b", ""))
+        parts[::2] = (unicodedata.normalize("NFKC", part) for part in parts[::2])
+        text = "".join(parts)
+    return " ".join(text.casefold().split())
 
 
 FOLDED_GAPS = frozenset(map(folded, GAPS))
@@ -75,6 +86,9 @@ class States:
         self.gap_numbers = gap_numbers(missing)
         self._spellings = Spellings(variable.states)
         self._gaps = FOLDED_GAPS | set(map(folded, missing))
+        self._of_value: dict[float, list[str]] = defaultdict(list)
+        for state in filter(is_number, variable.states):
+            self._of_value[_value(state)].append(state)
 
     def find(self, text: str) -> str | None:
         """The state that `text` names, or None for a gap."""
@@ -93,7 +107,9 @@ class States:
         states, plain = self.variable.states, folded(text)
         if is_number(plain) and not _GROUPED.fullmatch(plain):
             value = _value(plain)
-            equal = [state for state in states if is_number(state) and _value(state) == value]
+            equal = self._of_value.get(value, [])
+            if _GROUPED.fullmatch(plain.replace(".", ",")):  # 12.000 may also be the state 12000
+                equal = equal and equal + self._of_value.get(float(plain.replace(".", "")), [])
             if len(equal) == 1:
                 return equal[0]
             if not equal and value in self.gap_numbers:
@@ -125,8 +141,10 @@ class Columns:
 
     def words(self, cells: Sequence[str]) -> int:
         """How many columns a row names, not counting names that are numbers."""
-        named = {folded(cell) for cell in cells if self._spellings.matches(cell)}
-        return sum(not is_number(name) for name in named)
+        return sum(not is_number(name) for name in self.named(cells))
+
+    def named(self, cells: Sequence[str]) -> set[str]:
+        return {folded(cell) for cell in set(cells) if self._spellings.matches(cell)}
 
     def fit(self, header: Sequence[str], cells: Sequence[str]) -> bool:
         """Whether the cells could be a case under that header."""
@@ -154,19 +172,30 @@ class Columns:
                 f"{place}: no column names a variable of the model. The first is {names[0]!r}. "
                 f"{nearest_names(names[0], self.variables)}"
             )
-        self._warn_of_slips(unused, set(names), place)
+        for column, name in islice(near_misses(unused, self.variables.keys() - names), 10):
+            warnings.warn(
+                f"{place}: the column {column!r} names no variable, so it is not evidence. If it "
+                f"is {name!r}, rename it.",
+                PgmWarning,
+                stacklevel=2,
+            )
         return names
 
-    def _warn_of_slips(self, unused: list[str], present: set[str], place: str) -> None:
-        absent = {folded(name): name for name in self.variables if name not in present}
-        for column in unused:
-            for match in difflib.get_close_matches(folded(column), absent, n=1, cutoff=0.8):
-                warnings.warn(
-                    f"{place}: the column {column!r} names no variable, so it is not evidence. "
-                    f"If it is {absent[match]!r}, rename it.",
-                    PgmWarning,
-                    stacklevel=2,
-                )
+
+def near_misses(columns: Iterable[str], names: Iterable[str]) -> Iterator[tuple[str, str]]:
+    """Each column that nearly spells one of the names, with that name.
+
+    A slip leaves a word's start or its end alone, so only neighbours by either are compared.
+    """
+    spelled = {folded(name): name for name in sorted(names)}
+    orders = {step: sorted(word[::step] for word in spelled) for step in (1, -1)}
+    for column in columns:
+        word, near = folded(column), set()
+        for step, order in orders.items():
+            at = bisect.bisect(order, word[::step])
+            near |= {other[::step] for other in order[max(0, at - 5) : at + 5]}
+        for match in difflib.get_close_matches(word, near, n=1, cutoff=0.8):
+            yield column, spelled[match]
 
 
 def _could_hold(variable: Variable, cell: str) -> bool:

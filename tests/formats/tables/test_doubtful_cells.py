@@ -1,0 +1,154 @@
+"""What only looks like data is refused by its line, and what is data is still read."""
+
+import csv
+import difflib
+import io
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import pgm
+from pgm.formats import stream_data
+from pgm.formats.tables.names import near_misses
+
+X, Y, N = pgm.Real("x"), pgm.Real("y"), pgm.Count("n")
+
+
+def read(text, model=(X, Y, N), **options):
+    return pgm.read_data(io.BytesIO(text.encode()), model, **options).to_pydict()
+
+
+def streamed(text, cells):
+    return list(stream_data(io.BytesIO(text.encode()), [X, Y, N], cells=cells))
+
+
+@pytest.mark.parametrize("cell", ["10³", "1.5²", "²", "10₂", "1½", "½", "①", "⒈", "1ᵉ3", "12†"])
+def test_a_mark_is_no_digit(cell):
+    text = f"id,y\na,{cell}\nb,12\n"
+    for variable in Y, pgm.Count("y"), pgm.Discrete("y", [1, 2, 12, 102, 103, 1000, 1.52]):
+        with pytest.raises(pgm.DataError, match="line 2, column 'y'"):
+            read(text, [variable])
+    assert read(text, None)["y"] == [cell, "12"]
+
+
+def test_wide_digits_and_subscripts_keep_their_meaning():
+    assert read("CO₂,x²\n\uff11\uff12,4\n", [pgm.Real("co2"), pgm.Real("x2")]) == {
+        "co2": [12],
+        "x²": ["4"],
+    }
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "x;y\n1,5;1\n2;2.125\n",
+        "x\ty\n1.5\t1\n2\t2,125\n",
+        'x,y\n"1,5",1\n2,2.125\n',
+        "x;id\n1,5;a\n2.125;b\n",
+        "n,id\n3,a\n12.000,b\n",
+        "n;id\n3;a\n12,000;b\n",
+        "x;n\n1,5;3\n2;12.000\n",
+        "x,id\n950,a\n12.000,b\n",
+    ],
+)
+def test_a_mark_that_could_be_either_is_refused(text):
+    with pytest.raises(pgm.DataError, match=r"line 3.*`decimal`"):
+        read(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "expected"),
+    [
+        ("x;y\n1.000,5;2.125\n", {}, 2125),
+        ("x;y\n1,5;2.125\n", {"decimal": ","}, 2125),
+        ('x,y\n1.5,"2,125"\n', {}, 2125),
+        ("x;n\n1,5;2.125\n", {}, 2125),
+        ("x,y\n1,2.125\n", {}, 2.125),
+        ("x,y\n1.000,12.000\n", {}, 12),
+        ("x,n\n0.500,12.000\n", {}, 12),
+        ("x,n\n1,12.000\n", {"decimal": ","}, 12000),
+    ],
+)
+def test_a_mark_that_the_file_settles_is_read(text, options, expected):
+    assert list(read(text, **options).values())[1] == [expected]
+
+
+def test_a_stream_keeps_the_mark_that_it_began_with():
+    with pytest.raises(pgm.DataError, match=r"line 602.*decimal mark"):
+        streamed("x\ty\n" + "1.234\t1\n" * 600 + "1,5\t1\n", cells=100)
+
+
+@pytest.mark.parametrize("model", [[Y], None], ids=["with model", "alone"])
+@pytest.mark.parametrize(
+    "footer",
+    [
+        "Total,3,\n",
+        "TOTAL:,3,\nAverage,1.5,\n",
+        ",3,Sum\n",
+        "Mean (n=2),1.5,\n,,\nSource: survey,,\n",
+        "Min,1,\nMax,2,\n",
+        "Grand Total,3,\n,,\n,,\n",
+        "Summe,3,\n",
+    ],
+)
+def test_a_summary_row_is_refused(footer, model):
+    with pytest.raises(pgm.DataError, match=r"line 4: the row .* summary"):
+        read("id,y,note\na,1,\nb,2,\n" + footer, model)
+
+
+@pytest.mark.parametrize("cells", [2, 7, 600, 602])
+def test_a_stream_refuses_a_summary_wherever_its_chunks_end(cells):
+    with pytest.raises(pgm.DataError, match="line 302: the row 'Total'"):
+        streamed("id,y\n" + "a,1\n" * 300 + "Total,300\nMean,1\n", cells)
+
+
+def test_a_case_may_hold_a_word_of_summaries():
+    assert read("rating,y\naverage,1\ngood,2\naverage,3\n")["y"] == [1, 2, 3]
+    assert read("name,y\nAnn,1\nMax,2\n")["y"] == [1, 2]
+    repair = pgm.Discrete("repair", ["partial", "total"])
+    assert read("repair,y\npartial,1\ntotal,2\n", [repair, Y])["y"] == [1, 2]
+
+
+@pytest.mark.parametrize(
+    "title",
+    ["Wave,2\n", "Wave,2,\n", "2\n\n", "Run,1,May\n\n", "Rows,2\nColumns,3\n\n", "1,,\n,,\n"],
+)
+def test_a_title_is_no_header_for_numbered_variables(title):
+    variables = [pgm.Discrete(str(number), 2) for number in range(4)]
+    table = read(f"{title}0,1,2\n1,0,0\n0,1,1\n", variables)
+    assert table == {"0": ["1", "0"], "1": ["0", "1"], "2": ["0", "1"]}
+
+
+def test_each_unmatched_column_is_compared_with_a_few_names(monkeypatch):
+    compared, compare = [], difflib.get_close_matches
+
+    def counted(word, names, **options):
+        compared.append(len(names))
+        return compare(word, names, **options)
+
+    monkeypatch.setattr(difflib, "get_close_matches", counted)
+    names = ["smoke", "weight", *(f"variable {at}" for at in range(500))]
+    columns = ["smoker", "xweight", *(f"c{at}" for at in range(500))]
+    assert list(near_misses(columns, names)) == [("smoker", "smoke"), ("xweight", "weight")]
+    assert sum(compared) <= 20 * len(columns)
+
+
+@given(
+    st.lists(st.text('a ,;§"\r\n', max_size=5), min_size=1, max_size=5),
+    st.sampled_from(",;§"),
+    st.sampled_from(["\n", "\r\n"]),
+)
+def test_quoted_cells_and_their_lines_agree_with_pythons_writer(notes, delimiter, end):
+    text = io.StringIO()
+    writer = csv.writer(text, delimiter=delimiter, lineterminator=end, quoting=csv.QUOTE_ALL)
+    writer.writerows([("note", "y", "again"), *((note, 1, note) for note in notes)])
+    table = read(text.getvalue(), delimiter=delimiter)
+    assert table["note"] == table["again"] == notes
+    line = len(text.getvalue().splitlines()) + 1
+    with pytest.raises(pgm.DataError, match=f"line {line}, column 'y'"):
+        read(text.getvalue() + delimiter.join("aba"), delimiter=delimiter)
+
+
+def test_rows_may_end_in_separators_that_the_header_lacks():
+    assert read('x,y\n1,2,\n3,4, ,""\n5,6\n') == {"x": [1, 3, 5], "y": [2, 4, 6]}
