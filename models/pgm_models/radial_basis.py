@@ -1,5 +1,6 @@
 """Radial basis function networks: a GLM on Gaussian bumps."""
 
+import copy
 import warnings
 from collections.abc import Mapping
 from typing import Any, Self
@@ -33,7 +34,7 @@ class RadialBasis(pgm.Family):
             softmax has an output for every state.
         centers: (units, width of the regressors).
         log_widths: (units,).
-        bias, weights, dispersion: Those of the GLM.
+        bias, weights, dispersion, on: Those of the GLM.
     """
 
     def __init__(
@@ -46,6 +47,7 @@ class RadialBasis(pgm.Family):
         bias: Given = None,
         weights: Given = None,
         dispersion: Given = None,
+        on: Any = None,
     ) -> None:
         super().__init__(
             centers=centers,
@@ -57,7 +59,18 @@ class RadialBasis(pgm.Family):
         if distribution not in _CANONICAL:
             raise pgm.ModelError(f"`distribution` is one of {_CANONICAL}, not {distribution!r}.")
         self.units, self.distribution = whole_number("units", units), distribution
-        self._output = pgm.GLM(distribution, baseline=distribution != "softmax")
+        self._output = pgm.GLM(distribution, baseline=distribution != "softmax", on=on)
+
+    def settings(self) -> dict[str, Any]:
+        return super().settings() | ({} if self._output.on is None else {"on": self._output.on})
+
+    def bound(self, signature: pgm.Signature, *, by_name: bool = True) -> Self:
+        family = copy.copy(self)
+        family._output = self._output.bound(signature, by_name=by_name)
+        return family
+
+    def off_states(self, signature: pgm.Signature) -> list[int]:
+        return self._output.off_states(signature)
 
     @property
     def output(self) -> pgm.GLM:
@@ -116,9 +129,7 @@ class RadialBasis(pgm.Family):
     def gradient(self, params: Blocks, y: NDArray[Any], x: Floats, weights: Floats) -> Blocks:
         squares = _squared_distances(params, x)
         bases = np.exp(-0.5 * squares)
-        mean = self.response(self._output.predictor(params, bases))
-        targets = np.eye(mean.shape[1])[y] if y.ndim == 1 else y
-        score = (targets - mean)[:, -len(params["bias"]) :] / params.get("dispersion", 1.0)
+        score = self._output.score(params, y, bases)
         pull = weights[:, None] * (score @ params["weights"]) * bases
         origin = params["centers"][0]
         shift = pull.T @ (x - origin) - pull.sum(axis=0)[:, None] * (params["centers"] - origin)

@@ -1,12 +1,13 @@
 """Bernoulli and Poisson conditionals, whose entries are independent given the switches."""
 
 from collections.abc import Mapping
-from typing import ClassVar
+from typing import ClassVar, cast
 
 import numpy as np
 
 from pgm.arrays import Array, FloatArray, safe_log
 from pgm.errors import DataError, ModelError
+from pgm.families.on_states import On, OnOff
 from pgm.families.priors import Beta, Gamma, StandardPrior
 from pgm.graph.closed_form import Group, Maximizer, by_row, tie_numbers, tied_sums
 from pgm.graph.factors import Factor
@@ -22,12 +23,6 @@ def _filled(y: Array) -> tuple[FloatArray, FloatArray]:
     values = np.asarray(y[:, None] if y.ndim == 1 else y, dtype=np.float64)
     gaps = np.isnan(values)
     return np.where(gaps, 0.0, values), 1.0 - gaps
-
-
-def _totals(y: Array, weights: FloatArray) -> FloatArray:
-    """(2, dim): the weighted sum of each entry, and the weight of the rows that have it."""
-    values, seen = _filled(y)
-    return np.array([weights @ values, weights @ seen])
 
 
 def _log_powers(base: FloatArray, exponents: FloatArray) -> FloatArray:
@@ -57,6 +52,15 @@ class MeanFamily(Family):
         """What the conjugate prior adds to an entry's sum, and to its number of rows."""
         raise NotImplementedError
 
+    def _counted(self, y: Array) -> Array:
+        """What the block is the mean of. It is its own inverse."""
+        return y
+
+    def _totals(self, y: Array, weights: FloatArray) -> FloatArray:
+        """(2, dim): the weighted sum of each entry, and the weight of the rows that have it."""
+        values, seen = _filled(self._counted(y))
+        return np.array([weights @ values, weights @ seen])
+
     def _checked(self, y: Array, name: str = "A variable") -> Array:
         if self.highest < np.inf and (y > self.highest).any():
             raise DataError(
@@ -73,11 +77,11 @@ class MeanFamily(Family):
         weights: FloatArray,
         rng: np.random.Generator,
     ) -> Params:
-        sums, rows = _totals(self._checked(y, repr(signature.child.name)), weights)
+        sums, rows = self._totals(self._checked(y, repr(signature.child.name)), weights)
         return {self.block: (sums + rng.uniform(0.4, 0.6, len(sums))) / (rows + 1)}
 
     def update(self, params: Params, y: Array, x: FloatArray, weights: FloatArray) -> Params:
-        sums, rows = _totals(y, weights)
+        sums, rows = self._totals(y, weights)
         return {self.block: _quotient(sums, rows, params[self.block]).clip(0, self.highest)}
 
     def maximizer(self, group: Group) -> Maximizer | None:
@@ -92,16 +96,15 @@ class MeanFamily(Family):
             levels = np.unique(weights[weights > 0])
             if len(levels):
                 means = np.where(weights == levels[:, None], _quotient(sums, weights, 0.0), np.nan)
-                parts.append(
-                    Batch(number, means.clip(0, self.highest), np.empty((len(levels), 0)), levels)
-                )
+                y = self._counted(means.clip(0, self.highest))
+                parts.append(Batch(number, y, np.empty((len(levels), 0)), levels))
         return Rows(tuple(parts))
 
 
 def _set_totals(factor: Factor, statistics: Statistics) -> FloatArray:
     totals = np.zeros((factor.set_count, 2, factor.signature.child.width))
     for batch in statistics.batches(factor):
-        totals[batch.set] += _totals(batch.y, batch.weights)
+        totals[batch.set] += cast(MeanFamily, factor.family)._totals(batch.y, batch.weights)
     return totals
 
 
@@ -127,17 +130,22 @@ class _MeanMaximizer(Maximizer):
         return {block.key: new.clip(0, self._family.highest).reshape(block.shape)}
 
 
-class Bernoulli(MeanFamily):
+class Bernoulli(OnOff, MeanFamily):
     """Independent coins: a `Count` vector of zeros and ones, or a `Discrete` with two states.
 
     Args:
-        probability: (dim,) for each parameter set: the chance of a one, or of the second state.
+        probability: (dim,) for each parameter set: the chance of a one, or of the on state.
+        on: The on state. By default names such as "yes" and "no" decide, or else it is the second.
     """
 
     block, conjugate, highest = "probability", Beta, 1.0
 
-    def __init__(self, probability: Given = None) -> None:
+    def __init__(self, probability: Given = None, *, on: On = None) -> None:
         super().__init__(probability=probability)
+        self.on = on
+
+    def _counted(self, y: Array) -> Array:
+        return 1 - y if self._reversed else y
 
     def shapes(self, signature: Signature) -> Mapping[str, Shape]:
         self.require(signature, Count, Discrete, inputs=False)
@@ -153,21 +161,21 @@ class Bernoulli(MeanFamily):
         return a - 1, a + b - 2
 
     def log_prob(self, params: Params, y: Array, x: FloatArray) -> FloatArray:
-        chance, (ones, seen) = params["probability"], _filled(self._checked(y))
+        chance, (ones, seen) = params["probability"], _filled(self._counted(self._checked(y)))
         return _log_powers(chance, ones) + _log_powers(1 - chance, seen - ones)
 
     def sample(self, params: Params, x: FloatArray, rng: np.random.Generator) -> Array:
         """(n, dim) zeros and ones; (n,) if dim is 1, which suits either kind of child."""
         chance = params["probability"]
         shape = (len(x), len(chance)) if len(chance) > 1 else len(x)
-        return np.asarray(rng.random(shape) < chance, dtype=np.int64)
+        return self._counted(np.asarray(rng.random(shape) < chance, dtype=np.int64))
 
     def moments(self, params: Params, x: FloatArray) -> tuple[FloatArray, FloatArray]:
         chance = params["probability"]
-        return _independent_moments(chance, chance * (1 - chance), len(x))
+        return _independent_moments(self._counted(chance), chance * (1 - chance), len(x))
 
     def gradient(self, params: Params, y: Array, x: FloatArray, weights: FloatArray) -> Params:
-        chance, (ones, rows) = params["probability"], _totals(y, weights)
+        chance, (ones, rows) = params["probability"], self._totals(y, weights)
         return {"probability": _quotient(ones, chance, 0) - _quotient(rows - ones, 1 - chance, 0)}
 
 
@@ -205,7 +213,7 @@ class Poisson(MeanFamily):
         return _independent_moments(params["rate"], params["rate"], len(x))
 
     def gradient(self, params: Params, y: Array, x: FloatArray, weights: FloatArray) -> Params:
-        sums, rows = _totals(y, weights)
+        sums, rows = self._totals(y, weights)
         return {"rate": _quotient(sums, params["rate"], 0) - rows}
 
 

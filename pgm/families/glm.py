@@ -9,6 +9,7 @@ from pgm.arrays import Array, FloatArray
 from pgm.families.glm_newton import Regression
 from pgm.families.glm_outputs import output
 from pgm.families.mlp_layers import Layered, random_layer, some_rows
+from pgm.families.on_states import On
 from pgm.graph.family import Given, Params, Signature
 from pgm.graph.variables import Discrete
 
@@ -45,6 +46,9 @@ class GLM(Layered):
         dispersion: (k,) variances of a Gaussian, or reciprocal shapes of a gamma.
         baseline: False gives the first state of a softmax a row too, so that a prior on the
             weights treats all states alike.
+        on: In a logistic unit, which is a "bernoulli" or a "softmax" of two states: the child's on
+            state, or on states by variable. By default names such as "yes" and "no" decide, and
+            otherwise the second state is on. An input counts as 1 where it is on.
     """
 
     def __init__(
@@ -56,12 +60,14 @@ class GLM(Layered):
         weights: Given = None,
         dispersion: Given = None,
         baseline: bool = True,
+        on: On = None,
     ) -> None:
         given = {"bias": bias, "weights": weights, "dispersion": dispersion}
         super().__init__(given, output(distribution, link, baseline))
         self.distribution = distribution
         self.link = self._output.link_name
         self.baseline = baseline
+        self.on = on
 
     def has(self, ability: str) -> bool:
         if ability == "linear_predictor":
@@ -79,7 +85,7 @@ class GLM(Layered):
         rng: np.random.Generator,
     ) -> Params:
         width = self._output.width(signature)
-        bias = self._output.start(self._output.targets(y, width), weights)
+        bias = self._output.start(self._output.targets(self._ordered(y), width), weights)
         if isinstance(signature.child, Discrete):
             # Random weights tell hidden units apart; fitted ones could be near infinite.
             shift, matrix = random_layer(width, *some_rows(x, weights), rng)
@@ -120,7 +126,7 @@ class GLM(Layered):
             intercept: False keeps the bias at zero.
             tol: Stop when a step promises less than this share of the deviance.
         """
-        targets = self._output.targets(y, predictors)
+        targets = self._output.targets(self._ordered(y), predictors)
         if not (seen := weights > 0).all():
             targets, x, weights = targets[seen], x[seen], weights[seen]
         # Tiny weights, such as a fading expert's, are scaled up so that nothing underflows.
@@ -198,6 +204,8 @@ class GLM(Layered):
     def linear_predictor(self, sets: Params) -> tuple[str, FloatArray, FloatArray]:
         bias, weights = sets["bias"], sets["weights"]
         if self.distribution == "softmax" and not self.baseline:
+            if self._reversed:
+                bias, weights = bias[:, ::-1], weights[:, ::-1]
             return "logit", bias[:, 1:] - bias[:, :1], weights[:, 1:] - weights[:, :1]
         return "logit", bias, weights
 
@@ -209,14 +217,18 @@ class GLM(Layered):
 class Softmax(GLM):
     """A discrete child whose log odds against its first state are `bias + weights @ x`.
 
-    With two states it is the logistic unit. The arguments are those of `GLM`.
+    With two states it is the logistic unit, and those are the log odds of being on. The
+    arguments are those of `GLM`.
     """
 
-    def __init__(self, bias: Given = None, weights: Given = None, *, baseline: bool = True) -> None:
-        super().__init__("softmax", bias=bias, weights=weights, baseline=baseline)
+    def __init__(
+        self, bias: Given = None, weights: Given = None, *, baseline: bool = True, on: On = None
+    ) -> None:
+        super().__init__("softmax", bias=bias, weights=weights, baseline=baseline, on=on)
 
     def settings(self) -> dict[str, Any]:
-        return {} if self.baseline else {"baseline": False}
+        settings = {} if self.on is None else {"on": self.on}
+        return settings if self.baseline else {"baseline": False, **settings}
 
 
 def _joined(params: Params) -> FloatArray:

@@ -21,6 +21,8 @@ class Output:
     name: ClassVar[str]
     kinds: ClassVar[tuple[type[Variable], ...]]
     dispersed: ClassVar[bool] = False
+    #: Whether a discrete child has a state with no predictor.
+    has_baseline = True
 
     def __init__(self, link: str) -> None:
         self.link_name = link
@@ -214,7 +216,7 @@ class Categorical(Output):
 
     def __init__(self, link: str, baseline: bool) -> None:
         super().__init__(link)
-        self._first = int(baseline)
+        self.has_baseline, self._first = baseline, int(baseline)
 
     def width(self, signature: Signature) -> int:
         return signature.dim - self._first

@@ -10,6 +10,7 @@ from pgm.arrays import Array, FloatArray
 from pgm.errors import ModelError, nearest_names
 from pgm.families.glm_outputs import output
 from pgm.families.mlp_layers import ACTIVATIONS, Layered, random_layer, some_rows
+from pgm.families.on_states import On
 from pgm.graph.family import Given, Params, Signature
 from pgm.graph.parameters import Shape
 
@@ -28,6 +29,7 @@ class MLP(Layered):
         heteroscedastic: Whether the dispersion of a Gaussian or a gamma depends on the input. The
             last layer then has twice the units, of which the second half are log dispersions.
         center, scale: Fixed (width,) numbers; the first layer sees `(x - center) / scale`.
+        on: As for `GLM`.
         **blocks: `bias1` (units,) and `weights1` (units, inputs) for the first layer, `bias2` and
             `weights2` for the next, and so on; and any constant `dispersion`.
     """
@@ -42,6 +44,7 @@ class MLP(Layered):
         heteroscedastic: bool = False,
         center: ArrayLike | None = None,
         scale: ArrayLike | None = None,
+        on: On = None,
         **blocks: Given,
     ) -> None:
         sizes = np.atleast_1d(np.array(hidden, dtype=object)).tolist()
@@ -63,6 +66,7 @@ class MLP(Layered):
         self.heteroscedastic = bool(heteroscedastic)
         self.center = _fixed_numbers("center", center, -np.inf)
         self.scale = _fixed_numbers("scale", scale, 0.0)
+        self.on = on
         suffixes = [str(layer + 1) for layer in range(len(sizes) + 1)]
         super().__init__(blocks, last, suffixes, self.hidden, activation, self.heteroscedastic)
 
@@ -101,7 +105,7 @@ class MLP(Layered):
             least_spread = _LEAST_UNIT_SPREAD
             below = ACTIVATIONS[self.activation].apply(below @ params[matrix].T + params[bias])
         width = self._output.width(signature)
-        level = self._output.start(self._output.targets(y, width), weights)
+        level = self._output.start(self._output.targets(self._ordered(y), width), weights)
         size = np.full(width, 0.1) if self._output.link is None else 0.01 * np.abs(level)
         if self._output.dispersed:
             dispersion = self._null_dispersion(level, y, weights)

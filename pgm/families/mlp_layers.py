@@ -7,7 +7,8 @@ import numpy as np
 
 from pgm.arrays import Array, FloatArray
 from pgm.families.glm_outputs import Output
-from pgm.graph.family import Family, Given, Params, Signature
+from pgm.families.on_states import OnOff
+from pgm.graph.family import Given, Params, Signature
 from pgm.graph.parameters import Shape
 
 #: Rows are taken in runs of about this many numbers, which stay in the processor's cache.
@@ -43,7 +44,7 @@ def runs(rows: int, width: int) -> Iterator[slice]:
     return (slice(first, first + length) for first in range(0, max(rows, 1), length))
 
 
-class Layered(Family):
+class Layered(OnOff):
     """A distribution whose parameters are the outputs of layers of units.
 
     Args:
@@ -78,6 +79,10 @@ class Layered(Family):
             return self._output.name != "softmax"
         return super().has(ability)
 
+    def has_on_states(self, signature: Signature) -> bool:
+        name = self._output.name
+        return name == "bernoulli" or (name == "softmax" and signature.dim == 2)
+
     def shapes(self, signature: Signature) -> Mapping[str, Shape]:
         self.require(signature, *self._output.kinds)
         width = self._output.width(signature)
@@ -97,12 +102,12 @@ class Layered(Family):
         return log_probs
 
     def sample(self, params: Params, x: FloatArray, rng: np.random.Generator) -> Array:
-        return self._output.draw(*self._mean_and_dispersion(params, x), rng)
+        return self._ordered(self._output.draw(*self._mean_and_dispersion(params, x), rng))
 
     def moments(self, params: Params, x: FloatArray) -> tuple[FloatArray, FloatArray]:
         mean, dispersion = self._mean_and_dispersion(params, x)
         variance = dispersion * self._output.variance(mean)
-        return mean, variance[:, :, None] * np.eye(mean.shape[1])
+        return 1 - mean if self._flips else mean, variance[:, :, None] * np.eye(mean.shape[1])
 
     def predictor(self, params: Params, x: FloatArray) -> FloatArray:
         """The (n, k) outputs of the last layer, before the link."""
@@ -111,14 +116,19 @@ class Layered(Family):
     def response(self, predictor: FloatArray) -> FloatArray:
         """The child's (n, dim) means, or its (n, states) probabilities, from `predictor`."""
         mean = self._output.response(predictor)
-        if self._output.name != "bernoulli" or mean.shape[1] > 1:
-            return mean
-        return np.hstack([1 - mean, mean])
+        if self._output.name == "bernoulli" and mean.shape[1] == 1:
+            mean = np.hstack([1 - mean, mean])
+        return self._ordered(mean)
 
     def deviance(self, params: Params, y: Array, x: FloatArray) -> FloatArray:
         """Each row's (n,) deviance: twice its log-likelihood short of a perfect fit, unscaled."""
         fit, _ = self._output.fit(self.predictor(params, x), self._targets(params, y))
         return np.asarray(-2 * fit.sum(axis=1))
+
+    def score(self, params: Params, y: Array, x: FloatArray) -> FloatArray:
+        """The (n, k) derivative of each row's log density by its `predictor`."""
+        slopes = self._output.evaluate(self._outputs(params, x), self._targets(params, y))[1]
+        return slopes[:, : self._width(params)]
 
     def gradient(self, params: Params, y: Array, x: FloatArray, weights: FloatArray) -> Params:
         return self.value_and_gradient(params, y, x, weights)[1]
@@ -268,7 +278,18 @@ class Layered(Family):
         return len(params[self._layers[-1][0]]) // (1 + self._varying)
 
     def _targets(self, params: Params, y: Array) -> FloatArray:
-        return self._output.targets(y, self._width(params))
+        return self._output.targets(self._ordered(y), self._width(params))
+
+    @property
+    def _flips(self) -> bool:
+        """A softmax with an output for each state keeps those in the child's order."""
+        return self._reversed and self._output.has_baseline
+
+    def _ordered(self, y: Array) -> Array:
+        """States, or rows of their probabilities, from the child's order to off and on, or back."""
+        if not self._flips:
+            return y
+        return 1 - y if y.ndim == 1 else y[:, ::-1]
 
     def _runs(self, params: Params, x: FloatArray, extra: int = 0) -> Iterator[slice]:
         return runs(len(x), x.shape[1] + sum(self._hidden) + self._width(params) + extra)

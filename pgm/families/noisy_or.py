@@ -6,26 +6,32 @@ import numpy as np
 
 from pgm.arrays import Array, FloatArray, safe_log
 from pgm.errors import ModelError
-from pgm.graph.family import Family, Given, Params, Signature
+from pgm.families.on_states import On, OnOff
+from pgm.graph.family import Given, Params, Signature
 from pgm.graph.parameters import Shape
 from pgm.graph.variables import Discrete
 
 _INNER_STEPS = 5
 
 
-class NoisyOr(Family):
+class NoisyOr(OnOff):
     """A two-state effect that each active cause turns on independently.
 
-    P(off | x) = (1 - leak) * prod(1 - strengths[i] for each active i). The first state of every
-    variable is "off". Causes are discrete `inputs`, and are never multiplied out into a table.
+    P(off | x) = (1 - leak) * prod(1 - strengths[i] for each active i). Causes are discrete
+    `inputs`, and are never multiplied out into a table.
 
     Args:
-        strengths: (width,) the chance that a cause suffices, for each of its states but the first.
+        strengths: (width,) the chance that a cause suffices, for each state of it that is on.
         leak: The chance that the effect is on with no cause.
+        on: The effect's on state, or on states by variable. By default names such as "yes" and
+            "no" decide, and otherwise the first state is off.
     """
 
-    def __init__(self, strengths: Given = None, leak: Given = None) -> None:
+    _graded = True
+
+    def __init__(self, strengths: Given = None, leak: Given = None, *, on: On = None) -> None:
         super().__init__(strengths=strengths, leak=leak)
+        self.on = on
 
     def shapes(self, signature: Signature) -> Mapping[str, Shape]:
         self.require(signature, Discrete)
@@ -50,7 +56,7 @@ class NoisyOr(Family):
         weights: FloatArray,
         rng: np.random.Generator,
     ) -> Params:
-        rate = (weights @ y + 0.5) / (weights.sum() + 1)
+        rate = (weights @ self._is_on(y) + 0.5) / (weights.sum() + 1)
         share = rng.uniform(0.2, 1.0, signature.width) / max(signature.width, 1)
         return {"strengths": 1 - (1 - rate) ** share, "leak": np.array([rate / 2])}
 
@@ -59,11 +65,11 @@ class NoisyOr(Family):
 
     def log_prob(self, params: Params, y: Array, x: FloatArray) -> FloatArray:
         total = _total_hazard(_chances(params), _with_leak(x))
-        return np.where(y == 1, safe_log(-np.expm1(-total)), -total)
+        return np.where(self._is_on(y), safe_log(-np.expm1(-total)), -total)
 
     def sample(self, params: Params, x: FloatArray, rng: np.random.Generator) -> Array:
         total = _total_hazard(_chances(params), _with_leak(x))
-        return (rng.random(len(x)) < -np.expm1(-total)).astype(np.int64)
+        return ((rng.random(len(x)) < -np.expm1(-total)) ^ self._reversed).astype(np.int64)
 
     def update(self, params: Params, y: Array, x: FloatArray, weights: FloatArray) -> Params:
         """A few steps of EM, in which the hidden data are which causes fired."""
@@ -71,16 +77,19 @@ class NoisyOr(Family):
         exposure = weights @ active
         for _ in range(_INNER_STEPS):
             on = -np.expm1(-_total_hazard(chances, active))
-            fired = chances * (_ratio(weights * y, on) @ active)
+            fired = chances * (_ratio(weights * self._is_on(y), on) @ active)
             chances = np.where(exposure > 0, _ratio(fired, exposure), chances).clip(0, 1)
         return {"leak": chances[:1], "strengths": chances[1:]}
 
     def gradient(self, params: Params, y: Array, x: FloatArray, weights: FloatArray) -> Params:
         chances, active = _chances(params), _with_leak(x)
         total = _total_hazard(chances, active)
-        by_hazard = np.where(y == 1, _ratio(np.exp(-total), -np.expm1(-total)), -1.0)
+        by_hazard = np.where(self._is_on(y), _ratio(np.exp(-total), -np.expm1(-total)), -1.0)
         slopes = _ratio((weights * by_hazard) @ active, 1 - chances)
         return {"leak": slopes[:1], "strengths": slopes[1:]}
+
+    def _is_on(self, y: Array) -> Array:
+        return np.asarray(y != int(self._reversed))
 
 
 def _chances(params: Params) -> FloatArray:

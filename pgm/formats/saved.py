@@ -252,6 +252,10 @@ class _Reader:
         children, switches, inputs = ([*map(self._member, typed(entry[r], list))] for r in _ROLES)
         options: Any = {"switch": switches, "inputs": inputs}
         options["shared"] = typed(entry.get("shared", False), bool)
+        # A file states which states are on wherever it matters, so names are never asked.
+        family = family.bound(
+            Factor(family, (*children,), inputs=(*inputs,)).signature, by_name=False
+        )
         if family.directed:
             (child,) = children
             factor = conditional(child, family, **options)

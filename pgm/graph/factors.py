@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from pgm.arrays import Array, BoolArray, FloatArray
+from pgm.arrays import Array, BoolArray, FloatArray, IntArray
 from pgm.errors import ModelError
 from pgm.graph.family import Family, Given, Signature, Weights
 from pgm.graph.parameters import Parameter
@@ -112,11 +112,24 @@ class Factor:
         given = f" | {', '.join(parents)}" if parents else ""
         return f"{'p' if self.directed else 'f'}({', '.join(labels[split:])}{given})"
 
+    @cached_property
+    def off_states(self) -> list[int]:
+        """For each input and then each child, the state that its family measures from."""
+        return self.family.off_states(self.signature)
+
+    @cached_property
+    def _indicated(self) -> list[IntArray | None]:
+        """For each discrete input, the states that have a column of `x`."""
+        return [
+            np.flatnonzero(np.arange(v.size) != off) if isinstance(v, Discrete) else None
+            for v, off in zip(self.signature.inputs, self.off_states, strict=False)
+        ]
+
     def design(self, inputs: Sequence[Array], rows: int) -> FloatArray:
         """The family's `x` from each input's values: (rows,) states or (rows, dim) numbers."""
         columns = [
-            np.asarray(value)[:, None] == np.arange(1, v.size) if isinstance(v, Discrete) else value
-            for v, value in zip(self.signature.inputs, inputs, strict=True)
+            value if states is None else np.asarray(value)[:, None] == states
+            for states, value in zip(self._indicated, inputs, strict=True)
         ]
         if len(columns) == 1:
             return np.asarray(columns[0], dtype=np.float64)
@@ -173,7 +186,8 @@ def conditional(
         child: A variable, or members of a plate for one factor each.
         family: Its distribution, such as `Table([...])`.
         switch: Discrete parents whose states select a parameter set.
-        inputs: Regressors. A discrete one is coded by an indicator for each state but its first.
+        inputs: Regressors. A discrete one is coded by an indicator for each state but its first,
+            or in a family with on and off states, but its off state.
         when: A state, or several, for some discrete parents. The factor applies only there, and
             other factors of the same child must cover the rest.
         shared: Whether all copies in a plate use the same parameters.
@@ -243,7 +257,8 @@ def _join(
         family, _members(children), switches, _members(inputs), parameters, states, shared
     )
     _check(factor)
-    return factor
+    bound = family.bound(factor.signature)
+    return factor if bound is family else replace(factor, family=bound)
 
 
 def _state_numbers(guard: Discrete, states: Any) -> tuple[int, ...]:

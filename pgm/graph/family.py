@@ -1,7 +1,7 @@
 """What a family of distributions offers the engine."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -48,7 +48,8 @@ class Family:
 
     `y` is (n,) state numbers for a discrete child, (n, dim) for a real or count one, and
     (n, variables) state numbers for an undirected factor. `x` is (n, width): the regressors side
-    by side, a discrete one as an indicator for each state but its first. `weights` is (n,).
+    by side, a discrete one as an indicator for each state but its off state, which is its first
+    unless `off_states` says otherwise. `weights` is (n,).
 
     The constructor takes each block's value, or a `Parameter`, under the block's name. Other
     constructor arguments are kept as attributes of the same name, so that the family can be saved.
@@ -59,6 +60,7 @@ class Family:
     directed = True
     #: Whether its methods accept NaN in some entries of a vector `y`, and leave those out.
     skips_gaps = False
+    _off_states: tuple[int, ...] = ()
 
     def __init__(self, **given: Given) -> None:
         self.given = given
@@ -66,6 +68,19 @@ class Family:
     def settings(self) -> dict[str, Any]:
         """The keyword arguments that rebuild this family, without its parameters."""
         return {k: v for k, v in vars(self).items() if k != "given" and not k.startswith("_")}
+
+    def bound(self, signature: Signature, *, by_name: bool = True) -> Self:
+        """This family as a factor over these variables holds it, with its off states settled.
+
+        If `by_name` is False, the states' names settle nothing.
+        """
+        return self
+
+    def off_states(self, signature: Signature) -> list[int]:
+        """For each input and then each child, the state that the others are measured from, or 0."""
+        settled = iter(self._off_states)
+        variables = (*signature.inputs, *signature.children)
+        return [next(settled, 0) if isinstance(v, Discrete) else 0 for v in variables]
 
     def shapes(self, signature: Signature) -> Mapping[str, Shape]:
         """The shape and range of each block. Raises `ModelError` for unsuitable variables."""
@@ -127,8 +142,8 @@ class Family:
         """For a discrete child that sees `x` only through a = bias + weights @ x.
 
         Returns a link, bias (sets, states - 1) and weights (sets, states - 1, width). Under
-        "logit", `a` holds the log odds against the first state. Under "noisy-or", the first of two
-        states has probability exp(-a).
+        "logit", `a` holds the log odds against the child's off state. Under "noisy-or", that state,
+        of two, has probability exp(-a).
         """
         raise self._lacks("linear_predictor")
 

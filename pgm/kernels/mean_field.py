@@ -120,6 +120,13 @@ def _log_on(hazard: float) -> float:
     return float(max(np.log(-np.expm1(-hazard)), FORBIDDEN))
 
 
+@inlined
+def _chance_on(net: SiteNetwork, beliefs: Beliefs, unit: int) -> float:
+    scopes = net.units.scopes
+    child = scopes.start[unit + 1] - 1
+    return float(beliefs.q[net.slot[scopes.site[child]] + 1 - scopes.stride[child]])
+
+
 @subroutine
 def _noisy_or_bound(net: SiteNetwork, beliefs: Beliefs, unit: int, refit: Flag) -> float:
     """The bound on E log P(on). To `refit` is to move the shares afterwards."""
@@ -128,7 +135,7 @@ def _noisy_or_bound(net: SiteNetwork, beliefs: Beliefs, unit: int, refit: Flag) 
     floor, gain, total = _log_on(known), 0.0, 0.0
     for entry in range(first, end):
         site, wanted = units.scopes.site[entry], _LEAST_SHARE
-        for state in range(1, net.sizes[site] if beliefs.hidden[site] else 0):
+        for state in range(net.sizes[site] if beliefs.hidden[site] else 0):
             term = units.coefficients[beliefs.offsets[unit] + units.scopes.stride[entry] + state]
             if term > 0:
                 hazard, weight = known + term / shares[entry], beliefs.q[net.slot[site] + state]
@@ -154,7 +161,7 @@ def _summarize(net: SiteNetwork, beliefs: Beliefs, unit: int) -> float:
             site, column = units.scopes.site[entry], offset + units.scopes.stride[entry] + d
             mean = 0.0
             if units.role[entry] == STATE_INPUT:
-                for state in range(1, net.sizes[site]):
+                for state in range(net.sizes[site]):
                     term, weight = (
                         units.coefficients[column + state * dim],
                         beliefs.q[net.slot[site] + state],
@@ -179,7 +186,7 @@ def _unit_bound(net: SiteNetwork, beliefs: Beliefs, unit: int) -> float:
         for at in range(units.first[unit], units.first[unit + 1]):
             spread += beliefs.predictors[at] ** 2
         return float(units.coefficients[beliefs.offsets[unit] + 1] - 0.5 * spread)
-    on = beliefs.q[net.slot[units.scopes.site[units.scopes.start[unit + 1] - 1]] + 1]
+    on = _chance_on(net, beliefs, unit)
     if units.kind[unit] != LOGIT:
         _noisy_or_bound(net, beliefs, unit, np.bool_(True))
         return float(
@@ -203,7 +210,7 @@ def _withdraw(net: SiteNetwork, beliefs: Beliefs, entry: int, sign: float) -> No
     dim, column = units.first[unit + 1] - first, beliefs.offsets[unit] + units.scopes.stride[entry]
     for d in range(dim):
         mean = 0.0 if net.sizes[site] else units.coefficients[column + d] * beliefs.mean[site]
-        for state in range(1, net.sizes[site]):
+        for state in range(net.sizes[site]):
             mean += beliefs.q[net.slot[site] + state] * units.coefficients[column + state * dim + d]
         beliefs.predictors[first + d] -= sign * mean
     if units.kind[unit] == LOGIT:
@@ -222,9 +229,10 @@ def _add_unit_field(net: SiteNetwork, beliefs: Beliefs, entry: int) -> None:
     units, unit, field = net.units, net.units.scopes.owner[entry], beliefs.field
     site, first = units.scopes.site[entry], units.first[unit]
     if units.role[entry] == STATE_CHILD:
-        field[1] += beliefs.predictors[first]
+        on_state = 1 - units.scopes.stride[entry]
+        field[on_state] += beliefs.predictors[first]
         if units.kind[unit] != LOGIT:
-            field[1] += _noisy_or_bound(net, beliefs, unit, np.bool_(False))
+            field[on_state] += _noisy_or_bound(net, beliefs, unit, np.bool_(False))
         return
     dim, column = units.first[unit + 1] - first, beliefs.offsets[unit] + units.scopes.stride[entry]
     total = np.logaddexp(beliefs.logs[unit, 0], beliefs.logs[unit, 1])
@@ -238,7 +246,7 @@ def _add_unit_field(net: SiteNetwork, beliefs: Beliefs, entry: int) -> None:
                 field[0] -= units.coefficients[column + d] * rest
                 field[1] += units.coefficients[column + d] ** 2
         return
-    on = beliefs.q[net.slot[units.scopes.site[units.scopes.start[unit + 1] - 1]] + 1]
+    on = _chance_on(net, beliefs, unit)
     xi, share = beliefs.xi[unit], beliefs.shares[entry]
     for state in range(net.sizes[site]):
         term = units.coefficients[column + state]

@@ -53,6 +53,7 @@ class Units(NamedTuple):
     """Unit u has the predictors `first[u]:first[u + 1]`. Its child is its last entry.
 
     A switch's stride moves between parameter sets, and another site's finds its columns in one.
+    A discrete child has no columns: its stride is its off state, which is 0 unless it has two.
     """
 
     scopes: Scopes
@@ -125,7 +126,8 @@ def predict(
 def unit_value(units: Units, unit: int, offset: int, predictors: FloatArray, codes: Array) -> float:
     """A unit's log density, given its predictors at the front of `predictors`."""
     dim = units.first[unit + 1] - units.first[unit]
-    state = codes[units.scopes.site[units.scopes.start[unit + 1] - 1]]
+    child = units.scopes.start[unit + 1] - 1
+    state = np.int64(codes[units.scopes.site[child]]) ^ units.scopes.stride[child]
     value: float = units.coefficients[offset + 1]
     if units.kind[unit] == GAUSSIAN:
         for d in range(dim):

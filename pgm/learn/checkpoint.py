@@ -23,6 +23,12 @@ _SAVING_SHARE = 0.02
 Progress = Mapping[int, tuple[Model, FloatArray]]
 
 
+def _off_states(graph: Graph) -> list[int]:
+    """The states that the parameters are measured from, or nothing if all are first states."""
+    states = [state for factor in graph.factors for state in factor.off_states]
+    return states if any(states) else []
+
+
 class Checkpoint:
     """Reads the file if it exists, and else writes it at once, so that a bad path fails early.
 
@@ -62,6 +68,11 @@ class Checkpoint:
             ) from None
         if keys != list(self._graph.blocks):
             raise self._mismatch()
+        if list(arrays.get("off_states", ())) != _off_states(self._graph):
+            raise DataError(
+                f"The checkpoint {self.path} took other states as on than this graph does. Name "
+                "those states with the families' `on=`, or delete the file to start afresh."
+            )
         try:
             self.progress = {
                 n: (Model(self._graph, v), history) for n, (v, history) in saved.items()
@@ -97,6 +108,7 @@ class Checkpoint:
         arrays: dict[str, Any] = {
             "pgm_em_checkpoint": np.array([_VERSION, self.seed]),
             "keys": np.array(keys, dtype=str),
+            "off_states": np.array(_off_states(self._graph), dtype=np.int64),
             "restarts": np.array(list(progress), dtype=np.int64),
         }
         for number, (model, history) in progress.items():

@@ -268,7 +268,7 @@ def _unit_layout(factor: Factor) -> tuple[IntArray, IntArray, int]:
         strides += [end] if size else range(end, end + variable.width * dim, dim)
         end += (size or variable.width) * dim
     if factor.sizes[-1]:
-        roles, strides = [*roles, flat.STATE_CHILD], [*strides, 0]
+        roles, strides = [*roles, flat.STATE_CHILD], [*strides, factor.off_states[-1]]
     else:
         roles, strides = roles + [flat.REAL_CHILD] * dim, [*strides, *range(end, end + dim**2, dim)]
         end += dim**2
@@ -277,7 +277,7 @@ def _unit_layout(factor: Factor) -> tuple[IntArray, IntArray, int]:
 
 
 def _coefficients(model: Model, group: Instances) -> tuple[int, FloatArray]:
-    """A unit's link, and its (sets, coefficients). A discrete input's first state gets zeros."""
+    """A unit's link, and its (sets, coefficients). A discrete input's off state gets zeros."""
     factor, sets = group.factor, model.sets(group.number)
     applies = np.resize(factor.applies.ravel(), factor.set_count)
     constant = np.zeros(factor.set_count)
@@ -300,7 +300,8 @@ def _coefficients(model: Model, group: Instances) -> tuple[int, FloatArray]:
     inputs = factor.signature.inputs
     starts = 1 + bounds_of(np.array([variable.width for variable in inputs]))[:-1]
     discrete = np.array(factor.sizes[len(factor.switches) : -1], dtype=np.int64) > 0
-    columns = np.insert(matrix, starts[discrete], 0.0, axis=2).transpose(0, 2, 1)
+    gaps = starts + np.array(factor.off_states[:-1], dtype=np.int64)
+    columns = np.insert(matrix, gaps[discrete], 0.0, axis=2).transpose(0, 2, 1)
     table = np.column_stack([applies, constant, columns.reshape(factor.set_count, -1)])
     return kind, table * applies[:, None]
 

@@ -1,6 +1,8 @@
 """Families for real and count variables that an intervention has made constant."""
 
+import copy
 from collections.abc import Mapping, Sequence
+from typing import Self
 
 import numpy as np
 
@@ -47,6 +49,14 @@ class WithConstants(Family):
 
     def has(self, ability: str) -> bool:
         return super().has(ability) and self.family.has(ability)
+
+    def bound(self, signature: Signature, *, by_name: bool = True) -> Self:
+        held = copy.copy(self)
+        held.family = self.family.bound(signature, by_name=by_name)
+        return held
+
+    def off_states(self, signature: Signature) -> list[int]:
+        return self.family.off_states(signature)
 
     def shapes(self, signature: Signature) -> Mapping[str, Shape]:
         held = Input("constants", int((~self._free).sum()))

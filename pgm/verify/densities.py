@@ -134,4 +134,4 @@ def check_forms(factor: Factor, params: Params, y: Array, x: FloatArray) -> Iter
             table = log_softmax(np.pad(predictor, [(0, 0), (1, 0)]), axis=1)
         else:
             table = np.column_stack([-predictor, safe_log(-np.expm1(-predictor))])
-        yield agrees("linear_predictor", table[np.arange(len(y)), y], y, x)
+        yield agrees("linear_predictor", table[np.arange(len(y)), y ^ factor.off_states[-1]], y, x)

@@ -53,7 +53,7 @@ def check_family(
         raise ModelError(f"check_family needs an instance of a pgm.Family, not {family!r}.")
     join: Any = conditional if family.directed else potential
     declared = join(child, family, inputs=inputs)
-    factor = Factor(family, declared.children, inputs=declared.inputs)
+    factor = Factor(declared.family, declared.children, inputs=declared.inputs)
     graph = Graph([factor])
     blocks = {name: graph.blocks[binding.key] for name, binding in graph.bindings[0].items()}
     if parameters is None:

@@ -166,6 +166,11 @@ def belief_net_to_regressions(net: pgm.Model) -> pgm.Model:
         if form is None or form[0] != "logit" or unit.size != 2:
             raise pgm.ModelError(f"{factor.name} is not a binary logistic unit without switches.")
         copy = 0 if factor.shared else instance.copy
-        regression = pgm.GLM("bernoulli", bias=form[1][copy], weights=form[2][copy])
+        on = [
+            [state for at, state in enumerate(variable.states) if at != off]
+            for variable, off in zip([*parents, unit], factor.off_states, strict=True)
+            if isinstance(variable, pgm.Discrete)
+        ]
+        regression = pgm.GLM("bernoulli", bias=form[1][copy], weights=form[2][copy], on=on)
         factors.append(pgm.conditional(unit, regression, inputs=parents))
     return pgm.Model(pgm.Graph(factors, variables=graph.variables.groups))

@@ -73,7 +73,8 @@ def classifier_to_logistic(model: pgm.Model) -> pgm.Model:
     if not np.isfinite(bias).all():
         raise pgm.ModelError(f"A state of {label.name!r} has probability 0. Remove that class.")
     weights = np.hstack(blocks)
-    unit = pgm.Softmax(bias[1:] - bias[0], weights[1:] - weights[0])
+    on = [v.states[1:] for v in (*inputs, label) if isinstance(v, pgm.Discrete)]
+    unit = pgm.Softmax(bias[1:] - bias[0], weights[1:] - weights[0], on=on)
     return pgm.Model(pgm.Graph([pgm.conditional(label, unit, inputs=inputs)]))
 
 
@@ -84,6 +85,8 @@ def _natural(factor: pgm.Factor, sets: Mapping[str, Floats]) -> _Natural:
         return _gaussian_natural(factor, mean, covariance)
     if isinstance(family, pgm.Bernoulli):
         on, off = np.log(sets["probability"]), np.log1p(-sets["probability"])
+        if factor.off_states[-1]:
+            on, off = off, on
         return _Natural(off.sum(axis=1), on - off)
     if isinstance(family, pgm.Poisson):
         return _Natural(-sets["rate"].sum(axis=1), np.log(sets["rate"]))
@@ -191,7 +194,11 @@ def experts_to_flat_mixture(model: pgm.Model) -> pgm.Model:
         gate.family.linear_predictor({name: value[None] for name, value in gate.params.items()})
         for gate in gates
     ]
-    bias, weights = (np.concatenate([parts[at][0] for parts in predictors]) for at in (1, 2))
+    signs = [-1 if gate.factor.off_states[-1] else 1 for gate in gates]
+    bias, weights = (
+        np.concatenate([sign * parts[at][0] for sign, parts in zip(signs, predictors, strict=True)])
+        for at in (1, 2)
+    )
     family = PathGate([len(node.branches) for node in root.nodes], bias, weights)
     z = pgm.Discrete("expert", len(root.experts))
     experts = (
