@@ -57,16 +57,16 @@ from .graph.variables import Plate as Plate
 from .graph.variables import Real as Real
 from .graph.variables import Variable as Variable
 from .infer.ancestral import sample as sample
-from .infer.annealing import AnnealedImportance as AnnealedImportance
-from .infer.gibbs import Gibbs as Gibbs
 from .infer.junction_tree import JunctionTree as JunctionTree
-from .infer.loopy import LoopyPropagation as LoopyPropagation
-from .infer.mean_field import MeanField as MeanField
 from .infer.online import OnlineFilter as OnlineFilter
 from .infer.posterior import Explanation as Explanation
 from .infer.posterior import Marginal as Marginal
 from .infer.posterior import Posterior as Posterior
 from .infer.posterior import RealMarginal as RealMarginal
+from .infer.sampling.annealing import AnnealedImportance as AnnealedImportance
+from .infer.sampling.gibbs import Gibbs as Gibbs
+from .infer.variational.belief_propagation import LoopyPropagation as LoopyPropagation
+from .infer.variational.mean_field import MeanField as MeanField
 from .learn.em import em as em
 from .learn.fit import Fit as Fit
 

@@ -13,7 +13,7 @@ from pgm.arrays import FloatArray, Seed, read_only
 from pgm.display import Summarized, Summary
 from pgm.errors import ConvergenceWarning, DataError
 from pgm.graph.model import Model
-from pgm.infer.diagnostics import MAX_R_HAT, MIN_EFFECTIVE_SIZE, diagnose
+from pgm.infer.sampling.diagnostics import MAX_R_HAT, MIN_EFFECTIVE_SIZE, diagnose
 from pgm.learn.gaussian_posterior import Spectrum
 from pgm.learn.objective import Objective
 from pgm.learn.packing import Packing, checked_keys

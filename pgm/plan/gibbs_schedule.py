@@ -7,9 +7,9 @@ import numpy as np
 
 from pgm.arrays import Array, BoolArray, FloatArray, IntArray
 from pgm.errors import BudgetError, ImpossibleEvidenceError, UnsupportedError
-from pgm.kernels import conditionals, neighbourhoods
-from pgm.kernels.conditionals import GROUP, HEADER, OUTSIDE, Cliques, Workspace
-from pgm.kernels.gibbs_sweeps import BLOCK, LOOKUP, REAL, SITE, Schedule
+from pgm.kernels.sampling import conditionals, neighbourhoods
+from pgm.kernels.sampling.conditionals import GROUP, HEADER, OUTSIDE, Cliques, Workspace
+from pgm.kernels.sampling.sweeps import BLOCK, LOOKUP, REAL, SITE, Schedule
 from pgm.kernels.sites import SiteNetwork, table_ranges
 from pgm.plan.grounding import Grounding, bounds_of, joined
 

@@ -17,7 +17,7 @@ from approximate_support import (
     worst_gap,
     worst_score,
 )
-from pgm.infer.diagnostics import diagnose
+from pgm.infer.sampling.diagnostics import diagnose
 from pgm.verify import Enumeration
 
 pytestmark = pytest.mark.filterwarnings("error::pgm.ConvergenceWarning")

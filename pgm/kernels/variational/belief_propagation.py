@@ -6,7 +6,7 @@ import numpy as np
 
 from pgm.arrays import FloatArray, IntArray
 from pgm.kernels.compiler import borrowing_kernel, inlined
-from pgm.kernels.conditionals import exponentiate
+from pgm.kernels.sampling.conditionals import exponentiate
 from pgm.kernels.sites import SiteNetwork, advance
 
 

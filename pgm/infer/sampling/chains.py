@@ -11,9 +11,9 @@ from pgm.errors import ImpossibleEvidenceError, UnsupportedError
 from pgm.graph.factors import Start
 from pgm.graph.model import Model
 from pgm.infer.ancestral import complete
-from pgm.infer.gibbs_metropolis import Metropolis, log_case_weights
-from pgm.infer.gibbs_start import check_findings, make_possible, scattered
-from pgm.kernels.gibbs_sweeps import Chain, run_sweeps
+from pgm.infer.sampling.metropolis import Metropolis, log_case_weights
+from pgm.infer.sampling.starts import check_findings, make_possible, scattered
+from pgm.kernels.sampling.sweeps import Chain, run_sweeps
 from pgm.kernels.sites import SiteNetwork
 from pgm.plan.gibbs_schedule import SweepPlan
 from pgm.plan.grounding import Grounding

@@ -15,9 +15,9 @@ from pgm.display import Summarized, Summary
 from pgm.errors import ConvergenceWarning, UnsupportedError
 from pgm.graph.model import Model
 from pgm.infer import approximate
-from pgm.infer.gibbs_chains import Chains
-from pgm.infer.gibbs_metropolis import log_case_weights
-from pgm.infer.gibbs_start import check_findings, make_possible
+from pgm.infer.sampling.chains import Chains
+from pgm.infer.sampling.metropolis import log_case_weights
+from pgm.infer.sampling.starts import check_findings, make_possible
 from pgm.infer.normalization import has_potentials, inputs_alone, uniform_log_z
 from pgm.kernels.sites import table_ranges
 from pgm.plan.grounding import Grounding

@@ -12,7 +12,7 @@ import numpy as np
 
 from pgm.arrays import Array, BoolArray, FloatArray, IntArray
 from pgm.kernels.compiler import borrowing_kernel, inlined, subroutine
-from pgm.kernels.conditionals import exponentiate
+from pgm.kernels.sampling.conditionals import exponentiate
 from pgm.kernels.sites import (
     BIAS,
     FORBIDDEN,

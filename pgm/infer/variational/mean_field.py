@@ -18,10 +18,10 @@ from pgm.infer.approximate import (
     Layout,
     independent_moments,
 )
-from pgm.infer.gibbs_chains import Chains
 from pgm.infer.posterior import Marginal, RealMarginal, labelled
-from pgm.kernels.mean_field import Beliefs, expect_tables, refit_units, update_beliefs
+from pgm.infer.sampling.chains import Chains
 from pgm.kernels.sites import SWITCH, SiteNetwork
+from pgm.kernels.variational.mean_field import Beliefs, expect_tables, refit_units, update_beliefs
 from pgm.plan.grounding import Grounding, bounds_of
 from pgm.plan.sites import Instances
 

@@ -9,9 +9,9 @@ import numpy as np
 from pgm.arrays import Array, FloatArray, IntArray
 from pgm.errors import BudgetError, UnsupportedError
 from pgm.infer.approximate import ApproximatePosterior, Layout
-from pgm.infer.diagnostics import MAX_R_HAT, MIN_EFFECTIVE_SIZE, BatchMeans, batch_lengths
-from pgm.infer.gibbs_chains import Chains
 from pgm.infer.posterior import Marginal, RealMarginal, labelled
+from pgm.infer.sampling.chains import Chains
+from pgm.infer.sampling.diagnostics import MAX_R_HAT, MIN_EFFECTIVE_SIZE, BatchMeans, batch_lengths
 from pgm.plan.sites import Sites
 
 #: The most values that are traced at once, and the most entries of a joint table.

@@ -22,10 +22,10 @@ from pgm.infer.approximate import (
     Layout,
     independent_moments,
 )
-from pgm.infer.gibbs_start import check_findings
 from pgm.infer.posterior import labelled
-from pgm.kernels.loopy import Messages, propagate, table_beliefs
-from pgm.kernels.neighbourhoods import breadth_first
+from pgm.infer.sampling.starts import check_findings
+from pgm.kernels.sampling.neighbourhoods import breadth_first
+from pgm.kernels.variational.belief_propagation import Messages, propagate, table_beliefs
 from pgm.plan.gibbs_schedule import impossible
 from pgm.plan.grounding import Grounding, bounds_of
 from pgm.plan.sites import Sites

@@ -4,8 +4,8 @@ import numpy as np
 
 from pgm.arrays import Array, BoolArray, FloatArray, IntArray
 from pgm.errors import ImpossibleEvidenceError, UnsupportedError
-from pgm.kernels import consistency
-from pgm.kernels.neighbourhoods import breadth_first
+from pgm.kernels.sampling import consistency
+from pgm.kernels.sampling.neighbourhoods import breadth_first
 from pgm.kernels.sites import SiteNetwork
 from pgm.plan.gibbs_schedule import impossible
 from pgm.plan.grounding import Grounding, bounds_of, joined

@@ -17,9 +17,9 @@ from pgm.graph.model import Model
 from pgm.graph.statistics import Expectations, Statistics, pooled
 from pgm.infer import approximate
 from pgm.infer.approximate import EStep, Layout
-from pgm.infer.gibbs_chains import Chains
-from pgm.infer.gibbs_metropolis import has_barren_parent
-from pgm.infer.gibbs_posterior import SampledPosterior
+from pgm.infer.sampling.chains import Chains
+from pgm.infer.sampling.metropolis import has_barren_parent
+from pgm.infer.sampling.posterior import SampledPosterior
 from pgm.kernels.sites import count_entries
 from pgm.plan.grounding import Grounding, joined
 from pgm.threads import thread_count

@@ -6,7 +6,7 @@ import numpy as np
 
 from pgm.arrays import Array, FloatArray, IntArray
 from pgm.kernels.compiler import borrowing_kernel, inlined, subroutine
-from pgm.kernels.conditionals import (
+from pgm.kernels.sampling.conditionals import (
     TICK,
     Cliques,
     Workspace,

@@ -7,7 +7,7 @@ import numpy as np
 from pgm.arrays import Array, BoolArray, FloatArray, IntArray
 from pgm.graph.model import Model, one_set
 from pgm.graph.variables import Count
-from pgm.kernels.neighbourhoods import colours
+from pgm.kernels.sampling.neighbourhoods import colours
 from pgm.kernels.sites import FORBIDDEN, NOISY_OR, SiteNetwork, factor_values
 from pgm.plan.grounding import Grounding, Members, bounds_of, joined, make_scopes
 from pgm.plan.sites import Instances, entry_count

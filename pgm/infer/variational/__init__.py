@@ -1,0 +1,1 @@
+"""Engines that optimize a free energy."""

@@ -1,0 +1,1 @@
+"""Kernels of mean field and belief propagation."""
