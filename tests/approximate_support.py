@@ -74,3 +74,40 @@ def copies(count, noise=0.0):
     return pgm.Model(
         pgm.Graph([pgm.potential([a, b], same) for a, b in zip(xs, xs[1:], strict=False)])  # noqa: RUF007
     )
+
+
+def sharp_table(rng, shape):
+    """Rows that are flat, nearly deterministic, or deterministic."""
+    table = rng.dirichlet(np.ones(shape[-1]), shape[:-1])
+    if len(shape) == 1:
+        return (table**3 + 1e-3) / (table**3 + 1e-3).sum()
+    if rng.random() < 0.7:
+        noise = rng.choice([0, 1e-12, 1e-6, 1e-3])
+        table = (1 - noise) * np.eye(shape[-1])[table.argmax(axis=-1)] + noise * table
+    return table
+
+
+def some(rng, items, most):
+    return [items[i] for i in rng.permutation(len(items))[: rng.integers(most + 1)]]
+
+
+def random_tight_model(seed, discrete, real):
+    """A network whose tables are sharp and whose noises span many orders, with likely evidence."""
+    rng, zs, xs, factors = np.random.default_rng(seed), [], [], []
+    for number in range(discrete):
+        z, parents = pgm.Discrete(f"z{number}", int(rng.integers(2, 5))), some(rng, zs, 3)
+        table = sharp_table(rng, [v.size for v in [*parents, z]])
+        factors.append(pgm.conditional(z, pgm.Table(table), switch=parents))
+        zs.append(z)
+    for number in range(real):
+        dim, switches, inputs = int(rng.integers(1, 3)), some(rng, zs, 2), some(rng, xs, 2)
+        sets, width = [z.size for z in switches], sum(x.dim for x in inputs)
+        noise = 10 ** rng.uniform(-7, 0, (*sets, 1, 1)) * (0.7 * np.eye(dim) + 0.3)
+        weights = rng.normal(size=(*sets, dim, width)) if width else None
+        family = pgm.LinearGaussian(rng.normal(size=(*sets, dim)), weights, noise)
+        xs.append(pgm.Real(f"x{number}", dim))
+        factors.append(pgm.conditional(xs[-1], family, switch=switches, inputs=inputs))
+    model = pgm.Model(pgm.Graph(factors))
+    case, last = pgm.sample(model, 1, rng=rng), (zs + xs)[-1]
+    seen = [v.name for v in zs + xs if v is last or rng.random() < 0.25]
+    return model, {name: case[name][0] for name in seen}

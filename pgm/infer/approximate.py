@@ -49,7 +49,7 @@ class ApproximatePosterior(Posterior):
         complaint: str = "",
     ) -> None:
         """`probabilities` lists the states of all sites. A `complaint` becomes a warning."""
-        table = sites.by_row(probabilities)
+        table = sites.by_row(probabilities.clip(0, 1))
         total = by_case if by_case is None or layout == "cases" else float(by_case.sum())
         super().__init__(sites.graph, table[:, 0] if layout == "case" else table, total, resolve)
         self.log_evidences = by_case

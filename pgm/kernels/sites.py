@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from pgm.arrays import Array, FloatArray, IntArray
-from pgm.kernels.compiler import borrowing_kernel, inlined, kernel, subroutine
+from pgm.kernels.compiler import borrowing_kernel, inlined, subroutine
 
 #: Constants are passed as NumPy scalars, or Numba would compile the callee again for each.
 Index: TypeAlias = int | np.int64
@@ -170,15 +170,25 @@ def count_entries(tables: Tables, draws: Array, share: FloatArray, out: FloatArr
             out[position(tables, table, codes)] += share[tables.case[table]]
 
 
-@kernel
-def table_ranges(tables: Tables, sizes: IntArray) -> FloatArray:
-    """The highest less the lowest log value of each table; infinite if it has a zero."""
-    ranges = np.empty(len(tables.base))
-    digits = np.zeros(64, dtype=np.int64)
-    for table in range(len(ranges)):
-        at, low, high = tables.base[table], np.inf, -np.inf
+def table_extremes(net: SiteNetwork) -> FloatArray:
+    """(2, tables): the lowest and the highest log value of each."""
+    out, tables = np.empty((2, len(net.tables.base))), net.tables
+    _extremes(tables.scopes, net.sizes, tables.base, tables.values, np.zeros(64, np.int64), out)
+    return out
+
+
+@borrowing_kernel
+def _extremes(
+    scopes: Scopes,
+    sizes: IntArray,
+    base: IntArray,
+    values: FloatArray,
+    digits: IntArray,
+    out: FloatArray,
+) -> None:
+    for table in range(len(base)):
+        at, low, high = base[table], np.inf, -np.inf
         while at >= 0:
-            low, high = min(low, tables.values[at]), max(high, tables.values[at])
-            at = advance(tables.scopes, sizes, table, digits, at)
-        ranges[table] = high - low if low > -np.inf else np.inf
-    return ranges
+            low, high = min(low, values[at]), max(high, values[at])
+            at = advance(scopes, sizes, table, digits, at)
+        out[0, table], out[1, table] = low, high

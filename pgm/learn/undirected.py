@@ -14,10 +14,10 @@ from pgm.errors import BudgetError
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
 from pgm.graph.statistics import Expectations, Statistics
-from pgm.infer.sampling.annealing import anneal
 from pgm.infer.exact import ExactPass
-from pgm.infer.sampling.gibbs import SampledExpectations
 from pgm.infer.normalization import inputs_alone
+from pgm.infer.sampling.annealing import anneal
+from pgm.infer.sampling.gibbs import SampledExpectations
 from pgm.learn.approximate_ascent import NoisyAscent
 from pgm.learn.climbers import with_scipy
 from pgm.learn.packing import Packing

@@ -9,8 +9,8 @@ from pgm.arrays import Array, BoolArray, FloatArray, IntArray
 from pgm.errors import BudgetError, ImpossibleEvidenceError, UnsupportedError
 from pgm.kernels.sampling import conditionals, neighbourhoods
 from pgm.kernels.sampling.conditionals import GROUP, HEADER, OUTSIDE, Cliques, Workspace
-from pgm.kernels.sampling.sweeps import BLOCK, LOOKUP, REAL, SITE, Schedule
-from pgm.kernels.sites import SiteNetwork, table_ranges
+from pgm.kernels.sampling.sweeps import BLOCK, LOOKUP, REAL, REGIONS, SITE, Schedule
+from pgm.kernels.sites import SiteNetwork, table_extremes
 from pgm.plan.grounding import Grounding, bounds_of, joined
 
 #: A component with a table whose log values span more than this is drawn whole, if it is narrow.
@@ -47,7 +47,7 @@ class SweepPlan:
     """The structure of a sweep.
 
     Args:
-        outside: Sites that the caller updates itself.
+        outside: Sites that the caller updates itself, or that are drawn in Gaussian regions.
         blocks: Groups of sites to draw jointly, or None to choose them.
         tabulate: The most entries for one site's conditionals to be listed. With 0 nothing is
             listed in advance, so that the temperature may change from sweep to sweep.
@@ -55,8 +55,8 @@ class SweepPlan:
 
     Attributes:
         visits: How many times a sweep updates each site.
+        lowest, highest: Each table's extreme log values.
         exact: Sites whose draws owe nothing to the chain's past.
-        covered: Which tables lie within one block.
     """
 
     def __init__(
@@ -69,7 +69,7 @@ class SweepPlan:
         in_order: bool = False,
     ) -> None:
         self._grounding, self._net, sites = grounding, net, grounding.sites
-        self.measure(net)
+        self.lowest, self.highest = table_extremes(net)
         mine = grounding.free & ~outside
         plain = mine & (net.sizes > 0) & (np.diff(net.units.scopes.link_start) == 0)
         joinable = mine & sites.needed & (net.sizes > 0) & ~self._share_a_unit()
@@ -77,7 +77,7 @@ class SweepPlan:
         if blocks is None and tabulate:
             self._whole = self._whole_components(plain & sites.needed)
         self.exact = self._mask(self._whole.sites)
-        self.covered = self._within(self.exact)
+        self._covered = self._within(self.exact)
         chosen = (
             self._chosen(joinable & ~self.exact)
             if blocks is None
@@ -95,10 +95,6 @@ class SweepPlan:
         self._fixed = _cliques(net.sizes, [self._whole], self._singles)
         self._cliques = _cliques(net.sizes, self._moving, Block(bounds_of(_NOTHING), _NOTHING))
 
-    def measure(self, net: SiteNetwork) -> None:
-        """Set `ranges`: how far each table's log values spread."""
-        self.ranges = table_ranges(net.tables, net.sizes)
-
     def _mask(self, sites: IntArray) -> BoolArray:
         mask = np.zeros(len(self._net.sizes), dtype=bool)
         mask[sites] = True
@@ -106,24 +102,24 @@ class SweepPlan:
 
     def _within(self, sites: BoolArray) -> BoolArray:
         scopes = self._net.tables.scopes
-        strays = np.bincount(scopes.owner[~sites[scopes.site]], minlength=len(self.ranges))
+        strays = np.bincount(scopes.owner[~sites[scopes.site]], minlength=len(self.lowest))
         return np.asarray(strays == 0)
 
     def _joins(self, spread: float) -> BoolArray:
         """The tables that span more than `spread`, and bear on several sites."""
         scopes = self._net.tables.scopes
-        wide = self.ranges > spread
+        wide: BoolArray = self.lowest < self.highest - spread
         if wide.any():
             wide &= np.bincount(scopes.owner[scopes.link], minlength=len(wide)) > 1
         return wide
 
-    def sites_of(self, tables: BoolArray) -> BoolArray:
+    def floors(self) -> FloatArray:
+        """For each table that ties sites tightly, the log value below which the tie is broken."""
+        return np.where(self._joins(_TIGHT), self.highest - _TIGHT, -np.inf)
+
+    def _sites_of(self, tables: BoolArray) -> BoolArray:
         scopes = self._net.tables.scopes
         return self._mask(scopes.site[tables[scopes.owner]])
-
-    def may_trap(self) -> BoolArray:
-        """The sites of tables whose zeros no block spans."""
-        return self.sites_of(self._joins(np.finfo(float).max) & ~self.covered)
 
     def _share_a_unit(self) -> BoolArray:
         scopes = self._net.units.scopes
@@ -140,7 +136,7 @@ class SweepPlan:
 
     def _whole_components(self, plain: BoolArray) -> Block:
         """The coupled components that are narrow enough to be eliminated once and for all."""
-        seeds = np.flatnonzero(self.sites_of(self._joins(_COUPLED)) & plain)
+        seeds = np.flatnonzero(self._sites_of(self._joins(_COUPLED)) & plain)
         if not len(seeds):
             return self._whole
         component = neighbourhoods.breadth_first(self._net.tables.scopes, seeds)[0]
@@ -161,13 +157,13 @@ class SweepPlan:
         limit = int(np.clip(np.round(largest), *_MOVING_CLIQUE))
         worth = -np.diff(scopes.link_start)
         for _ in range(_MAX_BLOCKS):
-            wanted = self.sites_of(tight & ~self.covered)
-            near = self.sites_of(~self._within(~wanted)) & joinable
+            wanted = self._sites_of(tight & ~self._covered)
+            near = self._sites_of(~self._within(~wanted)) & joinable
             block = self._eliminated(near, limit, worth + (wanted << 20))
             inside = self._mask(block.sites)
-            if not (tight & ~self.covered & self._within(inside)).any():
+            if not (tight & ~self._covered & self._within(inside)).any():
                 return
-            self.covered |= self._within(inside)
+            self._covered |= self._within(inside)
             worth = worth + ((wanted & ~inside) << 20)
             yield block
 
@@ -186,7 +182,7 @@ class SweepPlan:
                     f"The block with {sites.label(site)} needs a table of more than "
                     f"{_FIXED_CLIQUE} entries. Split it, or use blocks='auto'."
                 )
-            self.covered |= self._within(wanted)
+            self._covered |= self._within(wanted)
             yield block
 
     def _ordered(self, single: BoolArray, in_order: bool) -> IntArray:
@@ -215,7 +211,7 @@ class SweepPlan:
         strides, digits = np.zeros((2, 64), dtype=np.int64)
         return Workspace(np.full(len(self._net.sizes), OUTSIDE), strides, digits, np.empty(widest))
 
-    def bind(self, net: SiteNetwork, beta: float) -> Schedule:
+    def bind(self, net: SiteNetwork, beta: float, regions: bool) -> Schedule:
         """The sweep for a network of the planned structure, with tables for temperature 1/beta."""
         fixed, whole = self._fixed, len(self._whole.start) - 1
         tables: FloatArray = np.zeros(fixed.offset[-1])
@@ -233,18 +229,27 @@ class SweepPlan:
             programs.append(_program(net, self._cliques, order, self._cliques.offset)[0])
             stages.append((BLOCK, first, last, end, end + len(programs[-1])))
             first, end = last, end + len(programs[-1])
-        all_stages = np.concatenate([np.array(stages), self._single_stages(at[whole:])])
+        all_stages = np.concatenate([np.array(stages), self._single_stages(at[whole:], regions)])
         return Schedule(all_stages, self._order, joined(programs, np.uint32), tables, self._cliques)
 
-    def _single_stages(self, lookups: IntArray) -> IntArray:
-        """A stage for each run of discrete sites of one kind, and for each real vector."""
+    def _single_stages(self, lookups: IntArray, regions: bool) -> IntArray:
+        """A stage for each run of discrete sites of one kind, and for each real vector.
+
+        Gaussian regions follow their switches, and come before the barren sites that read them.
+        """
         sites, kinds = self._grounding.sites, self._kinds
         rows, columns = np.divmod(self._order, sites.width)
         runs = np.where(kinds == REAL, rows * sites.width + sites.variable[columns], -1 - kinds)
-        first = np.flatnonzero(np.diff(runs, prepend=-9))
+        needed = sites.needed[self._order]
+        first = np.flatnonzero(np.diff(runs, prepend=-9) | np.diff(needed, prepend=True))
         bounds = joined([first, np.array([len(runs)])])
         at = lookups[bounds_of(kinds == LOOKUP)[bounds]]
-        return np.column_stack([kinds[first], first, bounds[1:], at[:-1], at[1:]])
+        stages = np.column_stack([kinds[first], first, bounds[1:], at[:-1], at[1:]])
+        return (
+            np.insert(stages, needed[first].sum(), [REGIONS, 0, 0, 0, 0], axis=0)
+            if regions
+            else stages
+        )
 
 
 def impossible(grounding: Grounding, site: int) -> ImpossibleEvidenceError:

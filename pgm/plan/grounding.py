@@ -40,15 +40,51 @@ def bounds_of(counts: Array) -> IntArray:
     return np.concatenate([[0], np.cumsum(counts, dtype=np.int64)])
 
 
+def spans(starts: IntArray, lengths: IntArray) -> IntArray:
+    """Runs of consecutive numbers, end to end."""
+    bounds = bounds_of(lengths)
+    return np.repeat(starts - bounds[:-1], lengths) + np.arange(bounds[-1])
+
+
 def make_scopes(site_count: int, parts: Sequence[Members]) -> Scopes:
     counts = joined(part.listed.sum(axis=1) for part in parts)
     site = joined(part.sites[part.listed] for part in parts)
     stride = joined(np.broadcast_to(p.strides, p.sites.shape)[p.listed] for p in parts)
-    linked = np.flatnonzero(joined((part.linked[part.listed] for part in parts), bool))
-    link = linked[np.argsort(site[linked], kind="stable")]
-    link_start = bounds_of(np.bincount(site[linked], minlength=site_count))
+    linked = joined((part.linked[part.listed] for part in parts), bool)
+    return linked_scopes(site_count, counts, site, stride, linked)
+
+
+def linked_scopes(
+    site_count: int, counts: IntArray, site: IntArray, stride: IntArray, linked: BoolArray
+) -> Scopes:
+    entries = np.flatnonzero(linked)
+    link = entries[np.argsort(site[entries], kind="stable")]
+    link_start = bounds_of(np.bincount(site[entries], minlength=site_count))
     owner = np.repeat(np.arange(len(counts)), counts)
     return Scopes(bounds_of(counts), site, stride, owner, link_start, link)
+
+
+def joined_scopes(first: Scopes, second: Scopes) -> Scopes:
+    site = joined([first.site, second.site])
+    linked = np.zeros(len(site), dtype=bool)
+    linked[first.link] = linked[len(first.site) + second.link] = True
+    counts = joined([np.diff(first.start), np.diff(second.start)])
+    stride = joined([first.stride, second.stride])
+    return linked_scopes(len(first.link_start) - 1, counts, site, stride, linked)
+
+
+def with_tables(
+    net: SiteNetwork, scopes: Scopes, base: IntArray, case: IntArray, values: FloatArray
+) -> SiteNetwork:
+    """A network with more tables after its own."""
+    own = net.tables
+    tables = Tables(
+        joined_scopes(own.scopes, scopes),
+        joined([own.base, base + len(own.values)]),
+        joined([own.case, case]),
+        np.concatenate([own.values, values]),
+    )
+    return net._replace(tables=tables)
 
 
 class Grounding:
@@ -82,9 +118,6 @@ class Grounding:
     def case_weights(self) -> FloatArray:
         weights = self.data.weights
         return np.ones(self.cases) if weights is None else weights[self.data.bounds[:-1]]
-
-    def case_of(self, sites: IntArray) -> IntArray:
-        return self.sites.case[sites // self.sites.width]
 
     def entropies(
         self, probabilities: FloatArray, times: Any = 1, deviations: FloatArray | None = None

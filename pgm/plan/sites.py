@@ -69,6 +69,14 @@ class Sites:
             rows = np.where(self._constant[variables], rows - self.data.steps[rows], rows)
         return np.asarray(rows * self.width + self.first[variables])
 
+    def head(self, sites: IntArray) -> IntArray:
+        """The first site of each one's variable."""
+        columns = sites % max(self.width, 1)
+        return np.asarray(sites - columns + self.first[self.variable[columns]])
+
+    def case_of(self, sites: IntArray) -> IntArray:
+        return self.case[sites // self.width]
+
     def every(self, variable: int) -> IntArray:
         """The (rows, entries) sites of one variable."""
         entries = np.arange(self.first[variable + 1] - self.first[variable])

@@ -15,11 +15,11 @@ from pgm.display import Summarized, Summary
 from pgm.errors import ConvergenceWarning, UnsupportedError
 from pgm.graph.model import Model
 from pgm.infer import approximate
+from pgm.infer.normalization import has_potentials, inputs_alone, uniform_log_z
 from pgm.infer.sampling.chains import Chains
 from pgm.infer.sampling.metropolis import log_case_weights
 from pgm.infer.sampling.starts import check_findings, make_possible
-from pgm.infer.normalization import has_potentials, inputs_alone, uniform_log_z
-from pgm.kernels.sites import table_ranges
+from pgm.kernels.sites import table_extremes
 from pgm.plan.grounding import Grounding
 from pgm.threads import thread_count
 
@@ -142,15 +142,14 @@ def anneal(
         )
     net = grounding.bind(model)
     check_findings(grounding, net)
-    ranges = table_ranges(net.tables, net.sizes)
-    make_possible(grounding, net, ranges, grounding.free, sites.codes[None].copy())
+    make_possible(grounding, net, table_extremes(net)[0], grounding.free, sites.codes[None].copy())
     values = net.tables.values
     floor = values.min(initial=0, where=values > -np.inf) - _SOFTENED_ZERO
     soft = net._replace(tables=net.tables._replace(values=np.maximum(values, floor)))
     chains = Chains(grounding, model, runs, rng, threads=threads, net=soft)
     chains.codes[:, free] = rng.integers(sites.sizes[free], size=(runs, len(free)))
     log_weights = _log_weights(chains, steps)
-    log_weights += np.bincount(grounding.case_of(free), np.log(sites.sizes[free]), grounding.cases)
+    log_weights += np.bincount(sites.case_of(free), np.log(sites.sizes[free]), grounding.cases)
     log_weights[
         log_case_weights(grounding, model, net, chains.codes, chains.reals) == -np.inf
     ] = -np.inf

@@ -1,6 +1,7 @@
 """Several Markov chains over one flat network, which can persist from model to model."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -13,8 +14,9 @@ from pgm.graph.model import Model
 from pgm.infer.ancestral import complete
 from pgm.infer.sampling.metropolis import Metropolis, log_case_weights
 from pgm.infer.sampling.starts import check_findings, make_possible, scattered
-from pgm.kernels.sampling.sweeps import Chain, run_sweeps
-from pgm.kernels.sites import SiteNetwork
+from pgm.kernels.sampling.gaussian import Regions, triangle_for
+from pgm.kernels.sampling.sweeps import LOOKUP, REAL, Chain, run_discrete, run_hybrid, run_look_ups
+from pgm.kernels.sites import SiteNetwork, table_extremes
 from pgm.plan.gibbs_schedule import SweepPlan
 from pgm.plan.grounding import Grounding
 from pgm.plan.sites import Sites
@@ -25,14 +27,17 @@ _WORK_PER_CALL = 1 << 25
 #: Below this many reads in a call, threads cost more than they save.
 _WORK_PER_THREAD = 1 << 17
 NO_SITES = np.empty(0, dtype=np.int64)
+_NO_REGIONS = Regions(*[NO_SITES] * len(Regions._fields))
 
 
 class Chains:
-    """Chains at scattered, possible states. `blocks`, `tabulate`, `in_order`: see `SweepPlan`.
+    """Chains at scattered, possible states. For `blocks` and `tabulate`, see `SweepPlan`.
+
+    `start` has values for some sites, and `state` the codes and reals of all.
 
     Attributes:
         codes, reals: (chains, sites) current values.
-        open: The discrete sites that zeros alone do not settle.
+        allowed: The states that zeros, taken a table at a time, do not exclude.
     """
 
     def __init__(
@@ -48,29 +53,50 @@ class Chains:
         start: Data | None = None,
         threads: int = 1,
         net: SiteNetwork | None = None,
+        state: tuple[Array, FloatArray] | None = None,
     ) -> None:
+        self.rng, self.blocks = rng, blocks
         self.grounding, self._threads, sites = grounding, min(threads, count), grounding.sites
         net = grounding.bind(model) if net is None else net
-        self.metropolis = Metropolis(grounding, count, rng)
-        self.plan = SweepPlan(
-            grounding, net, self.metropolis.mine, blocks, tabulate, in_order=beta == np.inf
-        )
+        self.metropolis = Metropolis(grounding, net, count, rng)
+        outside, self._gaussian = self.metropolis.mine, None
+        mine = grounding.free & ~outside
+        if blocks is None and (mine & sites.needed & (sites.sizes == 0)).any():
+            from pgm.plan.gaussian_blocks import GaussianBlocks  # SciPy is slow to import
+
+            self._gaussian = GaussianBlocks(sites, net, mine, tabulate)
+            outside = outside | self._gaussian.drawn
+        self._regions = self._gaussian.regions if self._gaussian else _NO_REGIONS
         self._adopt(model, net, beta)
-        self.codes, self.reals = scattered(grounding, count, rng), np.tile(sites.reals, (count, 1))
-        if (grounding.free & (sites.sizes == 0)).any():
-            self._draw_reals(rng)
+        self.plan = SweepPlan(grounding, self.swept, outside, blocks, tabulate, beta == np.inf)
+        self._schedule = self.plan.bind(self.swept, beta, bool(len(self._regions.turns)))
+        self.blocked = self.plan.blocked.copy()
+        self.blocked[self._regions.site] = self.blocked[self._regions.switch] = True
+        if state is None:
+            self.codes = scattered(grounding, count, rng)
+            self.reals = np.tile(sites.reals, (count, 1))
+        else:
+            self.codes, self.reals = state
         if start is not None:
             self._impose(start, slice(None), grounding.free)
         self._searched = grounding.free & sites.needed & ~self.plan.exact & (sites.sizes > 0)
-        self.open = make_possible(grounding, net, self.plan.ranges, self._searched, self.codes)
+        self.allowed = make_possible(
+            grounding, self.swept, self.plan.lowest, self._searched, self.codes
+        )
+        if state is None and (grounding.free & (sites.sizes == 0)).any():
+            self._draw_reals(rng)
+            if start is not None:
+                self._impose(start, slice(None), grounding.free & (sites.sizes == 0))
         self._sums = np.zeros((count, sites.slot[-1]))
         self._spread = np.ones(self.reals.shape)
         seeds = rng.integers(1 << 64, size=count, dtype=np.uint64)
         self._chains = [self._chain(number, seed) for number, seed in enumerate(seeds)]
+        self._triangles = [triangle_for(self._regions, net) for _ in seeds if len(sites.reals)]
         self._work = 1 + int(
             len(sites.sizes)
             + len(net.tables.scopes.link)
             + 8 * (len(net.units.scopes.site) + self._schedule.cliques.offset[-1])
+            + 64 * np.diff(self._regions.unit_start) @ (1 + self._regions.turns)
         )
         self._first_of_two = sites.slot[:-1][(sites.sizes == 2) & grounding.free]
         self._visits = np.repeat(self.plan.visits.clip(1), sites.sizes)
@@ -78,22 +104,37 @@ class Chains:
 
     def _adopt(self, model: Model, net: SiteNetwork, beta: float) -> None:
         check_findings(self.grounding, net)
-        self.model, self.net, self._schedule = model, net, self.plan.bind(net, beta)
+        self.model, self.net = model, net
+        self.swept = self._gaussian.collapsed(net, beta) if self._gaussian else net
 
     def rebind(self, model: Model) -> None:
         """Carry on from the current states under new parameters."""
         self._adopt(model, self.grounding.bind(model), 1.0)
+        self._schedule = self.plan.bind(self.swept, 1.0, bool(len(self._regions.turns)))
         if np.isinf(self.net.tables.values).any():
-            self.plan.measure(self.net)
-            make_possible(self.grounding, self.net, self.plan.ranges, self._searched, self.codes)
+            lowest = table_extremes(self.swept)[0]
+            make_possible(self.grounding, self.swept, lowest, self._searched, self.codes)
+
+    def force(self, sites: IntArray, states: IntArray) -> None:
+        """Set some sites as far as zeros allow, and take along those that are tied to them."""
+        for floors in (self.plan.floors(), None):
+            before = self.codes.copy()
+            self.codes[:, sites] = states
+            try:
+                rest = self.plan.lowest, self._searched, self.codes, sites, floors
+                make_possible(self.grounding, self.swept, *rest)
+            except (ImpossibleEvidenceError, UnsupportedError):
+                self.codes[:] = before
 
     def _draw_reals(self, rng: np.random.Generator) -> None:
-        """Start from the prior, which is within every family's support."""
-        graph, sites = self.grounding.graph, self.grounding.sites
+        """Start from the prior given the discrete sites, which is within every family's support."""
+        graph, sites, data = self.grounding.graph, self.grounding.sites, self.grounding.data
         flat = any(isinstance(item, Start) and item.rule == "diffuse" for item in graph.initial)
         if graph.is_directed and not flat:
-            for chain in range(len(self.codes)):
-                drawn = complete(self.model, self.grounding.data, rng)
+            heads = sites.of(np.arange(len(data.codes))[:, None], np.arange(data.rows))
+            for chain, codes in enumerate(self.codes):
+                states = np.where(sites.sizes[heads], codes[heads].astype(np.int32), data.codes)
+                drawn = complete(self.model, replace(data, codes=states), rng)
                 self._impose(drawn, chain, self.grounding.free & (sites.sizes == 0))
 
     def _impose(self, data: Data, chains: int | slice, where: BoolArray) -> None:
@@ -120,7 +161,6 @@ class Chains:
             field=np.zeros(widest),
             precision=np.zeros((dim, dim)),
             tables=np.zeros(self._schedule.cliques.offset[-1]),
-            values=np.empty(len(self.net.tables.base) + len(units.base)),
             space=self.plan.workspace(),
         )
 
@@ -142,19 +182,27 @@ class Chains:
         step = 1 if by_turns else max(1, _WORK_PER_CALL // self._work)
         threaded = self._threads > 1 and self._work * min(step, len(betas)) > _WORK_PER_THREAD
 
+        net, schedule, regions = self.swept, self._schedule, self._regions
+        last_kind = schedule.stages[:, 0].max()
+
         def advance(part: slice, number: int) -> None:
-            outputs = trace[number, part], weights[number, part]
-            run_sweeps(
-                self.net, self._schedule, self._chains[number], betas[part], watched, *outputs
-            )
+            chain, outputs = self._chains[number], (watched, trace[number, part])
+            if last_kind == LOOKUP and energies is None:
+                state = chain.codes, chain.reals, chain.sums, chain.generator
+                run_look_ups(schedule.program, schedule.tables, net.sizes, *state, *outputs)
+            elif last_kind < REAL:
+                run_discrete(net, schedule, chain, betas[part], *outputs, weights[number, part])
+            else:
+                space = regions, self._triangles[number]
+                run_hybrid(net, schedule, chain, *space, betas[part], *outputs)
 
         with Crew(self._threads if threaded else 1) as crew:
             for first in range(0, len(betas), step):
                 crew.share(partial(advance, slice(first, first + step)), count)
                 if by_turns:
                     trace[:, first] = self._metropolis_sweep(betas[first], adapt, watched)
-        if np.isnan(self.reals).any():
-            label = self.grounding.sites.label(np.argwhere(np.isnan(self.reals))[0, 1])
+        if not np.isfinite(self.reals).all():
+            label = self.grounding.sites.label(np.argwhere(~np.isfinite(self.reals))[0, 1])
             raise UnsupportedError(
                 f"Nothing pins down {label}, so it has no posterior. Give it a proper conditional "
                 "or start, or evidence that bears on it."
@@ -176,7 +224,7 @@ class Chains:
         self._sums[:] = 0.0
         means[:, self._first_of_two] = (1 - means[:, self._first_of_two + 1]).clip(0)
         means += self._given
-        return means
+        return means.clip(max=1, out=means)
 
     def deviations(self) -> FloatArray:
         """(chains, sites) conditional standard deviations of the real sites."""

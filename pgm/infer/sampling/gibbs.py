@@ -38,8 +38,8 @@ class Gibbs:
 
     Args:
         chains: How many, from scattered starts.
-        blocks: "auto" draws discrete variables jointly where zeros or strong ties would hold back
-            single updates. None updates each alone. Or give lists of names, which may overlap.
+        blocks: "auto" draws variables jointly where zeros or strong ties would hold back single
+            updates. None updates each alone. Or give lists of discrete ones, which may overlap.
         temperature: Samples p(x, e) ** (1 / temperature). At zero, each variable in turn takes its
             best state, and keeps its own in a tie.
         n_jobs: Threads for the chains; -1 is one for each core.

@@ -9,7 +9,7 @@ from pgm.graph.model import Model, one_set
 from pgm.graph.variables import Count
 from pgm.kernels.sampling.neighbourhoods import colours
 from pgm.kernels.sites import FORBIDDEN, NOISY_OR, SiteNetwork, factor_values
-from pgm.plan.grounding import Grounding, Members, bounds_of, joined, make_scopes
+from pgm.plan.grounding import Grounding, Members, bounds_of, joined, joined_scopes, make_scopes
 from pgm.plan.sites import Instances, entry_count
 
 #: The acceptance rate, and the ratio of step to deviation, that suit one Gaussian dimension.
@@ -76,7 +76,9 @@ class Metropolis:
         mine: The sites that it updates.
     """
 
-    def __init__(self, grounding: Grounding, chains: int, rng: np.random.Generator) -> None:
+    def __init__(
+        self, grounding: Grounding, net: SiteNetwork, chains: int, rng: np.random.Generator
+    ) -> None:
         self._grounding, self._rng, sites = grounding, rng, grounding.sites
         self.mine: BoolArray = np.zeros(len(sites.sizes), dtype=bool)
         self._colours: list[Colour] = []
@@ -91,9 +93,9 @@ class Metropolis:
         self._whole = np.tile(counts[sites.variable], sites.data.rows)
         self._log_steps = np.zeros((chains, len(sites.sizes)))
         self._adaptations = 0
-        self._colours = self._coloured(np.flatnonzero(self.mine & sites.needed))
+        self._colours = self._coloured(net, np.flatnonzero(self.mine & sites.needed))
 
-    def _coloured(self, movers: IntArray) -> list[Colour]:
+    def _coloured(self, net: SiteNetwork, movers: IntArray) -> list[Colour]:
         grounding = self._grounding
 
         def members(sites: IntArray, needed: BoolArray) -> Members:
@@ -101,11 +103,8 @@ class Metropolis:
             return Members(sites, np.zeros(1, dtype=np.int64), hidden, hidden)
 
         # In the order of `log_values`.
-        parts = [members(group.sites, group.needed) for group in grounding.tabled]
-        every_row = np.ones(grounding.data.rows, dtype=bool)
-        parts += [members(grounding.sites.every(v), every_row) for v in grounding.data.likelihoods]
-        parts += [members(g.scalars, g.needed) for g in grounding.linear + grounding.opaque]
-        scopes = make_scopes(len(self.mine), parts)
+        parts = [members(g.scalars, g.needed) for g in grounding.linear + grounding.opaque]
+        scopes = joined_scopes(net.tables.scopes, make_scopes(len(self.mine), parts))
         colour, result = colours(scopes, movers), []
         for number in range(colour.max(initial=-1) + 1):
             chosen = movers[colour == number]

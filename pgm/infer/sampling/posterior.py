@@ -12,6 +12,7 @@ from pgm.infer.approximate import ApproximatePosterior, Layout
 from pgm.infer.posterior import Marginal, RealMarginal, labelled
 from pgm.infer.sampling.chains import Chains
 from pgm.infer.sampling.diagnostics import MAX_R_HAT, MIN_EFFECTIVE_SIZE, BatchMeans, batch_lengths
+from pgm.infer.sampling.traps import probe
 from pgm.plan.sites import Sites
 
 #: The most values that are traced at once, and the most entries of a joint table.
@@ -79,8 +80,14 @@ class SampledPosterior(ApproximatePosterior):
         variance[states + self._real] = self._covariances[self._pairs[0] == self._pairs[1]]
         found = means.diagnose(variance)
         self._means = found.mean[states:]
-        # A state that no chain visited may still have a probability of one in so many draws.
-        unseen = np.repeat(sites.hidden, sites.sizes) / means.draws
+        complaint, stays = "", np.ones(len(sites.sizes))
+        if beta < np.inf and sites.hidden.any():
+            complaint = self._complaint(found.r_hat, found.effective_size)
+            if not complaint:
+                stays, errors, complaint = probe(chains, found.mean, sweeps, beta)
+                found.error[states:] = np.hypot(found.error[states:], errors)
+        # A state that no chain visited may still take up one stay in so many draws.
+        unseen = np.repeat(sites.hidden * stays, sites.sizes) / means.draws
         found.error[:states] = np.hypot(found.error[:states], unseen)
         self.error, self.effective_size, self.r_hat = (
             ByVariable(sites, layout, values) for values in found[1:]
@@ -91,12 +98,9 @@ class SampledPosterior(ApproximatePosterior):
             "max_r_hat": float(found.r_hat.max(initial=1)),
             "min_effective_size": float(found.effective_size.min(initial=means.draws)),
             "max_error": float(found.error.max(initial=0)),
-            "blocked_variables": int(chains.plan.blocked.sum()),
+            "blocked_variables": int(chains.blocked.sum()),
         }
-        complaint = ""
-        if beta < np.inf and sites.hidden.any():
-            complaint = self._complaint(chains, found.mean, found.r_hat, found.effective_size)
-        probabilities = found.mean[:states].clip(0, 1)
+        probabilities = found.mean[:states]
         super().__init__(sites, layout, probabilities, None, self._joint, diagnostics, complaint)
 
     def _sample(self, chains: Chains, keep_draws: bool) -> BatchMeans:
@@ -126,9 +130,7 @@ class SampledPosterior(ApproximatePosterior):
         self._kept = np.concatenate(kept, axis=1) if keep_draws else None
         return means
 
-    def _complaint(
-        self, chains: Chains, means: FloatArray, r_hat: FloatArray, sizes: FloatArray
-    ) -> str:
+    def _complaint(self, r_hat: FloatArray, sizes: FloatArray) -> str:
         sites, states = self._sites, self._sites.slot[-1]
 
         def label(at: Any) -> str:
@@ -142,12 +144,6 @@ class SampledPosterior(ApproximatePosterior):
         if sizes.min() < MIN_EFFECTIVE_SIZE:
             worst = f"{label(sizes.argmin())} has only {sizes.min():.0f} effective samples"
             return f"The chains have not mixed: {worst}. {remedy}"
-        exposed = np.repeat(chains.plan.may_trap() & chains.open, sites.sizes)
-        for at in np.flatnonzero(exposed & (means[:states] == 1))[:1]:
-            return (
-                f"The chains may not have mixed: zeros in its tables never let {label(at)} move. "
-                "Put it in `blocks` with its neighbours, or use pgm.JunctionTree."
-            )
         return ""
 
     def _values(self, watched: IntArray) -> Iterator[Array]:
@@ -217,8 +213,7 @@ class SampledPosterior(ApproximatePosterior):
 
 def _pairs_within_vectors(sites: Sites, real: IntArray) -> tuple[IntArray, IntArray]:
     """All ordered pairs of positions in `real` that are entries of one vector, sorted."""
-    columns = real % max(sites.width, 1)
-    vector = real - columns + sites.first[sites.variable[columns]]
+    vector = sites.head(real)
     low, high = np.searchsorted(vector, vector), np.searchsorted(vector, vector, "right")
     first = np.repeat(np.arange(len(real)), high - low)
     return first, np.arange(len(first)) - np.searchsorted(first, first) + low[first]

@@ -15,16 +15,18 @@ _PATIENCE = [int(30 * 1.25**attempt) for attempt in range(36)]
 
 
 def scattered(grounding: Grounding, chains: int, rng: np.random.Generator) -> Array:
-    """(chains, sites) states: all first ones, all last ones, and then random ones.
+    """(chains, sites) states: all first ones, all last ones, and then each of the others in turn.
 
-    Opposite corners keep the chains of an ordered system from settling in one mode by luck.
+    Opposite corners keep the chains of an ordered system from settling in one mode by luck. A state
+    is used however rare it is. Once all are used, and for a lone chain, states are random.
     """
     sites, free = grounding.sites, np.flatnonzero(grounding.free & (grounding.sites.sizes > 0))
-    codes = np.tile(sites.codes, (chains, 1))
+    codes, sizes = np.tile(sites.codes, (chains, 1)), sites.sizes[free]
+    between = (sizes - 2).clip(1)
+    turn = rng.integers(between)
     for chain in range(1 if chains > 1 else 0, chains):
-        codes[chain, free] = (
-            sites.sizes[free] - 1 if chain == 1 else rng.integers(sites.sizes[free])
-        )
+        unused = np.where(chain == 1, sizes - 1, 1 + (turn + chain) % between)
+        codes[chain, free] = np.where((chain < sizes) & (chain > 0), unused, rng.integers(sizes))
     return codes
 
 
@@ -43,20 +45,30 @@ def check_findings(grounding: Grounding, net: SiteNetwork) -> None:
 
 
 def make_possible(
-    grounding: Grounding, net: SiteNetwork, ranges: FloatArray, sites: BoolArray, codes: Array
+    grounding: Grounding,
+    net: SiteNetwork,
+    lowest: FloatArray,
+    sites: BoolArray,
+    codes: Array,
+    first: IntArray | None = None,
+    floors: FloatArray | None = None,
 ) -> BoolArray:
     """Change `sites` in each row of `codes` until no table is zero.
 
-    Returns those to which the tables' zeros, taken one at a time, leave a choice.
+    `lowest` has each table's least log value, and entries up to its `floors` count as zeros. Sites
+    that are `first` are the last to be changed, and with them the search soon gives up. Returns the
+    states that the zeros, taken a table at a time, do not exclude.
     """
-    scopes, hard = net.tables.scopes, ranges == np.inf
+    floors = np.full(len(lowest), -np.inf) if floors is None else floors
+    scopes, hard = net.tables.scopes, lowest <= floors
     bound = np.zeros(len(sites), dtype=bool)
     bound[scopes.site[hard[scopes.owner]]] = True
     pending = np.flatnonzero(bound & sites)
-    if not len(pending):
-        return sites
     states, count = int(net.slot[-1]), len(sites)
+    if not len(pending):
+        return np.ones(states, dtype=bool)
     search = consistency.Search(
+        floor=floors,
         hard=hard,
         allowed=np.ones(states, dtype=bool),
         supported=np.zeros(states, dtype=bool),
@@ -69,10 +81,20 @@ def make_possible(
     dead = consistency.prune(net, search, pending)
     if dead >= 0:
         raise impossible(grounding, dead)
+    if first is not None:
+        search.failures[first] = 1 << 40
     component = breadth_first(scopes, pending)[0]
     for chain in codes:
-        _solve(grounding, net, search, pending, component, chain)
-    return sites & (np.diff(bounds_of(search.allowed)[net.slot]) > 1)
+        _solve(
+            grounding,
+            net,
+            search,
+            pending,
+            component,
+            chain,
+            _PATIENCE if first is None else _PATIENCE[:6],
+        )
+    return search.allowed
 
 
 def _solve(
@@ -82,8 +104,9 @@ def _solve(
     pending: IntArray,
     component: IntArray,
     codes: Array,
+    attempts: list[int],
 ) -> None:
-    for patience in _PATIENCE:
+    for patience in attempts:
         pending = pending[np.lexsort([-search.failures[pending], component[pending]])]
         counts = np.unique(component[pending], return_counts=True)[1]
         found = consistency.solve(net, search, pending, bounds_of(counts), patience, codes)

@@ -28,7 +28,7 @@ from pgm.plan.sites import Instances
 #: A linear predictor with up to this many joint states of hidden inputs is listed as a table,
 #: which needs no further bound: in a query, and in an E-step.
 _WIDEST, _WIDEST_TO_LEARN = 1024, 32
-_STARTING_SWEEPS = 10
+_STARTING_SWEEPS, _STARTING_TABLE = 10, 64
 
 
 class Ascent:
@@ -68,7 +68,7 @@ class Ascent:
     ) -> list[Beliefs]:
         """Point masses on draws, which no zero excludes, and uniform beliefs if there is none."""
         sites = self.grounding.sites
-        chains = Chains(self.grounding, model, count, rng, tabulate=1, net=net)
+        chains = Chains(self.grounding, model, count, rng, tabulate=_STARTING_TABLE, net=net)
         chains.run(np.ones(_STARTING_SWEEPS))
         chains.log_weights()
         starts = list(map(self._beliefs, map(sites.indicators, chains.codes), chains.reals))

@@ -10,7 +10,7 @@ import numpy as np
 
 from pgm.arrays import Array, FloatArray, IntArray
 from pgm.kernels.compiler import borrowing_kernel, inlined, kernel, subroutine
-from pgm.kernels.sites import Flag, SiteNetwork
+from pgm.kernels.sites import Flag, Index, SiteNetwork
 
 OUTSIDE, _ELIMINATED = -1, -2
 #: A look-up is [site, states, slot, table, length], then (site, stride) pairs in groups of four.
@@ -204,7 +204,7 @@ def _four_terms(program: Array, at: Any, codes: Array) -> Any:
 @subroutine
 def look_up(
     program: Array,
-    first: int,
+    first: Index,
     end: int,
     tables: FloatArray,
     codes: Array,

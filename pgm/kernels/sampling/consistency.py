@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pgm.arrays import Array, BoolArray, IntArray
+from pgm.arrays import Array, BoolArray, FloatArray, IntArray
 from pgm.kernels.compiler import borrowing_kernel, inlined, kernel, subroutine
 from pgm.kernels.sites import SiteNetwork, advance
 
@@ -15,12 +15,14 @@ class Search(NamedTuple):
     """The states still allowed, and the working space of the search.
 
     Attributes:
-        hard: Which tables have a zero.
+        floor: For each table, the log value up to which an entry counts as a zero.
+        hard: Which tables have such an entry.
         allowed: One flag for each state of each site.
         trail: The states struck out, in order. Its last entry is their number.
         failures: How often each site was in a table that ran out of entries.
     """
 
+    floor: FloatArray
     hard: BoolArray
     allowed: BoolArray
     supported: BoolArray
@@ -51,7 +53,7 @@ def _revise(net: SiteNetwork, search: Search, table: int) -> bool:
     first, end = scopes.start[table], scopes.start[table + 1]
     at, any_entry = net.tables.base[table], False
     while at >= 0:
-        usable = net.tables.values[at] > -np.inf
+        usable = net.tables.values[at] > search.floor[table]
         for entry in range(first, end):
             usable &= search.allowed[slot[scopes.site[entry]] + search.digits[entry - first]]
         if usable:

@@ -15,20 +15,20 @@ from pgm.kernels.sampling.conditionals import (
     look_up,
     uniform,
 )
+from pgm.kernels.sampling.gaussian import Regions, Triangle, log_integral
 from pgm.kernels.sites import (
     REAL_CHILD,
     STATE_INPUT,
     Index,
     SiteNetwork,
     Units,
-    factor_values,
     position,
     predict,
     unit_value,
 )
 
 # The kinds of stage.
-LOOKUP, SITE, BLOCK, REAL = 0, 1, 2, 3
+LOOKUP, SITE, BLOCK, REAL, REGIONS = 0, 1, 2, 3, 4
 #: Stands for zero temperature within a block.
 _COLDEST = 1e9
 #: At zero temperature a site moves only for a gain that is more than rounding.
@@ -40,6 +40,7 @@ class Schedule(NamedTuple):
 
     `LOOKUP` runs `program` on `tables`. `SITE` updates `sites[first:end]` one by one, and `REAL`
     draws them as one Gaussian vector. `BLOCK` eliminates `cliques`, then runs `program` on those.
+    `REGIONS` draws each Gaussian region with its switches.
     """
 
     stages: IntArray
@@ -69,7 +70,6 @@ class Chain(NamedTuple):
     field: FloatArray
     precision: FloatArray
     tables: FloatArray
-    values: FloatArray
     space: Workspace
 
 
@@ -77,6 +77,14 @@ class Chain(NamedTuple):
 def _random(chain: Chain) -> float:
     chain.generator[0] += TICK
     return uniform(chain.generator[0])
+
+
+@subroutine
+def _normal(generator: Array) -> float:
+    generator[0] += TICK
+    radius = np.sqrt(-2.0 * np.log(1.0 - uniform(generator[0])))
+    generator[0] += TICK
+    return float(radius * np.cos(2.0 * np.pi * uniform(generator[0])))
 
 
 @inlined
@@ -195,8 +203,7 @@ def _update_reals(units: Units, sites: IntArray, beta: float, chain: Chain) -> N
             step[i] -= precision[i, k] * step[k]
         step[i] /= precision[i, i]
     for i in range(size - 1, -1, -1):
-        radius = np.sqrt(-2.0 * np.log(1.0 - _random(chain)) / beta)
-        step[i] += radius * np.cos(2.0 * np.pi * _random(chain))
+        step[i] += _normal(chain.generator) / np.sqrt(beta)
         for k in range(i + 1, size):
             step[i] -= precision[k, i] * step[k]
         step[i] /= precision[i, i]
@@ -235,8 +242,116 @@ def _update_block(
             _follow_move(net.units, site, np.int64(-1), chain)
 
 
+@subroutine
+def _outer_field(net: SiteNetwork, site: int, column: IntArray, chain: Chain) -> None:
+    """Set `chain.field` from a site's tables, and its units that have no site with a `column`."""
+    tables, units, codes, current = net.tables, net.units, chain.codes, chain.codes[site]
+    for state in range(net.sizes[site]):
+        codes[site], total = state, 0.0
+        for link in range(tables.scopes.link_start[site], tables.scopes.link_start[site + 1]):
+            table = tables.scopes.owner[tables.scopes.link[link]]
+            total += tables.values[position(tables, table, codes)]
+        for link in range(units.scopes.link_start[site], units.scopes.link_start[site + 1]):
+            unit, outer = units.scopes.owner[units.scopes.link[link]], True
+            for entry in range(units.scopes.start[unit], units.scopes.start[unit + 1]):
+                outer &= column[units.scopes.site[entry]] < 0
+            if outer:
+                offset = predict(units, unit, codes, chain.reals, chain.trial, np.int64(0))
+                total += unit_value(units, unit, offset, chain.trial, codes)
+        chain.field[state] = total
+    codes[site] = current
+
+
+@subroutine
+def _update_region(
+    net: SiteNetwork, regions: Regions, region: int, beta: float, chain: Chain, triangle: Triangle
+) -> None:
+    """Draw some of a region's switches in turn with its real sites integrated out, then those."""
+    units, codes, reals, field = net.units, chain.codes, chain.reals, chain.field
+    first, end = regions.first[region], regions.first[region + 1]
+    low = regions.switch_start[region]
+    count, factored = regions.switch_start[region + 1] - low, False
+    start = int(_random(chain) * count)
+    for turn in range(regions.turns[region]):
+        site = regions.switch[low + (start + turn) % count]
+        states, current = net.sizes[site], np.int64(codes[site])
+        for column in range(first, end):
+            triangle.column[regions.site[column]] = 0
+        _outer_field(net, site, triangle.column, chain)
+        # The current state comes last, as its triangle is most often the one that is wanted.
+        for later in range(1, states + 1):
+            state = (current + later) % states
+            if field[state] > -np.inf or later == states:
+                codes[site] = state
+                field[state] += log_integral(units, regions, region, codes, reals, beta, triangle)
+                field[state] *= beta
+        exponentiate(field, 0, states)
+        drawn, threshold = -1, _random(chain)
+        for state in range(states):
+            drawn += threshold >= 0.0
+            threshold -= field[state]
+        codes[site], factored = drawn, drawn == current
+        if not factored:
+            _follow_move(units, site, np.int64(-1), chain)
+    if not factored:
+        log_integral(units, regions, region, codes, reals, beta, triangle)
+    for column in range(end - 1, first - 1, -1):
+        at, low = regions.offset[column], regions.low[column]
+        step = triangle.right[column - first] + _normal(chain.generator) / np.sqrt(beta)
+        for k in range(1, regions.high[column] - low):
+            step -= triangle.values[at + k] * triangle.right[regions.pattern[low + k]]
+        triangle.right[column - first] = step / triangle.values[at]
+        reals[regions.site[column]] += triangle.right[column - first]
+        chain.spread[regions.site[column]] = 1.0 / triangle.values[at]
+    for number in range(regions.unit_start[region], regions.unit_start[region + 1]):
+        _refresh(units, regions.unit[number], chain)
+
+
+@inlined
+def _discrete_stage(
+    net: SiteNetwork, schedule: Schedule, stage: IntArray, beta: float, chain: Chain
+) -> None:
+    if stage[0] == LOOKUP:
+        program, tables = schedule.program, schedule.tables
+        look_up(program, stage[3], stage[4], tables, chain.codes, chain.sums, chain.generator)
+    elif stage[0] == SITE:
+        _update_sites(net, schedule.sites[stage[1] : stage[2]], beta, chain)
+    else:
+        _update_block(net, schedule, stage, min(beta, _COLDEST), chain)
+
+
+@subroutine
+def _record(
+    sizes: IntArray, codes: Array, reals: FloatArray, watched: IntArray, out: FloatArray
+) -> None:
+    for column in range(len(watched)):
+        site = watched[column]
+        out[column] = codes[site] if sizes[site] else reals[site]
+
+
+# Three ways in, so that a model compiles only the updates that it has.
+
+
 @borrowing_kernel
-def run_sweeps(
+def run_look_ups(
+    program: Array,
+    tables: FloatArray,
+    sizes: IntArray,
+    codes: Array,
+    reals: FloatArray,
+    sums: FloatArray,
+    generator: Array,
+    watched: IntArray,
+    trace: FloatArray,
+) -> None:
+    """Sweep once for each row of `trace`, which then takes the watched sites."""
+    for sweep in range(len(trace)):
+        look_up(program, np.int64(0), len(program), tables, codes, sums, generator)
+        _record(sizes, codes, reals, watched, trace[sweep])
+
+
+@borrowing_kernel
+def run_discrete(
     net: SiteNetwork,
     schedule: Schedule,
     chain: Chain,
@@ -250,28 +365,45 @@ def run_sweeps(
     After each sweep, `trace` (sweeps, watched) takes the watched sites. Before each, zeroed
     `energies` (sweeps, cases) takes the log weight of each case, unless it has no columns.
     """
-    tables, units, values = net.tables, net.units, chain.values
+    tables, units = net.tables, net.units
     for unit in range(len(units.base)):
         _refresh(units, unit, chain)
-    for sweep, beta in enumerate(betas):
+    for sweep in range(len(betas)):
         if energies.shape[1]:
-            factor_values(net, chain.codes, chain.reals, chain.trial, values)
-            for table, case in enumerate(tables.case):
-                energies[sweep, case] += values[table]
-            for unit, case in enumerate(units.case):
-                energies[sweep, case] += values[len(tables.case) + unit]
+            for table in range(len(tables.case)):
+                value = tables.values[position(tables, table, chain.codes)]
+                energies[sweep, tables.case[table]] += value
+            for unit in range(len(units.case)):
+                offset = predict(units, unit, chain.codes, chain.reals, chain.trial, np.int64(0))
+                value = unit_value(units, unit, offset, chain.trial, chain.codes)
+                energies[sweep, units.case[unit]] += value
         for number in range(len(schedule.stages)):
-            stage = schedule.stages[number]
-            if stage[0] == LOOKUP:
-                program, codes = schedule.program, chain.codes
-                look_up(
-                    program, stage[3], stage[4], schedule.tables, codes, chain.sums, chain.generator
-                )
-            elif stage[0] == SITE:
-                _update_sites(net, schedule.sites[stage[1] : stage[2]], beta, chain)
-            elif stage[0] == REAL:
-                _update_reals(units, schedule.sites[stage[1] : stage[2]], beta, chain)
+            _discrete_stage(net, schedule, schedule.stages[number], betas[sweep], chain)
+        _record(net.sizes, chain.codes, chain.reals, watched, trace[sweep])
+
+
+@borrowing_kernel
+def run_hybrid(
+    net: SiteNetwork,
+    schedule: Schedule,
+    chain: Chain,
+    regions: Regions,
+    triangle: Triangle,
+    betas: FloatArray,
+    watched: IntArray,
+    trace: FloatArray,
+) -> None:
+    """As `run_discrete`, with hidden real sites too."""
+    for unit in range(len(net.units.base)):
+        _refresh(net.units, unit, chain)
+    for sweep in range(len(betas)):
+        for number in range(len(schedule.stages)):
+            stage, beta = schedule.stages[number], betas[sweep]
+            if stage[0] == REAL:
+                _update_reals(net.units, schedule.sites[stage[1] : stage[2]], beta, chain)
+            elif stage[0] == REGIONS:
+                for region in range(len(regions.turns)):
+                    _update_region(net, regions, region, beta, chain, triangle)
             else:
-                _update_block(net, schedule, stage, min(beta, _COLDEST), chain)
-        for column, site in enumerate(watched):
-            trace[sweep, column] = chain.codes[site] if net.sizes[site] else chain.reals[site]
+                _discrete_stage(net, schedule, stage, beta, chain)
+        _record(net.sizes, chain.codes, chain.reals, watched, trace[sweep])
