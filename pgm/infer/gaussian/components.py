@@ -97,26 +97,21 @@ class Survey:
 
     def groups(self, together: Iterable[Sequence[int]] = ()) -> list[list[int]]:
         """The children that hidden values connect, or that go `together`, with parents first."""
-        leaders = {variable: variable for variable in self.conditionals}
+        from scipy.cluster.hierarchy import DisjointSet  # Slow to import, and tables need none.
 
-        def leader(variable: int) -> int:
-            while leaders[variable] != variable:
-                leaders[variable] = leaders[leaders[variable]]
-                variable = leaders[variable]
-            return variable
-
+        linked = DisjointSet(self.conditionals)
         for first, *others in together:
             for other in others:
-                leaders[leader(other)] = leader(first)
+                linked.merge(first, other)
         for child, instances in self.conditionals.items():
             for instance in instances:
                 for slot, _ in self._hidden_reals(instance):
                     if slot.variable in self.conditionals:
-                        leaders[leader(child)] = leader(slot.variable)
+                        linked.merge(child, slot.variable)
         groups = defaultdict(list)
         for variable in self.graph.order.tolist():
-            if variable in leaders:
-                groups[leader(variable)].append(variable)
+            if variable in linked:
+                groups[linked[variable]].append(variable)
         return list(groups.values())
 
     def components(self) -> list[Component]:
