@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import NamedTuple
 
 from pgm.errors import DataError, FormatError
@@ -42,8 +41,13 @@ def find_header(
     announced = _SEPARATOR_LINE.fullmatch(lines[0])
     candidates = delimiter or (announced[1] if announced else _SEPARATORS + " " * bool(columns))
     skipped = header_line - 1 if header_line else int(bool(announced))
-    readings = {mark: _records(Delimited(name, mark, True), lines, skipped) for mark in candidates}
+    unclosed: list[FormatError] = []
+    readings = {
+        mark: _records(Delimited(name, mark, True), lines, skipped, unclosed) for mark in candidates
+    }
     readings = {mark: records for mark, records in readings.items() if records}
+    if not readings and unclosed:
+        raise unclosed[0]
     if not readings:
         raise FormatError(f"{name} has no header. It needs a line of column names, then the rows.")
 
@@ -55,6 +59,9 @@ def find_header(
         del headers[" "]
     chosen = max(headers, key=lambda mark: (headers[mark][0], _agreement(readings[mark])))
     score, header = headers[chosen]
+    # An open quote hides the rows from the true separator, and any other then finds one column.
+    if unclosed and not score and len(header.cells) == 1:
+        raise unclosed[0]
     # One column has no separators, so a spreadsheet leaves its decimal commas unquoted.
     is_one_column = score and len(header.cells) == 1 and "\t" in readings
     if is_one_column and any(map(_DECIMAL_COMMA.fullmatch, lines[header.line :])):
@@ -66,14 +73,17 @@ def find_header(
     return Delimited(name, chosen, spaced), Record(header.line, header.cells[: width + 1])
 
 
-def _records(reader: Delimited, lines: Sequence[str], skipped: int) -> list[Record]:
-    """The rows that hold anything."""
+def _records(
+    reader: Delimited, lines: Sequence[str], skipped: int, unclosed: list[FormatError]
+) -> list[Record]:
+    """The rows that hold anything, up to any open quote, which goes in `unclosed`."""
     ends, texts = [], []
-    # An open quote is reported, with its line, when the body is read.
-    with suppress(FormatError):
+    try:
         for line, text in reader.records(lines[skipped:], skipped + 1):
             ends.append(line + len(re.findall("\r\n?|\n", text)))
             texts.append(text)
+    except FormatError as error:
+        unclosed.append(error)
     return [record for record in map(Record, ends, reader.cells(texts)) if record.filled]
 
 

@@ -18,8 +18,9 @@ _OTHER_MARK = {".": ",", ",": "."}
 
 
 def _pattern(decimal: str) -> str:
-    whole = rf"(\d+|[1-9]\d{{0,2}}([{_OTHER_MARK[decimal]} '’]\d{{3}})+)"  # noqa: RUF001
-    return rf"^[+-]?({whole}([{decimal}]\d*)?|[{decimal}]\d+)(e[+-]?\d+)?$"
+    grouped = rf"[1-9]\d{{0,2}}([{_OTHER_MARK[decimal]} '’]\d{{3}})+"  # noqa: RUF001
+    fraction = rf"([{decimal}]\d*)?"
+    return rf"^[+-]?({grouped}{fraction}|(\d+{fraction}|[{decimal}]\d+)(e[+-]?\d+)?)$"
 
 
 def _matching(cells: Any, pattern: str) -> BoolArray:

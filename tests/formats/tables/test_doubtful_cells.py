@@ -74,6 +74,18 @@ def test_a_mark_that_the_file_settles_is_read(text, options, expected):
     assert list(read(text, **options).values())[1] == [expected]
 
 
+def test_a_number_with_an_exponent_has_no_thousands():
+    with pytest.raises(pgm.DataError, match=r"line 4.*decimal mark"):
+        read("x;y\n1,5;1\n2,5;1\n2;1.200E+03\n")
+
+
+@pytest.mark.parametrize("model", [[Y], None], ids=["with model", "alone"])
+@pytest.mark.parametrize("options", [{}, {"delimiter": ","}])
+def test_an_open_quote_in_the_header_is_named(model, options):
+    with pytest.raises(pgm.FormatError, match="line 1: a quote"):
+        read('x,"y\n1,2\n', model, **options)
+
+
 def test_a_stream_keeps_the_mark_that_it_began_with():
     with pytest.raises(pgm.DataError, match=r"line 602.*decimal mark"):
         streamed("x\ty\n" + "1.234\t1\n" * 600 + "1,5\t1\n", cells=100)
