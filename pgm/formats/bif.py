@@ -20,6 +20,7 @@ _COMMENT = r"//[^\n]*+|/\*.*?(?:\*/|\Z)"
 _WORD = r'(?:[^\s{}()\[\],;|"/]++|/(?![/*]))++'
 _TOKENS = lexicon(comment=_COMMENT, string=r'[^"\n]*+', word=_WORD)
 _COMMENTS = re.compile(_COMMENT, re.DOTALL)
+_ASIDE = re.compile(rf'"[^"\n]*+"|({_COMMENT})', re.DOTALL)
 _BLANK = rf"(?:\s++|{_COMMENT})*+"
 #: What follows `network` or `variable` where it opens a block, and is not free text.
 _NAMED_BLOCK = re.compile(
@@ -83,7 +84,12 @@ class _Reader:
                     self._variable(name, token.start)
                 else:
                     network.name = name
-                    scanner.take(_BODY)
+                    if (body := scanner.take(_BODY)) and _COMMENTS.sub("", body[0]).strip():
+                        network.unread.append("the network's properties")
+            elif token.kind not in ("}", ";") and network.unread[-1:] != ["free text"]:
+                network.unread.append("free text")
+        if "/" in self.source.text and any(found[1] for found in _ASIDE.finditer(self.source.text)):
+            network.unread.append("comments")
         for head, start, scanner.at in postponed:
             self._probability(head, start)
         return network.model()
@@ -230,7 +236,7 @@ class _Reader:
                 values = self.network.shaped(self._numbers(), [child, *parents], child, token.start)
                 layers[keyword] = [(..., np.moveaxis(values, 0, -1), token.start)]
             elif keyword == "property":
-                self._property()
+                self.network.skip(self._property())
             elif not parents and re.match(r"[0-9.]", keyword):  # aGrUM allows a root's bare row
                 scanner.at = token.start
                 layers["table"] = [(..., self._row(child, shape[-1], token.start), token.start)]

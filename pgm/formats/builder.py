@@ -1,20 +1,21 @@
 """Collects what a reader finds in a Bayesian network's file, checks it, and makes the model."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from pgm.arrays import BoolArray, FloatArray
 from pgm.errors import FormatError, ModelError, nearest_names
 from pgm.families.table import Table
-from pgm.formats import limits, names
+from pgm.formats import limits, names, unread
 from pgm.formats.source import Source, excerpt
 from pgm.graph.factors import Factor, conditional
 from pgm.graph.family import Family
 from pgm.graph.graph import Graph
+from pgm.graph.limits import MAX_AXES
 from pgm.graph.model import Model
 from pgm.graph.variables import Discrete, Real, Variable
 
@@ -23,6 +24,12 @@ MAX_ROUNDING = 0.02 + 1e-12
 _QUIET_ROUNDING = 1e-3 + 1e-12
 #: A row this near is left alone, so that writing and reading changes no bit.
 _FLOAT_ROUNDING = 1e-14
+#: How far below zero an entry may lie, as a share of the largest: 1 - sum in single precision.
+_NEGATIVE_ROUNDING = 1e-5
+#: A table over more variables than this loses its one-state parents, which select nothing.
+_MAX_IDLE_AXES = 32
+
+T = TypeVar("T")
 
 
 class NetworkBuilder:
@@ -34,6 +41,7 @@ class NetworkBuilder:
 
     Attributes:
         states: For each discrete variable, its states' numbers by name.
+        unread: The kinds of text in the file that the model does not hold.
     """
 
     def __init__(self, source: Source, *, weighted: bool = False) -> None:
@@ -41,6 +49,7 @@ class NetworkBuilder:
         self.name = ""
         self.variables: dict[str, Variable] = {}
         self.states: dict[str, dict[str, int]] = {}
+        self.unread: list[str] = []
         self._weighted = weighted
         self._declared_at: dict[str, int] = {}
         self._factors: dict[str, tuple[Factor, int]] = {}
@@ -48,6 +57,7 @@ class NetworkBuilder:
         self._positions: dict[str, tuple[float, float]] = {}
         self._entries = 0
         self._rescaled: list[tuple[int, str]] = []
+        self._unseen: list[tuple[int, str]] = []
 
     def declare(
         self, name: str, states: Sequence[str] | None, notes: Mapping[str, str], at: int
@@ -70,6 +80,12 @@ class NetworkBuilder:
             self._labels[own_name] = label
         if position := names.noted_position(notes):
             self._positions[own_name] = position
+        held = ("", name, own_name, label)
+        self.skip({key: text for key, text in notes.items() if text not in held}, names.NOTES)
+
+    def skip(self, notes: Mapping[str, str], known: Container[str] = ()) -> None:
+        """Record the properties that are not read."""
+        self.unread += [unread.attribute(k) for k, text in notes.items() if text and k not in known]
 
     def variable(self, name: str, at: int) -> Variable:
         if name not in self.variables:
@@ -102,12 +118,17 @@ class NetworkBuilder:
                 f"A row of {child!r} names {len(states)} states, but it has {len(parents)} "
                 "parents. Name one state of each.",
             )
-        return tuple(
-            slice(None)
+        index = {
+            parent: slice(None)
             if state == "*" and state not in self.states[parent]
             else self.state_number(parent, state, at)
             for parent, state in zip(parents, states, strict=True)
-        )
+        }
+        return tuple(index[parent] for parent in self.axes([*parents, child])[:-1])
+
+    def axes(self, scope: Sequence[str]) -> list[str]:
+        """The discrete variables that have an axis in their table."""
+        return with_axes(scope, lambda name: len(self.states[name]))
 
     def require_rows(self, child: str, parents: Sequence[str], given: BoolArray, at: int) -> None:
         if not given.all():
@@ -129,7 +150,7 @@ class NetworkBuilder:
                     f"{self.variable(name, at).name!r} is continuous, so it cannot be a parent of "
                     f"the discrete {scope[-1]!r}. Remove that arc.",
                 )
-        shape = tuple(len(self.states[name]) for name in scope)
+        shape = tuple(len(self.states[name]) for name in self.axes(scope))
         if problem := oversize(shape, self._entries):
             raise self.source.error(at, f"The table of {scope[-1]!r} {problem}")
         return shape
@@ -137,8 +158,11 @@ class NetworkBuilder:
     def shaped(self, values: FloatArray, scope: Sequence[str], child: str, at: int) -> FloatArray:
         """Flat values with an axis for each variable of `scope`, the last varying fastest."""
         shape = self.shape(scope, at)
+        if scope[-1] != child:
+            *parents, states = self.shape([*scope[1:], child], at)
+            shape = (states, *parents)
         if values.size != math.prod(shape):
-            sizes = " x ".join(f"{n} of {name!r}" for name, n in zip(scope, shape, strict=True))
+            sizes = " x ".join(f"{len(self.states[name])} of {name!r}" for name in scope)
             raise self.source.error(
                 at,
                 f"The table of {child!r} has {values.size} values, but needs {math.prod(shape)}, "
@@ -148,6 +172,7 @@ class NetworkBuilder:
 
     def _given(self, parents: Sequence[str], row: int) -> str:
         """The parents' states in a row of a table, as words to follow a child's name."""
+        parents = self.axes(parents)
         position = np.unravel_index(row, [len(self.states[parent]) for parent in parents] or 1)
         states = [f"{p}={list(self.states[p])[s]}" for p, s in zip(parents, position, strict=False)]
         return f" given {', '.join(states)}" if states else ""
@@ -167,10 +192,11 @@ class NetworkBuilder:
             lambda row: (row_at(row) if row_at else at, f"{child!r}{self._given(parents, row)}"),
         )
         self.reserve(child, table.shape, at)
-        self.add(child, Table(rows.reshape(table.shape)), parents, (), at)
+        self.add(child, Table(rows.reshape(table.shape)), self.axes([*parents, child])[:-1], (), at)
 
     def normalized(self, rows: FloatArray, where: Callable[[int], tuple[int, str]]) -> FloatArray:
         """Rows that sum to one. `where` gives a row's offset and its name in messages."""
+        rows = without_negative_rounding(rows)
         if not (rows.min() >= 0 and rows.max() < 1e300):
             row, column = np.argwhere(~((rows >= 0) & (rows < 1e300)))[0]
             at, owner = where(int(row))
@@ -180,6 +206,11 @@ class NetworkBuilder:
                 "negative, infinite or NaN.",
             )
         totals = rows.sum(axis=1)
+        if self._weighted and totals.any() and not totals.all():
+            # A network learned from counts has no weights for parents' states that never occurred.
+            self._unseen.append((0, "") if self._unseen else where(int(totals.argmin())))
+            rows = np.where(totals[:, None] > 0, rows, 1 / rows.shape[1])
+            totals = rows.sum(axis=1)
         misses = np.abs(totals - 1)
         worst = misses.max()
         if worst <= _FLOAT_ROUNDING:
@@ -238,16 +269,53 @@ class NetworkBuilder:
             (at, problem), *others = self._rescaled
             more = f", as were rows of {len(others)} more tables" if others else ""
             self.source.warn(at, f"{problem} It was rescaled{more}.")
+        if self._unseen:
+            (at, owner), *others = self._unseen
+            more = f", and in {len(others)} more tables" if others else ""
+            self.source.warn(
+                at,
+                f"The row of {owner} is all zeros, as for parents' states that no case had. Such "
+                f"rows were made uniform here{more}.",
+            )
+        unread.record(model.graph, self.source, self.unread)
         return model
+
+
+def with_axes(scope: Sequence[T], size: Callable[[T], int]) -> list[T]:
+    """The variables of a scope, child last, that have an axis in its table."""
+    if len(scope) <= _MAX_IDLE_AXES:
+        return list(scope)
+    return [*(parent for parent in scope[:-1] if size(parent) > 1), scope[-1]]
+
+
+def without_negative_rounding(rows: FloatArray) -> FloatArray:
+    """The rows with zero for each entry that only rounding has taken below it."""
+    if rows.min() >= 0:
+        return rows
+    least = -_NEGATIVE_ROUNDING * np.nan_to_num(rows, posinf=0.0).max(axis=-1, keepdims=True)
+    return np.where((rows < 0) & (rows >= least), 0.0, rows)
+
+
+def rescaled(table: FloatArray) -> FloatArray:
+    """A conditional table whose rounded rows sum to one. A row further off is left as it is."""
+    table = without_negative_rounding(table)
+    totals = table.clip(max=2).sum(axis=-1, keepdims=True)
+    return np.asarray(table / np.where(np.abs(totals - 1) <= MAX_ROUNDING, totals, 1.0))
+
+
+def first_parent_fastest(table: FloatArray) -> FloatArray:
+    """A table whose values came in aGrUM's order: the child fastest, and then the first parent."""
+    *parents, states = table.shape
+    return np.moveaxis(table.reshape(*reversed(parents), states).T, 0, -1)
 
 
 def oversize(shape: Sequence[int], entries_so_far: int) -> str:
     """The end of a sentence that refuses a table of this shape, or "" if it is within limits."""
-    if len(shape) > limits.MAX_SCOPE:
-        return f"has {len(shape)} variables, over the limit of {limits.MAX_SCOPE}. Split it."
+    if len(shape) > MAX_AXES:
+        return f"has {len(shape)} variables, over the limit of {MAX_AXES}. Split it."
     if entries_so_far + math.prod(shape) > limits.MAX_TABLE_ENTRIES:
         return (
-            f"has {math.prod(shape):,} entries, which takes the file over the limit of "
+            f"has {math.prod(shape):,} entries, which takes the model over the limit of "
             f"{limits.MAX_TABLE_ENTRIES:,}. Give it fewer parents or states."
         )
     return ""

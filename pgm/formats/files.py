@@ -11,7 +11,7 @@ from types import ModuleType
 from pgm.atomic import atomic_write
 from pgm.display import format_bytes
 from pgm.errors import FormatError, nearest_names
-from pgm.formats import limits
+from pgm.formats import limits, unread
 from pgm.formats.examples import EXAMPLES, example
 from pgm.formats.source import FilePath, load, path_text
 from pgm.graph.graph import Graph
@@ -71,7 +71,7 @@ def read(path: FilePath, format: str | None = None) -> Model:
         raise source.error(
             0,
             "Neither the name nor the content shows a model's format. Give the file one of the "
-            f"extensions {', '.join(FORMATS)}.",
+            f"extensions {', '.join(FORMATS)}; if it is in another format, save it as BIF.",
         )
     model: Model = _module(format).parse(source)
     return model
@@ -96,7 +96,8 @@ def write(model: Model | Graph, path: FilePath, format: str | None = None) -> No
     path = path_text(path)
     format = format or format_to_write(path)
     module = _module(format)
-    if isinstance(model, Graph) and not module.__name__.endswith(_MODULES["pgm"]):
+    graph, is_own = model.graph if isinstance(model, Model) else model, _known(format) == "pgm"
+    if isinstance(model, Graph) and not is_own:
         model = Model(model)
     with atomic_write(path) as file, contextlib.ExitStack() as stack:
         emit = file.write
@@ -108,6 +109,7 @@ def write(model: Model | Graph, path: FilePath, format: str | None = None) -> No
                 f"{path} would pass {format_bytes(limits.MAX_FILE_BYTES)}, the limit "
                 "for reading it back. Use the .pgm format, or tie or shrink the largest tables."
             )
+        unread.warn_of_losses(graph, path, keeps_options=is_own)
         emit(content)
 
 

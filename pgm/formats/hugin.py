@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +19,7 @@ _COMMENT = r"%[^\n]*+"
 _STRING = r'(?:[^"\\]++|\\.)*+'
 _TOKENS = lexicon(comment=_COMMENT, string=_STRING, word=r'[^\s{}()=;|,"%]++')
 _COMMENTS = re.compile(_COMMENT)
+_ASIDE = re.compile(rf'"{_STRING}"|({_COMMENT})', re.DOTALL)
 #: The part of a value up to its next parenthesis or possible end.
 _RUN = re.compile(rf'(?:[^()=;{{}}"%]++|"{_STRING}"|{_COMMENT})*+', re.DOTALL)
 #: Up to two levels of parentheses at once, which spares a large table a step for each row.
@@ -28,6 +28,7 @@ _ITEM = re.compile(rf'"({_STRING})"|{_COMMENT}|([^\s(),"%]++)', re.DOTALL)
 _NORMAL = re.compile(rf"[\s()]*+normal\s*+\(([^(),]*+),\s*+({NUMBER})\s*+\)", re.IGNORECASE)
 _NAME = r"[^\W\d][\w.]*+"
 _TERM = re.compile(rf"\s*+([-+]?)\s*+(?:({NUMBER})(?:\s*+\*\s*+({_NAME}))?|({_NAME}))\s*+")
+_STATE_KEYS = ("states", "state_values", "subtype")
 _NODE_WORDS = re.compile("node|discrete|continuous|decision|utility|function|instance|temporal")
 
 #: pgmpy sees a declaration after any word that ends in "node", and splits states at a space.
@@ -81,6 +82,8 @@ class _Reader:
             self._declaration(token)
             scanner.context = "the file"
         scanner.expect("end", "nothing after the one class that is read")
+        if any(found[1] for found in _ASIDE.finditer(self.source.text)):
+            self.network.unread.append("comments")
         for potential in self.potentials:
             self.network.variable(potential.child, potential.at)
             if potential.child in self.network.states:
@@ -92,11 +95,13 @@ class _Reader:
     def _declaration(self, token: Token) -> None:
         scanner, keyword = self.scanner, token.text.lower()
         if token.kind == "word" and scanner.accept("="):
-            self._value()
+            self._skip({token.text: self._value()}, "node_size")
         elif keyword == "net":
             scanner.context = "the net block"
-            if title := self._attributes().get("name"):
-                self.network.name = " ".join(title.items())
+            attributes = self._attributes()
+            if "name" in attributes:
+                self.network.name = " ".join(attributes["name"].items())
+            self._skip(attributes, "name", "node_size")
         elif keyword == "potential":
             self._potential(token.start)
         elif _NODE_WORDS.fullmatch(keyword):
@@ -107,6 +112,9 @@ class _Reader:
             self._node(name, keyword == "continuous", token.start)
         elif token.kind != ";":
             raise scanner.unexpected(token, "'net', 'node' or 'potential'")
+
+    def _skip(self, attributes: dict[str, _Value], *known: str) -> None:
+        self.network.skip({k: v.text.strip('"() \t\n') for k, v in attributes.items()}, known)
 
     def _attributes(self) -> dict[str, _Value]:
         scanner, attributes = self.scanner, {}
@@ -135,7 +143,7 @@ class _Reader:
                 or (token.kind == "=" and not depth)
             ):
                 raise scanner.unexpected(token, "')'" if depth > 0 else "';'")
-            if depth > limits.MAX_NESTING:
+            if depth > limits.MAX_NESTING + len(self.network.variables):
                 raise self.source.error(
                     token.start,
                     f"The nesting passes the limit of {limits.MAX_NESTING} levels. Check the "
@@ -145,7 +153,7 @@ class _Reader:
     def _node(self, name: str, continuous: bool, at: int) -> None:
         self.scanner.context = f"the node {name!r}"
         lists = {key: value.items() for key, value in self._attributes().items()}
-        notes = {key: " ".join(items) for key, items in lists.items()}
+        notes = {key: " ".join(items) for key, items in lists.items() if key not in _STATE_KEYS}
         notes["position"] = f"({notes.get('position')})"
         self.network.declare(name, None if continuous else _states(lists), notes, at)
 
@@ -161,6 +169,7 @@ class _Reader:
                 scanner.accept(",")
         scanner.expect(")", "'|' and its parents, or ')'")
         self.potentials.append(_Potential(child, parents, self._attributes(), at))
+        self._skip(self.potentials[-1].attributes, "data")
 
     def _data(self, potential: _Potential) -> _Value:
         if "data" not in potential.attributes:
@@ -191,7 +200,7 @@ class _Reader:
             network.variable(parent, at)
         switches = [parent for parent in parents if parent in network.states]
         inputs = [parent for parent in parents if parent not in network.states]
-        shape = network.shape(switches, at)
+        shape, switches = network.shape(switches, at), network.axes(switches)
         text, start = self._data(potential)
         rows, end = [], 0
         while found := _NORMAL.match(text, end):
@@ -235,14 +244,10 @@ def _states(attributes: dict[str, list[str]]) -> list[str]:
     """The states' names. Hugin leaves them empty for numbered and interval nodes."""
     states, values = attributes.get("states", []), attributes.get("state_values", [])
     if attributes.get("subtype") == ["interval"]:
-        values = [f"{low} - {high}" for low, high in pairwise(values)]
+        values = names.intervals(values)
     elif attributes.get("subtype") == ["boolean"]:
         values = ["false", "true"]
-    if not states:
-        return values
-    if len(values) != len(states):
-        values = [str(number) for number in range(len(states))]
-    return [state or value for state, value in zip(states, values, strict=True)]
+    return names.filled(states, values)
 
 
 def lines(model: Model) -> Iterator[str]:

@@ -8,6 +8,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Callable, Mapping, Sequence
+from itertools import pairwise
 from typing import NamedTuple, TypeAlias
 from urllib.parse import quote, unquote
 
@@ -19,6 +20,8 @@ Rule: TypeAlias = Callable[[str], object]
 ORIGINALS = "pgm_names"
 LABEL = "pgm_label"
 EXACT_POSITION = "pgm_position"
+#: A variable's properties that are read. So is a description, where it has no label.
+NOTES = (ORIGINALS, LABEL, EXACT_POSITION, "position", "label")
 
 _POSITION = re.compile(rf"\(\s*({NUMBER})[\s,]+({NUMBER})\s*\)")
 _MARKS = re.compile(r"[\\{}]|/[/*]+")
@@ -90,9 +93,24 @@ def restored(written: Sequence[str], note: str) -> list[str]:
     ]
 
 
+def intervals(edges: Sequence[str]) -> list[str]:
+    return [f"{low} - {high}" for low, high in pairwise(edges)]
+
+
+def filled(states: Sequence[str], values: Sequence[str]) -> list[str]:
+    """The states' names, where one that has none takes its value or else its number."""
+    if not states:
+        return list(values)
+    if len(values) != len(states):
+        values = [str(number) for number in range(len(states))]
+    return [state or value for state, value in zip(states, values, strict=True)]
+
+
 def parse_property(text: str) -> dict[str, str]:
     """The note in a `key = value` property of BIF or XMLBIF."""
-    key, _, value = text.strip().strip('"').partition("=")
+    key, equals, value = text.strip().strip('"').partition("=")
+    if not equals:
+        return {key.strip(): "free text" if key.strip() else ""}
     return {key.strip(): value.strip().strip('"')}
 
 

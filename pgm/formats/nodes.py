@@ -11,7 +11,7 @@ import numpy as np
 from pgm.arrays import Array, FloatArray
 from pgm.errors import FormatError
 from pgm.families.table import Table
-from pgm.formats import names
+from pgm.formats import limits, names
 from pgm.formats.builder import oversize
 from pgm.formats.source import warn
 from pgm.graph.factors import Factor
@@ -94,18 +94,30 @@ def _check_plain(model: Model, title: str, *, reals: bool = False) -> None:
             raise refusal(title, f"the variable {variable.name!r} is not {kinds}")
 
 
+def _check_sizes(model: Model, title: str) -> None:
+    entries = expanded = 0
+    for factor in model.graph.factors:
+        shape = [size for size in factor.sizes if size]
+        if problem := oversize(shape, entries + (factor.copies - 1) * math.prod(shape)):
+            raise refusal(title, f"the table of {factor.name} {problem.partition('. ')[0]}")
+        entries += factor.copies * math.prod(shape)
+        expanded += factor.copies * math.prod(shape) if factor.inputs else 0
+        if expanded > limits.MAX_EXPANDED_ENTRIES:
+            raise refusal(
+                title,
+                f"with {factor.name}, its inputs multiply out to {expanded:,} entries, over the "
+                f"limit of {limits.MAX_EXPANDED_ENTRIES:,}",
+            )
+
+
 def _factor_tables(model: Model, title: str) -> Iterator[tuple[Factor, list[int], FloatArray]]:
     """Each copy of each factor, with its variables' numbers and its values.
 
     A discrete factor's values have an axis for each variable. A Gaussian one's are laid out as in
     `Node.table`, over the discrete variables and then the real parents, each in the scope's order.
     """
-    entries = 0
+    _check_sizes(model, title)
     for number, factor in enumerate(model.graph.factors):
-        shape = [size for size in factor.sizes if size]
-        if problem := oversize(shape, entries + (factor.copies - 1) * math.prod(shape)):
-            raise refusal(title, f"the table of {factor.name} {problem.partition('. ')[0]}")
-        entries += factor.copies * math.prod(shape)
         if all(factor.sizes):
             tables = _discrete_tables(model, number)
         elif factor.family.has("linear_gaussian"):

@@ -11,7 +11,7 @@ import numpy as np
 from pgm.arrays import FloatArray
 from pgm.errors import ModelError, UnsupportedError
 from pgm.families.table import Table
-from pgm.formats.builder import MAX_ROUNDING
+from pgm.formats.builder import oversize, rescaled, with_axes
 from pgm.formats.nodes import conditional_tables, potential_tables, refusal
 from pgm.graph.factors import Factor, conditional, potential
 from pgm.graph.graph import Graph
@@ -28,15 +28,30 @@ def from_pyagrum(network: Any) -> Model:
     theirs = [network.variable(node) for node in nodes]
     variables = {v.name(): Discrete(v.name(), v.labels()) for v in theirs}
     tensors = map(network.cpt, nodes) if directed else map(network.factor, network.factors())
-    factors = []
+    factors, entries = [], 0
     for tensor in tensors:
         # A tensor lists its fastest variable first, and its array has that axis last.
         scope = [variables[name] for name in reversed(tensor.names)]
-        table = np.reshape(tensor.toarray(), [variable.size for variable in scope])
+        scope = with_axes(scope, lambda variable: variable.size)
+        shape = [variable.size for variable in scope]
+        if problem := oversize(shape, entries):
+            raise ModelError(f"The table of {scope[-1].name!r} {problem}")
+        table = _listed(tensor).reshape(shape)
+        entries += table.size
         factors.append(_conditional(scope, table) if directed else potential(scope, table))
     labels = {v.name(): v.description() for v in theirs if v.description() not in ("", v.name())}
     name = network.propertyWithDefault("name", "")
     return Model(Graph(factors, variables=variables.values(), name=name, labels=labels))
+
+
+def _listed(tensor: Any) -> FloatArray:
+    """A tensor's values. Those of OR, MAX, noisy and logit nodes are computed, and never stored."""
+    stored = type(tensor)()
+    for variable in tensor.variablesSequence():
+        stored.add(variable)
+    stored.fillWith(tensor)
+    idle = [v.name() for v in tensor.variablesSequence()[1:] if v.domainSize() == 1]
+    return np.array((stored.sumOut(idle) if idle else stored).toarray(), dtype=np.float64)
 
 
 def to_pyagrum(model: Model) -> Any:
@@ -142,9 +157,7 @@ def _variables(model: Model) -> list[Discrete]:
 
 def _conditional(scope: list[Discrete], table: FloatArray) -> Factor:
     """Both libraries keep rounded rows. Those are rescaled, and a row further off is refused."""
-    totals = table.sum(axis=-1, keepdims=True)
-    rescaled = table / np.where(np.abs(totals - 1) <= MAX_ROUNDING, totals, 1.0)
-    return conditional(scope[-1], Table(rescaled), switch=scope[:-1])
+    return conditional(scope[-1], Table(rescaled(table)), switch=scope[:-1])
 
 
 def _merged_tables(model: Model, title: str) -> list[tuple[list[int], FloatArray]]:

@@ -1,6 +1,7 @@
 """The UAI competition's result files: PR, MAR, MPE and MMAP."""
 
 import math
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,12 +9,13 @@ import numpy as np
 
 from pgm.errors import FormatError
 from pgm.formats.evidence import numbered_state, numbered_variable
-from pgm.formats.source import FilePath, load
+from pgm.formats.source import FilePath, Source, load
 from pgm.formats.stream import NumberStream
 from pgm.graph.model import Model
 from pgm.graph.variables import Discrete
 
 _TASKS = ("PR", "MAR", "MPE", "MMAP")
+_BEGIN = "-BEGIN-"
 
 
 def format_result(
@@ -49,26 +51,48 @@ def format_result(
 
 
 def read_result(path: FilePath, model: Model) -> tuple[str, Any]:
-    """A result file's task and its answer, in the form that `format_result` takes."""
-    stream = NumberStream(load(path), _TASKS)
+    """A result file's task and its answer, in the form that `format_result` takes.
+
+    The heading MAP means MPE. Of a solver's successive answers, split by `-BEGIN-`, it is the last.
+    """
+    stream = NumberStream(_last_answer(load(path)), (*_TASKS, "MAP"))
+    task = "MPE" if stream.heading == "MAP" else stream.heading
+    lengths = {
+        "PR": 1,
+        "MPE": 1 + len(model.variables),
+        "MAR": 1 + len(model.variables) + int(model.variables.sizes.sum()),
+    }
+    # The older layout first counts the samples of evidence. An MMAP answer has an odd length.
+    if stream.remaining == lengths.get(task, (stream.remaining - 1) | 1) + 1:
+        stream.whole("the number of samples", 1, 1)
     answer: Any = {}
-    if stream.heading == "PR":
+    if task == "PR":
         answer = stream.values(1, "the log of the evidence").item() * math.log(10)
-    elif stream.heading == "MMAP":
+    elif task == "MMAP":
         for _ in range(stream.whole("the number of query variables")):
             variable = numbered_variable(stream, model)
             answer[variable.name] = numbered_state(stream, variable)
     else:
         stream.whole("the number of variables", len(model.variables), len(model.variables))
         for variable in _discrete(model):
-            if stream.heading == "MPE":
+            if task == "MPE":
                 answer[variable.name] = numbered_state(stream, variable)
             else:
                 size = variable.size
                 stream.whole(f"the number of states of variable {variable.name}", size, size)
                 answer[variable.name] = stream.values(size, f"the marginal of {variable.name}")
     stream.finish("the answer")
-    return stream.heading, answer
+    return task, answer
+
+
+def _last_answer(source: Source) -> Source:
+    """The file with blanks for all but its heading and its last answer, which is the best."""
+    text = source.text.rstrip().removesuffix(_BEGIN)
+    heading = re.match(r"\s*+[A-Za-z]*+", text)
+    assert heading
+    earlier, _, last = text[heading.end() :].rpartition(_BEGIN)
+    last = re.sub(rf"\A(\s*+){heading[0].strip()}", r"\1", last)
+    return Source(source.name, heading[0] + "\n" * earlier.count("\n") + " " + last)
 
 
 def _discrete(model: Model) -> list[Discrete]:

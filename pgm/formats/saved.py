@@ -11,7 +11,7 @@ import numpy as np
 
 from pgm.arrays import Array
 from pgm.errors import FormatError, ModelError, PgmError
-from pgm.formats import limits
+from pgm.formats import limits, unread
 from pgm.formats.json_text import locate, parse_json
 from pgm.formats.saved_classes import dump_instance, load_instance
 from pgm.formats.saved_classes import register_family as register_family
@@ -39,7 +39,7 @@ def lines(saved: Model | Graph) -> Iterator[str]:
     declared = graph.factors[: len(graph.factors) - len(graph.derived)]
     keys = dict.fromkeys(b.key for bound in graph.bindings[: len(declared)] for b in bound.values())
     values = saved.parameters if isinstance(saved, Model) else {}
-    _check_limits(graph.variables.groups, declared)
+    _check_limits(declared)
     factors = (_dump_factor(graph, number) for number in range(len(declared)))
     sections: dict[str, list[Any]] = {
         "variables": [_dump_group(group) for group in graph.variables.groups],
@@ -129,16 +129,8 @@ def _dump_member(member: Member) -> Any:
     return {"name": member.name, "lag": int(member.lag)} if member.lag else member.name
 
 
-def _check_limits(groups: tuple[Variable | Plate, ...], factors: tuple[Factor, ...]) -> None:
-    """A few bytes can declare a vast plate or block, so their sizes are summed beforehand."""
-    count = sum(
-        math.prod(np.ravel(g.shape).tolist()) if isinstance(g, Plate) else 1 for g in groups
-    )
-    if count > limits.MAX_VARIABLES:
-        raise FormatError(
-            f"There are {count:,} variables, over the limit of {limits.MAX_VARIABLES:,} for a "
-            "saved file. Use smaller plates."
-        )
+def _check_limits(factors: tuple[Factor, ...]) -> None:
+    """A few bytes can declare a vast block, so their sizes are summed beforehand."""
     blocks: dict[object, int] = {}
     for factor in factors:
         for name, (shape, _) in factor.family.shapes(factor.signature).items():
@@ -158,7 +150,11 @@ def _check_limits(groups: tuple[Variable | Plate, ...], factors: tuple[Factor, .
 def parse(source: Source) -> Model | Graph:
     document = parse_json(source)
     if not isinstance(document, dict) or document.get("format") != "pgm":
-        raise source.error(0, 'This JSON lacks "format": "pgm", so it is no model that pgm saved.')
+        raise source.error(
+            0,
+            'This JSON lacks "format": "pgm", so it is no model that pgm saved. '
+            "Save another tool's model as BIF.",
+        )
     with _reading(source, "version"):
         version = whole(document["version"])
     if version != VERSION:
@@ -167,7 +163,9 @@ def parse(source: Source) -> Model | Graph:
             f"The file has format version {version}, and this pgm reads version {VERSION}. "
             + ("A newer pgm wrote it; upgrade to read it." if version else "Correct it."),
         )
-    return _Reader(source, document).read()
+    saved = _Reader(source, document).read()
+    unread.record(saved.graph if isinstance(saved, Model) else saved, source, [])
+    return saved
 
 
 @contextlib.contextmanager
@@ -191,7 +189,6 @@ class _Reader:
         self.document = document
         self.groups = tuple(self._each("variables", _load_group))
         with _reading(source, "variables"):
-            _check_limits(self.groups, ())
             self.variables = Variables(self.groups)
         self.plates = {group.name: group for group in self.groups if isinstance(group, Plate)}
         self.blocks = dict(self._each("parameters", _load_block))
@@ -218,7 +215,7 @@ class _Reader:
             is_model = {"model": True, "graph": False}[document["kind"]]
         with _reading(self.source, "parameters"):
             factors = (*repeated, *(item for item in initial if isinstance(item, Factor)))
-            _check_limits((), factors)
+            _check_limits(factors)
             graph = Graph(
                 repeated,
                 initial=initial,
@@ -276,13 +273,14 @@ class _Reader:
         if isinstance(entry, str):
             return self.variables[entry]
         if "plate" not in entry:
-            return self.variables[typed(entry["name"], str)].lagged(whole(entry["lag"]))
+            return self.variables[typed(entry["name"], str)].lagged(typed(entry["lag"], int))
         plate, positions = self.plates[entry["plate"]], load_array(entry["positions"])
         if positions.dtype.kind != "i" or positions.ndim != 1:
             raise TypeError("a plate's positions are a flat array of integers")
         if not 0 <= positions.min() <= positions.max() < len(plate):
             raise ModelError(f"A position lies outside the plate {plate.name!r}. Correct it.")
-        return Selection(plate, positions.astype(np.int64), whole(entry["lag"]))
+        lag = plate.prototype.lagged(typed(entry["lag"], int)).lag
+        return Selection(plate, positions.astype(np.int64), lag)
 
 
 def _load_group(entry: Any) -> Variable | Plate:
@@ -294,8 +292,7 @@ def _load_group(entry: Any) -> Variable | Plate:
     else:
         kind = _VECTORS[entry["kind"]]
         columns = tuple(typed(column, str) for column in typed(entry["columns"], list))
-        dim = whole(entry["dim"], limits.MAX_STATES + 1)
-        variable = kind(name, dim, columns=columns, constant=constant)
+        variable = kind(name, whole(entry["dim"]), columns=columns, constant=constant)
     return Plate(variable, tuple(map(whole, entry["plate"]))) if "plate" in entry else variable
 
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from pgm.arrays import FloatArray
 from pgm.families.table import Table
-from pgm.formats import limits
-from pgm.formats.builder import assemble, oversize
+from pgm.formats import limits, uai_dialects, unread
+from pgm.formats.builder import assemble, oversize, with_axes, without_negative_rounding
 from pgm.formats.nodes import conditional_tables, number_rows, potential_tables
 from pgm.formats.source import Source, warn
 from pgm.formats.stream import NumberStream
@@ -22,13 +22,17 @@ def parse(source: Source) -> Model:
     stream = NumberStream(source, ("MARKOV", "BAYES"))
     variables = _variables(stream)
     count = stream.whole("the number of tables")
-    scopes = [_scope(stream, number, len(variables)) for number in range(count)]
-    factors, starts, children, entries = [], [], set(), 0
+    scopes = [_scope(stream, number, variables) for number in range(count)]
+    tables, starts, entries = [], [], 0
     for number, scope in enumerate(scopes):
-        members = [variables[variable] for variable in scope]
         starts.append(stream.taken)
-        table = _table(stream, number, members, entries)
-        entries += table.size
+        tables.append(_table(stream, number, [variables[at] for at in scope], entries))
+        entries += tables[-1].size
+    stream.finish("the last table")
+    tables, names = uai_dialects.meant(source, stream.heading, scopes, tables)
+    factors, children = [], set()
+    for scope, table in zip(scopes, tables, strict=True):
+        members = [variables[variable] for variable in scope]
         # Competition files fold evidence into their tables, so not all are conditionals.
         if (
             stream.heading == "BAYES"
@@ -40,8 +44,12 @@ def parse(source: Source) -> Model:
             factors.append(conditional(members[-1], Table(table), switch=members[:-1]))
         else:
             factors.append(potential(members, table))
-    stream.finish("the last table")
-    return assemble(source, factors, lambda n: stream.offset(starts[n]), variables=variables)
+    labels = {str(number): name for number, name in names.items() if name != str(number)}
+    model = assemble(
+        source, factors, lambda n: stream.offset(starts[n]), variables=variables, labels=labels
+    )
+    unread.record(model.graph, source, ["comments"] if "#" in source.text and not names else [])
+    return model
 
 
 def _variables(stream: NumberStream) -> list[Discrete]:
@@ -58,13 +66,13 @@ def _variables(stream: NumberStream) -> list[Discrete]:
     return [Discrete(str(number), states[:size]) for number, size in enumerate(sizes)]
 
 
-def _scope(stream: NumberStream, number: int, variables: int) -> list[int]:
-    size = stream.whole(f"the number of variables in table {number}", 0, limits.MAX_SCOPE)
+def _scope(stream: NumberStream, number: int, variables: list[Discrete]) -> list[int]:
+    size = stream.whole(f"the number of variables in table {number}")
     what = f"a variable of table {number}"
-    scope = [stream.whole(what, 0, variables - 1) for _ in range(size)]
+    scope = [stream.whole(what, 0, len(variables) - 1) for _ in range(size)]
     if len(set(scope)) < size:
         raise stream.error(f"Table {number} names a variable twice. List each once.")
-    return scope
+    return with_axes(scope, lambda variable: variables[variable].size)
 
 
 def _table(stream: NumberStream, number: int, members: list[Discrete], entries: int) -> FloatArray:
@@ -78,7 +86,7 @@ def _table(stream: NumberStream, number: int, members: list[Discrete], entries: 
             f"The {what} announces {count} values, but its variables have {math.prod(shape)} "
             "joint states. Correct it, or look for a missing value before it."
         )
-    values = stream.values(count, what)
+    values = without_negative_rounding(stream.values(count, what))
     if not (values.min() >= 0 and values.max() < np.inf):
         bad = int(np.argmin((values >= 0) & (values < np.inf)))
         raise stream.error(
@@ -111,8 +119,8 @@ def _warn_of_losses(model: Model) -> None:
         variable == Discrete(str(number), variable.width + 1)
         for number, variable in enumerate(model.variables)
     )
-    if not numbered or model.graph.labels or model.graph.positions:
+    if not numbered or model.graph.labels or model.graph.positions or model.graph.name:
         warn(
-            "UAI holds no names, labels or positions. Variables and states are numbered from 0, "
-            "in the model's order."
+            "UAI holds no names, labels or positions, and no title. Variables and states are "
+            "numbered from 0, in the model's order."
         )

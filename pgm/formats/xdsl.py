@@ -8,9 +8,9 @@ import numpy as np
 
 from pgm.arrays import FloatArray
 from pgm.formats import names
-from pgm.formats.builder import NetworkBuilder
+from pgm.formats.builder import NetworkBuilder, first_parent_fastest
 from pgm.formats.nodes import Node, spelled_nodes
-from pgm.formats.source import NUMBER, Source
+from pgm.formats.source import NUMBER, Source, excerpt
 from pgm.formats.xml_tree import HEADER, Element, escaped, holds, parse_xml
 from pgm.graph.model import Model
 
@@ -19,6 +19,11 @@ _STATE = re.compile(rf"{_IDENTIFIER.pattern}|[0-9]+")
 _SPELLING = names.Spelling("XDSL", _IDENTIFIER.fullmatch, _STATE.fullmatch, ignore_case=True)
 _RECTANGLE = re.compile(r"\s+".join([f"({NUMBER})"] * 4))
 _APP = "pgm"
+_TAGS = {"nodes", "cpt", "deterministic", "noisymax", "state", "parents", "property"}
+_TAGS |= {"probabilities", "resultingstates", "parameters", "strengths", "intervals", "pointvalues"}
+_TAGS |= {"extensions", "genie", "node", "name", "position"}
+#: The last version of aGrUM that is known to write its tables with the first parent fastest.
+_LAST_REVERSING_AGRUM = [3, 3, 1]
 
 
 def parse(source: Source) -> Model:
@@ -44,21 +49,37 @@ def parse(source: Source) -> Model:
             )
         if node.tag not in _TABLES:
             raise network.chance_only(_id(node), node.tag, node.at)
-        states = [_id(state) for state in node.all("state")]
-        network.declare(_id(node), states, _notes(node, drawn.get(_id(node))), node.at)
+        network.declare(_id(node), _states(node), _notes(node, drawn.get(_id(node))), node.at)
     for node in nodes:
         parents = " ".join(node.texts("parents")).split()
         network.shape([*parents, _id(node)], node.at)
-        network.add_table(_id(node), parents, _TABLES[node.tag](network, node, parents), node.at)
-    model = network.model()
+        table = _TABLES[node.tag](network, node, parents)
+        if node.tag == "cpt" and len(parents) > 1 and _is_agrums(source, genie):
+            scope = [*parents, _id(node)]
+            table = first_parent_fastest(network.shaped(table, scope, _id(node), node.at))
+        network.add_table(_id(node), parents, table, node.at)
+    network.unread += root.others(_TAGS)
+    return network.model()
+
+
+def _is_agrums(source: Source, genie: Element) -> bool:
     app = genie.attributes.get("app", "")
-    if app.startswith("aGrUM") and any(len(f.switches) > 1 for f in model.graph.factors):
-        source.warn(
+    if not app.startswith("aGrUM"):
+        return False
+    if [int(part) for part in re.findall("[0-9]{1,9}", app)[:3]] > _LAST_REVERSING_AGRUM:
+        raise source.error(
             genie.at,
-            f"This file was written by {app}. Version 3.3.1 lays tables out with their parents "
-            "reversed, so they may be misread here and in GeNIe. Save it as BIF instead.",
+            f"This file was written by {excerpt(app)}. Up to 3.3.1 aGrUM reverses the parents in "
+            "its tables, and the order of later versions is not known here. Save it there as BIF.",
         )
-    return model
+    return True
+
+
+def _states(node: Element) -> list[str]:
+    """The states' ids, which a node with intervals or point values may leave out."""
+    edges, points = (" ".join(node.texts(tag)).split() for tag in ("intervals", "pointvalues"))
+    ids = [_id(state) for state in node.all("state")]
+    return names.filled(ids, names.intervals(edges) or points) if edges or points else ids
 
 
 def _id(element: Element) -> str:
@@ -93,7 +114,13 @@ def _listed(network: NetworkBuilder, node: Element, parents: Sequence[str]) -> F
 def _deterministic(network: NetworkBuilder, node: Element, parents: Sequence[str]) -> FloatArray:
     child = _id(node)
     listing = node.one("resultingstates", network.source, f"The node {child!r}")
-    results = [network.state_number(child, state, listing.at) for state in listing.text.split()]
+    states = list(network.states[child])
+    # States that have no ids go by their numbers.
+    unnamed = {} if any(map(_id, node.all("state"))) else {str(k): s for k, s in enumerate(states)}
+    results = [
+        network.state_number(child, unnamed.get(state, state), listing.at)
+        for state in listing.text.split()
+    ]
     *shape, size = network.shape([*parents, child], node.at)
     if len(results) != math.prod(shape):
         raise network.source.error(
@@ -111,7 +138,7 @@ def _noisy_max(network: NetworkBuilder, node: Element, parents: Sequence[str]) -
     the leak. Each parent's rows come in the order of its `strengths`.
     """
     child, source = _id(node), network.source
-    *sizes, size = network.shape([*parents, child], node.at)
+    *sizes, size = (len(network.states[name]) for name in [*parents, child])
     parameters = _numbers(network, node, "parameters")
     if len(parameters) != (sum(sizes) + 1) * size:
         raise source.error(
@@ -138,8 +165,8 @@ def _noisy_max(network: NetworkBuilder, node: Element, parents: Sequence[str]) -
         own = first + np.argsort(order)
         weaker = np.pad(tails[own, 1:], ((0, 0), (0, 1)))
         # Sums of products, not differences of the tails, which would lose small probabilities.
-        table = tail[..., None, :] * rows[own] + table[..., None, :] * weaker
-        tail = tail[..., None, :] * tails[own]
+        table = (tail[..., None, :] * rows[own] + table[..., None, :] * weaker).reshape(-1, size)
+        tail = (tail[..., None, :] * tails[own]).reshape(-1, size)
         first += states
     return np.asarray(table)
 

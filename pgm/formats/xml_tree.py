@@ -1,6 +1,7 @@
 """XML as a tree of elements that know their place in the file. No entity is ever expanded."""
 
 import re
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
 from itertools import accumulate
 from xml.parsers import expat
@@ -11,6 +12,7 @@ from pgm.formats.source import Source
 
 HEADER = '<?xml version="1.0" encoding="UTF-8"?>'
 
+_COMMENT = "!--"
 _OWN_HEADER = re.compile(r"\s*<\?xml\s[^>]*>", re.IGNORECASE)
 #: Replaces the file's header, which JavaBayes misspells and whose encoding no longer applies. In a
 #: standalone document an unknown entity is an error, and is never skipped.
@@ -44,6 +46,16 @@ class Element:
                 self.at, f"{owner} has {len(found)} <{tag}> elements. Give it exactly one."
             )
         return found[0]
+
+    def others(self, known: Container[str]) -> Iterator[str]:
+        """A phrase for each element within it that holds something and has no `known` tag."""
+        for child in self.children:
+            if child.tag in known:
+                yield from child.others(known)
+            elif child.tag in (_COMMENT, "comment"):
+                yield "comments"
+            elif child.text or child.attributes or child.children:
+                yield f"<{child.tag}> elements"
 
     def numbers(self, source: Source, owner: str) -> FloatArray:
         return source.numbers("".join(self.pieces), self.at + len(self.tag) + 2, owner)
@@ -84,6 +96,8 @@ def parse_xml(source: Source, root_tag: str) -> Element:
     parser.EndElementHandler = lambda _: open_elements.pop()
     parser.CharacterDataHandler = lambda piece: open_elements[-1].pieces.append(piece)
     parser.EntityDeclHandler = refuse_entity
+    comments: list[str] = []
+    parser.CommentHandler = comments.append
     try:
         parser.Parse(text, True)
     except expat.ExpatError as error:
@@ -97,6 +111,8 @@ def parse_xml(source: Source, root_tag: str) -> Element:
         raise source.error(
             root.at, f"The root element is <{root.tag}>, not <{root_tag}>. Check the format."
         )
+    if comments:
+        root.children.append(Element(_COMMENT, {}, 0))
     return root
 
 

@@ -13,6 +13,8 @@ from pgm.formats.xml_tree import HEADER, Element, escaped, holds, parse_xml
 from pgm.graph.model import Model
 
 _SPELLING = names.Spelling("XMLBIF", holds, holds)
+_TAGS = {"network", "name", "variable", "type", "outcome", "value", "property"}
+_TAGS |= {"definition", "probability", "for", "given", "table", "default", "entry"}
 
 
 def parse(source: Source) -> Model:
@@ -20,6 +22,10 @@ def parse(source: Source) -> Model:
     body = root.one("network", source, "The file")
     network = NetworkBuilder(source)
     network.name = "".join(body.texts("name"))
+    network.unread += root.others(_TAGS)
+    for holder in (body, *body.all("definition", "probability")):
+        for text in holder.texts("property"):
+            network.skip(names.parse_property(text))
     for variable in body.all("variable"):
         _declare(network, variable)
     for definition in body.all("definition", "probability"):

@@ -1,5 +1,6 @@
 """Turns the parameters that factors declare into keyed blocks."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -9,9 +10,11 @@ import numpy as np
 from pgm.arrays import Array, IntArray, read_only
 from pgm.errors import ModelError, nearest_names
 from pgm.graph.factors import Factor
+from pgm.graph.limits import MAX_AXES, MAX_ENTRIES, MAX_SETS, too_large
 from pgm.graph.parameters import Block, Parameter, Shape
 
 _UNSET = Parameter()
+_SMALLER = "Give it fewer parents or states, or a family such as NoisyOr or Softmax."
 
 
 class Binding(NamedTuple):
@@ -32,8 +35,10 @@ def resolve_blocks(
     blocks: dict[str, Block] = {}
     taken = {p.key for factor in factors for p in factor.parameters.values()}
     repeats: dict[str, int] = {}
-    bindings = []
+    bindings, room = [], MAX_ENTRIES
     for number, factor in enumerate(factors):
+        if factor.set_count > MAX_SETS:
+            raise too_large(factor.name, factor.set_count, "parameter sets", MAX_SETS, _SMALLER)
         signature = factor.signature
         shapes = factor.family.shapes(signature)
         for name in factor.parameters.keys() - shapes.keys():
@@ -46,7 +51,10 @@ def resolve_blocks(
         for name, shape in shapes.items():
             parameter = factor.parameters.get(name, _UNSET)
             key = parameter.key or _fresh_key(stem, name, taken, repeats)
-            block = _declare(factor, name, key, shape, parameter)
+            block = _declare(
+                factor, name, key, shape, parameter, MAX_ENTRIES if key in blocks else room
+            )
+            room -= 0 if key in blocks else math.prod(block.shape)
             blocks[key] = _merge(blocks[key], block) if key in blocks else block
             bound[name] = Binding(key, _rows(factor, parameter))
         bindings.append(bound)
@@ -62,7 +70,9 @@ def _fresh_key(stem: str, name: str, taken: set[str | None], repeats: dict[str, 
     return key
 
 
-def _declare(factor: Factor, name: str, key: str, shape: Shape, parameter: Parameter) -> Block:
+def _declare(
+    factor: Factor, name: str, key: str, shape: Shape, parameter: Parameter, room: int
+) -> Block:
     by: Any = range(len(factor.switches)) if parameter.by is None else parameter.by
     selectors: Any = tuple(factor.scope[position] for position in by)
     leading = tuple(selector.size for selector in selectors)
@@ -70,6 +80,11 @@ def _declare(factor: Factor, name: str, key: str, shape: Shape, parameter: Param
         selectors, leading = (factor.copies, *selectors), (factor.copies, *leading)
     own = tuple(shape.shape)
     owner = f"The block {name!r} of {factor.name}"
+    if len(leading + own) > MAX_AXES:
+        raise too_large(owner, len(leading + own), "axes", MAX_AXES, _SMALLER)
+    if (entries := math.prod(leading + own)) > room:
+        total, whole = MAX_ENTRIES - room + entries, f"With the block {name!r} of {factor.name}"
+        raise too_large(f"{whole}, the graph", total, "parameters", MAX_ENTRIES, _SMALLER)
     block = Block(key, owner, selectors, own, leading + own, shape.constraint)
     value = None if parameter.value is None else block.shaped(parameter.value)
     frozen = None if parameter.frozen is False else block.shaped(parameter.frozen, bool)

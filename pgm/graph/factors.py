@@ -141,11 +141,11 @@ class Factor:
             return children[0]
         return np.stack(children, axis=1) if children else np.empty((rows, 0), dtype=np.int64)
 
-    def table_rows(self) -> tuple[Array, FloatArray]:
-        """`y` and `x` for every joint state of the inputs and children, row-major."""
+    def table_rows(self, run: slice = slice(None)) -> tuple[Array, FloatArray]:
+        """`y` and `x` for every joint state of the inputs and children, row-major, or for a run."""
         shape = self.sizes[len(self.switches) :]
-        rows = math.prod(shape)
-        states = list(np.unravel_index(np.arange(rows), shape)) if shape else []
+        rows = len(numbers := np.arange(*run.indices(math.prod(shape))))
+        states = list(np.unravel_index(numbers, shape)) if shape else []
         split = len(self.inputs)
         return self.target(states[split:], rows), self.design(states[:split], rows)
 

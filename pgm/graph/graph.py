@@ -13,6 +13,7 @@ from pgm.errors import ModelError
 from pgm.graph.arcs import check_children, topological_order
 from pgm.graph.blocks import resolve_blocks
 from pgm.graph.factors import Factor, Member, Start
+from pgm.graph.limits import MAX_VARIABLES, too_large
 from pgm.graph.registry import Variables
 from pgm.graph.rewriting import renamed_parts, unrolled_parts
 from pgm.graph.timing import FOREVER, factor_spans, stationary_factor
@@ -84,6 +85,9 @@ class Graph(Summarized):
         self.factors = (*repeated, *opening)
         self.variables = Variables([*declared, *_groups(self.factors)])
         self.lag = max((factor.lag for factor in self.factors), default=0)
+        if (spanned := (self.lag + 1) * len(self.variables)) > MAX_VARIABLES:
+            owner = f"Over its lag of {self.lag}, the slice"
+            raise too_large(owner, spanned, "variables", MAX_VARIABLES, "Look less far back.")
         self.is_slice = bool(
             self.lag or early or any(v.constant for v in self.variables.prototypes)
         )

@@ -11,9 +11,10 @@ from numpy.typing import ArrayLike
 from pgm.arrays import FloatArray
 from pgm.display import Summarized, Summary
 from pgm.errors import ModelError, UnknownNameError, UnsupportedError, nearest_names
-from pgm.graph.factors import Factor, Start
+from pgm.graph.factors import MAX_DERIVED_TABLE, Factor, Start
 from pgm.graph.family import Params
 from pgm.graph.graph import Graph
+from pgm.graph.limits import MAX_ENTRIES
 from pgm.graph.parameters import Parameter
 from pgm.graph.registry import Variables
 from pgm.graph.rewriting import unrolled_parts
@@ -96,13 +97,21 @@ class Model(Summarized):
     def log_table(self, factor: int) -> FloatArray:
         """A discrete factor's log values, shape (parameter copies, *states along its scope)."""
         spec, sets = self.graph.factors[factor], self.sets(factor)
+        if (entries := spec.parameter_copies * math.prod(spec.sizes)) > MAX_ENTRIES:
+            raise UnsupportedError(
+                f"{spec.name} cannot be listed as a table: its {entries:,} entries are over the "
+                f"limit of {MAX_ENTRIES:,}. Observe more of its variables, or use pgm.Gibbs."
+            )
         if spec.family.has("log_table"):
             table = spec.family.log_table(sets, spec)
         elif all(spec.sizes) and np.prod(spec.sizes, dtype=float) <= 1 << 26:
-            y, x = spec.table_rows()
-            table = np.stack(
-                [spec.family.log_prob(one_set(sets, s), y, x) for s in range(spec.set_count)]
-            )
+            table = np.empty((spec.set_count, entries // spec.set_count))
+            # A row of regressors is many times the size of its entry, so they come in runs.
+            for first in range(0, table.shape[1], MAX_DERIVED_TABLE):
+                run = slice(first, first + MAX_DERIVED_TABLE)
+                y, x = spec.table_rows(run)
+                for number in range(spec.set_count):
+                    table[number, run] = spec.family.log_prob(one_set(sets, number), y, x)
         else:
             raise UnsupportedError(
                 f"{spec.name} cannot be listed as a table: it has a variable that is not discrete, "

@@ -9,6 +9,7 @@ import numpy as np
 
 from pgm.arrays import IntArray, read_only
 from pgm.errors import ModelError, UnknownNameError, nearest_names
+from pgm.graph.limits import MAX_TOTAL_STATES, MAX_VARIABLES, too_large
 from pgm.graph.variables import Discrete, Plate, Variable
 
 _PLATE_MEMBER = re.compile(r"(.*)\[(0|[1-9][0-9]*)\]", re.DOTALL)
@@ -39,6 +40,16 @@ class Variables(Sequence[Variable]):
         self._lone = {k: n for k, n in self._first.items() if k not in self._plates}
         self.prototypes = tuple(g.prototype if isinstance(g, Plate) else g for g in self.groups)
         sizes = [v.size if isinstance(v, Discrete) else 0 for v in self.prototypes]
+        if len(self) > MAX_VARIABLES:
+            raise too_large(
+                "The graph", len(self), "variables", MAX_VARIABLES, "Shrink its plates."
+            )
+        states = sum(
+            n * (k or v.width) for n, k, v in zip(counts, sizes, self.prototypes, strict=True)
+        )
+        if states > MAX_TOTAL_STATES:
+            unit = "states and entries of variables"
+            raise too_large("The graph", states, unit, MAX_TOTAL_STATES, "Shrink its plates.")
         self.sizes: IntArray = read_only(np.repeat(np.array(sizes, dtype=np.int64), counts))
 
     def _in_plate(self, name: str) -> tuple[Plate, int] | None:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from pgm.arrays import FloatArray
 from pgm.errors import DataError
 from pgm.graph.factors import Factor, Member, Start
+from pgm.graph.limits import MAX_UNROLLED, MAX_VARIABLES, too_large
 from pgm.graph.parameters import Parameter
 from pgm.graph.variables import Plate, Selection, Variable, Vector
 
@@ -43,6 +44,13 @@ def unrolled_parts(
     """The factors and variables of `steps` steps."""
     if steps < 1:
         raise DataError(f"Cannot unroll {steps} steps. Ask for at least 1.")
+    for count, unit, limit in (
+        (len(graph.variables), "variables", MAX_VARIABLES),
+        (max(len(graph.variables.groups) + len(graph.repeated), 1), "parts", MAX_UNROLLED),
+    ):
+        if (total := int(steps) * count) > limit:
+            remedy = "Unroll fewer, or keep the slice and query it as a sequence."
+            raise too_large("Unrolled to so many steps, the graph", total, unit, limit, remedy)
 
     def at(step: int, variable: Variable) -> Variable:
         if variable.constant:

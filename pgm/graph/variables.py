@@ -11,6 +11,7 @@ import numpy as np
 
 from pgm.arrays import IntArray
 from pgm.errors import ModelError, UnknownNameError, nearest_names
+from pgm.graph.limits import MAX_LAG, MAX_STATES, MAX_VARIABLES, too_large
 
 
 @dataclass(frozen=True, repr=False)
@@ -29,6 +30,10 @@ class Variable:
             raise ModelError(
                 f"{self.name!r} cannot have lag {self.lag}: a lag counts steps back, "
                 "and a constant variable has none."
+            )
+        if self.lag > MAX_LAG:
+            raise too_large(
+                repr(self.name), self.lag, "steps of lag", MAX_LAG, "Look less far back."
             )
 
     @property
@@ -71,6 +76,9 @@ class Discrete(Variable):
         super().__init__(name, lag=lag, constant=constant)
         if isinstance(states, str) or not isinstance(states, Integral | Iterable):
             raise ModelError(f"Give the states of {name!r} as a list or a count, not {states!r}.")
+        count = len(states) if isinstance(states, range) else states
+        if isinstance(count, Integral) and int(count) > MAX_STATES:
+            raise too_large(repr(name), int(count), "states", MAX_STATES, "Merge some.")
         names = tuple(map(str, states if isinstance(states, Iterable) else range(int(states))))
         if not names:
             raise ModelError(f"{name!r} has no states. Give it at least one.")
@@ -135,6 +143,8 @@ class Vector(Variable):
             object.__setattr__(self, "dim", len(self.columns))
         if not isinstance(self.dim, Integral) or self.dim < 1:
             raise ModelError(f"{self.name!r} needs a whole dim of 1 or more, not {self.dim!r}.")
+        if self.dim > MAX_STATES:
+            raise too_large(repr(self.name), self.dim, "entries", MAX_STATES, "Split it.")
         if len(self.columns) not in (0, self.dim):
             raise ModelError(f"{self.name!r} has dim {self.dim}; name that many columns.")
         object.__setattr__(self, "dim", int(self.dim))
@@ -186,6 +196,10 @@ class Plate:
         object.__setattr__(self, "shape", tuple(np.atleast_1d(self.shape).tolist()))
         if np.min(self.shape) < 1:
             raise ModelError(f"The plate {self.name!r} needs a positive shape, not {self.shape}.")
+        if (count := math.prod(np.ravel(self.shape).tolist())) > MAX_VARIABLES:
+            raise too_large(
+                f"The plate {self.name!r}", count, "members", MAX_VARIABLES, "Shrink it."
+            )
 
     @property
     def name(self) -> str:

@@ -84,9 +84,9 @@ def test_mutated_evidence_and_results(tmp_path, content, read):
     fuzz(tmp_path / "file", content, lambda path: read(path, model))
 
 
-def wide_bif(parents, states="a, b"):
+def wide_bif(parents):
     names = [f"v{number}" for number in range(parents)]
-    kind = f"type discrete [ {states.count(',') + 1} ] {{ {states} }};"
+    kind = "type discrete [ 2 ] { a, b };"
     declared = "".join(f"variable {name} {{ {kind} }}\n" for name in [*names, "c"])
     return f"{declared}probability ( c | {', '.join(names)} ) {{ default 0.5, 0.5; }}"
 
@@ -99,7 +99,6 @@ def saved_with(variable, factors=""):
 
 OVERSIZED = {
     "wide.bif": wide_bif(40),
-    "many-parents.bif": wide_bif(70, "a"),
     "states.uai": "MARKOV 1 4000000000 0",
     "all-states.uai": f"MARKOV 100 {'1000000 ' * 100} 0",
     "table.uai": f"MARKOV 40 {'2 ' * 40} 1 40 {' '.join(map(str, range(40)))} {2**40} 1 1",

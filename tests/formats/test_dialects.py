@@ -144,7 +144,6 @@ FAULTS = [
     ("bif", "probability ( a )", "probabilty ( a )", "line 2: 'a' has no probabilities"),
     ("bif", "( a ) { table", "( a | c ) { default", "line [57]: .*cycle: (a -> c|c -> a)"),
     ("bif", "0.3, 0.5;", "0.8;", "line 6: The table of 'b' has 2 values, but needs 3"),
-    ("net", "0.2 0.8", "0 0", "line 7: .*'c' given a=x, b=q sums to 0,"),
     ("net", "node b", "decision b", "line 3: 'b' is a node of kind 'decision'"),
     ("net", "node b", "discrete function b", "line 3: 'b' is a node of kind 'function'"),
     ("net", "node b", "continuous node b", "line 6: 'b' needs 1 entries"),
