@@ -35,7 +35,7 @@ from .families.priors import Normal as Normal
 from .families.table import Table as Table
 from .formats.files import read as read
 from .formats.files import write as write
-from .formats.saved import register_family as register_family
+from .formats.saved.document import register_family as register_family
 from .formats.tables.reading import read_data as read_data
 from .graph.factors import Factor as Factor
 from .graph.factors import conditional as conditional

@@ -12,19 +12,19 @@ from pgm.atomic import atomic_write
 from pgm.display import format_bytes
 from pgm.errors import FormatError, nearest_names
 from pgm.formats import limits, unread
-from pgm.formats.examples import EXAMPLES, example
+from pgm.formats.networks.examples import EXAMPLES, example
 from pgm.formats.source import FilePath, load, path_text
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
 
 #: Each format's module has `parse(source)` and `lines(model)`, and is imported when first used.
 _MODULES = {
-    "bif": "bif",
-    "uai": "uai",
-    "net": "hugin",
-    "xmlbif": "xmlbif",
-    "xdsl": "xdsl",
-    "pgm": "saved",
+    "bif": "networks.bif",
+    "uai": "networks.uai",
+    "net": "networks.hugin",
+    "xmlbif": "networks.xmlbif",
+    "xdsl": "networks.xdsl",
+    "pgm": "saved.document",
 }
 _ALIASES = {"hugin": "net", "xml": "xmlbif", "bifxml": "xmlbif", "json": "pgm"}
 

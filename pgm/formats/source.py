@@ -58,7 +58,7 @@ def excerpt(text: str) -> str:
 def warn(message: str) -> None:
     """Warn in the name of the first caller outside this package."""
     frame, level = inspect.currentframe(), 1
-    while frame and frame.f_globals.get("__package__") == __package__:
+    while frame and frame.f_globals.get("__name__", "").startswith(f"{__package__}."):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, PgmWarning, stacklevel=level)
 

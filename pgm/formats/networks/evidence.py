@@ -5,8 +5,8 @@ from typing import Any
 
 from pgm.errors import DataError
 from pgm.formats.json_text import locate, parse_json
+from pgm.formats.networks.stream import NumberStream
 from pgm.formats.source import FilePath, Source, load
-from pgm.formats.stream import NumberStream
 from pgm.formats.tables.names import Spellings
 from pgm.graph.model import Model
 from pgm.graph.variables import Discrete, Plate, Variable

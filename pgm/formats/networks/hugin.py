@@ -8,10 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from pgm.families.gaussian import LinearGaussian
-from pgm.formats import limits, names
-from pgm.formats.builder import NetworkBuilder
-from pgm.formats.nodes import Node, spelled_nodes
-from pgm.formats.scanner import Scanner, Token, blanked, lexicon
+from pgm.formats import limits
+from pgm.formats.networks import names
+from pgm.formats.networks.builder import NetworkBuilder
+from pgm.formats.networks.nodes import Node, spelled_nodes
+from pgm.formats.networks.scanner import Scanner, Token, blanked, lexicon
 from pgm.formats.source import NUMBER, Source, excerpt
 from pgm.graph.model import Model
 

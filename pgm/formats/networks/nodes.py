@@ -11,8 +11,9 @@ import numpy as np
 from pgm.arrays import Array, FloatArray
 from pgm.errors import FormatError
 from pgm.families.table import Table
-from pgm.formats import limits, names
-from pgm.formats.builder import oversize
+from pgm.formats import limits
+from pgm.formats.networks import names
+from pgm.formats.networks.builder import oversize
 from pgm.formats.source import warn
 from pgm.graph.factors import Factor
 from pgm.graph.family import Weights

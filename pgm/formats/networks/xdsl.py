@@ -7,11 +7,11 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from pgm.arrays import FloatArray
-from pgm.formats import names
-from pgm.formats.builder import NetworkBuilder, first_parent_fastest
-from pgm.formats.nodes import Node, spelled_nodes
+from pgm.formats.networks import names
+from pgm.formats.networks.builder import NetworkBuilder, first_parent_fastest
+from pgm.formats.networks.nodes import Node, spelled_nodes
+from pgm.formats.networks.xml_tree import HEADER, Element, escaped, holds, parse_xml
 from pgm.formats.source import NUMBER, Source, excerpt
-from pgm.formats.xml_tree import HEADER, Element, escaped, holds, parse_xml
 from pgm.graph.model import Model
 
 _IDENTIFIER = re.compile(r"[A-Za-z][A-Za-z0-9_]*")

@@ -5,7 +5,7 @@ from itertools import islice
 
 from pgm.arrays import FloatArray
 from pgm.errors import FormatError
-from pgm.formats.scanner import blanked
+from pgm.formats.networks.scanner import blanked
 from pgm.formats.source import Source, excerpt
 
 _COMMENTS = re.compile(r"#[^\n]*")

@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pgm.arrays import FloatArray, IntArray
-from pgm.formats import limits, names
-from pgm.formats.builder import NetworkBuilder
-from pgm.formats.nodes import spelled_nodes
-from pgm.formats.scanner import Scanner, blanked, lexicon
+from pgm.formats import limits
+from pgm.formats.networks import names
+from pgm.formats.networks.builder import NetworkBuilder
+from pgm.formats.networks.nodes import spelled_nodes
+from pgm.formats.networks.scanner import Scanner, blanked, lexicon
 from pgm.formats.source import Source
 from pgm.graph.model import Model
 

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from pgm.errors import FormatError
-from pgm.formats.evidence import numbered_state, numbered_variable
+from pgm.formats.networks.evidence import numbered_state, numbered_variable
+from pgm.formats.networks.stream import NumberStream
 from pgm.formats.source import FilePath, Source, load
-from pgm.formats.stream import NumberStream
 from pgm.graph.model import Model
 from pgm.graph.variables import Discrete
 

@@ -16,7 +16,7 @@ from pgm.families.log_linear import LogLinear
 from pgm.families.mlp import MLP
 from pgm.families.noisy_or import NoisyOr
 from pgm.families.table import Table
-from pgm.formats.saved_values import dump_array, load_array, typed
+from pgm.formats.saved.values import dump_array, load_array, typed
 from pgm.graph.family import Family, Weights
 from pgm.graph.priors import Prior
 from pgm.queries.constants import FixedCount, WithConstants

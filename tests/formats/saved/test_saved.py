@@ -11,7 +11,7 @@ import pytest
 import pgm
 from formats_support import copied, hybrid_model, intricate_model, read_text
 from pgm.families.priors import InverseGamma
-from pgm.formats import saved_classes
+from pgm.formats.saved import classes
 
 VERSION_1 = Path(__file__).with_name("version_1.pgm")
 
@@ -105,7 +105,7 @@ def test_every_public_family_and_prior_is_built_in():
     stub = Path(pgm.__file__).with_suffix(".pyi").read_text()
     public = [getattr(pgm, name) for name in re.findall(r"from \.families\S* import (\w+)", stub)]
     kinds = {kind for kind in public if isinstance(kind, type)}
-    assert {pgm.Table, pgm.Dirichlet} <= kinds <= set(saved_classes._BUILT_IN.values())
+    assert {pgm.Table, pgm.Dirichlet} <= kinds <= set(classes._BUILT_IN.values())
 
 
 def test_an_array_changed_after_building_does_not_reach_the_file(tmp_path):

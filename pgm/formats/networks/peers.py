@@ -11,8 +11,8 @@ import numpy as np
 from pgm.arrays import FloatArray
 from pgm.errors import ModelError, UnsupportedError
 from pgm.families.table import Table
-from pgm.formats.builder import oversize, rescaled, with_axes
-from pgm.formats.nodes import conditional_tables, potential_tables, refusal
+from pgm.formats.networks.builder import oversize, rescaled, with_axes
+from pgm.formats.networks.nodes import conditional_tables, potential_tables, refusal
 from pgm.graph.factors import Factor, conditional, potential
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model

@@ -13,9 +13,9 @@ from pgm.arrays import Array
 from pgm.errors import FormatError, ModelError, PgmError
 from pgm.formats import limits, unread
 from pgm.formats.json_text import locate, parse_json
-from pgm.formats.saved_classes import dump_instance, load_instance
-from pgm.formats.saved_classes import register_family as register_family
-from pgm.formats.saved_values import dump_array, load_array, typed, whole
+from pgm.formats.saved.classes import dump_instance, load_instance
+from pgm.formats.saved.classes import register_family as register_family
+from pgm.formats.saved.values import dump_array, load_array, typed, whole
 from pgm.formats.source import Source
 from pgm.graph.factors import Factor, Member, Start, conditional, diffuse, potential, stationary
 from pgm.graph.family import Family

@@ -10,7 +10,8 @@ import numpy as np
 from pgm.arrays import BoolArray, FloatArray
 from pgm.errors import FormatError, ModelError, nearest_names
 from pgm.families.table import Table
-from pgm.formats import limits, names, unread
+from pgm.formats import limits, unread
+from pgm.formats.networks import names
 from pgm.formats.source import Source, excerpt
 from pgm.graph.factors import Factor, conditional
 from pgm.graph.family import Family

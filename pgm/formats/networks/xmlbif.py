@@ -5,11 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from pgm.arrays import FloatArray
-from pgm.formats import names
-from pgm.formats.builder import NetworkBuilder
-from pgm.formats.nodes import spelled_nodes
+from pgm.formats.networks import names
+from pgm.formats.networks.builder import NetworkBuilder
+from pgm.formats.networks.nodes import spelled_nodes
+from pgm.formats.networks.xml_tree import HEADER, Element, escaped, holds, parse_xml
 from pgm.formats.source import Source
-from pgm.formats.xml_tree import HEADER, Element, escaped, holds, parse_xml
 from pgm.graph.model import Model
 
 _SPELLING = names.Spelling("XMLBIF", holds, holds)

@@ -1,0 +1,1 @@
+"""Other tools' networks: their files, their objects, and their evidence and results."""

@@ -1,0 +1,1 @@
+"""The .pgm format, which holds any model or graph."""
