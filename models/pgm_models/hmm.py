@@ -173,8 +173,15 @@ class HiddenMarkovModel(SequenceEstimator):
         return np.reshape(draws["y"], (n_samples, -1)), np.ravel(draws["z"]).astype(np.intp)
 
     def get_stationary_distribution(self) -> Floats:
-        """(states,) the share of the time that the chain spends in each state."""
-        return pgm.Table().stationary({"probabilities": self.transmat_})["probabilities"]
+        """(states,) the share of the time that the chain spends in each state.
+
+        If it has several closed sets of states, the shares are those from `startprob_`.
+        """
+        transition = np.asarray(self.transmat_, dtype=np.float64)
+        if not hasattr(self, "startprob_"):
+            return pgm.Table().stationary({"probabilities": transition})["probabilities"]
+        shares = self.startprob_ @ pgm.Table.long_run(transition)
+        return np.asarray(shares / shares.sum())
 
 
 class GaussianHMM(HiddenMarkovModel):

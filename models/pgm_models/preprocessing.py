@@ -1,5 +1,6 @@
 """Preprocessing that scikit-learn lacks: inputs with gaps, and virtual examples."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -127,7 +128,7 @@ class MissingInputs(MetaEstimatorMixin, Estimator):  # type: ignore[misc]
     @available_if(lambda self: is_classifier(self.estimator))  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any) -> Floats:
         """The class probabilities, given each row's observed inputs."""
-        return self._averaged("predict_proba", X)
+        return self._averaged("predict_proba", X).clip(0, 1)
 
     def predict(self, X: Any) -> Any:
         """The mean target, or the most probable label, given each row's observed inputs."""
@@ -142,12 +143,22 @@ class MissingInputs(MetaEstimatorMixin, Estimator):  # type: ignore[misc]
         return float(metric(y, self.predict(X), sample_weight=sample_weight))
 
     def log_likelihood(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
-        """The total log p(y | the observed inputs)."""
+        """The total log p(y | the observed inputs). With gaps, a warning gives its error."""
         x = self._matrix(X)
         completions = self._complete(x)
         targets = _one_for_each_row(y, len(x))[completions.rows]
-        terms = completions.log_average(self.estimator_.log_likelihoods(completions.x, targets))
-        return float(row_weights(sample_weight, len(x)) @ terms)
+        logs = self.estimator_.log_likelihoods(completions.x, targets)
+        terms, weights = completions.log_average(logs), row_weights(sample_weight, len(x))
+        if len(logs) > len(x):
+            variances = completions.log_average_variance(logs)
+            error = np.hypot(np.sqrt(weights**2 @ variances), weights @ variances / 2)
+            warnings.warn(
+                f"With gaps, the likelihood is a Monte Carlo estimate. Its error is about "
+                f"{error:.2g}, and twice that for AIC or BIC. Raise `n_draws` to lower it.",
+                pgm.PgmWarning,
+                stacklevel=2,
+            )
+        return float(weights @ terms)
 
 
 def _one_for_each_row(y: Any, rows: int) -> NDArray[Any]:

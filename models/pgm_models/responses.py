@@ -68,7 +68,7 @@ class ByFamily(Supervised):
     @available_if(lambda self: self._is_classifier)  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any) -> Floats:
         """The (rows, classes) probabilities, in the order of `classes_`."""
-        return self._response(X)
+        return self._response(X).clip(0, 1)
 
     def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
         """The accuracy of a classifier, or the R squared of a regressor."""

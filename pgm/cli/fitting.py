@@ -95,11 +95,13 @@ def fit(
 
 
 def _report(result: "pgm.Fit", style: str) -> None:
+    from pgm.learn.fit import hidden_rows
+
     names = ("log_likelihood", "n_parameters", "aic", "bic", "n_iter", "converged", "stop_reason")
     facts = {name: getattr(result, name) for name in names}
     if style == "json":
-        say_json(facts | {"history": result.history})
+        say_json(facts | {"hidden": list(result.hidden), "history": result.history})
         return
     labels = ("log-likelihood", "free parameters", "AIC", "BIC", "updates", "converged", "stop")
     shown = (f"{value:.10g}" if isinstance(value, float) else value for value in facts.values())
-    say_table(["fit", ""], zip(labels, shown, strict=True))
+    say_table(["fit", ""], [*zip(labels, shown, strict=True), *hidden_rows(result.hidden)])

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from pgm.arrays import Array, FloatArray, draw_states, safe_log
+from pgm.errors import ModelError
 from pgm.families.priors import Dirichlet
 from pgm.families.table_update import TableMaximizer
 from pgm.graph.closed_form import Group, Maximizer
@@ -60,11 +61,18 @@ class Table(Family):
         return TableMaximizer(group) if isinstance(block.prior, Dirichlet | None) else None
 
     def stationary(self, sets: Params) -> Params:
-        """Where a chain that starts uniform spends its time, in the long run.
+        limit = self.long_run(sets["probabilities"])
+        # With one closed class of states, every start reaches it.
+        if not limit.all(axis=0).any():
+            raise ModelError(
+                "The transition has several closed sets of states, so it has no single stationary "
+                "distribution. Give the chain a conditional in `initial`, not pgm.stationary."
+            )
+        return {"probabilities": limit.mean(axis=0)}
 
-        With one closed class of states this is the only stationary distribution.
-        """
-        transition = sets["probabilities"]
+    @staticmethod
+    def long_run(transition: FloatArray) -> FloatArray:
+        """Entry [i, j] is the share of all time that a chain from state i spends in state j."""
         states = transition.shape[-1]
         # Staying put half the time removes any period. Squaring never subtracts, so the result is
         # accurate even where states all but never communicate.
@@ -74,7 +82,7 @@ class Table(Family):
             power /= power.sum(axis=1, keepdims=True)
             if (np.abs(power - previous) <= 1e-14 * power).all():
                 break
-        return {"probabilities": power.mean(axis=0)}
+        return power
 
 
 #: Enough for the smallest positive float to take effect.

@@ -232,7 +232,8 @@ class JunctionTree:
 
     def factor_marginals(self, evidence: Evidence | None = None) -> tuple[float, list[FloatArray]]:
         """log Z, and each factor's posterior, shaped as `model.log_table`. For discrete models."""
-        return self._by_factor(evidence, Goal.COUNTS)
+        log_z, tables = self._by_factor(evidence, Goal.COUNTS)
+        return log_z, [np.minimum(table, 1.0) for table in tables]
 
     def table_derivatives(self, evidence: Evidence | None = None) -> tuple[float, list[FloatArray]]:
         """log Z, and its derivative by each entry of each factor's table, zero entries included."""

@@ -6,7 +6,10 @@ import numpy as np
 
 from pgm.arrays import BoolArray, FloatArray, IntArray
 from pgm.data.encoded import GAP, Data
+from pgm.errors import UnsupportedError
+from pgm.graph.factors import Start
 from pgm.graph.graph import Graph
+from pgm.graph.timing import FOREVER
 
 
 def has_potentials(graph: Graph) -> bool:
@@ -15,8 +18,6 @@ def has_potentials(graph: Graph) -> bool:
 
 def normalized(graph: Graph, data: Data, log_z: Callable[[Data], FloatArray]) -> FloatArray:
     """log P(case | its inputs) for each case or sequence, from an engine's log Z given each."""
-    if graph.is_directed:
-        return log_z(data)
     if not has_potentials(graph):
         return log_z(data) - uniform_log_z(graph, data)
     inputs, positions = inputs_alone(graph, data)
@@ -36,6 +37,13 @@ def inputs_alone(graph: Graph, data: Data, given: Iterable[int] = ()) -> tuple[D
     """
     known = _unmodelled(graph) & (graph.variables.sizes == 0)
     known[[*graph.covariates, *given]] = True
+    for factor, scopes in zip(graph.factors, graph.scopes, strict=True):
+        reals = [] if factor.directed else scopes[:, np.equal(factor.sizes, 0)].ravel().tolist()
+        for name in (graph.variables[number].name for number in reals if not known[number]):
+            raise UnsupportedError(
+                f"{name!r} is an input of {factor.name} and has a conditional too, so the graph "
+                "cannot be normalized. Drop that conditional, or ask for `log_evidences`."
+            )
     values = {number: value for number, value in data.values.items() if known[number]}
     soft = {number: value for number, value in data.likelihoods.items() if known[number]}
     lengths, seen = np.diff(data.bounds), data.codes[known & (graph.variables.sizes > 0)]
@@ -53,11 +61,18 @@ def inputs_alone(graph: Graph, data: Data, given: Iterable[int] = ()) -> tuple[D
 def uniform_log_z(graph: Graph, data: Data) -> FloatArray:
     """Each case's log Z in a graph of conditionals, where some variables may have none.
 
-    Such a variable is uniform, unless it is a parent and observed.
+    Such a variable is uniform, unless it is a parent and observed. So is a diffuse start.
     """
+    diffuse = any(isinstance(start, Start) and start.rule == "diffuse" for start in graph.initial)
+    if graph.is_directed and not diffuse:
+        return np.zeros(len(data.bounds) - 1)
+    first = np.full(len(graph.variables), FOREVER)
+    for scopes, span in zip(graph.scopes, graph.spans, strict=True):
+        np.minimum.at(first, scopes[:, -1], span.start)
     rows, parents = np.zeros(data.rows), set(graph.covariates)
-    for number in np.flatnonzero(_unmodelled(graph) & (graph.variables.sizes > 1)).tolist():
-        uniform = (data.codes[number] < 0) | (number not in parents)
+    for number in np.flatnonzero((first > 0) & (graph.variables.sizes > 1)).tolist():
+        alone = first[number] == FOREVER and number not in parents
+        uniform = ((data.codes[number] < 0) | alone) & (data.steps < first[number])
         if graph.variables[number].constant:
             uniform &= data.steps == 0
         rows += uniform * np.log(graph.variables.sizes[number])

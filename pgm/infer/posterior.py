@@ -76,7 +76,7 @@ class Marginal(np.ndarray[Any, np.dtype[np.float64]]):
 
 
 def labelled(table: FloatArray, variables: Sequence[Discrete]) -> Marginal:
-    marginal = table.view(Marginal)
+    marginal = np.minimum(table, 1.0).view(Marginal)
     marginal.variables = tuple(variables)
     return marginal
 
@@ -137,6 +137,10 @@ class Posterior(Summarized, Mapping[Any, Any]):
         """
         self.graph = graph
         self.log_evidence = log_evidence
+        # Rounding can carry a sum past 1. A single case with a kept lookup is normalized variable
+        # by variable, and is too quick to spare the time.
+        if lookup is None or probabilities.ndim > 1:
+            np.minimum(probabilities, 1.0, out=probabilities)
         self._probabilities = probabilities.view(Marginal)
         self._resolve = resolve
         self._lookup = _LOOKUPS.setdefault(graph, {}) if lookup is None else lookup

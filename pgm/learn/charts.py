@@ -201,18 +201,18 @@ class CholeskyChart(Chart):
         super().__init__(start, free & np.tri(size, dtype=bool), groups)
         self._moves = free.any(axis=(-2, -1), keepdims=True)
         self._eye = np.eye(size, dtype=bool)
-        self._is_diagonal = np.broadcast_to(self._eye, start.shape).ravel()[self.entries]
+        self.is_diagonal = np.broadcast_to(self._eye, start.shape).ravel()[self.entries]
 
     def _root(self, value: FloatArray) -> FloatArray:
         return np.asarray(np.linalg.cholesky(np.where(self._moves, value, self._eye)), float)
 
     def pack(self, value: FloatArray) -> FloatArray:
         vector = self._root(value).ravel()[self.entries]
-        return np.asarray(np.log(vector, out=vector, where=self._is_diagonal))
+        return np.asarray(np.log(vector, out=vector, where=self.is_diagonal))
 
     def unpack(self, vector: FloatArray) -> FloatArray:
         grown = np.exp(vector.clip(-_MAX_LOG, _MAX_LOG))
-        root = self.spread(np.where(self._is_diagonal, grown, vector))
+        root = self.spread(np.where(self.is_diagonal, grown, vector))
         return np.where(self._moves, root @ root.mT, self.start)
 
     def pull_back(self, value: FloatArray, gradient: FloatArray) -> FloatArray:
@@ -221,8 +221,8 @@ class CholeskyChart(Chart):
 
     def log_volume(self, value: FloatArray) -> tuple[float, FloatArray]:
         size = value.shape[-1]
-        powers = self._is_diagonal * (size + 1 - self.entries % size)
-        constant = np.log(2) * self._is_diagonal.sum()
+        powers = self.is_diagonal * (size + 1 - self.entries % size)
+        constant = np.log(2) * self.is_diagonal.sum()
         return float(powers @ self.pack(value) + constant), powers.astype(np.float64)
 
 

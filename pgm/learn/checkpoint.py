@@ -35,9 +35,13 @@ class Checkpoint:
     Attributes:
         seed: That of the fit which made the file.
         progress: What the file held.
+        has_fingerprint: Whether the file names its graph and data. The first release's do not.
     """
 
-    def __init__(self, path: str | os.PathLike[str], graph: Graph, seed: int) -> None:
+    def __init__(
+        self, path: str | os.PathLike[str], graph: Graph, seed: int, fingerprint: str
+    ) -> None:
+        self._fingerprint, self.has_fingerprint = fingerprint, False
         self.path, self.seed, self._graph = Path(path).expanduser(), seed, graph
         self.progress: Progress = {}
         self._due = 0.0
@@ -66,6 +70,9 @@ class Checkpoint:
                 f"{self.path} is not a checkpoint of pgm.em ({error}). Choose another path, or "
                 "delete the file to start afresh."
             ) from None
+        self.has_fingerprint = "fingerprint" in arrays
+        if saved and self.has_fingerprint and str(arrays["fingerprint"]) != self._fingerprint:
+            raise self._mismatch()
         if keys != list(self._graph.blocks):
             raise self._mismatch()
         if list(arrays.get("off_states", ())) != _off_states(self._graph):
@@ -80,20 +87,25 @@ class Checkpoint:
         except PgmError:
             raise self._mismatch() from None
 
-    def confirm(self, restart: int, objective: float | None) -> None:
-        """Refuse to resume a restart whose model no longer has the exact objective that was saved.
+    def confirm(self, history: FloatArray, objective: float, kind: str, rows: float) -> None:
+        """Refuse to resume a restart whose model no longer has the objective that was saved.
 
         Until one restart is confirmed, the file may be another fit's, and is not written.
         """
-        if saved := self.progress.get(restart):
-            if objective is not None and not np.isclose(objective, saved[1][-1], rtol=1e-9):
+        if len(history):
+            slack = 1e-8 + 1e-9 * abs(history[-1])
+            if kind != "exact":
+                # An approximate objective only has to stand in for a file's missing fingerprint.
+                noise = np.ptp(history[len(history) // 2 :]) + 0.1 * max(abs(history[-1]), rows)
+                slack = np.inf if self.has_fingerprint else noise + 3 * np.sqrt(rows)
+            if not abs(objective - history[-1]) <= slack:
                 raise self._mismatch()
             self._is_ours = True
 
     def _mismatch(self) -> DataError:
         return DataError(
-            f"The checkpoint {self.path} is of another graph, or of other data. Choose another "
-            "path, or delete the file to start afresh."
+            f"The checkpoint {self.path} is of another graph, or of other data, weights or "
+            "lengths. Choose another path, or delete the file to start afresh."
         )
 
     @property
@@ -107,6 +119,7 @@ class Checkpoint:
         progress = {**self.progress, **progress}
         arrays: dict[str, Any] = {
             "pgm_em_checkpoint": np.array([_VERSION, self.seed]),
+            "fingerprint": np.array(self._fingerprint),
             "keys": np.array(keys, dtype=str),
             "off_states": np.array(_off_states(self._graph), dtype=np.int64),
             "restarts": np.array(list(progress), dtype=np.int64),

@@ -96,13 +96,17 @@ def em(
     prepare = e_step or partial(_exact_e_step, max_memory=max_memory, n_jobs=n_jobs // threads)
     source = open_source(frame, Reader(graph, prepare, lengths, weights), client)
     problem = Problem(model, source, variance_floor, e_step is not None or threads > 1, max_memory)
-    saved = None if checkpoint is None else Checkpoint(checkpoint, graph, seed)
+    saved = (
+        None if checkpoint is None else Checkpoint(checkpoint, graph, seed, problem.fingerprint())
+    )
     with _progress_bar(progress, restarts, max_iter) as show:
         search = _Search(
             problem, max_iter, tol, accelerate and not problem.has_potentials,
             saved.seed if saved else seed, saved, callback, show,
         )  # fmt: skip
         fit = search.run(restarts, threads)
+    if fit.kind != "exact":
+        fit = replace(fit, log_likelihood=problem.log_likelihood(fit.model))
     if flaws := search.flaws.get(fit.restart):
         others = f" {len(flaws) - 1} more parameter sets have such faults." * (len(flaws) > 1)
         warnings.warn(flaws[0] + others, PgmWarning, stacklevel=2)
@@ -164,21 +168,27 @@ class _Search:
         evaluate, maximize = problem.steps(rng)
         resumed = self.checkpoint.progress.get(restart) if self.checkpoint else None
         model = resumed[0] if resumed else problem.start(restart, rng, evaluate)
-        history = resumed[1][:-1] if resumed else np.empty(0)
+        history = np.empty(0)
+        if self.checkpoint and resumed:
+            history = resumed[1]
+            if not self.checkpoint.has_fingerprint:
+                history = history - problem.unconditioned_gap(model)
+        saved, history = history, history[:-1]
         iterates = accelerated_iterates if self.accelerate else plain_iterates
         for count, point in enumerate(iterates(model, evaluate, maximize)):
             history, found = np.append(history, point.objective), point.expectations
             if self.checkpoint and not count:
-                self.checkpoint.confirm(restart, point.objective if found.kind == "exact" else None)
+                self.checkpoint.confirm(saved, point.objective, found.kind, problem.rows)
             reason = self._reason(history, found.kind)
             fit = Fit(
                 point.model,
                 history,
                 reason,
-                float(found.log_likelihood),
+                float(found.log_likelihood) if found.kind == "exact" else None,
                 problem.rows,
                 found.kind,
                 restart=restart,
+                hidden=problem.hidden,
             )
             self._report(fit, is_update=count > 0)
             if reason != "running" or self._halt:

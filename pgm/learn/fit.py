@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
 from pgm.arrays import FloatArray
-from pgm.display import Summarized, Summary
+from pgm.display import MAX_ROWS, Summarized, Summary
 from pgm.graph.model import Model
 from pgm.learn.counting import count_parameters
 
@@ -24,23 +24,25 @@ class Fit(Summarized):
         stop_reason: "converged", "max_iter", "callback", "interrupted", or "decreased" if an update
             lowered an exact objective, which points to a family's faulty `update`. A callback sees
             "running".
-        log_likelihood: That of `model`, without the prior.
-        rows: The weighted number of cases or steps.
-        kind: Whether `history` and `log_likelihood` are "exact", a "lower bound" or an "estimate".
+        log_likelihood: That of `model`, without the prior. It is exact, or else None.
+        rows: The weighted number of cases or steps, with a shared plate's members as rows.
+        kind: Whether `history` is "exact", a "lower bound" or an "estimate".
         collapsed: A phrase for each variance that is at its floor, or tiny and held by few rows.
         restart: Which restart this is, from 0.
         restarts: The last entry of every restart's history.
+        hidden: The variables of which the data have nothing.
     """
 
     model: Model
     history: FloatArray
     stop_reason: StopReason
-    log_likelihood: float
+    log_likelihood: float | None
     rows: float
     kind: str = "exact"
     collapsed: tuple[str, ...] = ()
     restart: int = 0
     restarts: tuple[float, ...] = ()
+    hidden: tuple[str, ...] = ()
 
     @property
     def n_iter(self) -> int:
@@ -55,26 +57,38 @@ class Fit(Summarized):
         return count_parameters(self.model.graph)
 
     @property
-    def aic(self) -> float:
+    def aic(self) -> float | None:
         """2 k - 2 log L, for k free parameters. Lower is better."""
-        return 2 * self.n_parameters - 2 * self.log_likelihood
+        return self._criterion(2)
 
     @property
-    def bic(self) -> float:
+    def bic(self) -> float | None:
         """k log(rows) - 2 log L, for k free parameters. Lower is better."""
-        return self.n_parameters * math.log(self.rows) - 2 * self.log_likelihood
+        return self._criterion(math.log(self.rows))
+
+    def _criterion(self, penalty: float) -> float | None:
+        if self.log_likelihood is None:
+            return None
+        return penalty * self.n_parameters - 2 * self.log_likelihood
 
     def summary(self) -> Summary:
-        label = "" if self.kind == "exact" else f" ({self.kind})"
+        known = self.log_likelihood is not None
         rows = [
-            (f"log-likelihood{label}", f"{self.log_likelihood:.10g}"),
+            ("log-likelihood", f"{self.log_likelihood:.10g}" if known else "not available"),
+            *[(f"objective ({self.kind})", float(self.history[-1]))] * (self.kind != "exact"),
             ("free parameters", self.n_parameters),
-            (f"AIC{label and ' (approximate)'}", self.aic),
-            (f"BIC{label and ' (approximate)'}", self.bic),
+            *[("AIC", self.aic), ("BIC", self.bic)] * known,
+            *hidden_rows(self.hidden),
             ("restarts", max(len(self.restarts), 1)),
             *(("collapsed", phrase) for phrase in self.collapsed),
         ]
         return Summary(f"EM fit after {self.n_iter} updates: {self.stop_reason}", (), rows)
+
+
+def hidden_rows(names: tuple[str, ...]) -> list[tuple[str, str]]:
+    """A summary's row for the hidden variables, if there are any."""
+    more = f", and {len(names) - MAX_ROWS} more" * (len(names) > MAX_ROWS)
+    return [("hidden", ", ".join(names[:MAX_ROWS]) + more)] if names else []
 
 
 class Interrupted(KeyboardInterrupt):

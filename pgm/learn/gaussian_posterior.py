@@ -13,8 +13,10 @@ from pgm.arguments import count_of, generator
 from pgm.arrays import BoolArray, FloatArray, Seed, safe_log
 from pgm.display import Summarized, Summary
 from pgm.errors import ConvergenceWarning, PgmWarning, UnsupportedError
+from pgm.graph.closed_form import tie_numbers
 from pgm.graph.model import Model
 from pgm.learn.charts import EntryChart
+from pgm.learn.edges import Density, inside, on_edges
 from pgm.learn.objective import Curvature, Objective
 from pgm.learn.packing import Packing
 from pgm.learn.prediction import Prediction, Predictor, normalized
@@ -23,6 +25,8 @@ from pgm.learn.targets import along, balanced_step, set_coordinates
 #: A scaled curvature below these cannot be told from zero: if exact, or from differences.
 _EXACT_RESOLUTION, _DIFFERENCE_RESOLUTION = 1e-13, 1e-8
 _JACOBIAN_ENTRIES = 1 << 21
+#: A density falls from an edge as an exponential does, whose log integral Laplace misses by this.
+_EDGE_SHORTFALL = 1 - np.log(2 * np.pi) / 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -195,18 +199,27 @@ def laplace(
 ) -> Laplace:
     """The Gaussian with the objective's curvature at `model`, which should be a maximum of it.
 
+    If that has a free entry on the edge of its range, the Gaussian is centred instead where the
+    density of that block's coordinates peaks, and has the Hessian there.
+
     Args:
         model: None means the objective's own start.
         curvature: "hessian", or "outer-product", which is never negative.
         warn: Whether to warn, by name, of undetermined parameters, and if `model` is no maximum.
     """
     objective = objective if model is None else objective.at(model)
+    gradient = objective.gradient(objective.vector)
+    if edges := on_edges(objective):
+        objective = inside(objective, edges)
+        density = Density(objective, edges)
+        gradient = density.value_and_gradient(objective.vector)[1]
+        spectrum = Spectrum.of(density.outer_product(objective.vector), _DIFFERENCE_RESOLUTION)
+    else:
+        exact = objective.has_exact("hessian_vector" if curvature == "hessian" else "fisher")
+        resolution = _EXACT_RESOLUTION if exact else _DIFFERENCE_RESOLUTION
+        least = objective.precisions if curvature == "outer-product" else 0.0
+        spectrum = Spectrum.of(objective.precision(objective.vector, curvature), resolution, least)
     packing, point = objective.packing, objective.vector
-    gradient = objective.gradient(point)
-    exact = objective.has_exact("hessian_vector" if curvature == "hessian" else "fisher")
-    resolution = _EXACT_RESOLUTION if exact else _DIFFERENCE_RESOLUTION
-    least = objective.precisions if curvature == "outer-product" else 0.0
-    spectrum = Spectrum.of(objective.precision(point, curvature), resolution, least)
     defect = _defect(packing, spectrum)
     if defect and (names := objective.offset_columns()):
         defect = f"The columns {names[:6]} lie too far from zero; centre them. {defect}"
@@ -222,6 +235,10 @@ def laplace(
     decayed = objective.precisions[objective.precisions > 0]
     peak = objective.value(point) + objective.log_volume(point)[0]
     peak += float(np.log(decayed / (2 * np.pi)).sum()) / 2
+    for key, entries in edges.items():
+        peak += _EDGE_SHORTFALL * len(
+            np.unique(tie_numbers(packing.model.graph.blocks[key])[entries])
+        )
     flat = [
         key
         for key, part in packing.slices.items()

@@ -17,6 +17,8 @@ from pgm.graph.statistics import Counts, Statistics, pooled
 from pgm.graph.variables import Input
 from pgm.infer.ancestral import complete
 from pgm.learn.approximate_ascent import NoisyAscent
+from pgm.learn.counting import ever_observed, hidden_names
+from pgm.learn.fit import hidden_rows
 from pgm.learn.initialization import initialize
 from pgm.learn.weighted_rows import WeightedRows
 from pgm.plan.grounding import weighted_rows
@@ -30,16 +32,22 @@ class WakeSleepFit(Summarized):
     Attributes:
         history: For each update, an estimate from its batch of the whole data's lower bound,
             E[log p(hidden, visible) - log q(hidden | visible)] under the recognition model q.
+        hidden: The variables of which the data have nothing.
     """
 
     model: Model
     recognition: Model
     history: FloatArray
+    hidden: tuple[str, ...] = ()
     kind = "estimate"
 
     def summary(self) -> Summary:
-        late = self.history[-max(1, len(self.history) // 20) :].mean()
-        return Summary(f"Wake-sleep: {len(self.history)} updates, lower bound about {late:.6g}")
+        late = self.history[-max(2, len(self.history) // 20) :]
+        error = f" +/- {late.std(ddof=1) / np.sqrt(len(late)):.2g}" if len(late) > 1 else ""
+        title = (
+            f"Wake-sleep: {len(self.history)} updates, lower bound about {late.mean():.6g}{error}"
+        )
+        return Summary(title, rows=hidden_rows(self.hidden))
 
 
 def wake_sleep(
@@ -89,7 +97,7 @@ def wake_sleep(
         log_p, model = wake.follow(model, _statistics(down, filled, data.rows / batch_size))
         guide = sleep.follow(guide, _statistics(up, dream(batch), data.rows / batch_size))[1]
         history[step] = log_p - log_q * data.rows / batch_size
-    return WakeSleepFit(model, guide, history)
+    return WakeSleepFit(model, guide, history, hidden_names(down, ever_observed(data)))
 
 
 def _matched(down: Graph, up: Graph, data: Data) -> IntArray:
@@ -100,8 +108,8 @@ def _matched(down: Graph, up: Graph, data: Data) -> IntArray:
                 "Wake-sleep needs two graphs of conditionals, without time. Use pgm.em with "
                 "e_step=pgm.Gibbs.e_step()."
             )
-    if not data.rows or data.likelihoods:
-        raise DataError("Wake-sleep needs at least one row, and no soft evidence.")
+    if not data.rows or data.likelihoods or data.weights is not None:
+        raise DataError("Wake-sleep needs at least one row, and no soft evidence or weights.")
     numbers = np.array([down.variables.number(name) for name in up.variables.names])
     guessed = {int(numbers[child]) for scopes in up.scopes for child in scopes[:, -1]}
     for number, variable in enumerate(down.variables):

@@ -123,7 +123,7 @@ def _require_rows(graph: Graph, number: int, seeding: Seeding) -> None:
     if not (factor.directed and isinstance(factor.signature.child, Real)):
         return
     for variable in graph.scopes[number][0, : len(factor.switches)].tolist():
-        if (states := graph.variables.sizes[variable]) > rows and variable in seeding.hidden:
+        if (states := graph.variables.sizes[variable]) > rows and variable in seeding.is_hidden:
             raise DataError(
                 f"The hidden {graph.variables[variable].name!r} has {states} states, but the data "
                 f"have only {rows} rows. Use fewer states, or give the values of {factor.name}."

@@ -25,6 +25,7 @@ from pgm.infer.normalization import (
     uniform_log_z,
 )
 from pgm.learn.weighted_rows import WeightedRows
+from pgm.plan.budget import Budget
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +41,7 @@ class Likelihood:
     graph: Graph
     views: tuple[Data, ...]
     given: tuple[int, ...] = ()
-    max_memory: int | str | None = None
+    max_memory: int | str | Budget | None = None
 
     @property
     def cases(self) -> int:

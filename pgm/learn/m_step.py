@@ -84,10 +84,13 @@ def groups(
                 users[key].append(number)
     while users:
         own, factors = [next(iter(users))], set[int]()
+        queued = set(own)
         for key in own:
             factors.update(found := users.pop(key))
             linked = (b.key for number in found for b in graph.bindings[number].values())
-            own += [other for other in dict.fromkeys(linked) if other in users and other not in own]
+            fresh = [k for k in dict.fromkeys(linked) if k in users and k not in queued]
+            own += fresh
+            queued.update(fresh)
         yield Group(graph, tuple(sorted(factors)), tuple(own), floors)
 
 

@@ -42,6 +42,11 @@ class Completions:
         """As `average`, in logs. From log p(y | x), it gives log p(y | the observed inputs)."""
         return np.asarray(np.logaddexp.reduceat(log_values + np.log(self.shares), self._firsts))
 
+    def log_average_variance(self, log_values: FloatArray) -> FloatArray:
+        """Each row's Monte Carlo variance of `log_average`, which runs low by about half that."""
+        ratios = np.exp(log_values - self.log_average(log_values)[self.rows])
+        return np.add.reduceat((self.shares * (ratios - 1)) ** 2, self._firsts)
+
     def learn(self, train: Callable[[FloatArray], FloatArray], rounds: int) -> "Completions":
         """Monte Carlo EM for the likelihood of the targets given the observed inputs.
 

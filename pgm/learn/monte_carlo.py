@@ -14,6 +14,7 @@ from pgm.display import Summarized, Summary
 from pgm.errors import ConvergenceWarning, DataError
 from pgm.graph.model import Model
 from pgm.infer.sampling.diagnostics import MAX_R_HAT, MIN_EFFECTIVE_SIZE, diagnose
+from pgm.learn.edges import Density, inside, on_edges
 from pgm.learn.gaussian_posterior import Spectrum
 from pgm.learn.objective import Objective
 from pgm.learn.packing import Packing, checked_keys
@@ -85,17 +86,14 @@ class _Chain:
     def __init__(
         self, objective: Objective, root: FloatArray | None, steps: int, rng: np.random.Generator
     ) -> None:
-        self._objective, self._root, self._steps, self._rng = objective, root, steps, rng
+        self._density = Density(objective, objective.packing.keys)
+        self._root, self._steps, self._rng = root, steps, rng
         self._widths = np.ones(objective.packing.size)
         self._step_size = 0.1
         self.state = self._at(objective.vector)
 
     def _at(self, point: FloatArray) -> _State:
-        value, gradient = self._objective.trial(point)
-        if value == -np.inf:
-            return _State(point, value, gradient)
-        volume, volume_gradient = self._objective.log_volume(point)
-        return _State(point, value + volume, gradient + volume_gradient)
+        return _State(point, *self._density.trial(point))
 
     def advance(self) -> float:
         """Propose by leapfrog, accept or not, and return the loss in log joint density."""
@@ -154,8 +152,9 @@ def hamiltonian(
 ) -> Draws:
     """Sample the posterior whose log density is the objective, with hidden variables summed out.
 
-    A block with neither a prior nor decay has a flat prior on its entries. It warns if
-    trajectories diverge or the chains disagree.
+    A block with neither a prior nor decay has a flat prior on its entries. Every entry that is not
+    frozen moves, even from the edge of its range. It warns if trajectories diverge or the chains
+    disagree.
 
     Args:
         model: Where the chains start, best a maximum. None means the objective's start.
@@ -168,12 +167,15 @@ def hamiltonian(
     count_of("chains", chains)
     count_of("steps", steps)
     objective = objective if model is None else objective.at(model)
+    objective.gradient(objective.vector)
+    if edges := on_edges(objective):
+        objective = inside(objective, edges)
     if not (size := objective.packing.size):
         raise DataError("The model has no free parameters to sample. Unfreeze some.")
-    objective.gradient(objective.vector)
-    root = None
+    root, point = None, objective.vector
     if size <= _MAX_DENSE:
-        spectrum = Spectrum.of(objective.outer_product(objective.vector), 1e-10)
+        target = Density(objective, edges) if edges else objective
+        spectrum = Spectrum.of(target.outer_product(point), 1e-10)
         root = None if spectrum.undetermined.any() else spectrum.root
     vectors, losses = np.empty((chains, draws, size)), np.empty((chains, draws))
     for number, own in enumerate(generator(rng).spawn(chains)):

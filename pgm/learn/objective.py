@@ -1,7 +1,7 @@
 """What gradient learning maximizes, with its first and second derivatives."""
 
 import copy
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from functools import partial
 from itertools import compress
 from typing import Any, Literal, TypeAlias
@@ -17,6 +17,7 @@ from pgm.graph.graph import Graph
 from pgm.graph.model import Model
 from pgm.graph.variables import Discrete
 from pgm.learn.charts import EntryChart
+from pgm.learn.counting import ever_observed, hidden_names
 from pgm.learn.decay import Decay, groups_of, precisions
 from pgm.learn.initialization import initialize
 from pgm.learn.likelihood import Likelihood, given_numbers, soft_views
@@ -111,6 +112,11 @@ class Objective(Target):
     def total_weight(self) -> float:
         """The weighted number of cases or sequences."""
         return self._data.total_weight
+
+    @property
+    def hidden(self) -> tuple[str, ...]:
+        """The variables of which the data have nothing."""
+        return hidden_names(self.model.graph, ever_observed(self._data.views[0]))
 
     def log_likelihood(self, model: Model) -> float:
         """The data's term alone, without priors or decay."""
@@ -229,15 +235,18 @@ class Objective(Target):
                 names += compress(spec.column_names, far)
         return names
 
-    def log_volume(self, vector: ArrayLike) -> tuple[float, FloatArray]:
+    def log_volume(
+        self, vector: ArrayLike, keys: Container[str] | None = None
+    ) -> tuple[float, FloatArray]:
         """What turns the value into a log density of the vector, and its gradient.
 
         A prior is a density over a block's entries, but decay is one over its coordinates already.
+        With `keys`, it covers only those blocks.
         """
         total, gradient = 0.0, np.zeros(self.packing.size)
         for key, value in self.packing.blocks(vector).items():
             part = self.packing.slices[key]
-            if not self.precisions[part].any():
+            if (keys is None or key in keys) and not self.precisions[part].any():
                 volume, gradient[part] = self.packing.charts[key].log_volume(value)
                 total += volume
         return total, gradient

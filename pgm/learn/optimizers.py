@@ -14,6 +14,7 @@ from pgm.errors import ConvergenceWarning, DataError, nearest_names
 from pgm.graph.model import Model
 from pgm.learn.ascent import MAX_SECOND_ORDER
 from pgm.learn.climbers import Report, Stop, levenberg_marquardt, with_scipy
+from pgm.learn.fit import hidden_rows
 from pgm.learn.gaussian_posterior import Spectrum
 from pgm.learn.objective import Objective
 from pgm.learn.targets import INFEASIBLE
@@ -35,6 +36,7 @@ class Optimum(Summarized):
         history: The objective after each step or epoch, from 0.
         validation_history: The validation log-likelihood at the same points, or empty.
         stop_reason: "converged", "max_iter", "early stopping" or "callback".
+        hidden: The variables of which the data have nothing.
     """
 
     model: Model
@@ -42,6 +44,7 @@ class Optimum(Summarized):
     history: FloatArray
     validation_history: FloatArray
     stop_reason: str
+    hidden: tuple[str, ...] = ()
 
     @property
     def n_iter(self) -> int:
@@ -53,7 +56,10 @@ class Optimum(Summarized):
 
     def summary(self) -> Summary:
         rows = [("log-likelihood", self.log_likelihood), ("objective", float(self.history.max()))]
-        return Summary(f"Optimum after {self.n_iter} steps ({self.stop_reason})", rows=rows)
+        return Summary(
+            f"Optimum after {self.n_iter} steps ({self.stop_reason})",
+            rows=[*rows, *hidden_rows(self.hidden)],
+        )
 
 
 class _Record:
@@ -170,7 +176,8 @@ def optimize(
             stacklevel=2,
         )
     histories = (read_only(np.array(values)) for values in (record.history, record.held_out))
-    return Optimum(model, objective.log_likelihood(model), next(histories), next(histories), reason)
+    likelihood = objective.log_likelihood(model)
+    return Optimum(model, likelihood, next(histories), next(histories), reason, objective.hidden)
 
 
 def _stopped_short(objective: Objective, point: FloatArray, tol: float) -> bool:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from pgm.arrays import FloatArray
+from pgm.arrays import BoolArray, FloatArray
 from pgm.data.columns import as_array, is_gap, named_columns, numbers
 from pgm.data.encoded import Data
 from pgm.data.encoding import encode
@@ -17,8 +17,12 @@ from pgm.graph.graph import Graph
 from pgm.graph.model import Model
 from pgm.graph.statistics import Expectations, Rows, Statistics
 from pgm.infer.normalization import case_weights, has_potentials, uniform_log_z
+from pgm.learn.counting import ever_observed, observations
+from pgm.learn.fingerprint import data_digest
+from pgm.learn.likelihood import Likelihood
 from pgm.learn.m_step import AnyRows
 from pgm.learn.survey import sampled
+from pgm.plan.budget import Budget
 
 EStep: TypeAlias = Callable[[Model], Expectations]
 Prepare: TypeAlias = Callable[[Graph, Data], EStep]
@@ -30,15 +34,17 @@ class Size(NamedTuple):
 
     Attributes:
         rows: How many have weight.
-        weight: Their total weight.
+        weight: Their total weight, with a plate's members counted as rows.
         log_z: What an E-step's log-likelihood overcounts, for variables that have no conditional.
         labels: Those of its sequences.
+        seen: (variables,) which are ever observed.
     """
 
     rows: int
     weight: float
     log_z: float
     labels: tuple[Any, ...]
+    seen: BoolArray
 
 
 class Piece:
@@ -66,11 +72,24 @@ class Piece:
 
     def size(self) -> Size:
         weights = np.ones(self.data.rows) if self.data.weights is None else self.data.weights
-        rows, total = int(np.count_nonzero(weights)), float(weights.sum())
+        rows, total = (
+            int(np.count_nonzero(weights)),
+            float(weights @ observations(self.graph, self.data)),
+        )
         log_z = 0.0
-        if not (self.graph.is_directed or has_potentials(self.graph)):
+        if not has_potentials(self.graph):
             log_z = float(case_weights(self.data) @ uniform_log_z(self.graph, self.data))
-        return Size(rows, total, log_z, self.labels)
+        return Size(rows, total, log_z, self.labels, ever_observed(self.data))
+
+    def digest(self) -> int:
+        return data_digest(self.data)
+
+    def log_likelihood(self, values: Values, budget: Budget) -> float:
+        """The exact one, whatever the E-step is."""
+        if not self.data.rows:
+            return 0.0
+        exact = Likelihood(self.graph, (self.data,), max_memory=budget)
+        return float(exact.weights @ exact.by_case(Model(self.graph, values)))
 
     def sample(self, first: int, total: int) -> Data:
         return sampled(self.graph, self.data, first, total)

@@ -8,17 +8,25 @@ from typing import Any
 import numpy as np
 
 from pgm.arrays import FloatArray
-from pgm.data.encoded import Data
+from pgm.data.encoded import GAP, Data
 from pgm.errors import ImpossibleEvidenceError, ModelError, UnsupportedError
 from pgm.graph.closed_form import Collapse, Group, log_prior
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
 from pgm.graph.statistics import Expectations
+from pgm.infer.junction_tree import JunctionTree
+from pgm.infer.normalization import case_weights, inputs_alone
 from pgm.learn import initialization
 from pgm.learn.acceleration import Evaluate, Maximize, Point
+from pgm.learn.counting import hidden_names
+from pgm.learn.fingerprint import graph_digest
 from pgm.learn.m_step import MStep, needs_rows
 from pgm.learn.sources import DistantRows, InMemory, Source
 from pgm.learn.survey import variance_floors
+from pgm.plan.budget import Budget
+
+#: The estimated time that one exact pass may take, after a fit by approximate ones.
+_SCORING_SECONDS = 5.0
 
 
 class Problem:
@@ -46,6 +54,7 @@ class Problem:
                 "`client`."
             )
         self.rows = sum(size.weight for size in source.sizes)
+        self.hidden = hidden_names(graph, np.any([size.seen for size in source.sizes], axis=0))
         self.unset = initialization.unset_keys(graph) if self._given is None else []
         self._floors: Mapping[int, FloatArray] = {}
         if not graph.is_discrete:
@@ -100,6 +109,40 @@ class Problem:
             return model
         settled = self._maximized(MStep(self.graph, self._floors, self.unset), evaluate(model))
         return initialization.blended(settled, model, self.unset)
+
+    def log_likelihood(self, model: Model) -> float | None:
+        """The exact one, for a fit that did without it, or None if that would take long."""
+        rows = sum(size.rows for size in self._source.sizes)
+        budget = Budget.of(self._max_memory, _SCORING_SECONDS / rows)
+        try:
+            return float(sum(self._source.ask("log_likelihood", dict(model.parameters), budget)))
+        except UnsupportedError:
+            return None
+
+    def unconditioned_gap(self, model: Model) -> float:
+        """What a checkpoint with no fingerprint has in its objective beyond today's.
+
+        There, a diffuse state has weight 1, and a potential's discrete inputs are modelled.
+        """
+        graph = self.graph
+        if not self.has_potentials:
+            return sum(size.log_z for size in self._source.sizes) if graph.is_directed else 0.0
+        if not graph.covariates:
+            return 0.0
+        assert isinstance(self._source, InMemory)
+        inputs = inputs_alone(graph, self._source.piece.data)[0]
+        blank = replace(inputs, codes=np.full_like(inputs.codes, GAP), likelihoods={})
+        engine = JunctionTree(model, max_memory=self._max_memory)
+        try:
+            gaps = engine.log_evidences(inputs) - engine.log_evidences(blank)
+        except UnsupportedError:
+            return 0.0
+        return float(case_weights(inputs) @ gaps)
+
+    def fingerprint(self) -> str:
+        """Differs for another graph, or for other data, weights or lengths."""
+        data = sum(self._source.ask("digest")) % (1 << 64)
+        return f"{graph_digest(self._given or self.graph)}{data:016x}"
 
     def collapses(self, point: Point) -> list[Collapse]:
         return self._m_step.collapses(point.model, point.expectations.statistics)

@@ -6,6 +6,8 @@ What one explains is taken out before the next, so that several causes of one ef
 
 from collections import defaultdict
 from dataclasses import replace
+from itertools import accumulate, islice
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,8 +22,18 @@ from pgm.learn.clustering import cluster_labels, principal_components
 _NOISE_SHARE = 0.2
 #: Past this many feature cells in all, further hidden variables are drawn at random.
 _MAX_CELLS = 1 << 25
+#: The search for a hidden variable's witnesses goes this many variables beyond its children.
+_REACH = 64
 _SMOOTHING_STEPS = 7
 _SEGMENTS_PER_STATE = 4
+
+
+class _Link(NamedTuple):
+    """A factor in which a hidden variable is a parent, at this position of the scope."""
+
+    factor: int
+    position: int
+    child: int
 
 
 class Seeding:
@@ -49,12 +61,15 @@ class Seeding:
                 self._codes[variable] < 0, drawn, self._codes[variable]
             )
         self.hidden = [v for v in graph.order.tolist() if not self._fill_gaps(v)]
-        self._is_hidden = set(self.hidden)
+        self.is_hidden = set(self.hidden)
         self._features: dict[int, FloatArray] = {}
         self._sizes: dict[int, FloatArray] = {}
         self._cells = 0
-        self._children: dict[int, list[tuple[int, IntArray]]] = defaultdict(list)
+        self._children: dict[int, list[_Link]] = defaultdict(list)
         self._parents: dict[int, list[int]] = defaultdict(list)
+        self._nearest: dict[int, int] = {}
+        self._anchors: dict[tuple[int, int], bool] = {}
+        self._given: dict[int, tuple[FloatArray, FloatArray, list[int]]] = {}
         self._find_links()
         for variable in sorted(self.hidden, key=lambda v: not graph.variables.sizes[v]):
             self._guess(variable)
@@ -79,25 +94,34 @@ class Seeding:
         return True
 
     def _find_links(self) -> None:
-        """For each hidden variable: the factors that it is a parent in, and its real regressors."""
-        sizes = self._graph.variables.sizes
-        for number, factor in enumerate(self._graph.factors):
+        """Each variable's observed real parents, and each hidden one's children and a witness."""
+        graph, sizes = self._graph, self._graph.variables.sizes
+        for number, factor in enumerate(graph.factors):
             if not factor.directed:
                 continue
-            for scope in self._graph.scopes[number]:
-                *parents, child = scope.tolist()
-                self._parents[child] += [p for p in parents if not sizes[p]]
-                for parent in self._is_hidden.intersection(parents) - {child}:
-                    self._children[parent].append((number, scope))
+            for *parents, child in graph.scopes[number].tolist():
+                for position, parent in enumerate(parents):
+                    if parent in self.is_hidden and parent != child:
+                        self._children[parent].append(_Link(number, position, child))
+                    elif parent not in self.is_hidden and not sizes[parent]:
+                        self._parents[child].append(parent)
+        for variable in reversed(self.hidden):
+            below = (self._nearest.get(link.child, link.child) for link in self._children[variable])
+            self._nearest[variable] = next((v for v in below if v not in self.is_hidden), variable)
 
     def _witnesses(self, variable: int) -> list[int]:
-        """The nearest observed descendants."""
+        """The nearest observed descendants. Where the search ends, one stands for each branch."""
         queue, reached = [variable], {variable}
+        limit = len(self._children[variable]) + _REACH
         for current in queue:
-            children = {int(scope[-1]) for _, scope in self._children[current]} - reached
+            links = islice(self._children[current], limit)
+            children = {link.child for link in links} - reached
             queue += sorted(children)
             reached |= children
-        return [found for found in queue if found not in self._is_hidden]
+            if len(queue) > limit:
+                queue = list(dict.fromkeys(self._nearest.get(found, found) for found in queue))
+                break
+        return [found for found in queue if found not in self.is_hidden]
 
     def _feature(self, variable: int) -> FloatArray:
         """What is still unexplained of an observed variable, as centred columns of unit size."""
@@ -123,10 +147,8 @@ class Seeding:
             self.anchored, witnesses = True, []
         if states:
             # Switching regressions differ in where their regressors lie, too.
-            near = (p for v in [variable, *witnesses] for p in self._parents[v] if witnesses)
-            sources = list(
-                dict.fromkeys([*witnesses, *(p for p in near if p not in self._is_hidden)])
-            )
+            near = (p for v in [variable, *witnesses] for p in self._parents[v][:_REACH])
+            sources = list(dict.fromkeys([*witnesses, *near])) if witnesses else []
         else:
             sources = witnesses
         features = np.hstack([np.empty((self.data.rows, 0)), *map(self._feature, sources)])
@@ -141,20 +163,24 @@ class Seeding:
             self._values[variable] = self._scores(variable, features)
             explaining = self._values[variable] - self._values[variable].mean(axis=0)
         if len(self.hidden) > 1 and witnesses:
-            direct = {int(scope[-1]) for _, scope in self._children[variable]}
+            direct = {link.child for link in self._children[variable]}
             regress = np.linalg.pinv(explaining)
             for child in direct.intersection(witnesses):
                 self._features[child] -= explaining @ (regress @ self._features[child])
 
     def _is_anchored(self, variable: int) -> bool:
-        roles = {(n, scope.tolist().index(variable)) for n, scope in self._children[variable]}
-        for number, position in roles:
-            switch = self._graph.factors[number].scope[position]
-            for key, _ in self._graph.bindings[number].values():
-                block = self._graph.blocks[key]
-                for axis, selector in enumerate(block.selectors if block.is_set else ()):
-                    if selector == switch and np.diff(np.asarray(block.value), axis=axis).any():
-                        return True
+        roles = {(link.factor, link.position) for link in self._children[variable]}
+        for role in roles - self._anchors.keys():
+            self._anchors[role] = self._tells_states_apart(*role)
+        return any(self._anchors[role] for role in roles)
+
+    def _tells_states_apart(self, number: int, position: int) -> bool:
+        switch = self._graph.factors[number].scope[position]
+        for key, _ in self._graph.bindings[number].values():
+            block = self._graph.blocks[key]
+            for axis, selector in enumerate(block.selectors if block.is_set else ()):
+                if selector == switch and np.diff(np.asarray(block.value), axis=axis).any():
+                    return True
         return False
 
     def _labels(self, variable: int, features: FloatArray, symbolic: bool) -> IntArray:
@@ -198,32 +224,35 @@ class Seeding:
     def _through_given_weights(self, variable: int) -> FloatArray | None:
         """The values that best explain its children, where given weights fix its units."""
         graph, loadings, targets = self._graph, [], []
-        for number, scope in self._children[variable]:
-            factor, child = graph.factors[number], int(scope[-1])
-            inputs = list(
-                zip(scope[len(factor.switches) :].tolist(), factor.signature.inputs, strict=False)
-            )
-            at = next(
-                (i for i, (v, spec) in enumerate(inputs) if v == variable and not spec.lag), None
-            )
-            if at is None or child in self._is_hidden or not factor.family.has("linear_gaussian"):
+        for number, position, child in self._children[variable]:
+            factor = graph.factors[number]
+            if factor.scope[position].lag or child in self.is_hidden:
                 continue
+            if not factor.family.has("linear_gaussian"):
+                continue
+            mean, weights, bounds = self._given_line(number)
+            at = position - len(factor.switches)
+            own = weights[:, bounds[at] : bounds[at + 1]]
+            known = np.isfinite(own).all(axis=1) & own.any(axis=1)
+            seen = self._values[child]
+            loadings.append(own[known])
+            targets.append((seen - np.where(np.isnan(mean), seen.mean(axis=0), mean))[:, known])
+        if not sum(map(len, loadings)):
+            return None
+        return np.asarray(np.hstack(targets) @ np.linalg.pinv(np.vstack(loadings)).T)
+
+    def _given_line(self, number: int) -> tuple[FloatArray, FloatArray, list[int]]:
+        """A factor's first mean and weights, NaN if not given, and each input's columns there."""
+        if number not in self._given:
+            graph, factor = self._graph, self._graph.factors[number]
             blocks = {name: graph.blocks[key] for name, (key, _) in graph.bindings[number].items()}
             given = {
                 n: by_row(b, np.nan if b.value is None else b.value)[:1] for n, b in blocks.items()
             }
             mean, weights, _ = factor.family.linear_gaussian(given)
-            first = sum(spec.width for _, spec in inputs[:at])
-            own = weights[0][:, first : first + inputs[at][1].width]
-            known = np.isfinite(own).all(axis=1) & own.any(axis=1)
-            seen = self._values[child]
-            loadings.append(own[known])
-            targets.append(
-                (seen - np.where(np.isnan(mean[0]), seen.mean(axis=0), mean[0]))[:, known]
-            )
-        if not sum(map(len, loadings)):
-            return None
-        return np.asarray(np.hstack(targets) @ np.linalg.pinv(np.vstack(loadings)).T)
+            widths = (spec.width for spec in factor.signature.inputs)
+            self._given[number] = mean[0], weights[0], list(accumulate(widths, initial=0))
+        return self._given[number]
 
     def _by_sequence(self, values: FloatArray) -> FloatArray:
         bounds = self.data.bounds

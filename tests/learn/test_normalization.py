@@ -65,3 +65,23 @@ def test_a_parent_with_no_conditional_is_uniform_in_its_gaps():
     objective = pgm.learn.Objective(model, rows)
     assert objective.log_likelihood(model) == approx(expected.sum())
     assert objective.value(objective.vector) == approx(expected.sum())
+
+
+def test_a_hidden_diffuse_start_is_uniform():
+    step = pgm.conditional(tag, pgm.Table([[0.9, 0.1], [0.2, 0.8]]), switch=[tag.prev])
+    model = pgm.Model(pgm.Graph([step], initial=[pgm.diffuse(tag)]))
+    rows, lengths, expected = (
+        {"tag": [0, 0, None, 0, None, None]},
+        [2, 2, 2],
+        np.log([0.9, 0.55, 1]),
+    )
+    assert pgm.JunctionTree(model).log_likelihoods(rows, lengths=lengths) == approx(expected)
+    assert pgm.em(model, rows, lengths=lengths, max_iter=0).log_likelihood == approx(expected.sum())
+
+
+def test_a_real_input_that_is_modelled_too_is_refused():
+    x = pgm.Real("x")
+    field = pgm.potential([tag], pgm.LogLinear([0, 1], [[0], [2]]), inputs=[x])
+    model = pgm.Model(pgm.Graph([field, pgm.conditional(x, pgm.LinearGaussian(0, covariance=1))]))
+    with pytest.raises(pgm.UnsupportedError, match="cannot be normalized"):
+        pgm.JunctionTree(model).log_likelihoods({"x": [0.0], "tag": [1]})

@@ -15,6 +15,7 @@ from pgm.formats import limits, unread
 from pgm.formats.json_text import locate, parse_json
 from pgm.formats.saved.classes import dump_instance, load_instance
 from pgm.formats.saved.classes import register_family as register_family
+from pgm.formats.saved.starts import with_definite_starts
 from pgm.formats.saved.values import dump_array, load_array, typed, whole
 from pgm.formats.source import Source
 from pgm.graph.factors import Factor, Member, Start, conditional, diffuse, potential, stationary
@@ -225,7 +226,7 @@ class _Reader:
                 positions=positions,
             )
             if not is_model:
-                return graph
+                return with_definite_starts(graph, {})
             entries = [
                 e for key in ("factors", "initial") for e in document[key] if "rule" not in e
             ]
@@ -235,7 +236,7 @@ class _Reader:
                 for name, use in entry["parameters"].items()
                 if (value := self.blocks[use["key"]][1]) is not None
             }
-            return Model(graph, fitted)
+            return Model(with_definite_starts(graph, fitted), fitted)
 
     def _start(self, entry: Any) -> Factor | Start:
         if "rule" not in entry:
