@@ -1,3 +1,4 @@
+from . import data as data
 from . import draw as draw
 from . import formats as formats
 from . import learn as learn
@@ -9,6 +10,7 @@ from .data.encoding import encode as encode
 from .errors import BudgetError as BudgetError
 from .errors import ConvergenceWarning as ConvergenceWarning
 from .errors import DataError as DataError
+from .errors import DataTypeError as DataTypeError
 from .errors import FormatError as FormatError
 from .errors import ImpossibleEvidenceError as ImpossibleEvidenceError
 from .errors import ModelError as ModelError

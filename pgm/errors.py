@@ -28,6 +28,10 @@ class DataError(PgmError, ValueError):
     """Evidence, data or an argument does not fit the model."""
 
 
+class DataTypeError(DataError, TypeError):
+    """The data are of a type that cannot be read as numbers or states."""
+
+
 class UnknownNameError(DataError, KeyError):
     """No variable or state has this name."""
 

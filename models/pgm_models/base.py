@@ -1,5 +1,6 @@
 """What the estimators share: checked input, a fit by `pgm.em`, and scores from the engine."""
 
+import inspect
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from numbers import Integral
@@ -7,12 +8,11 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy import sparse
 from sklearn import exceptions
 from sklearn.base import BaseEstimator, DensityMixin
-from sklearn.utils.validation import validate_data
 
 import pgm
+from pgm_models.inputs import checked_table, paired, reads_rows
 
 Floats: TypeAlias = NDArray[np.float64]
 Frame: TypeAlias = Mapping[str, Any]
@@ -24,10 +24,6 @@ TOL = 1e-7
 
 class NotFittedError(pgm.PgmError, exceptions.NotFittedError):  # type: ignore[misc]
     """An estimator was used before `fit`."""
-
-
-class DataTypeError(pgm.DataError, TypeError):
-    """The data are of a type that an estimator cannot read."""
 
 
 def generator(random_state: RandomState) -> np.random.Generator:
@@ -76,6 +72,13 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     model_: pgm.Model
     #: Whether NaN in `X` is a gap to be summed or integrated out, rather than an error.
     _allows_gaps = True
+    _has_sequences = False
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        for name in dir(cls):
+            if not name.startswith("_") and reads_rows(method := inspect.getattr_static(cls, name)):
+                setattr(cls, name, paired(method))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -100,27 +103,27 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         """The number of free parameters. A model with a symmetry, such as rotation, lowers it."""
         return pgm.learn.count_parameters(self._model.graph)
 
-    def _validated(self, X: Any, *, reset: bool, dtype: Any) -> NDArray[Any]:
-        """`X` as a 2-D array. `reset` records its columns; otherwise they must be as recorded."""
+    def _table(self, X: Any, reset: bool) -> NDArray[Any] | dict[Any, Any]:
+        """`reset` records the columns of `X`; otherwise they must be as recorded."""
         if not reset:
             self._model  # noqa: B018
-        if isinstance(X, np.ma.MaskedArray):
-            X = np.ma.filled(X.astype(np.float64), np.nan)
-        try:
-            if isinstance(X, Mapping) and not sparse.issparse(X):
-                import pyarrow
+        return checked_table(self, X, reset)
 
-                X = pyarrow.table({k: pyarrow.array(v, from_pandas=True) for k, v in X.items()})
-            return np.asarray(
-                validate_data(self, X, reset=reset, dtype=dtype, ensure_all_finite=False)
-            )
-        except (TypeError, ValueError) as error:
-            kind = DataTypeError if isinstance(error, TypeError) else pgm.DataError
-            raise kind(_first_text_cell(X) * (dtype is np.float64) + str(error)) from None
+    def _columns(self, X: Any, *, reset: bool = False) -> dict[str, Any]:
+        """The columns of `X`, each of its own type, by `_column_names`."""
+        table = self._table(X, reset)
+        columns = table.values() if isinstance(table, dict) else table.T
+        return dict(zip(self._column_names, columns, strict=True))
 
     def _matrix(self, X: Any, *, reset: bool = False) -> Floats:
         """`X` as checked (rows, columns) floats."""
-        values = self._validated(X, reset=reset, dtype=np.float64)
+        table = self._table(X, reset)
+        if isinstance(table, dict) or table.dtype.kind not in "fiub":
+            values = pgm.data.matrix(table if isinstance(table, dict) else dict(enumerate(table.T)))
+        else:
+            values = table.astype(np.float64, copy=False)
+        if np.isfinite(values).all():
+            return values
         if self._allows_gaps:
             self._refuse_cells(values, np.isinf(values), "Use a finite number, or NaN for a gap.")
             if reset and np.isnan(values[0]).any():
@@ -149,6 +152,18 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         """The names of the columns seen by `fit`, or else x0, x1, ..."""
         numbered = (f"x{column}" for column in range(self.n_features_in_))
         return list(getattr(self, "feature_names_in_", numbered))
+
+    def _by_label(self, name: str, given: Any, axes: str, **known: Any) -> Any:
+        """An argument by position. Each letter is an axis: "f" is the columns of `X`."""
+        names = getattr(self, "feature_names_in_", None)
+        if given is None or isinstance(given, str):
+            return given
+        if "f" not in known:
+            size = getattr(self, "n_features_in_", 0)
+            known["f"] = pgm.data.Axis.unnamed(size) if names is None else pgm.data.Axis(names)
+        # A symbol that no row has is not in a crosstab.
+        fill = 0.0 if "s" in axes else None
+        return pgm.data.by_label(name, given, [known[letter] for letter in axes], fill)
 
     def _run_em(self, start: pgm.Graph | pgm.Model, frame: Any, **options: Any) -> Self:
         """Fit by EM, accelerated unless `tol=0` asks for a set number of plain updates.
@@ -191,9 +206,16 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
     def bic(self, X: Any, *args: Any, sample_weight: Any = None, **kwargs: Any) -> float:
         """The Bayesian information criterion, on the arguments of `fit`. Lower is better."""
-        rows = row_count(X) if isinstance(X, Mapping) else len(X)
+        rows: float = (
+            row_count(X)
+            if isinstance(X, Mapping)
+            else len(pgm.data.as_array(X) if hasattr(X, "toarray") else X)
+        )
         if sample_weight is not None:
-            rows, kwargs["sample_weight"] = np.sum(sample_weight), sample_weight
+            rows, kwargs["sample_weight"] = (
+                pgm.data.floats("sample_weight", sample_weight).sum(),
+                sample_weight,
+            )
         total = self.log_likelihood(X, *args, **kwargs)
         return float(self.n_parameters_ * np.log(rows) - 2 * total)
 
@@ -245,7 +267,10 @@ class SequenceEstimator(TemplateEstimator):
     """A density over sequences, laid end to end in `X` with their `lengths`.
 
     The second argument of its methods is scikit-learn's unused `y`, or hmmlearn's `lengths`.
+    `lengths` may name a column of `X` that labels the sequences.
     """
+
+    _has_sequences = True
 
     def fit(self, X: Any, y: Any = None, *, lengths: ArrayLike | None = None) -> Self:
         """Fit to (steps, columns) data with NaN for gaps."""
@@ -277,17 +302,3 @@ def given_lengths(frame: Frame, second: Any, lengths: ArrayLike | None) -> Array
     candidate = np.atleast_1d(np.asarray(second))
     are_ones = candidate.ndim == 1 and candidate.dtype.kind in "iu" and (candidate == 1).all()
     return None if len(candidate) == row_count(frame) and not are_ones else candidate
-
-
-def _first_text_cell(X: Any) -> str:
-    """A sentence that locates the first cell that is text and not a number, if there is one."""
-    cells = np.asarray(X.to_numpy() if hasattr(X, "to_numpy") else X, dtype=object)
-    if cells.ndim != 2:
-        return ""
-    names = list(getattr(X, "columns", range(cells.shape[1])))
-    for (row, column), cell in np.ndenumerate(cells):
-        try:
-            float(cell if isinstance(cell, str) else 0)
-        except ValueError:
-            return f"Column {names[column]!r}, row {row} is not a number. Correct or drop it: "
-    return ""

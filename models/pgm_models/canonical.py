@@ -4,7 +4,6 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.utils import check_array
 
 import pgm
 from pgm_models.base import MAX_ITER, TOL, Floats, RandomState
@@ -60,13 +59,10 @@ class CCA(Projection):
         first = self._matrix(X, reset=reset)
         if y is None:
             raise pgm.DataError("CCA requires y to be passed, but the target y is None.")
-        try:
-            second = check_array(y, dtype=np.float64, ensure_2d=False, ensure_all_finite=False)
-        except (TypeError, ValueError) as error:
-            raise pgm.DataError(f"`y` must be an array of numbers: {error}") from None
+        second = pgm.data.numbers("y", y)
         if len(second) != len(first):
             raise pgm.DataError(f"`X` has {len(first)} rows and `y` {len(second)}. Pair them up.")
-        return {"y0": first, "y1": second.reshape(len(first), -1)}
+        return {"y0": first, "y1": second}
 
     def fit(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> Self:
         """Fit to two (rows, columns) arrays with NaN for gaps."""

@@ -13,7 +13,6 @@ from sklearn.base import ClassifierMixin
 import pgm
 from pgm_models import decisions
 from pgm_models.base import MAX_ITER, TOL, Floats, Frame, RandomState, generator, whole_number
-from pgm_models.categories import is_gap
 from pgm_models.mixture_graphs import Given, gaussian_mixture, gaussians
 from pgm_models.regression_base import Supervised, nonnegative_number, row_weights
 
@@ -69,7 +68,9 @@ class _BayesClassifier(ClassifierMixin, Supervised):  # type: ignore[misc]
         self._require_cells(x, codes, weights)
         priors = None
         if self.priors is not None:
-            shares = decisions.class_priors("priors", self.priors, len(self.classes_))
+            shares = decisions.class_priors(
+                "priors", self.priors, len(self.classes_), self.classes_
+            )
             for ruled_out in self.classes_[shares == 0].tolist():
                 raise pgm.DataError(f"`priors` is 0 for {ruled_out!r}. Drop its rows instead.")
             priors = pgm.Parameter(shares, frozen=True)
@@ -80,7 +81,9 @@ class _BayesClassifier(ClassifierMixin, Supervised):  # type: ignore[misc]
         """Which rows have no label, and the labels with another row's standing in for those."""
         # NumPy would turn NaN among text into text.
         cells = self._target_cells(np.array(y, object) if isinstance(y, list | tuple) else y, rows)
-        gaps = np.array([is_gap(cell) or cell == self.unlabelled for cell in cells.tolist()])
+        gaps = np.array(
+            [pgm.data.is_gap(cell) or cell in ("", self.unlabelled) for cell in cells.tolist()]
+        )
         labels = cells[np.where(gaps, gaps.argmin(), np.arange(rows))]
         is_text = {isinstance(label, str) for label in labels} if labels.dtype == object else ()
         return gaps, np.array(labels.tolist()) if len(is_text) == 1 else labels
@@ -109,7 +112,7 @@ class _BayesClassifier(ClassifierMixin, Supervised):  # type: ignore[misc]
     def with_priors(self, priors: ArrayLike) -> Self:
         """A copy for a population whose classes have the same densities but these shares."""
         model, changed = self._model, copy.copy(self)
-        shares = decisions.class_priors("priors", priors, len(self.classes_))
+        shares = decisions.class_priors("priors", priors, len(self.classes_), self.classes_)
         changed.model_, changed.priors = model.with_parameters({"y.probabilities": shares}), priors
         return changed
 

@@ -66,6 +66,18 @@ def decide(
     """
     posterior = _distributions("probabilities", probabilities, 2)
     classes = posterior.shape[1]
+    truth = (
+        pgm.data.Axis.unnamed(classes)
+        if (own := _classes(probabilities)) is None
+        else pgm.data.Axis(own)
+    )
+    if actions := pgm.data.columns_of(loss) if hasattr(loss, "columns") else None:
+        chosen_from = list(actions) if labels is None else np.ravel(labels).tolist()
+        if own is None and labels is not None and len(chosen_from) == classes:
+            truth = pgm.data.Axis(chosen_from, is_open=True)
+        if labels is None and set(map(str, chosen_from)) == set(truth.labels):
+            chosen_from = truth.labels
+        loss = pgm.data.by_label("loss", loss, [truth, pgm.data.Axis(chosen_from, is_open=True)])
     matrix = 1 - np.eye(classes) if loss is None else _numbers("loss", loss, 2)
     if len(matrix) != classes:
         raise pgm.DataError(f"`loss` has {len(matrix)} rows. Give one for each class: {classes}.")
@@ -85,7 +97,8 @@ def adjust_priors(probabilities: ArrayLike, old: ArrayLike, new: ArrayLike) -> F
     """
     posterior = _distributions("probabilities", probabilities, 2)
     before, after = (
-        class_priors(n, p, posterior.shape[1]) for n, p in [("old", old), ("new", new)]
+        class_priors(n, p, posterior.shape[1], _classes(probabilities))
+        for n, p in [("old", old), ("new", new)]
     )
     for unseen in np.flatnonzero((before == 0) & (after > 0)):
         raise pgm.DataError(
@@ -182,17 +195,28 @@ def bayes_error(
     return BayesError(float(risk.mean()), float(risk.std(ddof=1) / np.sqrt(samples)), samples)
 
 
-def class_priors(name: str, given: ArrayLike, classes: int) -> Floats:
+def class_priors(name: str, given: ArrayLike, classes: int, labels: Any = None) -> Floats:
     """A checked probability for each class."""
+    axis = pgm.data.Axis.unnamed(classes) if labels is None else pgm.data.Axis(labels)
+    given = pgm.data.by_label(name, given, [axis])
     priors = _distributions(name, given, 1)
     if len(priors) != classes:
         raise pgm.DataError(f"`{name}` has {len(priors)} entries. Give one a class: {classes}.")
     return np.asarray(priors / priors.sum())
 
 
+def _classes(probabilities: Any) -> list[Any] | None:
+    """The classes that a marginal or a frame names."""
+    if isinstance(probabilities, pgm.Marginal) and hasattr(probabilities, "states"):
+        return list(probabilities.states)
+    columns = list(pgm.data.columns_of(probabilities) or ())
+    return None if columns == list(range(len(columns))) else columns
+
+
 def _numbers(name: str, given: ArrayLike, axes: int) -> Floats:
     try:
-        values = np.asarray(given, dtype=np.float64)
+        is_frame = pgm.data.columns_of(given) is not None
+        values = pgm.data.numbers(name, given) if is_frame else pgm.data.floats(name, given)
     except (TypeError, ValueError):
         values = np.empty(0)
     if values.ndim != axes or not values.size or not np.isfinite(values).all():

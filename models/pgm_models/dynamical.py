@@ -20,6 +20,7 @@ from pgm_models.base import (
     row_count,
     whole_number,
 )
+from pgm_models.inputs import stacked
 from pgm_models.mixture_graphs import Given
 
 Start: TypeAlias = str | tuple[ArrayLike, ArrayLike]
@@ -131,10 +132,8 @@ class LinearDynamicalSystem(SequenceEstimator):
             return {}
         if not reset and "u" not in self._model.variables.names:
             raise pgm.DataError("This system was fitted without `inputs`. Leave them out.")
-        try:
-            values = np.asarray(inputs, dtype=np.float64)
-        except (TypeError, ValueError) as error:
-            raise pgm.DataError(f"`inputs` must be an array of numbers: {error}") from None
+        columns = pgm.data.columns_of(inputs)
+        values = pgm.data.floats("inputs", stacked(self, "inputs", columns) if columns else inputs)
         if values.ndim not in (1, 2) or len(values) != steps:
             raise pgm.DataError(f"`inputs` has shape {values.shape}. Give a row a step: {steps}.")
         return {"u": values.reshape(steps, -1)}
@@ -147,15 +146,18 @@ class LinearDynamicalSystem(SequenceEstimator):
         lengths = given_lengths(frame, y, lengths)
         states = component_count(self.n_components, row_count(frame))
         usual = "free" if lengths is not None and np.size(lengths) > states else "tied"
+        inputs = frame["u"].shape[1] if "u" in frame else 0
+        axes = {"k": pgm.data.Axis.unnamed(states), "u": pgm.data.Axis.unnamed(states + inputs)}
+        axes["u"] = axes["u"] if inputs else axes["k"]
+        noise = {"full": "ff", "diag": "f"}.get(str(self.covariance_type), "")
+        shapes = {"transition": "ku", "transition_covariance": "kk", "emission": "fu"}
+        shapes |= {"emission_covariance": noise, "offset": "f"}
+        given = {n: self._by_label(n, getattr(self, n), own, **axes) for n, own in shapes.items()}
         graph = linear_dynamical_system(
             states,
             self.n_features_in_,
-            frame["u"].shape[1] if "u" in frame else 0,
-            transition=self.transition,
-            transition_covariance=self.transition_covariance,
-            emission=self.emission,
-            emission_covariance=self.emission_covariance,
-            offset=self.offset,
+            inputs,
+            **given,
             covariance_type=self.covariance_type,
             start=usual if self.start is None else self.start,
         )

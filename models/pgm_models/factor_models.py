@@ -80,7 +80,11 @@ class Projection(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator): 
         return int(self._model.variables["x"].dim)
 
     def _scores(self, scores: Any) -> Floats:
-        values = np.asarray(scores, dtype=np.float64)
+        values = (
+            pgm.data.floats("scores", scores)
+            if isinstance(scores, np.ndarray | list)
+            else pgm.data.numbers("scores", scores)
+        )
         if values.ndim != 2 or values.shape[1] != self._n_features_out:
             raise pgm.DataError(
                 f"The scores have shape {values.shape}. Give one column for each of the "
@@ -169,7 +173,12 @@ class FactorAnalysis(_FactorModel):
         values = self._matrix(X, reset=True)
         default = 1 if self.pattern is None else np.atleast_2d(self.pattern).shape[1]
         count = factor_count(default if self.n_components is None else self.n_components, values)
-        given = {"loadings": self.loadings_init, "noise": self.noise_variance_init}
+        k = pgm.data.Axis.unnamed(count)
+        pattern = self._by_label("pattern", self.pattern, "fk", k=k)
+        given = {
+            "loadings": self._by_label("loadings_init", self.loadings_init, "fk", k=k),
+            "noise": self._by_label("noise_variance_init", self.noise_variance_init, "f"),
+        }
         if self.n_init == 1 and all(part is None for part in (self.pattern, *given.values())):
             mean, rows = scaled_rows(values, sample_weight)
             spreads = np.linalg.norm(rows, axis=0)
@@ -180,7 +189,7 @@ class FactorAnalysis(_FactorModel):
                 "loadings": loadings * spreads[:, None],
                 "noise": noise * spreads**2,
             }
-        graph = factor_analysis(count, values.shape[1], pattern=self.pattern, **given)
+        graph = factor_analysis(count, values.shape[1], pattern=pattern, **given)
         return self._run_em(graph, {"y": values}, weights=sample_weight)
 
     @property

@@ -22,8 +22,7 @@ from pgm_models.base import (
     row_count,
     whole_number,
 )
-from pgm_models.categories import categories, cell_type
-from pgm_models.mixture_graphs import Given
+from pgm_models.mixture_graphs import COVARIANCE_AXES, Given
 
 #: Larger whole numbers are labels, such as codes of products, not positions in an alphabet.
 _MAX_NUMBERED = 1 << 20
@@ -33,12 +32,13 @@ class _Block:
     """A fitted attribute that can be assigned, as in hmmlearn.
 
     An assigned value is the start of any later fit. Once all are assigned, no fit is needed.
+    `axes` has a letter for each: k states, m components, f columns, s symbols, c the covariance's.
     """
 
     def __init__(
-        self, key: str, argument: str, read: Callable[[pgm.Model], Floats] | None = None
+        self, key: str, argument: str, axes: str, read: Callable[[pgm.Model], Floats] | None = None
     ) -> None:
-        self.key, self.argument, self._read = key, argument, read
+        self.key, self.argument, self.axes, self._read = key, argument, axes, read
 
     def __set_name__(self, owner: type, name: str) -> None:
         self.name = name
@@ -51,7 +51,7 @@ class _Block:
         return self._read(estimator._model) if self._read else estimator._model.parameters[self.key]
 
     def __set__(self, estimator: "HiddenMarkovModel", value: ArrayLike) -> None:
-        estimator._assign(self, np.array(value, dtype=np.float64))
+        estimator._assign(self, pgm.Parameter(value).value)
 
 
 def _covariance_matrices(model: pgm.Model) -> Floats:
@@ -71,12 +71,12 @@ class HiddenMarkovModel(SequenceEstimator):
     "stationary".
     """
 
-    startprob_ = _Block("z.start.probabilities", "start")
-    transmat_ = _Block("z.probabilities", "transitions")
+    startprob_ = _Block("z.start.probabilities", "start", "k")
+    transmat_ = _Block("z.probabilities", "transitions", "kk")
     _blocks: ClassVar[tuple[_Block, ...]]
     #: The attribute whose last axis has the size of what is emitted.
     _sized_by: ClassVar[str] = "means_"
-    _assigned: Mapping[str, Floats] = {}
+    _assigned: Mapping[str, Any] = {}
 
     def _template(self, states: int, size: int, **given: Given) -> pgm.Graph:
         raise NotImplementedError
@@ -85,30 +85,57 @@ class HiddenMarkovModel(SequenceEstimator):
         states = component_count(self.n_components, row_count(frame))
         return self._template(states, self.n_features_in_, **self._starts())
 
-    def _starts(self) -> dict[str, Given]:
+    def _starts(self, **known: Any) -> dict[str, Given]:
         starts = {}
         for block in self._blocks:
             start = getattr(self, f"{block.name}init")
             if (value := self._assigned.get(block.name)) is not None:
                 start = replace(start, value=value) if isinstance(start, pgm.Parameter) else value
-            starts[block.argument] = start
-        return starts
+            starts[block] = start
+        return {block.argument: v for block, v in self._ordered(starts, **known).items()}
 
-    def _assign(self, block: _Block, value: Floats) -> None:
+    def _ordered(self, given: dict[_Block, Any], **known: Any) -> dict[_Block, Any]:
+        """Values by position. States that have labels keep the order in which they first come."""
+        known["k"] = pgm.data.Axis.unnamed(whole_number("n_components", self.n_components))
+        spread = COVARIANCE_AXES.get(str(getattr(self, "covariance_type", "")), "")
+        if hasattr(self, "n_mix"):
+            known["m"] = pgm.data.Axis.unnamed(whole_number("n_mix", self.n_mix))
+            spread = spread.replace("k", "km") if "k" in spread else f"k{spread}"
+        return {
+            block: self._by_label(block.name, value, block.axes.replace("c", spread), **known)
+            for block, value in given.items()
+        }
+
+    def _assign(self, block: _Block, value: Any) -> None:
         assigned = {**self._assigned, block.name: value}
+        given = {own: assigned[own.name] for own in self._blocks if own.name in assigned}
         if hasattr(self, "model_"):
             if block.key == "z.start.probabilities" and self.model_.graph.derived:
                 raise pgm.ModelError("A stationary start follows `transmat_`. Assign that instead.")
-            self.model_ = self.model_.with_parameters({block.key: value})
+            emitted = self.model_.variables["y"]
+            known = {"s": pgm.data.axis_of(emitted)} if isinstance(emitted, pgm.Discrete) else {}
+            self.model_ = self.model_.with_parameters(
+                {block.key: self._ordered(given, **known)[block]}
+            )
         elif len(assigned) == len(self._blocks):
             sized = assigned[self._sized_by]
-            given = {block.argument: assigned[block.name] for block in self._blocks}
+            shape = np.shape(getattr(sized, "values", sized))
+            size = shape[-1] if len(shape) > 1 else 1
+            emitted = pgm.data.Axis.unnamed(size)
+            ordered = self._ordered(given, f=emitted, s=emitted)
             graph = self._template(
-                self.n_components, sized.shape[-1] if sized.ndim > 1 else 1, **given
+                self.n_components, size, **{own.argument: v for own, v in ordered.items()}
             )
             self.model_ = pgm.Model(graph)
             self.n_features_in_ = getattr(graph.variables["y"], "dim", 1)
+            if labels := emitted.adopted:
+                self._name_emissions(labels)
         self._assigned = assigned
+
+    def _name_emissions(self, labels: list[Any]) -> None:
+        """An assigned frame's columns name those of the data."""
+        if all(isinstance(label, str) for label in labels):
+            self.feature_names_in_ = np.array(labels, dtype=object)
 
     def _ask(self, question: Callable[..., Any], X: Any, y: Any, lengths: ArrayLike | None) -> Any:
         frame = self._frame(X)
@@ -191,8 +218,8 @@ class GaussianHMM(HiddenMarkovModel):
     that type's own shape, and read as (states, columns, columns).
     """
 
-    means_ = _Block("y.mean", "means")
-    covars_ = _Block("y.covariance", "covariances", _covariance_matrices)
+    means_ = _Block("y.mean", "means", "kf")
+    covars_ = _Block("y.covariance", "covariances", "c", _covariance_matrices)
     _blocks = (HiddenMarkovModel.startprob_, HiddenMarkovModel.transmat_, means_, covars_)
 
     def __init__(
@@ -227,9 +254,9 @@ class GMMHMM(HiddenMarkovModel):
     of its `covariance_type`; "tied" gives each state one matrix.
     """
 
-    weights_ = _Block("m.probabilities", "weights")
-    means_ = _Block("y.mean", "means")
-    covars_ = _Block("y.covariance", "covariances", _compact_covariances)
+    weights_ = _Block("m.probabilities", "weights", "km")
+    means_ = _Block("y.mean", "means", "kmf")
+    covars_ = _Block("y.covariance", "covariances", "c", _compact_covariances)
     _blocks = (HiddenMarkovModel.startprob_, HiddenMarkovModel.transmat_, weights_, means_, covars_)
 
     def __init__(
@@ -266,7 +293,7 @@ class GMMHMM(HiddenMarkovModel):
 class PoissonHMM(HiddenMarkovModel):
     """An HMM whose columns are independent counts, with (states, columns) rates `lambdas_`."""
 
-    lambdas_ = _Block("y.rate", "rates")
+    lambdas_ = _Block("y.rate", "rates", "kf")
     _blocks = (HiddenMarkovModel.startprob_, HiddenMarkovModel.transmat_, lambdas_)
     _sized_by = "lambdas_"
 
@@ -305,7 +332,7 @@ class CategoricalHMM(HiddenMarkovModel):
     given `emissionprob_` has, or as the data need. Any other labels are sorted into `categories_`.
     """
 
-    emissionprob_ = _Block("y.probabilities", "emissions")
+    emissionprob_ = _Block("y.probabilities", "emissions", "ks")
     _blocks = (HiddenMarkovModel.startprob_, HiddenMarkovModel.transmat_, emissionprob_)
     _sized_by = "emissionprob_"
 
@@ -330,26 +357,32 @@ class CategoricalHMM(HiddenMarkovModel):
         self.random_state, self.n_jobs = random_state, n_jobs
 
     def _frame(self, X: Any, *, reset: bool = False) -> Frame:
-        cells = self._validated(X, reset=reset, dtype=cell_type(X))
-        if cells.shape[1] != 1:
-            raise pgm.DataError(f"`X` must have one column of symbols, not {cells.shape[1]}.")
-        return {"y": cells[:, 0]}
+        columns = self._columns(X, reset=reset)
+        if len(columns) != 1:
+            raise pgm.DataError(f"`X` must have one column of symbols, not {len(columns)}.")
+        return {"y": columns.popitem()[1]}
 
     def _graph(self, frame: Frame) -> pgm.Graph:
-        states, starts = component_count(self.n_components, row_count(frame)), self._starts()
-        symbols = categories(self._column_names[0], frame["y"])
+        states = component_count(self.n_components, row_count(frame))
+        symbols = pgm.data.categories(self._column_names[0], frame["y"])
         if all(type(symbol) is int and 0 <= symbol < _MAX_NUMBERED for symbol in symbols):
-            given: Any = getattr(starts["emissions"], "value", starts["emissions"])
-            needed = symbols[-1] + 1 if given is None else np.shape(given)[-1]
-            symbols = list(
-                range(
-                    needed
-                    if self.n_features is None
-                    else whole_number("n_features", self.n_features)
-                )
-            )
+            given = self._assigned.get("emissionprob_", self.emissionprob_init)
+            given = (given if isinstance(given, pgm.Parameter) else pgm.Parameter(given)).value
+            needed = given.shape[-1] if isinstance(given, np.ndarray) else symbols[-1] + 1
+            if self.n_features is not None:
+                needed = whole_number("n_features", self.n_features)
+            elif np.ndim(table := getattr(given, "values", 0)) == 2:
+                needed = max(needed, np.shape(table)[-1])
+            symbols = list(range(needed))
         self.categories_ = symbols
+        starts = self._starts(s=pgm.data.axis_of(pgm.Discrete("y", symbols)))
         return hmm_graphs.categorical_hmm(states, symbols, **starts)
+
+    def _name_emissions(self, labels: list[Any]) -> None:
+        values = self.startprob_, self.transmat_, self.emissionprob_
+        given = dict(zip(("start", "transitions", "emissions"), values, strict=True))
+        self.categories_ = labels
+        self.model_ = pgm.Model(hmm_graphs.categorical_hmm(self.n_components, labels, **given))
 
     def _template(self, states: int, size: int, **given: Given) -> pgm.Graph:
         self.categories_ = list(range(size))

@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 
 import pgm
 from pgm_models.base import MAX_ITER, TOL, Floats, Frame, RandomState, component_count, row_count
-from pgm_models.categories import categories, cell_type
 from pgm_models.mixture_graphs import Given, latent_class
 from pgm_models.mixtures import MixtureEstimator
 
@@ -54,10 +53,11 @@ class LatentClass(MixtureEstimator):
         return tags
 
     def _frame(self, X: Any, *, reset: bool = False) -> Frame:
-        cells = self._validated(X, reset=reset, dtype=cell_type(X))
-        frame = dict(zip(self._column_names, cells.T, strict=True))
+        frame = self._columns(X, reset=reset)
         if reset:
-            self.categories_ = {name: categories(name, column) for name, column in frame.items()}
+            self.categories_ = {
+                name: pgm.data.categories(name, column) for name, column in frame.items()
+            }
         return frame
 
     def _graph(self, frame: Frame) -> pgm.Graph:
@@ -65,10 +65,16 @@ class LatentClass(MixtureEstimator):
             raise pgm.DataError(f"`alpha` is a pseudo-count from 0 up, not {self.alpha!r}.")
         prior = pgm.Dirichlet(1 + self.alpha) if self.alpha else None
         given = dict.fromkeys(frame) | dict(self.probabilities_init or {})
+        classes = component_count(self.n_components, row_count(frame))
+        k = pgm.data.Axis.unnamed(classes)
+        weights = self._by_label("weights_init", self.weights_init, "k", k=k)
+        for name in given.keys() & frame.keys():
+            s = pgm.data.axis_of(pgm.Discrete(name, self.categories_[name]))
+            given[name] = self._by_label("probabilities_init", given[name], "ks", k=k, s=s)
         return latent_class(
-            component_count(self.n_components, row_count(frame)),
+            classes,
             self.categories_,
-            weights=self.weights_init,
+            weights=weights,
             probabilities={
                 name: value
                 if isinstance(value, pgm.Parameter)

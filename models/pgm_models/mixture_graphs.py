@@ -19,6 +19,9 @@ COVARIANCE_TYPES = {
     "tied": ("full", True),
 }
 
+#: The axes of each type's covariances: k for the components, and f for the columns.
+COVARIANCE_AXES = {"full": "kff", "diag": "kf", "spherical": "k", "tied": "ff"}
+
 
 def _chosen_by(given: Given, switches: Sequence[pgm.Discrete]) -> pgm.Parameter:
     return replace(given if isinstance(given, pgm.Parameter) else pgm.Parameter(given), by=switches)
@@ -97,8 +100,7 @@ def kernel_density(points: ArrayLike, variance: Given = None) -> pgm.Graph:
 
     They share one `variance`, the square of the bandwidth, and nothing else is free.
     """
-    centres = np.asarray(points, dtype=np.float64)
-    centres = centres.reshape(len(centres), -1)
+    centres = pgm.data.numbers("points", points)
     return gaussian_mixture(
         len(centres),
         centres.shape[1],

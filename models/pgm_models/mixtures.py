@@ -18,7 +18,7 @@ from pgm_models.base import (
     component_count,
     row_count,
 )
-from pgm_models.mixture_graphs import Given, gaussian_mixture
+from pgm_models.mixture_graphs import COVARIANCE_AXES, Given, gaussian_mixture
 
 
 class MixtureEstimator(CaseEstimator):
@@ -76,7 +76,7 @@ class GaussianComponents(CaseEstimator):
 
         Where an inverse has several values, its components keep them apart; their mean does not.
         """
-        model = self._model
+        model, given = self._model, dict(given)
         row = np.full(self.n_features_in_, np.nan)
         for position, (column, value) in zip(
             self._positions(list(given)), given.items(), strict=True
@@ -158,13 +158,15 @@ class GaussianMixture(GaussianComponents, MixtureEstimator):
         self.n_jobs = n_jobs
 
     def _graph(self, frame: Frame) -> pgm.Graph:
+        count = component_count(self.n_components, row_count(frame))
+        k, spread = pgm.data.Axis.unnamed(count), COVARIANCE_AXES.get(str(self.covariance_type), "")
         return gaussian_mixture(
-            component_count(self.n_components, row_count(frame)),
+            count,
             self.n_features_in_,
             self.covariance_type,
-            weights=self.weights_init,
-            means=self.means_init,
-            covariances=self.covariances_init,
+            weights=self._by_label("weights_init", self.weights_init, "k", k=k),
+            means=self._by_label("means_init", self.means_init, "kf", k=k),
+            covariances=self._by_label("covariances_init", self.covariances_init, spread, k=k),
         )
 
     @property

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-import numpy as np
 from scipy.special import chdtrc
 
 import pgm
@@ -46,11 +45,9 @@ class PathAnalysis(CaseEstimator):
 
     def _frame(self, X: Any, *, reset: bool = False) -> Frame:
         names = [] if self.paths is None else path_model(self.paths).variables.names
-        labels = (
-            X if isinstance(X, Mapping) else getattr(X, "column_names", getattr(X, "columns", ()))
-        )
-        if names and set(names) <= set(labels):
-            X = {name: np.asarray(X[name]) for name in names}
+        own = pgm.data.columns_of(X) or {}
+        if names and set(names) <= set(own):
+            X = {name: own[name] for name in names}
         values = self._matrix(X, reset=reset)
         columns = dict(zip(self._column_names, values.T, strict=True))
         for name in names:

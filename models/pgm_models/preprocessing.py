@@ -35,7 +35,9 @@ def virtual_examples(
         `X`, `y` and `sample_weight` for `fit`. A row and its copies weigh one together, so they do
         not pass for more data.
     """
-    rng, inputs, targets = generator(random_state), np.asarray(X, np.float64), np.asarray(y)
+    columns = pgm.data.columns_of(X)
+    inputs = pgm.data.floats("X", X) if columns is None else pgm.data.matrix(columns)
+    rng, targets = generator(random_state), np.asarray(y)
     if inputs.shape[:1] != targets.shape[:1]:
         raise pgm.DataError(
             f"`X` has shape {inputs.shape} and `y` {targets.shape}. Match their rows."

@@ -38,10 +38,7 @@ def row_weights(sample_weight: ArrayLike | None, rows: int) -> Floats:
     """Checked weights, of which some are positive. A weight counts copies of its row."""
     if sample_weight is None:
         return np.ones(rows)
-    try:
-        weights = np.asarray(sample_weight, dtype=np.float64)
-    except (TypeError, ValueError):
-        raise pgm.DataError("`sample_weight` must hold numbers. Give one for each row.") from None
+    weights = pgm.data.floats("sample_weight", sample_weight)
     weights = np.full(rows, weights) if weights.ndim == 0 else weights
     if weights.shape != (rows,):
         raise pgm.DataError(f"`sample_weight` has shape {weights.shape}. Give {rows} numbers.")
@@ -116,10 +113,10 @@ class Supervised(Estimator):
     def _numbers(self, cells: NDArray[Any]) -> Floats:
         """Real targets as (rows, outputs)."""
         try:
-            values = np.asarray(cells, dtype=np.float64).reshape(len(cells), -1)
-        except (TypeError, ValueError) as error:
-            raise pgm.DataError(
-                f"`y` must hold numbers; for labels, use a classifier: {error}"
+            values = pgm.data.floats("y", cells).reshape(len(cells), -1)
+        except pgm.DataError as error:
+            raise type(error)(
+                f"`y` must hold numbers; for labels, use a classifier. {error}"
             ) from None
         refuse_targets(values, ~np.isfinite(values), "No target may be NaN or infinity.")
         return values
@@ -180,13 +177,14 @@ def refuse_targets(values: Floats, bad: NDArray[np.bool_], remedy: str) -> None:
 
 def _distinct_labels(cells: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.intp]]:
     """The sorted labels, and each row's position among them."""
+    pgm.data.refuse_times("y", cells[:1])
     if cells.dtype.kind == "f":
         refuse_targets(
             cells[:, None], ~np.isfinite(cells[:, None]), "No label may be NaN or infinity."
         )
     elif cells.dtype == object:
         for row, cell in enumerate(cells):
-            if cell is None or type(cell).__name__ == "NAType" or cell != cell:
+            if pgm.data.is_gap(cell):
                 raise pgm.DataError(f"`y`, row {row} has no label. Give it one, or drop the row.")
     try:
         labels = np.unique(cells)

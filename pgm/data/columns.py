@@ -1,136 +1,277 @@
-"""Reads the columns of any data frame, or of a dict of arrays, as states and numbers."""
+"""Reads the columns of any data frame as states, numbers or soft evidence."""
 
-import sys
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from pgm.arrays import Array, FloatArray, IntArray
+from pgm.containers.cells import as_array, factorize, floats, is_a, is_gap, refuse_times, whole
+from pgm.containers.frames import columns_of, in_row_order, matrix, row_count, row_labels
+from pgm.containers.labels import Axis, by_position, labelled
 from pgm.data.encoded import GAP
-from pgm.errors import DataError, UnknownNameError
-from pgm.graph.variables import Discrete
+from pgm.errors import DataError, DataTypeError, UnknownNameError, nearest_names
+from pgm.graph.axes import axis_of
+from pgm.graph.parameters import Parameter
+from pgm.graph.variables import Discrete, Variable, Vector
+
+__all__ = [
+    "Axis",
+    "as_array",
+    "axis_of",
+    "by_label",
+    "categories",
+    "columns_of",
+    "entries",
+    "floats",
+    "in_row_order",
+    "is_gap",
+    "is_soft",
+    "matrix",
+    "named_columns",
+    "numbers",
+    "refuse_times",
+    "row_count",
+    "row_labels",
+    "soft_evidence",
+    "state_codes",
+]  # fmt: skip
 
 
 def named_columns(frame: Any) -> tuple[dict[str, Any], int]:
-    """A frame's columns by name, and its number of rows."""
-    if isinstance(frame, list | tuple) and all(isinstance(row, Mapping) for row in frame):
-        names = dict.fromkeys(name for row in frame for name in row)
-        columns = {name: [row.get(name) for row in frame] for name in names}
-        return {_name(name): column for name, column in columns.items()}, len(frame)
-    if isinstance(frame, Mapping):
-        columns = {_name(name): column for name, column in frame.items()}
-        lengths = {name: _length(name, column) for name, column in columns.items()}
-        if len(set(lengths.values())) > 1:
-            raise DataError(f"The columns differ in length: {lengths}. Make them equal.")
-        return columns, next(iter(lengths.values()), 0)
-    if _is_pandas(frame, "DataFrame"):
-        if frame.columns.has_duplicates:
-            twice = frame.columns[frame.columns.duplicated()][0]
-            raise DataError(f"The data have two columns named {twice!r}. Rename or drop one.")
-        return {str(name): column for name, column in frame.items()}, len(frame)
-    import narwhals
-
-    table = narwhals.from_native(frame, eager_only=True, pass_through=True)
-    if not isinstance(table, narwhals.DataFrame):
-        raise DataError(
-            f"Cannot read data from a {type(frame).__name__}. Pass a pandas or Polars frame, or a "
-            "dict from variable names to arrays. pgm.read_data(path, model) reads a file."
+    """A frame's columns by name, with the named levels of its index, and its number of rows."""
+    found = columns_of(frame)
+    if found is None and not (isinstance(frame, list | tuple) and not frame):
+        raise DataTypeError(
+            f"Cannot read data from a {type(frame).__name__}. Pass a pandas or Polars frame in "
+            "memory, or a dict from variable names to arrays. pgm.read_data(path, model) reads a "
+            "file."
         )
-    return {name: table[name] for name in table.columns}, len(table)
+    columns = {name_of(key): column for key, column in (found or {}).items()}
+    if len(columns) < len(found or ()):
+        raise DataError(f"The data have two columns of one name: {list(found or ())}. Drop one.")
+    if not isinstance(frame, Mapping):
+        index = row_labels(frame)
+        for name in () if index is None else index.names:
+            if name is not None:
+                columns.setdefault(str(name), index.get_level_values(name))
+        return columns, len(frame)
+    rows = row_count(columns)
+    if (index := row_labels(columns)) is not None:
+        columns = {name: in_row_order(column, index) for name, column in columns.items()}
+    return columns, rows
 
 
-def state_codes(variable: Discrete, column: Any) -> IntArray:
-    """The state number in each cell, or -1 for a gap."""
-    distinct, inverse = _factorize(column)
-    codes = np.full(len(distinct) + 1, GAP, dtype=np.int32)
-    for position, value in enumerate(distinct):
-        if is_gap(value) or (isinstance(value, str) and not value and "" not in variable.states):
-            continue
-        try:
-            codes[position] = variable.index(value)
-        except UnknownNameError as error:
-            # A categorical column may list categories that no row uses.
-            for row in np.flatnonzero(inverse == position)[:1]:
-                raise UnknownNameError(f"Column {variable.name!r}, row {row}: {error}") from None
-    return codes[inverse]
+def name_of(key: Any) -> str:
+    return key if type(key) is str else str(getattr(key, "name", key))
+
+
+def column_named(columns: Mapping[str, Any], argument: str, name: str) -> Any:
+    if name not in columns:
+        raise DataError(f"`{argument}` names no column: {name!r}. {nearest_names(name, columns)}")
+    return columns[name]
+
+
+def by_label(name: str, given: Any, axes: Sequence[Axis], fill: float | None = None) -> Any:
+    """An argument, or a `Parameter`, in the order of these axes if it has labels; else as it is.
+
+    `fill` stands for labels that are left out, which are otherwise refused.
+    """
+    if isinstance(given, Parameter):
+        return given.by_position(axes, f"`{name}`", fill) if given.has_labels else given
+    found = labelled(given, name)
+    return given if found is None else by_position(found, axes, f"`{name}`", fill)
 
 
 def numbers(name: str, column: Any) -> FloatArray:
-    """A column as (rows, entries) floats, with NaN for gaps."""
-    cells = as_array(column)
+    """A column, or a frame, as (rows, entries) floats in new memory, with NaN for gaps."""
+    if type(column) is not np.ndarray and (columns := columns_of(column)) is not None:
+        return matrix(columns)
+    return _by_row(name, column)
+
+
+def _by_row(name: str, column: Any) -> FloatArray:
+    values = np.array(floats(name, column), order="C", ndmin=1)
+    return values.reshape(len(values), math.prod(values.shape[1:]))
+
+
+def entries(variable: Variable, column: Any) -> FloatArray:
+    """As `numbers`, with any labels of the entries read as the variable's, or as its states."""
+    fill = 0.0 if isinstance(variable, Discrete) else np.nan
+    return _by_row(variable.name, _ordered(variable, column, fill))
+
+
+def _ordered(variable: Variable, column: Any, fill: float) -> Any:
+    """A column that has an entry for each label in each row, with those in the variable's order."""
+    if type(column) is np.ndarray and column.dtype != object and not column.dtype.names:
+        return column
+    owner = f"The data for {variable.name!r}"
+    if getattr(column, "variables", None) and isinstance(column, np.ndarray) and column.ndim == 2:
+        labels, values = column.variables[-1].states, np.asarray(column)  # type: ignore[attr-defined]
+    elif not isinstance(column, list | tuple) and (columns := columns_of(column)) is not None:
+        labels, values = list(columns), matrix(columns)
+    else:
+        is_list = isinstance(column, list | tuple)
+        cells = column if is_list else as_array(column, variable.name)
+        if not is_list and (cells.dtype != object or cells.ndim != 1):
+            return cells
+        if not any(
+            hasattr(kind, "keys") or hasattr(kind, "states") for kind in set(map(type, cells))
+        ):
+            return cells
+        axis = axis_of(variable)
+        return [_cell(cell, axis, f"{owner}, row {row},", fill) for row, cell in enumerate(cells)]
+    axis = axis_of(variable)
+    if labels == list(range(axis.size)) and is_a(
+        getattr(column, "columns", None), "pandas", "RangeIndex"
+    ):
+        return values
+    if len(labels) == 1 and axis.find(labels[0]) is None:
+        return values
+    places = _cell(dict(zip(labels, range(len(labels)), strict=True)), axis, owner, -1).astype(int)
+    if isinstance(variable, Vector) and (places < 0).any():
+        raise DataError(
+            f"{owner} have no column {axis.labels[places.argmin()]!r}. Add it, empty if it was "
+            "never measured."
+        )
+    return np.column_stack([values, np.full(len(values), fill)])[:, places]
+
+
+def _cell(cell: Any, axis: Axis, owner: str, fill: float) -> Any:
+    found = labelled(cell, owner)
+    return cell if found is None else by_position(found, [axis], owner, fill)
+
+
+def soft_evidence(variable: Discrete, finding: Any) -> FloatArray:
+    """A checked likelihood for each state. A state that its labels leave out has weight 0."""
+    if isinstance(finding, Mapping) and not hasattr(finding, "toarray"):
+        by_number = {variable.index(state): weight for state, weight in finding.items()}
+        given = [by_number.get(state, 0.0) for state in range(variable.size)]
+    elif type(finding) in (list, np.ndarray):
+        given = finding
+    else:
+        given = _cell(finding, axis_of(variable), f"Soft evidence on {variable.name!r}", 0.0)
     try:
-        values = np.asarray(cells, dtype=np.float64) if cells.dtype.kind != "c" else None
-    except (TypeError, ValueError):
-        values = None
-    if values is None:
-        values = _numbers_by_cell(name, cells)
-    return values.reshape(len(values), int(np.prod(values.shape[1:])))
+        weights = np.array(floats(variable.name, given))
+    except DataError:
+        weights = np.empty(0)
+    if weights.size != variable.size or not (np.isfinite(weights) & (weights >= 0)).all():
+        raise DataError(
+            f"Soft evidence on {variable.name!r} needs {variable.size} finite numbers, none "
+            f"negative or NaN: one for each of {list(variable.states)}. Got {finding!r}."
+        )
+    return weights.ravel()
 
 
-def as_array(column: Any) -> Array:
-    if isinstance(column, np.ma.MaskedArray):
-        return np.where(np.ma.getmaskarray(column), None, column.data.astype(object))  # type: ignore[call-overload,no-any-return]
-    if hasattr(column, "to_numpy"):
-        return np.asarray(column.to_numpy())
-    # As objects, because NumPy would turn a NaN among strings into the text "nan".
-    return column if isinstance(column, np.ndarray) else np.array(column, dtype=object)
+def is_soft(finding: Any) -> bool:
+    """Whether it is several numbers, and not one state."""
+    if isinstance(finding, str | bytes):
+        return False
+    return hasattr(finding, "__len__") and getattr(finding, "ndim", 1) > 0
 
 
-def is_gap(value: Any) -> bool:
-    if value is None or type(value).__name__ in ("NAType", "NaTType"):
-        return True
-    return isinstance(value, float | np.floating) and bool(np.isnan(value))
-
-
-def _numbers_by_cell(name: str, cells: Array) -> FloatArray:
-    parsed = []
-    for row, cell in enumerate(cells.tolist()):
+def discrete_column(variable: Discrete, column: Any) -> Array:
+    """(rows,) state numbers, or (rows, states) likelihoods if any row has soft evidence."""
+    if not isinstance(column, list | tuple):
+        if (columns := columns_of(column)) is not None:
+            if len(columns) == 1 and variable.find(*columns) is None:
+                return discrete_column(variable, *columns.values())
+            return _likelihoods(variable, column)
+        if len(shape := getattr(column, "shape", ())) > 1 and math.prod(shape[1:]) > 1:
+            return _likelihoods(variable, column)
+    is_list = isinstance(column, list | tuple)
+    try:
+        if not (is_list and column and is_soft(column[0])):
+            return state_codes(variable, column)
+    except DataError:
+        # Looking for soft evidence only now spares a plain column a pass over its cells.
+        if not any(map(is_soft, column if is_list else as_array(column, variable.name))):
+            raise
+    cells = column if is_list else as_array(column, variable.name)
+    if all(isinstance(cell, list | tuple) and len(cell) == 1 for cell in cells):
+        return state_codes(variable, [cell[0] for cell in cells])
+    codes = state_codes(variable, [None if is_soft(cell) else cell for cell in cells])[:, None]
+    weights: FloatArray = ((codes == np.arange(variable.size)) | (codes == GAP)).astype(np.float64)
+    for row, cell in enumerate(cells):
         try:
-            listed = cell if isinstance(cell, list | tuple | np.ndarray) else [cell]
-            parsed.append([np.nan if is_gap(entry) else float(entry) for entry in listed])
-        except (TypeError, ValueError):
+            if is_soft(cell) and not _is_empty(cell):
+                weights[row] = soft_evidence(variable, cell)
+        except DataError as error:
+            raise type(error)(f"Column {variable.name!r}, row {row}: {error}") from None
+    return weights
+
+
+def _is_empty(cell: Any) -> bool:
+    parts = as_array(list(cell.values()) if isinstance(cell, Mapping) else cell).ravel()
+    return len(parts) > 0 and all(map(is_gap, parts))
+
+
+def _likelihoods(variable: Discrete, column: Any) -> FloatArray:
+    weights = entries(variable, column)
+    weights[np.isnan(weights).all(axis=1)] = 1.0
+    bad = ~(np.isfinite(weights) & (weights >= 0)).all(axis=1) | (weights.shape[1] != variable.size)
+    for row in np.flatnonzero(bad)[:1]:
+        try:
+            soft_evidence(variable, weights[row].tolist())
+        except DataError as error:
+            raise DataError(f"Column {variable.name!r}, row {row}: {error}") from None
+    return weights
+
+
+def state_codes(variable: Discrete, column: Any, width: int = 1) -> IntArray:
+    """The state number in each cell, or -1 for a gap. A row has `width` cells."""
+    distinct, inverse = factorize(column, variable.name)
+    codes = np.full(len(distinct) + 1, GAP, dtype=np.int32)
+    unknown = np.zeros(len(codes), dtype=bool)
+    for position, value in enumerate(distinct):
+        if not is_gap(value):
+            found = variable.find(value)
+            if found is not None:
+                codes[position] = found
+            elif not isinstance(value, str) or value:
+                unknown[position] = True
+    # A categorical column may list categories that no row uses.
+    for cell in np.flatnonzero(unknown[inverse])[:1] if unknown.any() else ():
+        value = distinct[inverse[cell]]
+        refuse_times(variable.name, [value])
+        try:
+            variable.index(value)
+        except UnknownNameError as error:
+            place = f"Column {variable.name!r}, row {cell // width}"
+            raise UnknownNameError(f"{place}: {error}") from None
+    return np.asarray(codes[inverse])
+
+
+def categories(name: str, column: Any, declared: bool = False) -> list[Any]:
+    """A column's distinct values, sorted, with whole numbers as ints. Nulls and "" are gaps.
+
+    With `declared`, a pandas categorical or a Polars Enum gives its own list instead.
+    """
+    own = getattr(getattr(column, "dtype", None), "categories", None) if declared else None
+    distinct, inverse = factorize(column if own is None else own, name)
+    used, rows = np.unique(inverse, return_index=True)
+    found = {}
+    for row, position in sorted(zip(rows.tolist(), used.tolist(), strict=True)):
+        value = None if position < 0 else whole(distinct[position])
+        refuse_times(name, [value])
+        if isinstance(value, complex):
+            raise DataError(f"Complex data not supported: column {name!r} needs categories.")
+        if isinstance(value, float) and math.isinf(value):
             raise DataError(
-                f"Column {name!r}, row {row}: {cell!r} is not a number. Correct it, or leave it "
-                "empty."
-            ) from None
-    width = max(map(len, parsed), default=1)
-    for row, entries in enumerate(parsed):
-        if len(entries) != width and not np.isnan(entries).all():
-            raise DataError(f"Column {name!r}, row {row}: give {width} numbers, as in other rows.")
-    return np.array([entries if len(entries) == width else [np.nan] * width for entries in parsed])
+                f"Column {name!r}, row {row}: {value} is not a category. Leave a gap empty."
+            )
+        if not is_gap(value) and value != "":
+            found[str(value)] = value
+    if not found:
+        raise DataError(f"Column {name!r} is empty, so it has no categories. Drop it.")
+    if own is not None:
+        return list(found.values())
+    return sorted(
+        found.values(), key=lambda value: (type(value).__name__ * _is_other(value), value)
+    )
 
 
-def _factorize(column: Any) -> tuple[list[Any], IntArray]:
-    """The distinct values, and each cell's position among them; a gap may be -1."""
-    if _is_pandas(column, "Series"):
-        inverse, distinct = column.factorize()
-        return distinct.tolist(), inverse
-    if hasattr(column, "replace_strict") and hasattr(column, "to_arrow"):
-        cells = column.to_arrow()
-        cells = cells.combine_chunks() if hasattr(cells, "combine_chunks") else cells
-        encoded = cells.dictionary_encode()
-        inverse = encoded.indices.cast("int64").fill_null(GAP).to_numpy()
-        return encoded.dictionary.to_pylist(), inverse
-    cells = as_array(column).ravel()
-    if cells.dtype != object:
-        distinct, inverse = np.unique(cells, return_inverse=True)
-        return distinct.tolist(), inverse
-    # Keyed by type too, since True, 1 and 1.0 are equal in Python.
-    seen: dict[tuple[type, Any], int] = {}
-    inverse = np.array([seen.setdefault((type(cell), cell), len(seen)) for cell in cells], int)
-    return [cell for _, cell in seen], inverse
-
-
-def _is_pandas(value: Any, kind: str) -> bool:
-    return "pandas" in sys.modules and isinstance(value, getattr(sys.modules["pandas"], kind))
-
-
-def _name(key: Any) -> str:
-    return str(getattr(key, "name", key))
-
-
-def _length(name: str, column: Any) -> int:
-    if isinstance(column, str) or not hasattr(column, "__len__"):
-        raise DataError(f"Column {name!r} is the single value {column!r}. Give one for each row.")
-    return len(column)
+def _is_other(value: Any) -> bool:
+    """Numbers sort together, and before all other kinds."""
+    return not isinstance(value, int | float)

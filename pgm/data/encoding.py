@@ -1,6 +1,5 @@
 """Checks data frames and evidence against a graph, and encodes them as `Data`."""
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, TypeAlias
@@ -8,12 +7,27 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pgm.arrays import FloatArray, IntArray
-from pgm.data.columns import as_array, is_gap, named_columns, numbers, state_codes
+from pgm.arrays import Array, FloatArray, IntArray
+from pgm.containers.cells import as_array, is_a, is_gap, objects, plain
+from pgm.containers.frames import columns_of, row_count, row_labels
+from pgm.data.columns import (
+    discrete_column,
+    entries,
+    is_soft,
+    name_of,
+    named_columns,
+    numbers,
+    soft_evidence,
+    state_codes,
+)
 from pgm.data.encoded import GAP, Data
-from pgm.errors import DataError, PgmWarning, nearest_names
+from pgm.data.names import check_unused, own_columns
+from pgm.data.sequences import read_lengths, read_weights, spread_constants
+from pgm.errors import DataError
 from pgm.graph.graph import Graph
 from pgm.graph.variables import Count, Discrete, Input, Plate, Variable, Vector
+
+__all__ = ["Evidence", "by_name", "checked_evidence", "encode", "encode_evidence", "soft_evidence"]
 
 #: By variable name: a state, a weight for each state (soft evidence), or a number or vector.
 Evidence: TypeAlias = Mapping[Any, Any]
@@ -22,22 +36,31 @@ Evidence: TypeAlias = Mapping[Any, Any]
 def encode(
     graph: Graph, frame: Any, *, lengths: ArrayLike | None = None, weights: ArrayLike | None = None
 ) -> Data:
-    """Encode cases, or the steps of sequences, for a graph.
+    """Encode cases, or the steps of sequences, for a graph. The result shares no memory with them.
 
     Args:
         graph: Variables with no column are hidden, and columns with no variable are ignored.
-        frame: A pandas or Polars frame, a list of dicts, or a dict of arrays. In a dict, a vector
-            or a plate may be one array, and (rows, states) floats for a discrete variable are soft
-            evidence. In a frame, a vector `y` is `y[0]`, `y[1]`, ... or its declared `columns`.
-        lengths: The lengths of the sequences. A slice graph's default is one sequence.
-        weights: One weight for each case or sequence.
+        frame: A pandas, Polars or Arrow frame, a list of dicts, or a dict of arrays. In a dict, a
+            vector or a plate may be one array or frame, and (rows, states) weights for a discrete
+            variable are soft evidence. In a frame, a vector `y` is `y[0]`, `y[1]`, ... or its
+            declared `columns`.
+        lengths: The lengths of the sequences, or the name of a column that labels them. A slice
+            graph's default is one sequence.
+        weights: One weight for each case or sequence, or the name of a column.
     """
-    data = frame if isinstance(frame, Data) else _encode_columns(graph, frame)
+    if isinstance(frame, Data):
+        data, columns = frame, dict[str, Any]()
+    else:
+        columns, rows = named_columns(frame)
+        spent = [name for name in (lengths, weights) if isinstance(name, str)]
+        data = _encode_columns(graph, columns, rows, spent)
+    labels = None if weights is None else row_labels(frame)
     if lengths is not None or (graph.is_slice and data.lengths is None):
-        data = replace(data, lengths=_checked_lengths(lengths, data.rows))
-        data = _spread_constants(graph, data)
+        sizes, labels = read_lengths(lengths, columns, data.rows)
+        data = Data(data.codes, data.values, data.likelihoods, data.weights, sizes)
+        data = spread_constants(graph, data)
     if weights is not None:
-        data = replace(data, weights=_checked_weights(weights, data))
+        data = replace(data, weights=read_weights(weights, columns, data, labels))
     return data
 
 
@@ -46,19 +69,11 @@ def encode_evidence(graph: Graph, evidence: Evidence | None) -> Data:
     codes = np.full((len(graph.variables), 1), GAP, dtype=np.int32)
     values: dict[int, FloatArray] = {}
     likelihoods = {}
-    for name, finding in checked_evidence(evidence).items():
-        if graph.variables.plate(str(getattr(name, "name", name))) is not None:
-            plate = _encode_columns(graph, {name: as_array(finding)[None]}, need_inputs=False)
-            np.maximum(codes, plate.codes, out=codes)
-            values.update(plate.values)
-            continue
-        number = graph.variables.number(name)
+    for number, finding in _findings(graph, evidence).items():
         variable = graph.variables[number]
-        if is_gap(finding):
-            continue
         if isinstance(variable, Vector):
-            values[number] = _checked_values(variable, numbers(variable.name, [finding]))
-        elif isinstance(finding, Mapping) or np.ndim(finding):
+            values[number] = _checked_values(variable, _one_row(variable, finding))
+        elif is_soft(finding):
             likelihoods[number] = soft_evidence(variable, finding)[None]
         else:
             codes[number] = variable.index(finding)
@@ -66,106 +81,174 @@ def encode_evidence(graph: Graph, evidence: Evidence | None) -> Data:
     return Data(codes, values, likelihoods)
 
 
+def by_name(graph: Graph, evidence: Evidence | None) -> dict[str, Any]:
+    """The findings that are not gaps, without labels, each under the name of one variable."""
+    found = {}
+    for number, finding in _findings(graph, evidence).items():
+        variable = graph.variables[number]
+        if is_soft(finding) and type(finding) not in (list, tuple):
+            is_vector = isinstance(variable, Vector)
+            finding = (
+                _one_row(variable, finding)[0] if is_vector else soft_evidence(variable, finding)
+            )
+        found[variable.name] = finding
+    return found
+
+
 def checked_evidence(evidence: Evidence | None) -> Evidence:
-    if evidence is None or hasattr(evidence, "items"):
+    """A dict, from a dict, a row of a frame, or a frame of one row."""
+    if evidence is None or isinstance(evidence, Mapping):
         return {} if evidence is None else evidence
-    raise DataError(f"Evidence is a dict from variable names to values, not {evidence!r}.")
+    if is_a(evidence, "pandas", "Series") and evidence.index.is_unique:
+        return dict(evidence.items())
+    if hasattr(evidence, "_asdict"):
+        return dict(evidence._asdict())
+    columns = columns_of(evidence)
+    if columns is not None and row_count(columns) == 1:
+        return {name: as_array(column)[0] for name, column in columns.items()}
+    hint = "" if columns is None else " For several rows, use query_cases."
+    raise DataError(f"Evidence is a dict from variable names to values, not {evidence!r}.{hint}")
 
 
-def soft_evidence(variable: Discrete, finding: Any) -> FloatArray:
-    """A checked likelihood for each state, from a list or from a dict by state."""
-    if isinstance(finding, Mapping):
-        by_number = {variable.index(state): weight for state, weight in finding.items()}
-        finding = [by_number.get(state, 0.0) for state in range(variable.size)]
-    try:
-        weights = np.array(finding, dtype=np.float64)
-    except (TypeError, ValueError):
-        weights = np.empty(0)
-    if weights.shape[-1:] != (variable.size,) or not (np.isfinite(weights) & (weights >= 0)).all():
-        raise DataError(
-            f"Soft evidence on {variable.name!r} needs {variable.size} finite numbers, none "
-            f"negative or NaN: one for each of {list(variable.states)}. Got {finding!r}."
-        )
-    return weights
+def _findings(graph: Graph, evidence: Evidence | None) -> dict[int, Any]:
+    variables, found = graph.variables, {}
+    loose: dict[str, Any] = {}
+    for key, finding in checked_evidence(evidence).items():
+        name = name_of(key)
+        if type(finding) is not str and not hasattr(finding, "__len__"):
+            finding = plain(finding)
+        if (number := variables.find(name)) is not None:
+            found[number] = finding
+        elif (members := variables.plate(name)) is None:
+            loose[name] = finding
+        elif not is_gap(finding):
+            cells = _plate_cells(
+                _plate(graph, name), _in_plate_order(name, finding, len(members), None), 1
+            )[0]
+            found.update(zip(members, cells[:, 0] if cells.shape[1] == 1 else cells, strict=True))
+    # A row of a frame has a vector's entries under the names of their columns.
+    for number, variable in enumerate(variables) if loose else ():
+        if isinstance(variable, Vector) and number not in found:
+            spellings = (variable.column_names, *variable.other_spellings)
+            for names in (own for own in spellings if any(name in loose for name in own)):
+                if names is spellings[0] or all(name in loose for name in names):
+                    found[number] = [loose.pop(name, None) for name in names]
+                    break
+    for name in loose:
+        variables.number(name)
+    return {
+        number: finding
+        for number, finding in found.items()
+        if not is_gap(finding) and not _is_blank(variables[number], finding)
+    }
 
 
-def _encode_columns(graph: Graph, frame: Any, need_inputs: bool = True) -> Data:
-    columns, rows = named_columns(frame)
-    for group in graph.variables.groups:
-        if isinstance(group, Plate) and group.name in columns:
-            columns.update(_plate_columns(group, columns.pop(group.name), rows))
-    codes = np.full((len(graph.variables), rows), GAP, dtype=np.int32)
-    values, likelihoods = {}, {}
-    unused, hidden = dict.fromkeys(columns), []
-    for number, variable in enumerate(graph.variables):
-        names = _column_names(variable, columns)
-        for name in names:
-            unused.pop(name, None)
-        if not names:
-            hidden.append(variable.name)
-        elif isinstance(variable, Vector):
-            parts = [numbers(name, columns[name]) for name in names]
-            joined = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
-            values[number] = _checked_values(variable, joined)
-        elif isinstance(variable, Discrete):
-            column = columns[variable.name]
-            if isinstance(column, np.ndarray) and column.ndim == 2 and column.shape[1] > 1:
-                likelihoods[number] = soft_evidence(variable, column)
-            else:
-                codes[number] = state_codes(variable, column)
-    _check_unused(list(unused), hidden, matched=len(unused) < len(columns))
-    if need_inputs:
-        _require_inputs(graph, values)
-    return Data(codes, values, likelihoods)
+def _is_blank(variable: Variable, finding: Any) -> bool:
+    return isinstance(finding, str) and not finding and "" not in getattr(variable, "states", ())
 
 
-def _plate_columns(plate: Plate, column: Any, rows: int) -> dict[str, Any]:
-    cells = as_array(column)
-    width = plate.prototype.dim if isinstance(plate.prototype, Vector) else 1
+def _one_row(variable: Vector, finding: Any) -> FloatArray:
+    if isinstance(finding, float | int):
+        return np.array([[finding]], dtype=np.float64)
+    if isinstance(finding, Mapping) or columns_of(finding) is None:
+        return entries(variable, [finding])
+    return entries(variable, finding).reshape(1, -1)
+
+
+def _plate(graph: Graph, name: str) -> Plate:
+    return next(g for g in graph.variables.groups if isinstance(g, Plate) and g.name == name)
+
+
+def _in_plate_order(name: str, given: Any, members: int, rows: int | None) -> Any:
+    """A plate's cells, in some rows or in one case. Labels may name or number its members."""
+    parts: Any = columns_of(given)
+    if rows is None and is_a(given, "pandas", "Series"):
+        parts = dict(zip(given.index, as_array(given), strict=True))
+    own = [f"{name}[{position}]" for position in range(members)] if parts else []
+    if not parts or (len(parts) != members and not parts.keys() & set(own)):
+        return given
+    if set(parts) == set(range(len(own))):
+        parts = {own[position]: part for position, part in parts.items()}
+    if named := parts.keys() & set(own):
+        for stray in parts.keys() - named:
+            raise DataError(f"The plate {name!r} has no member {stray!r}. Correct or drop it.")
+        parts = {member: parts.get(member) for member in own}
+    listed = [as_array(part) if is_soft(part) else objects([part]) for part in parts.values()]
+    listed = np.broadcast_arrays(*listed)  # type: ignore[assignment]
+    mixed = len({part.dtype for part in listed}) > 1
+    return np.stack([objects(part) if mixed else part for part in listed], axis=1)
+
+
+def _plate_cells(plate: Plate, column: Any, rows: int) -> Array:
+    """(rows, members, entries), where soft evidence has an entry for each state."""
+    cells, prototype = as_array(column, plate.name), plate.prototype
+    width = prototype.dim if isinstance(prototype, Vector) else 1
+    if isinstance(prototype, Discrete) and cells.size > rows * len(plate):
+        is_table = cells.ndim > 1 and cells.shape[-1] == prototype.size
+        width = prototype.size if is_table and cells.dtype.kind == "f" else 1
+    if cells.size != rows * len(plate) * width and cells.dtype == object and cells.ndim == 1:
+        # A frame's column of lists, in which a whole row may be empty.
+        listed = [np.ravel(as_array(c)) if is_soft(c) else [c] * len(plate) * width for c in cells]
+        if len(cells) == rows and all(map(is_gap, (c for c in cells if not is_soft(c)))):
+            cells = objects(cell for own in listed for cell in own)
     if cells.size != rows * len(plate) * width:
         raise DataError(
             f"The plate {plate.name!r} has {len(plate)} members, but its data have shape "
             f"{cells.shape}. Give one column for each member."
         )
-    cells = cells.reshape(rows, len(plate), width)
-    return {f"{plate.name}[{position}]": cells[:, position] for position in range(len(plate))}
+    return cells.reshape(rows, len(plate), width)
 
 
-def _column_names(variable: Variable, columns: Mapping[str, Any]) -> list[str]:
-    if not isinstance(variable, Vector):
-        return [variable.name] if variable.name in columns else []
-    spellings = [list(variable.column_names), [variable.name]]
-    if variable.dim > 1:
-        spellings += [
-            [f"{variable.name}{mark}{i}" for i in range(variable.dim)] for mark in ("_", ".", "")
-        ]
-    for names in spellings:
-        if all(name in columns for name in names):
-            return names
-    absent = [name for name in spellings[0] if name not in columns]
-    if len(absent) < variable.dim:
-        raise DataError(
-            f"The data have only some columns of {variable.name!r}: {absent[0]!r} is absent. "
-            "Add it, empty if it was never measured."
-        )
-    return []
+def _encode_columns(graph: Graph, columns: dict[str, Any], rows: int, spent: list[str]) -> Data:
+    variables = graph.variables
+    codes: IntArray = np.full((len(variables), rows), GAP, dtype=np.int32)
+    values, likelihoods = {}, {}
+    used: set[str] = set()
+    hidden: list[Variable | Plate] = []
 
+    def read(number: int, variable: Variable, parts: dict[str, Any]) -> None:
+        if isinstance(variable, Vector):
+            if variable.name in parts and len(parts) == 1:
+                joined = entries(variable, parts[variable.name])
+            else:
+                joined = np.concatenate([numbers(*part) for part in parts.items()], axis=1)
+            values[number] = _checked_values(variable, joined)
+        elif isinstance(variable, Discrete):
+            found = discrete_column(variable, parts[variable.name])
+            if found.ndim == 1:
+                codes[number] = found
+            else:
+                likelihoods[number] = found
 
-def _check_unused(unused: list[str], hidden: list[str], matched: bool) -> None:
-    if unused and hidden and not matched:
-        raise DataError(
-            f"No column of the data names a variable. The first column is {unused[0]!r}. "
-            f"{nearest_names(unused[0], hidden)}"
-        )
-    by_spelling = {name.strip().lower(): name for name in hidden} if unused else {}
-    for column in unused:
-        if variable := by_spelling.get(column.strip().lower()):
-            warnings.warn(
-                f"The column {column!r} is ignored and the variable {variable!r} is hidden. If "
-                "they are the same, rename the column.",
-                PgmWarning,
-                stacklevel=4,
-            )
+    for first, group in zip(variables.starts, variables.groups, strict=False):
+        members: Any = [group]
+        if isinstance(group, Plate):
+            if group.name in columns:
+                used.add(group.name)
+                ordered = _in_plate_order(group.name, columns[group.name], len(group), rows)
+                cells = _plate_cells(group, ordered, rows)
+                if isinstance(group.prototype, Discrete) and cells.shape[2] == 1:
+                    found = state_codes(group.prototype, cells, len(group))
+                    codes[first : first + len(group)] = found.reshape(rows, len(group)).T
+                else:
+                    for position, member in enumerate(group):
+                        read(first + position, member, {member.name: cells[:, position]})
+                continue
+            if not any(name.startswith(f"{group.name}[") for name in columns):
+                hidden.append(group)
+                continue
+            members = group
+        for number, variable in enumerate(members, first):
+            if names := own_columns(variables, variable, columns):
+                used.update(names)
+                read(number, variable, {name: columns[name] for name in names})
+            else:
+                hidden.append(variable)
+    if len(used) < len(columns):
+        unused = [name for name in columns if name not in used and name not in spent]
+        check_unused(unused, hidden, matched=bool(used))
+    _require_inputs(graph, values)
+    return Data(codes, values, likelihoods)
 
 
 def _checked_values(variable: Vector, values: FloatArray) -> FloatArray:
@@ -175,6 +258,8 @@ def _checked_values(variable: Vector, values: FloatArray) -> FloatArray:
         raise DataError(
             f"{variable.name!r} has {variable.dim} entries, but its data have {values.shape[1]}."
         )
+    if not isinstance(variable, Count) and np.isfinite(values).all():
+        return np.ascontiguousarray(values)
     bad, problem = np.isinf(values), "Use a finite number, or leave the cell empty."
     if isinstance(variable, Input):
         bad, problem = ~np.isfinite(values), "An input must be given, and finite, in every row."
@@ -190,59 +275,15 @@ def _checked_values(variable: Vector, values: FloatArray) -> FloatArray:
 
 
 def _require_inputs(graph: Graph, values: Mapping[int, FloatArray]) -> None:
-    for number in np.flatnonzero(graph.variables.sizes == 0).tolist():
-        variable = graph.variables[number]
-        if isinstance(variable, Input) and number not in values:
+    variables = graph.variables
+    for position, prototype in enumerate(variables.prototypes):
+        if not isinstance(prototype, Input):
+            continue
+        for number in range(*variables.starts[position : position + 2]):
+            if number in values:
+                continue
+            variable = variables[number]
             raise DataError(
                 f"The input {variable.name!r} is not given. An input is never modelled, so supply "
                 f"{', '.join(map(repr, variable.column_names))}."
             )
-
-
-def _checked_lengths(lengths: ArrayLike | None, rows: int) -> IntArray:
-    if lengths is None:
-        return np.array([rows] if rows else [], dtype=np.int64)
-    given = np.atleast_1d(np.asarray(lengths))
-    if given.ndim != 1 or given.dtype.kind not in "iuf" or (given < 1).any() or (given % 1).any():
-        raise DataError(f"`lengths` must list whole numbers of at least 1, not {lengths!r}.")
-    if given.sum() != rows:
-        raise DataError(
-            f"`lengths` add up to {given.sum()}, but the data have {rows} rows. Give the length "
-            "of every sequence."
-        )
-    return given.astype(np.int64)
-
-
-def _checked_weights(weights: ArrayLike, data: Data) -> FloatArray:
-    given = numbers("weights", weights).ravel()
-    cases = len(data.bounds) - 1
-    if len(given) != cases:
-        unit = "row" if data.lengths is None else "sequence"
-        raise DataError(f"`weights` has {len(given)} entries. Give one for each {unit}: {cases}.")
-    bad = ~(np.isfinite(given) & (given >= 0))
-    if bad.any():
-        at = int(np.argmax(bad))
-        raise DataError(f"`weights`, row {at}: {given[at]} is not a finite number from 0 up.")
-    return given if data.lengths is None else np.repeat(given, data.lengths)
-
-
-def _spread_constants(graph: Graph, data: Data) -> Data:
-    """Copy a constant variable's value, wherever it is given, to every step of its sequence."""
-    if not data.rows or not any(variable.constant for variable in graph.variables.prototypes):
-        return data
-    codes, values = data.codes.copy(), dict(data.values)
-    for number, variable in enumerate(graph.variables):
-        if not variable.constant or not (isinstance(variable, Discrete) or number in values):
-            continue
-        cells = values.get(number, np.where(codes[number] < 0, np.nan, codes[number])[:, None])
-        spread = np.repeat(np.fmax.reduceat(cells, data.bounds[:-1]), np.diff(data.bounds), axis=0)
-        if (cells < spread).any():
-            raise DataError(
-                f"Column {variable.name!r}, row {np.argwhere(cells < spread)[0, 0]}: it is "
-                "declared constant, but changes within this sequence. Check `lengths`."
-            )
-        if number in values:
-            values[number] = spread
-        else:
-            codes[number] = np.nan_to_num(spread[:, 0], nan=GAP)
-    return replace(data, codes=codes, values=values)

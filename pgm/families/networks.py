@@ -6,7 +6,8 @@ from typing import Any, TypeAlias
 
 import networkx as nx
 
-from pgm.errors import ModelError
+from pgm.data.columns import as_array, categories, columns_of, is_soft, named_columns
+from pgm.errors import ModelError, nearest_names
 from pgm.families.table import Table
 from pgm.graph.factors import conditional, potential
 from pgm.graph.family import Family, Given
@@ -27,9 +28,11 @@ def bayesian_network(
     Args:
         graph: A directed graph with no cycle.
         states: A count or a list of names, for all nodes or by node. A node that it leaves out
-            takes its `states` attribute.
+            takes its `states` attribute. Or a data frame: a node with no such attribute takes
+            the sorted values of its column, or the categories that the column declares.
         tables: By node, probabilities with an axis for each of `graph.predecessors(node)` in that
-            order, and the node's own last. Those left out are unset, for `pgm.em` to learn.
+            order, and the node's own last, or with labels, as in a crosstab. Those left out are
+            unset, for `pgm.em` to learn.
     """
     if not isinstance(graph, nx.DiGraph):
         raise ModelError("A Bayesian network needs a networkx DiGraph. Or use pgm.markov_network.")
@@ -75,16 +78,39 @@ def markov_network(
     return Graph(factors, variables=variables.values(), name=graph.name)
 
 
+def _is_frame(graph: nx.Graph, states: Any) -> bool:
+    """A dict could list states or hold columns. Only columns repeat a value."""
+    if not isinstance(states, Mapping):
+        return columns_of(states) is not None
+    parts = [states[node] for node in graph if node in states]
+    if not all(map(is_soft, parts)) or len(set(map(len, parts))) != 1:
+        return False
+    repeats = [len(set(map(str, as_array(list(part))))) < len(part) for part in parts]
+    # Two lists of two, such as ["yes", "yes"], are more often a slip than data.
+    return any(repeats) and (len(parts[0]) > 2 or hasattr(parts[0], "__array__"))
+
+
 def _variables(
     graph: nx.Graph, states: States | Mapping[Any, States] | None
 ) -> dict[Hashable, Discrete]:
-    by_node = states if isinstance(states, Mapping) else dict.fromkeys(graph, states)
+    if _is_frame(graph, states):
+        columns = named_columns(states)[0]
+        by_node: Any = {
+            node: categories(str(node), columns[str(node)], declared=True)
+            for node, own in graph.nodes(data="states")
+            if own is None and str(node) in columns
+        }
+        hint = "The data have no such column. {} If it is hidden, give it a `states` attribute."
+    else:
+        by_node = states if isinstance(states, Mapping) else dict.fromkeys(graph, states)
+        columns, hint = {}, "Pass states=2, a count or list by node, or a data frame."
     nodes_named(graph, list(by_node))
     variables, names = {}, set()
     for node, attribute in graph.nodes(data="states"):
         own = attribute if by_node.get(node) is None else by_node[node]
         if own is None:
-            raise ModelError(f"{node!r} has no states. Pass states=2, or a count or list by node.")
+            offer = nearest_names(str(node), columns)
+            raise ModelError(f"{node!r} has no states. {hint.format(offer)}")
         if str(node) in names:
             raise ModelError(f"Two nodes would both be named {str(node)!r}. Relabel one.")
         names.add(str(node))

@@ -7,7 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from pgm.arrays import BoolArray, FloatArray
-from pgm.errors import ModelError
+from pgm.containers.cells import floats
+from pgm.containers.labels import Labelled, snapshot
+from pgm.errors import DataError, ModelError
 from pgm.graph.parameters import Block
 from pgm.graph.priors import Prior
 
@@ -37,10 +39,16 @@ class StandardPrior(Prior):
     exponents: ClassVar[tuple[str, ...]] = ()
 
     def __post_init__(self) -> None:
+        # Arguments with labels are put in order when the prior meets its variables.
+        labelled: dict[str, Labelled] = {}
+        object.__setattr__(self, "labelled", labelled)
         for item in fields(self):
             try:
-                value = np.array(getattr(self, item.name), dtype=np.float64)
-            except (TypeError, ValueError):
+                given = snapshot(getattr(self, item.name), item.name)
+                if isinstance(given, Labelled):
+                    labelled[item.name], given = given, given.values
+                value = np.array(floats(item.name, given))
+            except DataError:
                 value = np.array(np.nan)
             if not self._allows(item.name, value):
                 kind = "finite" if item.name in self.signed else "positive"

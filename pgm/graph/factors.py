@@ -10,6 +10,7 @@ import numpy as np
 
 from pgm.arrays import Array, BoolArray, FloatArray, IntArray
 from pgm.errors import ModelError
+from pgm.graph.blocks import without_labels
 from pgm.graph.family import Family, Given, Signature, Weights
 from pgm.graph.parameters import Parameter
 from pgm.graph.variables import Discrete, Input, Plate, Selection, Variable
@@ -258,7 +259,7 @@ def _join(
     )
     _check(factor)
     bound = family.bound(factor.signature)
-    return factor if bound is family else replace(factor, family=bound)
+    return without_labels(factor if bound is family else replace(factor, family=bound))
 
 
 def _state_numbers(guard: Discrete, states: Any) -> tuple[int, ...]:

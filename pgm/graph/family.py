@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from pgm.arrays import Array, FloatArray, safe_log
+from pgm.containers.labels import snapshot
 from pgm.errors import ModelError, UnsupportedError
 from pgm.graph.parameters import Parameter, Shape
 from pgm.graph.variables import Discrete, Variable
@@ -63,7 +64,7 @@ class Family:
     _off_states: tuple[int, ...] = ()
 
     def __init__(self, **given: Given) -> None:
-        self.given = given
+        self.given = {name: snapshot(value, name) for name, value in given.items()}
 
     def settings(self) -> dict[str, Any]:
         """The keyword arguments that rebuild this family, without its parameters."""

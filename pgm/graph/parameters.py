@@ -1,16 +1,22 @@
 """Parameters as users declare them, and the checked blocks that a graph makes of them."""
 
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass, fields
-from typing import Any, Literal, NamedTuple, TypeAlias
+from dataclasses import KW_ONLY, dataclass, field, fields, replace
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from pgm.arrays import Array, BoolArray, FloatArray, IntArray, read_only
-from pgm.errors import ModelError
+from pgm.containers.cells import floats
+from pgm.containers.labels import Axis, Labelled, by_position, snapshot
+from pgm.errors import DataError, ModelError
+from pgm.graph.axes import axis_of, own_axes
 from pgm.graph.priors import Prior
 from pgm.graph.variables import Discrete, Variable
+
+if TYPE_CHECKING:
+    from pgm.graph.factors import Factor
 
 #: "real" is any finite number; "log" also allows minus infinity; "nonnegative" suits weights,
 #: rates and variances; "probability" lies in [0, 1]; "simplex" sums to one on its last axis;
@@ -20,6 +26,8 @@ Constraint: TypeAlias = Literal[
 ]
 
 ROW_SUM_TOLERANCE = 1e-6
+#: A parameter's arrays, and what a label that is left out of a mask or of `index` stands for.
+_ARRAYS = {"value": None, "frozen": 0.0, "zeros": 0.0, "index": -1.0}
 
 
 class Shape(NamedTuple):
@@ -32,6 +40,8 @@ class Shape(NamedTuple):
 @dataclass(frozen=True, eq=False, repr=False)
 class Parameter:
     """A block of parameters with its options; families take one wherever they take values.
+
+    Arrays are copied. One with labels, such as a Series, a crosstab or a dict, is read by them.
 
     Attributes:
         value: Shape (*states of `by`, *the family's shape). None leaves it to be learned.
@@ -51,6 +61,33 @@ class Parameter:
     zeros: ArrayLike | None = None
     index: ArrayLike | None = None
     prior: Prior | None = None
+
+    def __post_init__(self) -> None:
+        for name in _ARRAYS:
+            if (given := getattr(self, name)) is not None and given is not False:
+                object.__setattr__(self, name, snapshot(given, name))
+
+    @property
+    def has_labels(self) -> bool:
+        arrays = self.value, self.frozen, self.zeros, self.index
+        return Labelled in map(type, arrays) or bool(getattr(self.prior, "labelled", None))
+
+    def by_position(
+        self, axes: Sequence[Axis], owner: str, fill: float | None = None, repeats: int = 0
+    ) -> "Parameter":
+        """With plain arrays on these axes for labelled ones. The options are for the value."""
+        changes: dict[str, Any] = {}
+        for name, absent in _ARRAYS.items():
+            if isinstance(given := getattr(self, name), Labelled):
+                options = (fill, repeats) if name == "value" else (absent, len(axes))
+                changes[name] = by_position(given, axes, owner, *options)
+        if arguments := getattr(self.prior, "labelled", None):
+            ordered: dict[str, Any] = {
+                name: by_position(given, axes, f"{owner}: its prior's `{name}`", None, len(axes))
+                for name, given in arguments.items()
+            }
+            changes["prior"] = self.prior and replace(self.prior, **ordered)
+        return replace(self, **changes)
 
     def __repr__(self) -> str:
         options = [
@@ -88,6 +125,22 @@ class Block:
     frozen: BoolArray | None = None
     index: IntArray | None = None
     prior: Prior | None = None
+    #: The first factor that has it, whose variables label its own axes.
+    factor: "Factor | None" = field(default=None, repr=False)
+
+    def by_position(self, parameter: Parameter) -> Parameter:
+        """The parameter with its labelled arrays put in this block's order."""
+        axes = [Axis.unnamed(s) if isinstance(s, int) else axis_of(s) for s in self.selectors]
+        assert self.factor is not None
+        axes += own_axes(self.factor, self.set_shape, self.constraint == "covariance")
+        if self.constraint == "simplex":
+            # A state that no row has is not in a crosstab.
+            return parameter.by_position(axes, self.owner, 0.0, self._copy_axes)
+        return parameter.by_position(axes, self.owner, None, len(self.selectors))
+
+    @property
+    def _copy_axes(self) -> int:
+        return sum(isinstance(selector, int) for selector in self.selectors)
 
     @property
     def is_set(self) -> bool:
@@ -97,28 +150,31 @@ class Block:
     def shaped(self, value: ArrayLike, dtype: type = np.float64) -> Array:
         """A private, read-only copy of `value` in this block's shape."""
         try:
-            array: Array = np.array(value, dtype=dtype, order="C")
-        except (TypeError, ValueError) as error:
+            given: Any = value if type(value) is np.ndarray else snapshot(value)
+            if not isinstance(given, Labelled):
+                given = floats("value", given)
+        except DataError as error:
             raise ModelError(
                 f"{self.owner} must be a rectangular array of numbers with shape {self.shape}."
             ) from error
+        if isinstance(given, Labelled):
+            given = self.by_position(Parameter(given)).value  # type: ignore[arg-type]
+        array: Array = np.array(given, dtype=dtype, order="C")
         if array.shape == self.shape:
             return read_only(array)
         is_value = dtype is np.float64
         if is_value and array.ndim == 0 and self.constraint == "covariance":
             array = array * np.eye(self.set_shape[-1])
         sets = int(np.prod(self.shape[: len(self.selectors)]))
-        given = _squeezed(array.shape)
-        if given in (_squeezed(self.shape), _squeezed((sets, *self.set_shape))):
+        sizes = _squeezed(array.shape)
+        if sizes in (_squeezed(self.shape), _squeezed((sets, *self.set_shape))):
             return read_only(array.reshape(self.shape))
         # One row for every parent state is more often a slip than a wish.
         repeatable = (
-            sum(isinstance(selector, int) for selector in self.selectors)
-            if is_value and self.constraint == "simplex"
-            else len(self.shape)
+            self._copy_axes if is_value and self.constraint == "simplex" else len(self.shape)
         )
         for axes in range(1, repeatable + 1):
-            if given == _squeezed(self.shape[axes:]):
+            if sizes == _squeezed(self.shape[axes:]):
                 return np.broadcast_to(array.reshape(self.shape[axes:]), self.shape)
         raise ModelError(
             f"{self.owner} has shape {array.shape}, but needs {self.shape}: an axis for each "

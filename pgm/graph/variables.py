@@ -1,17 +1,22 @@
 """Variables, and plates of them."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
-from numbers import Integral
+from numbers import Integral, Number
 from typing import Any, Self
 
 import numpy as np
 
 from pgm.arrays import IntArray
+from pgm.containers.cells import as_array, is_gap, plain, whole
 from pgm.errors import ModelError, UnknownNameError, nearest_names
 from pgm.graph.limits import MAX_LAG, MAX_STATES, MAX_VARIABLES, too_large
+
+_BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
 
 
 @dataclass(frozen=True, repr=False)
@@ -79,11 +84,11 @@ class Discrete(Variable):
         count = len(states) if isinstance(states, range) else states
         if isinstance(count, Integral) and int(count) > MAX_STATES:
             raise too_large(repr(name), int(count), "states", MAX_STATES, "Merge some.")
-        names = tuple(map(str, states if isinstance(states, Iterable) else range(int(states))))
+        names = tuple(map(str, _listed(states)))
         if not names:
             raise ModelError(f"{name!r} has no states. Give it at least one.")
         if len(set(names)) < len(names):
-            twice = next(state for state in names if names.count(state) > 1)
+            twice = Counter(names).most_common(1)[0][0]
             raise ModelError(f"{name!r} lists the state {twice!r} twice. Rename one.")
         object.__setattr__(self, "states", names)
 
@@ -100,32 +105,63 @@ class Discrete(Variable):
     def _positions(self) -> dict[str, int]:
         return {state: position for position, state in enumerate(self.states)}
 
+    @cached_property
+    def _by_value(self) -> dict[tuple[bool, Any], int | None]:
+        """The booleans and numbers that a frame's reader makes of the states; None if of two."""
+        found: dict[tuple[bool, Any], int | None] = {}
+        for position, state in enumerate(self.states):
+            keys: list[Any] = (
+                [(True, _BOOLEANS[state.lower()])] if state.lower() in _BOOLEANS else []
+            )
+            with suppress(ValueError):
+                keys.append((False, float(state)))
+            found.update({key: None if key in found else position for key in keys})
+        return found
+
+    @cached_property
+    def is_renumbered(self) -> bool:
+        """Whether some state is a whole number other than its position."""
+        return any(
+            not is_boolean and value.is_integer() and value != position
+            for (is_boolean, value), position in self._by_value.items()
+        )
+
+    def find(self, state: object) -> int | None:
+        """As `index`, with None for no state."""
+        position = self._positions.get(str(state))
+        if position is None:
+            state = plain(state)
+            if isinstance(state, Number):
+                return self._by_value.get((isinstance(state, bool), state))
+            return self._positions.get(str(state))
+        return position
+
     def index(self, state: object) -> int:
         """The position of a state. A number or boolean finds the state that spells it."""
-        position = self._positions.get(str(state))
-        if position is not None:
-            return position
-        matches = [i for i, name in enumerate(self.states) if _spells(name, state)]
-        if len(matches) == 1:
-            return matches[0]
-        shown = state.item() if isinstance(state, np.generic) else state
-        raise UnknownNameError(
-            f"{self.name!r} has no state {shown!r}. {nearest_names(str(state), self.states)}"
-        )
+        position = self.find(state)
+        if position is None:
+            offer = nearest_names(str(state), self.states)
+            raise UnknownNameError(f"{self.name!r} has no state {plain(state)!r}. {offer}")
+        return position
 
     def _arguments(self) -> str:
         numbered = self.states == tuple(map(str, range(self.size)))
         return f", {self.size if numbered else list(self.states)!r}"
 
 
-def _spells(name: str, value: object) -> bool:
-    """Whether a data-frame reader could have turned the text `name` into `value`."""
-    if isinstance(value, bool | np.bool_):
-        return name.lower() in (("true", "1") if value else ("false", "0"))
-    try:
-        return isinstance(value, int | float | np.number) and bool(float(name) == value)
-    except ValueError:
-        return False
+def _listed(states: int | Iterable[Any]) -> Iterable[Any]:
+    if not isinstance(states, Iterable):
+        return range(int(states))
+    if isinstance(states, set | frozenset):
+        # A set's own order changes from run to run.
+        return sorted(states, key=lambda state: (isinstance(state, str), state))
+    if not hasattr(states, "__array__"):
+        return states
+    cells = list(map(plain, as_array(states).ravel()))
+    if not any(map(is_gap, cells)):
+        return cells
+    # The distinct values of a column: its gap is no state, and has made floats of whole numbers.
+    return [whole(cell) for cell in cells if not is_gap(cell)]
 
 
 @dataclass(frozen=True, repr=False)
@@ -138,27 +174,36 @@ class Vector(Variable):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        object.__setattr__(self, "columns", tuple(self.columns))
+        columns = [self.columns] if isinstance(self.columns, str) else self.columns
+        object.__setattr__(self, "columns", tuple(map(str, columns)))
         if self.columns and self.dim == 1:
             object.__setattr__(self, "dim", len(self.columns))
         if not isinstance(self.dim, Integral) or self.dim < 1:
             raise ModelError(f"{self.name!r} needs a whole dim of 1 or more, not {self.dim!r}.")
         if self.dim > MAX_STATES:
             raise too_large(repr(self.name), self.dim, "entries", MAX_STATES, "Split it.")
-        if len(self.columns) not in (0, self.dim):
-            raise ModelError(f"{self.name!r} has dim {self.dim}; name that many columns.")
+        if self.columns and not len(set(self.columns)) == len(self.columns) == self.dim:
+            raise ModelError(
+                f"{self.name!r} has dim {self.dim}; name that many columns, each once."
+            )
         object.__setattr__(self, "dim", int(self.dim))
 
     @property
     def width(self) -> int:
         return self.dim
 
-    @property
+    @cached_property
     def column_names(self) -> tuple[str, ...]:
         """`columns`, or else the name alone for a scalar and `name[i]` for a vector."""
         if self.columns or self.dim == 1:
             return self.columns or (self.name,)
         return tuple(f"{self.name}[{entry}]" for entry in range(self.dim))
+
+    @cached_property
+    def other_spellings(self) -> tuple[tuple[str, ...], ...]:
+        """`y_0`, `y.0` and `y0` for `y[0]`, as other programs write them."""
+        marks = ("_", ".", "") if self.dim > 1 else ()
+        return tuple(tuple(f"{self.name}{mark}{i}" for i in range(self.dim)) for mark in marks)
 
     def _arguments(self) -> str:
         if self.columns:
@@ -193,10 +238,16 @@ class Plate:
     shape: int | tuple[int, ...]
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "shape", tuple(np.atleast_1d(self.shape).tolist()))
-        if np.min(self.shape) < 1:
+        if not isinstance(self.prototype, Variable):
+            raise ModelError(
+                f"A plate repeats one variable, not {self.prototype!r}. For a plate of plates, "
+                "give one plate a shape with an axis for each, such as (3, 4)."
+            )
+        sizes = as_array(self.shape).ravel().tolist()
+        if not sizes or not all(isinstance(size, Integral) and int(size) > 0 for size in sizes):
             raise ModelError(f"The plate {self.name!r} needs a positive shape, not {self.shape}.")
-        if (count := math.prod(np.ravel(self.shape).tolist())) > MAX_VARIABLES:
+        object.__setattr__(self, "shape", tuple(map(int, sizes)))
+        if (count := math.prod(map(int, sizes))) > MAX_VARIABLES:
             raise too_large(
                 f"The plate {self.name!r}", count, "members", MAX_VARIABLES, "Shrink it."
             )

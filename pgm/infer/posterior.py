@@ -1,7 +1,7 @@
 """What engines return."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -10,7 +10,7 @@ import numpy as np
 
 from pgm.arrays import FloatArray
 from pgm.display import Summarized, Summary
-from pgm.errors import DataError, UnsupportedError
+from pgm.errors import DataError, UnknownNameError, UnsupportedError, nearest_names
 from pgm.graph.graph import Graph
 from pgm.graph.variables import Discrete, Variable
 
@@ -18,8 +18,9 @@ from pgm.graph.variables import Discrete, Variable
 class Marginal(np.ndarray[Any, np.dtype[np.float64]]):
     """Probabilities with one axis for each variable, after any axis of cases or steps.
 
-    It is a NumPy array that also takes state names, as in `marginal["yes"]`. Arithmetic and
-    slicing give plain arrays.
+    It is a NumPy array that also takes states, as in `marginal["yes"]`. A whole number is a
+    position, unless the states are numbered otherwise, such as 1, 2, 3; then it is a state, as in
+    evidence. Arithmetic, and slices of the states, give plain arrays.
     """
 
     __slots__ = ("variables",)
@@ -31,13 +32,55 @@ class Marginal(np.ndarray[Any, np.dtype[np.float64]]):
         return self.variables[-1].states
 
     def __getitem__(self, key: Any) -> Any:
-        names = key if isinstance(key, tuple) else (key,)
-        if names and all(isinstance(name, str) for name in names):
-            if len(names) != len(self.variables):
-                raise DataError(f"Name a state for each of {[v.name for v in self.variables]}.")
-            key = (..., *map(Discrete.index, self.variables, names))
-            return np.asarray(self)[key][()]
-        return np.asarray(self)[key]
+        table: Any = np.asarray(self)
+        variables = getattr(self, "variables", ())
+        parts = key if isinstance(key, tuple) else (key,)
+        if variables and parts and all(isinstance(part, str) for part in parts):
+            if len(parts) != len(variables):
+                raise DataError(f"Name a state for each of {[v.name for v in variables]}.")
+            return table[(..., *map(Discrete.index, variables, parts))][()]
+        # A tuple of one position is how NumPy's own helpers walk an array.
+        is_walk = isinstance(key, tuple) and len(key) == 1 == table.ndim
+        if not variables or is_walk or any(part is None or np.ndim(part) > 1 for part in parts):
+            return table[key]
+        leading = table.ndim - len(variables)
+        if isinstance(key, float | bool | np.floating | np.bool_) and leading:
+            parts = (..., key)
+        skip = next((at for at, part in enumerate(parts) if part is ...), len(parts))
+        rest = parts[skip + 1 :]
+        index = [*parts[:skip], *[_ALL] * (table.ndim - skip - len(rest)), *rest]
+        if len(index) != table.ndim:
+            return table[key]
+        kept = [v for v, part in zip(variables, index[leading:], strict=True) if _is_all(part)]
+        index[leading:] = map(_position, variables, index[leading:])
+        found = table[tuple(index)]
+        is_whole = all(_is_all(part) or np.isscalar(part) for part in index[leading:])
+        return labelled(found, kept) if kept and is_whole else found
+
+    def __iter__(self) -> Iterator[Any]:
+        table: Any = np.asarray(self)
+        variables = getattr(self, "variables", ())
+        if table.ndim < 2 or not variables:
+            return iter(np.asarray(self))
+        return (labelled(part, variables[1 - table.ndim :]) for part in table)
+
+    def argmax(self, *args: Any, **kwargs: Any) -> Any:
+        return _marked(np.asarray(self).argmax(*args, **kwargs))
+
+    def argmin(self, *args: Any, **kwargs: Any) -> Any:
+        return _marked(np.asarray(self).argmin(*args, **kwargs))
+
+    def __reversed__(self) -> Iterator[Any]:
+        return iter([*self][::-1])
+
+    def copy(self, order: Any = "C") -> "Marginal":
+        return labelled(np.asarray(self).copy(order), getattr(self, "variables", ()))
+
+    def __copy__(self) -> "Marginal":
+        return self.copy()
+
+    def __deepcopy__(self, memo: Any) -> "Marginal":
+        return self.copy()
 
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
         return array[()] if return_scalar else np.asarray(array)
@@ -73,6 +116,44 @@ class Marginal(np.ndarray[Any, np.dtype[np.float64]]):
         return Summary("Marginal", [*(v.name for v in variables), "probability"], rows).text()
 
     __str__ = __repr__
+
+
+_ALL = slice(None)
+
+
+class _Position(np.intp):
+    """A number that is known to be no state, so that `m[m.argmax()]` is the largest entry."""
+
+
+def _marked(found: Any) -> Any:
+    return found if found.ndim else _Position(found)
+
+
+def _is_all(part: Any) -> bool:
+    return isinstance(part, slice) and part == _ALL
+
+
+def _position(variable: Discrete, part: Any) -> Any:
+    """One axis of an index, with any states turned into their positions."""
+    if isinstance(part, slice | _Position):
+        return part
+    if isinstance(part, list | np.ndarray) and np.ndim(part):
+        kind = np.asarray(part).dtype.kind
+        # Arrays of integers come from NumPy's own sorts and searches.
+        are_states = isinstance(part, list) and variable.is_renumbered
+        if kind == "b" or (kind in "iu" and not are_states):
+            return part
+        return np.array([variable.index(state) for state in part], np.intp)
+    if isinstance(part, int | np.integer) and not isinstance(part, bool):
+        if not variable.is_renumbered:
+            return part
+        if variable.find(part) is None:
+            raise UnknownNameError(
+                f"{variable.name!r} has no state {part}. "
+                f"{nearest_names(str(part), variable.states)} To go by position, "
+                "index np.asarray(marginal)."
+            )
+    return variable.index(part)
 
 
 def labelled(table: FloatArray, variables: Sequence[Discrete]) -> Marginal:
@@ -164,7 +245,8 @@ class Posterior(Summarized, Mapping[Any, Any]):
             table = np.asarray(self._probabilities)[
                 offsets[members.start] : offsets[members.stop]
             ].T
-            return table.reshape(*table.shape[:-1], len(members), -1)
+            prototype = replace(variables[members.start], name=getattr(key, "name", key))
+            return labelled(table.reshape(*table.shape[:-1], len(members), -1), [prototype])
         numbers = tuple(map(variables.number, key if isinstance(key, tuple | list) else [key]))
         if len(numbers) == 1 and variables.sizes[numbers[0]]:
             variable = variables[numbers[0]]
@@ -238,7 +320,7 @@ def _narrowed(
     whole = resolve(variables)
     if isinstance(whole, RealMarginal):
         return RealMarginal(whole.mean[rows], whole.covariance[rows])
-    return labelled(whole[rows], whole.variables)
+    return labelled(np.asarray(whole)[rows], whole.variables)
 
 
 @dataclass(frozen=True, repr=False)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from pgm.arrays import FloatArray, IntArray
-from pgm.data.columns import numbers
+from pgm.data.columns import entries
 from pgm.data.encoded import GAP, Data
 from pgm.errors import DataError, UnsupportedError
 from pgm.graph.graph import Graph
@@ -137,7 +137,7 @@ def soft_views(graph: Graph, data: Data, targets: Mapping[str, ArrayLike]) -> tu
     [(name, given)] = targets.items()
     number = graph.variables.number(name)
     variable = graph.variables[number]
-    shares = numbers(variable.name, given)
+    shares = entries(variable, given)
     if not isinstance(variable, Discrete) or shares.shape != (data.rows, variable.size):
         raise DataError(
             f"The soft targets of {variable.name!r} have shape {shares.shape}. Give a discrete "

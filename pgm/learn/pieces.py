@@ -8,10 +8,10 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from pgm.arrays import BoolArray, FloatArray
-from pgm.data.columns import as_array, is_gap, named_columns, numbers
+from pgm.data.columns import named_columns
 from pgm.data.encoded import Data
 from pgm.data.encoding import encode
-from pgm.errors import DataError, nearest_names
+from pgm.data.sequences import sequence_lengths
 from pgm.graph.closed_form import Condensing
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
@@ -131,29 +131,7 @@ class Reader:
     weights: Any
 
     def __call__(self, frame: Any) -> Piece:
-        lengths, weights, labels = self.lengths, self.weights, ()
-        if isinstance(lengths, str):
-            cells = as_array(_column(frame, "lengths", lengths)).ravel()
-            if any(map(is_gap, set(cells.tolist()))):
-                row = list(map(is_gap, cells.tolist())).index(True)
-                raise DataError(f"Column {lengths!r}, row {row} is empty. Label every step.")
-            starts = np.flatnonzero(np.append(True, cells[1:] != cells[:-1])[: len(cells)])
-            labels = tuple(cells[starts].tolist())
-            lengths = np.diff(starts, append=len(cells)) if len(cells) else None
-        data = encode(self.graph, frame, lengths=lengths)
-        if isinstance(weights, str):
-            by_row = numbers(weights, _column(frame, "weights", weights)).ravel()
-            weights = by_row[data.bounds[:-1]]
-            if not np.array_equal(np.repeat(weights, np.diff(data.bounds)), by_row, equal_nan=True):
-                raise DataError(
-                    f"The weights in column {self.weights!r} change within a sequence. Give each "
-                    "sequence one weight."
-                )
-        return Piece(self.graph, encode(self.graph, data, weights=weights), self.prepare, labels)
-
-
-def _column(frame: Any, argument: str, name: str) -> Any:
-    columns = {} if isinstance(frame, Data) else named_columns(frame)[0]
-    if name not in columns:
-        raise DataError(f"`{argument}` names no column: {name!r}. {nearest_names(name, columns)}")
-    return columns[name]
+        data, labels = encode(self.graph, frame, lengths=self.lengths, weights=self.weights), []
+        if isinstance(self.lengths, str):
+            labels = sequence_lengths(self.lengths, named_columns(frame)[0][self.lengths])[1]
+        return Piece(self.graph, data, self.prepare, tuple(labels))

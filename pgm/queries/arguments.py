@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from pgm.data.columns import as_array, is_gap
-from pgm.data.encoding import Evidence, checked_evidence, encode_evidence
+from pgm.data.encoding import Evidence, encode_evidence
+from pgm.data.encoding import by_name as by_name
 from pgm.errors import DataError, UnsupportedError
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
-from pgm.graph.variables import Discrete, Vector
+from pgm.graph.variables import Discrete
 from pgm.infer.junction_tree import JunctionTree
 
 
@@ -19,26 +19,6 @@ def engine_for(source: JunctionTree | Model) -> JunctionTree:
     if engine.model.graph.is_slice:
         raise UnsupportedError("This query needs a plain graph. Ask it of model.unroll(steps).")
     return engine
-
-
-def by_name(graph: Graph, evidence: Evidence | None) -> dict[str, Any]:
-    """The findings that are not gaps, each under the name of one variable."""
-    variables, findings = graph.variables, {}
-    for key, finding in checked_evidence(evidence).items():
-        members = plate_members(graph, key)
-        if members is None:
-            findings[variables[variables.number(key)].name] = finding
-            continue
-        first, cells = variables[members.start], as_array(finding)
-        width = first.dim if isinstance(first, Vector) else 1
-        if cells.size != len(members) * width:
-            raise DataError(
-                f"The plate of {first.name!r} has {len(members)} members, but its values have "
-                f"shape {cells.shape}. Give one for each member."
-            )
-        rows = (cells.reshape(-1, width) if width > 1 else cells.ravel()).tolist()
-        findings.update({variables[n].name: row for n, row in zip(members, rows, strict=True)})
-    return {name: finding for name, finding in findings.items() if not is_gap(finding)}
 
 
 def plate_members(graph: Graph, key: Any) -> range | None:

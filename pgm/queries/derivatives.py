@@ -112,7 +112,7 @@ def sensitivity(
     chosen = np.arange(variable.size) == index
     weights = soft_evidence(variable, findings.get(variable.name, np.ones(variable.size)))
 
-    probability = float(engine.query(findings)[variable.name][index])
+    probability = float(engine.query(findings)[variable.name][variable.states[index]])
     # A state of probability zero has no log, but the other states' probability moves oppositely.
     event, scale = (chosen, probability) if probability > 0 else (~chosen, -1.0)
     whole = _log_gradient(engine, {**findings, variable.name: weights})

@@ -1,0 +1,15 @@
+from .columns import Axis as Axis
+from .columns import as_array as as_array
+from .columns import axis_of as axis_of
+from .columns import by_label as by_label
+from .columns import categories as categories
+from .columns import columns_of as columns_of
+from .columns import floats as floats
+from .columns import in_row_order as in_row_order
+from .columns import is_gap as is_gap
+from .columns import matrix as matrix
+from .columns import numbers as numbers
+from .columns import refuse_times as refuse_times
+from .columns import row_count as row_count
+from .columns import row_labels as row_labels
+from .sequences import split_lengths as split_lengths

@@ -1,0 +1,289 @@
+"""Nulls, dates, buffers, names and sequence labels, in every container."""
+
+import datetime
+import subprocess
+import sys
+import warnings
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from pytest import approx
+from scipy import sparse
+
+import pgm
+import pgm_models
+from data_support import CONTAINERS
+from pgm import Discrete, Graph, LinearGaussian, Model, Real, Table, conditional, encode
+
+every_container = pytest.mark.parametrize("make", CONTAINERS.values(), ids=CONTAINERS)
+REAL = Graph([conditional(Real("wait"), LinearGaussian())])
+
+
+@every_container
+def test_a_null_is_a_gap(make):
+    columns = {
+        "t": ["b", None, "a"],
+        "i": [None, 7, 2],
+        "f": [0.5, 1.5, None],
+        "b": [True, None, False],
+    }
+    states = {"t": ["a", "b"], "i": [2, 7], "f": [0.5, 1.5], "b": [0, 1]}
+    graph = Graph([], variables=[Discrete(*pair) for pair in states.items()])
+    assert encode(graph, make(columns)).codes.tolist() == [
+        [1, -1, 0],
+        [-1, 1, 0],
+        [0, 1, -1],
+        [1, -1, 0],
+    ]
+    found = encode(Graph([], variables=map(Real, "ifb")), make(columns)).values
+    expected = np.array([columns[name] for name in "ifb"], dtype=float)
+    np.testing.assert_array_equal(np.hstack([*found.values()]).T, expected)
+
+
+def test_a_null_among_the_entries_of_a_dictionary():
+    column = pa.array(["b", None, "a"]).dictionary_encode(null_encoding="encode")
+    assert encode(
+        Graph([], variables=[Discrete("t", ["a", "b"])]), {"t": column}
+    ).codes.tolist() == [[1, -1, 0]]
+
+
+def test_single_precision_and_huge_numbers_find_their_states():
+    graph = Graph([], variables=[Discrete("f", [0.1, 0.2]), Discrete("i", [2**60, 2**60 + 1])])
+    frame = pa.table({"f": pa.array([0.2, None], pa.float32()), "i": [None, 2**60 + 1]})
+    assert encode(graph, frame).codes.tolist() == [[1, -1], [-1, 1]]
+
+
+DAY = datetime.datetime(2024, 3, 1)
+TIMES = [
+    [DAY, None, DAY],
+    [None, DAY.date(), DAY.date()],
+    [DAY - DAY, None, DAY - DAY],
+    [DAY.time()] * 3,
+]
+
+
+@pytest.mark.parametrize(
+    "frame",
+    [
+        *(
+            make({"wait": cells})
+            for cells in TIMES
+            for make in (dict, pd.DataFrame, pl.DataFrame, pa.table)
+        ),
+        pd.DataFrame({"wait": TIMES[0]}).astype("category"),
+        pd.DataFrame({"wait": pd.date_range(DAY, periods=3, tz="UTC")}),
+        pd.DataFrame({"wait": pd.period_range(DAY, periods=3)}),
+        {"wait": np.array([1, "NaT", 2], "m8[ns]")},
+        {"wait": np.ma.array(np.array([1, 2, 3], "M8[ns]"), mask=[1, 0, 0])},
+        {"wait": [np.timedelta64(1, "ns"), None, np.timedelta64(2, "ns")]},
+    ],
+)
+def test_dates_and_durations_are_refused(frame):
+    for use in (
+        lambda: pgm.em(REAL, frame),
+        lambda: encode(Graph([], variables=[Discrete("wait", 3)]), frame),
+        lambda: pgm_models.GaussianMixture().fit(frame),
+        lambda: pgm_models.LatentClass(1).fit(frame),
+    ):
+        with pytest.raises(pgm.DataError, match="'wait' holds dates"):
+            use()
+
+
+@pytest.mark.parametrize(
+    "value", [DAY, np.timedelta64(3, "s"), np.datetime64("NaT"), pd.Timedelta(1)]
+)
+def test_a_time_is_no_evidence(value):
+    engine = pgm.JunctionTree(Model(REAL, {"wait.mean": 0, "wait.covariance": 1}))
+    with pytest.raises(pgm.DataError, match="'wait' holds dates"):
+        engine.query({"wait": value})
+
+
+@pytest.mark.parametrize(
+    "wrap", [lambda a: a, lambda a: a[:], lambda a: pd.Series(a, copy=False), pa.array]
+)
+def test_a_buffer_may_be_reused(wrap):
+    buffer = np.array([0.9, 0.1])
+    family, parameter, prior = (
+        Table(wrap(buffer)),
+        pgm.Parameter(wrap(buffer)),
+        pgm.Normal(wrap(buffer)),
+    )
+    data = encode(REAL, {"wait": wrap(buffer)}, weights=wrap(buffer))
+    buffer[:] = 0.5
+    model = Model(
+        Graph(
+            [conditional(Discrete("a", 2), family), conditional(Discrete("b", 2), Table(parameter))]
+        )
+    )
+    for kept in *model.parameters.values(), prior.mean, data.values[0], data.weights:
+        assert np.ravel(kept).tolist() == [0.9, 0.1]
+
+
+def test_an_answer_on_demand_is_of_the_data_that_were_passed():
+    x, y, buffer = Real("x"), Real("y"), np.array([2.0])
+    factors = [
+        conditional(x, LinearGaussian(0, None, 1)),
+        conditional(y, LinearGaussian(0, 1, 1), inputs=[x]),
+    ]
+    posterior = pgm.JunctionTree(Model(Graph(factors))).query_cases({"y": buffer})
+    buffer[:] = 0
+    assert posterior["x"].mean.item() == approx(1)
+
+
+NAMED = Graph(
+    [],
+    variables=[
+        Real("age"),
+        Real("smoke"),
+        Real("y", 2),
+        Real("body", columns=["height", "weight"]),
+    ],
+)
+
+
+@pytest.mark.parametrize(
+    "names", [["smoker"], ["Smoke "], ["somke"], ["y1", "y2"], ["Y_1", "Y_2"], ["heigth", "Weight"]]
+)
+def test_a_column_that_nearly_names_a_hidden_variable(names):
+    with pytest.warns(pgm.PgmWarning) as caught:
+        encode(NAMED, {name: [1.0] for name in ["age", *names]})
+    assert all(repr(name) in "".join(str(w.message) for w in caught) for name in names)
+
+
+def test_other_columns_pass_in_silence():
+    with warnings.catch_warnings(action="error"):
+        encode(NAMED, {"age": [1], "Age": [1], "id": [1], "weights": [1]}, weights="weights")
+
+
+def test_no_variable_takes_anothers_column():
+    graph = Graph(
+        [],
+        variables=[
+            Real("x", 2),
+            Real("x0"),
+            Real("x1"),
+            Real("v", 2),
+            Real("w", columns=["v_0", "v_1"]),
+        ],
+    )
+    data = encode(graph, {name: [1.0] for name in ["x0", "x1", "v_0", "v_1"]})
+    assert set(data.values) == {1, 2, 4}
+
+
+def test_names_and_states_are_matched_in_linear_time(monkeypatch):
+    import difflib
+
+    compared = []
+    monkeypatch.setattr(
+        difflib.SequenceMatcher,
+        "set_seq1",
+        lambda self, a: compared.append(a) or setattr(self, "a", a),
+    )
+    graph = Graph([], variables=[Real(f"{n}q") for n in range(300)])
+    encode(graph, {"0q": [1.0]} | {f"other column {n}": [1.0] for n in range(300)})
+    assert 300 < len(compared) < 20 * 300
+
+    class Counted(str):
+        reads = 0
+
+        def __float__(self):
+            Counted.reads += 1
+            return float(str(self))
+
+    variable = Discrete("a", 300)
+    object.__setattr__(variable, "states", tuple(map(Counted, variable.states)))
+    assert encode(Graph([], variables=[variable]), {"a": np.arange(300.0)}).codes[0, -1] == 299
+    assert Counted.reads == 300
+
+
+PANEL = {"id": ["b", "b", "b", "a", "a"], "y": [0.1, 0.4, 2.0, 2.2, 0.3]}
+HMM = Model(
+    pgm_models.gaussian_hmm(
+        2, start=[0.9, 0.1], transitions=[[0.8, 0.2], [0.3, 0.7]], means=[0, 2], covariances=1
+    )
+)
+
+
+@every_container
+def test_a_column_labels_the_sequences(make):
+    frame, plain, engine = make(PANEL), {"y": PANEL["y"]}, pgm.JunctionTree(HMM)
+    for question in (
+        engine.log_likelihoods,
+        lambda *a, **k: engine.filter_sequence(*a, **k)["z"],
+        lambda *a, **k: engine.most_probable_sequence(*a, **k).log_probability,
+        lambda *a, **k: pgm.verify.Enumeration(HMM).query_sequence(*a, **k)["z"],
+        lambda *a, **k: pgm.learn.Objective(HMM, *a, **k).value(pgm.learn.Packing(HMM).pack(HMM)),
+        lambda *a, **k: pgm.em(HMM, *a, **k, max_iter=1, tol=0).history,
+        lambda *a, **k: pgm_models.GaussianHMM(1).fit(*a, **k).bic(*a, **k),
+        lambda X, lengths: pgm_models.GaussianHMM(1).fit(X, lengths).score(X, lengths),
+    ):
+        assert question(frame, lengths="id") == approx(question(plain, lengths=[3, 2]))
+
+
+def test_lengths_and_weights_by_group_follow_the_rows():
+    frame = pd.DataFrame(PANEL)
+    sizes, weights = frame.groupby("id").size(), pd.Series({"a": 1, "b": 5})
+    for given, lengths in (frame, sizes), (frame, "id"), (frame.set_index("id"), "id"):
+        data = encode(HMM.graph, given, lengths=lengths, weights=weights)
+        assert (data.lengths.tolist(), data.weights[[0, -1]].tolist()) == ([3, 2], [5, 1])
+    days = {"day": pa.array([DAY] * 4 + [DAY.replace(day=2)]), "y": PANEL["y"]}
+    assert encode(HMM.graph, days, lengths="day").lengths.tolist() == [4, 1]
+    with pytest.raises(pgm.DataError, match="'b' are not together"):
+        encode(HMM.graph, frame.sort_values("y"), lengths="id")
+
+
+ODD = [
+    sparse.eye(2), sparse.csr_array(np.eye(2)), sparse.dok_array((2, 2)), pl.LazyFrame({"y": [1]}),
+    object(), "text", 3, {1, 2}, iter([1]), [[1], [1, 2]], [{"y": 1}, 2], [object()], [[[1, 2]], 1],
+    np.array(1.0), np.array([1j]), np.array([b"\xff"]), pa.array([{"q": 1}]), [10**400], [{}], {},
+    [],
+]  # fmt: skip
+
+
+@pytest.mark.parametrize("odd", ODD, ids=lambda odd: type(odd).__name__)
+def test_no_raw_error_reaches_a_user(odd):
+    plate = pgm.Plate(Discrete("s", 2), 2)
+    graph = Graph([HMM.unroll(1).to_graph(), conditional(plate, Table([0.5, 0.5]), shared=True)])
+    engine = pgm.JunctionTree(Model(graph))
+    uses = [
+        lambda: engine.query(odd),
+        lambda: engine.query_cases(odd),
+        lambda: encode(HMM.graph, PANEL, lengths=odd),
+        lambda: encode(HMM.graph, PANEL, weights=odd),
+        lambda: Model(Graph([conditional(Discrete("a", 2), Table(odd))])),
+        lambda: HMM.with_parameters({"y.mean": odd}),
+        lambda: pgm.Dirichlet(odd),
+        lambda: pgm.Plate(plate, 2),
+        lambda: pgm_models.GaussianMixture().fit(odd),
+        lambda: pgm_models.LatentClass(1).fit(odd),
+        lambda: pgm_models.GLM().fit(np.eye(2), odd),
+        lambda: pgm_models.GLM().fit(np.eye(2), [1, 2], odd),
+    ]
+    for name in "z[0]", "y[0]", "s":
+        uses += [
+            lambda name=name: engine.query({name: odd}),
+            lambda name=name: engine.query_cases({name: odd}),
+            lambda name=name: engine.query_cases([{name: odd}, {}]),
+        ]
+    refused = 0
+    for use in uses:
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                use()
+        except pgm.PgmError:
+            refused += 1
+    assert refused > len(uses) // 3
+
+
+def test_arrays_and_dicts_import_no_frame_library():
+    program = """
+import sys, numpy as np, pgm
+coin = pgm.conditional(pgm.Discrete("a", 2), pgm.Table({"0": 0.5, "1": 0.5}))
+graph = pgm.Graph([coin], variables=[pgm.Real("y")])
+pgm.encode(graph, {"a": np.array([0, 1]), "y": [1.0, None], "id": [1, 1]}, lengths="id")
+assert not {"pandas", "polars", "pyarrow", "narwhals"} & set(sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
