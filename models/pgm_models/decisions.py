@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike, NDArray
 
 import pgm
 from pgm.display import Summarized, Summary
-from pgm_models.base import Floats, RandomState, generator, whole_number
-from pgm_models.regression_base import nonnegative_number
+from pgm_models.common.estimator import Floats, RandomState, generator, whole_number
+from pgm_models.common.supervised import nonnegative_number
 
 __all__ = [
     "BayesError",

@@ -9,12 +9,12 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.special import log_softmax
 
 import pgm
-from pgm_models.base import Floats
-from pgm_models.decision_splits import AxisSplits
-from pgm_models.experts_graphs import Node, mixture_of_experts, read_tree
-from pgm_models.mixture_graphs import Given
+from pgm_models.common.estimator import Floats
+from pgm_models.common.supervised import nonnegative_number
+from pgm_models.experts.graphs import Node, mixture_of_experts, read_tree
+from pgm_models.mixtures.graphs import Given
 from pgm_models.reductions.reading import checked_graph, latent_root
-from pgm_models.regression_base import nonnegative_number
+from pgm_models.trees.splits import AxisSplits
 
 #: Log odds that rounding moves by more than this are not the classifier's.
 _MAX_ROUNDING = 1e-4

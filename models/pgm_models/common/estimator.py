@@ -1,0 +1,304 @@
+"""What the estimators share: checked input, a fit by `pgm.em`, and scores from the engine."""
+
+import inspect
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from numbers import Integral
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn import exceptions
+from sklearn.base import BaseEstimator, DensityMixin
+
+import pgm
+from pgm_models.common.inputs import checked_table, paired, reads_rows
+
+Floats: TypeAlias = NDArray[np.float64]
+Frame: TypeAlias = Mapping[str, Any]
+RandomState: TypeAlias = "int | np.random.Generator | np.random.RandomState | None"
+
+MAX_ITER = 1000
+TOL = 1e-7
+
+
+class NotFittedError(pgm.PgmError, exceptions.NotFittedError):  # type: ignore[misc]
+    """An estimator was used before `fit`."""
+
+
+def generator(random_state: RandomState) -> np.random.Generator:
+    """A generator from anything that scikit-learn or pgm takes as a seed."""
+    if isinstance(random_state, np.random.RandomState):
+        return np.random.default_rng(random_state.randint(2**31, size=4))
+    try:
+        return np.random.default_rng(random_state)
+    except (TypeError, ValueError):
+        raise pgm.DataError(
+            f"`random_state` is a whole number from 0 up or a generator, not {random_state!r}."
+        ) from None
+
+
+def whole_number(name: str, value: Any, least: int = 1) -> int:
+    """An argument that counts something, checked."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise pgm.DataError(f"`{name}` must be a whole number of at least {least}, not {value!r}.")
+    return int(value)
+
+
+def component_count(n_components: Any, rows: int, name: str = "n_components") -> int:
+    """A checked number of components, for data with this many rows."""
+    count = whole_number(name, n_components)
+    if count > rows:
+        raise pgm.DataError(
+            f"`{name}` is {count}, but the data have only n_samples={rows} rows. Ask for fewer "
+            "components, or give more rows."
+        )
+    return count
+
+
+class Estimator(BaseEstimator):  # type: ignore[misc]
+    """An estimator whose whole fitted state is a `pgm.Model`.
+
+    A subclass lists its arguments in `__init__`, as scikit-learn requires. One that calls `_run_em`
+    has `n_init`, `max_iter`, `tol` and `random_state` among them, and may have `n_jobs`.
+
+    Attributes:
+        model_: The fitted model.
+        n_iter_: The number of updates in the best restart.
+        converged_: Whether that restart met `tol`.
+        history_: Its log-likelihood plus log prior after each update, from 0.
+    """
+
+    model_: pgm.Model
+    #: Whether NaN in `X` is a gap to be summed or integrated out, rather than an error.
+    _allows_gaps = True
+    _has_sequences = False
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        for name in dir(cls):
+            if not name.startswith("_") and reads_rows(method := inspect.getattr_static(cls, name)):
+                setattr(cls, name, paired(method))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = self._allows_gaps
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "model_")
+
+    @property
+    def _model(self) -> pgm.Model:
+        if not hasattr(self, "model_"):
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call `fit` first.")
+        return self.model_
+
+    @property
+    def _engine(self) -> "pgm.JunctionTree":
+        return pgm.JunctionTree(self._model)
+
+    @property
+    def n_parameters_(self) -> int:
+        """The number of free parameters. A model with a symmetry, such as rotation, lowers it."""
+        return pgm.learn.count_parameters(self._model.graph)
+
+    def _table(self, X: Any, reset: bool) -> NDArray[Any] | dict[Any, Any]:
+        """`reset` records the columns of `X`; otherwise they must be as recorded."""
+        if not reset:
+            self._model  # noqa: B018
+        return checked_table(self, X, reset)
+
+    def _columns(self, X: Any, *, reset: bool = False) -> dict[str, Any]:
+        """The columns of `X`, each of its own type, by `_column_names`."""
+        table = self._table(X, reset)
+        columns = table.values() if isinstance(table, dict) else table.T
+        return dict(zip(self._column_names, columns, strict=True))
+
+    def _matrix(self, X: Any, *, reset: bool = False) -> Floats:
+        """`X` as checked (rows, columns) floats."""
+        table = self._table(X, reset)
+        if isinstance(table, dict) or table.dtype.kind not in "fiub":
+            values = pgm.data.matrix(table if isinstance(table, dict) else dict(enumerate(table.T)))
+        else:
+            values = table.astype(np.float64, copy=False)
+        if np.isfinite(values).all():
+            return values
+        if self._allows_gaps:
+            self._refuse_cells(values, np.isinf(values), "Use a finite number, or NaN for a gap.")
+            if reset and np.isnan(values[0]).any():
+                for column in np.flatnonzero(np.isnan(values).all(axis=0)).tolist():
+                    raise pgm.DataError(
+                        f"Column {self._label(column)!r} is empty, so nothing can be learned of "
+                        "it. Drop it."
+                    )
+        else:
+            self._refuse_cells(values, ~np.isfinite(values), "No cell may be NaN or infinity.")
+        return values
+
+    def _refuse_cells(self, values: NDArray[Any], bad: NDArray[np.bool_], remedy: str) -> None:
+        if bad.any():
+            row, column = np.argwhere(bad)[0].tolist()
+            raise pgm.DataError(
+                f"Column {self._label(column)!r}, row {row}: {values[row, column]} is not "
+                f"allowed. {remedy}"
+            )
+
+    def _label(self, column: int) -> int | str:
+        return self._column_names[column] if hasattr(self, "feature_names_in_") else column
+
+    @property
+    def _column_names(self) -> list[str]:
+        """The names of the columns seen by `fit`, or else x0, x1, ..."""
+        numbered = (f"x{column}" for column in range(self.n_features_in_))
+        return list(getattr(self, "feature_names_in_", numbered))
+
+    def _by_label(self, name: str, given: Any, axes: str, **known: Any) -> Any:
+        """An argument by position. Each letter is an axis: "f" is the columns of `X`."""
+        names = getattr(self, "feature_names_in_", None)
+        if given is None or isinstance(given, str):
+            return given
+        if "f" not in known:
+            size = getattr(self, "n_features_in_", 0)
+            known["f"] = pgm.data.Axis.unnamed(size) if names is None else pgm.data.Axis(names)
+        # A symbol that no row has is not in a crosstab.
+        fill = 0.0 if "s" in axes else None
+        return pgm.data.by_label(name, given, [known[letter] for letter in axes], fill)
+
+    def _run_em(self, start: pgm.Graph | pgm.Model, frame: Any, **options: Any) -> Self:
+        """Fit by EM, accelerated unless `tol=0` asks for a set number of plain updates.
+
+        `options` go to `pgm.em`. Ctrl-C leaves the estimator fitted to the last iteration.
+        """
+        settings = {
+            "n_init": self.n_init,
+            "max_iter": self.max_iter,
+            "tol": self.tol,
+            "rng": generator(self.random_state),
+            "n_jobs": getattr(self, "n_jobs", None),
+            "accelerate": self.tol != 0,
+        }
+        with self._keeping_interrupted_fit():
+            self._adopt(pgm.em(start, frame, **(settings | options)))
+        return self
+
+    @contextmanager
+    def _keeping_interrupted_fit(self) -> Iterator[None]:
+        try:
+            yield
+        except pgm.learn.Interrupted as interruption:
+            self._adopt(interruption.fit)
+            raise
+
+    def _adopt(self, fit: pgm.Fit) -> None:
+        self.model_ = fit.model
+        self.n_iter_ = fit.n_iter
+        self.converged_ = fit.converged
+        self.history_ = fit.history
+
+    def log_likelihood(self, X: Any, *args: Any, **kwargs: Any) -> float:
+        """The total log-likelihood, on the arguments of `fit`."""
+        raise NotImplementedError
+
+    def aic(self, X: Any, *args: Any, **kwargs: Any) -> float:
+        """Akaike's criterion, on the arguments of `fit`. Lower is better."""
+        return 2 * self.n_parameters_ - 2 * self.log_likelihood(X, *args, **kwargs)
+
+    def bic(self, X: Any, *args: Any, sample_weight: Any = None, **kwargs: Any) -> float:
+        """The Bayesian information criterion, on the arguments of `fit`. Lower is better."""
+        rows: float = (
+            row_count(X)
+            if isinstance(X, Mapping)
+            else len(pgm.data.as_array(X) if hasattr(X, "toarray") else X)
+        )
+        if sample_weight is not None:
+            rows, kwargs["sample_weight"] = (
+                pgm.data.floats("sample_weight", sample_weight).sum(),
+                sample_weight,
+            )
+        total = self.log_likelihood(X, *args, **kwargs)
+        return float(self.n_parameters_ * np.log(rows) - 2 * total)
+
+
+class TemplateEstimator(Estimator):
+    """An estimator of the density of `X`. A subclass defines `_graph`, and perhaps `_frame`."""
+
+    def _frame(self, X: Any, *, reset: bool = False) -> Frame:
+        """`X` as data for the graph: by default, the vector `y`."""
+        return {"y": self._matrix(X, reset=reset)}
+
+    def _graph(self, frame: Frame) -> pgm.Graph | pgm.Model:
+        """What EM starts from."""
+        raise NotImplementedError
+
+
+class CaseEstimator(DensityMixin, TemplateEstimator):  # type: ignore[misc]
+    """A density over independent rows."""
+
+    def fit(self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit to (rows, columns) data with NaN for gaps. `y` is ignored."""
+        frame = self._frame(X, reset=True)
+        return self._run_em(self._graph(frame), frame, weights=sample_weight)
+
+    def score_samples(self, X: Any) -> Floats:
+        """The log density of each row's observed cells."""
+        return np.asarray(self._engine.log_likelihoods(self._frame(X)))
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """The mean log density of the rows."""
+        return float(self.score_samples(X).mean())
+
+    def log_likelihood(
+        self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None
+    ) -> float:
+        """The total log density of the rows."""
+        data = pgm.encode(self._model.graph, self._frame(X), weights=sample_weight)
+        scores = self._engine.log_likelihoods(data)
+        if data.weights is None:
+            return float(scores.sum())
+        return float(data.weights[data.weights > 0] @ scores[data.weights > 0])
+
+    def _draws(self, n_samples: int, random_state: RandomState) -> Frame:
+        seed = self.random_state if random_state is None else random_state
+        return pgm.sample(self._model, whole_number("n_samples", n_samples), rng=generator(seed))
+
+
+class SequenceEstimator(TemplateEstimator):
+    """A density over sequences, laid end to end in `X` with their `lengths`.
+
+    The second argument of its methods is scikit-learn's unused `y`, or hmmlearn's `lengths`.
+    `lengths` may name a column of `X` that labels the sequences.
+    """
+
+    _has_sequences = True
+
+    def fit(self, X: Any, y: Any = None, *, lengths: ArrayLike | None = None) -> Self:
+        """Fit to (steps, columns) data with NaN for gaps."""
+        frame = self._frame(X, reset=True)
+        return self._run_em(self._graph(frame), frame, lengths=given_lengths(frame, y, lengths))
+
+    def log_likelihood(self, X: Any, y: Any = None, *, lengths: ArrayLike | None = None) -> float:
+        """The total log density of the sequences."""
+        frame = self._frame(X)
+        scores = self._engine.log_likelihoods(frame, lengths=given_lengths(frame, y, lengths))
+        return float(np.sum(scores))
+
+    def score(self, X: Any, y: Any = None, *, lengths: ArrayLike | None = None) -> float:
+        """The total log density, as in hmmlearn."""
+        return self.log_likelihood(X, y, lengths=lengths)
+
+
+def row_count(frame: Frame) -> int:
+    return len(next(iter(frame.values())))
+
+
+def given_lengths(frame: Frame, second: Any, lengths: ArrayLike | None) -> ArrayLike | None:
+    """`lengths`, or else the second argument unless it has a label for each row, as `y` does.
+
+    A one for each row is the lengths of one-step sequences.
+    """
+    if lengths is not None or second is None:
+        return lengths
+    candidate = np.atleast_1d(np.asarray(second))
+    are_ones = candidate.ndim == 1 and candidate.dtype.kind in "iu" and (candidate == 1).all()
+    return None if len(candidate) == row_count(frame) and not are_ones else candidate

@@ -1,0 +1,269 @@
+"""Mixtures of experts as an estimator, which predicts a whole density."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy.special import logsumexp, softmax
+from sklearn.base import clone
+from sklearn.utils.metaestimators import available_if
+
+import pgm
+from pgm_models.common.estimator import MAX_ITER, TOL, Floats, RandomState, generator, whole_number
+from pgm_models.common.responses import ByFamily, squeezed
+from pgm_models.common.supervised import center_and_spread, nonnegative_number
+from pgm_models.experts.graphs import Node, expert_count, read_tree, tree_shape
+from pgm_models.experts.graphs import mixture_of_experts as mixture_of_experts
+from pgm_models.experts.starts import best_start, partitioned_start
+from pgm_models.trees.estimators import DecisionTree
+from pgm_models.trees.splits import AxisSplits
+
+#: A gate that starts from a split gains these log odds over one spread of its column.
+_START_SHARPNESS = 10.0
+#: An expert that holds less than this share of the lightest row is empty.
+_EMPTY_SHARE = 0.1
+#: An expert whose rows lose less log probability than this, on average, has separated them.
+_SEPARATED_LOSS = 1e-4
+
+
+class MixtureOfExperts(ByFamily):
+    """A tree of softmax gates with an expert at each leaf, fitted by EM.
+
+    Args:
+        branching: The branches at each level, such as (2, 2); nested lists with None for each
+            expert, such as [None, [None, None]]; or a `DecisionTree`, which is grown on the data
+            and gives both the shape and the start.
+        family: The experts' distribution, as for `GLM`. "bernoulli" and "softmax" classify.
+        link: As for `GLM`.
+        hidden_layer_sizes: Makes each expert an MLP with these tanh layers.
+        alpha: The precision of a Gaussian prior on the weights of gates and experts, in units of
+            each column's spread. 0 is maximum likelihood.
+        n_init: The number of restarts, of which the best is kept. Each begins from the most
+            promising of several partitions of the rows.
+        tol: The least gain in the total log-likelihood for which EM goes on.
+
+    Attributes:
+        weights_: (experts,) the share of the training rows that each expert explains.
+        experts_: The parameters of each expert by name, from left to right.
+        gates_: Those of each gate, depth first.
+    """
+
+    def __init__(
+        self,
+        branching: Any = (2,),
+        family: str = "gaussian",
+        link: str | None = None,
+        *,
+        hidden_layer_sizes: int | Sequence[int] = (),
+        alpha: float = 0.0,
+        n_init: int = 3,
+        max_iter: int = MAX_ITER,
+        tol: float = TOL,
+        random_state: RandomState = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.branching = branching
+        self.family = family
+        self.link = link
+        self.hidden_layer_sizes = hidden_layer_sizes
+        self.alpha = alpha
+        self.n_init = n_init
+        self.max_iter = max_iter
+        self.tol = tol
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+
+    def fit(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit to (rows, columns) inputs, and a label or (rows, outputs) targets."""
+        self._check_family()
+        nonnegative_number("alpha", self.alpha)
+        restarts = whole_number("n_init", self.n_init)
+        x, targets, weights = self._training_rows(X, y, sample_weight)
+        child, (center, spread) = self._child(targets), center_and_spread(x, weights)
+        expert = self._expert(targets, weights, center, spread)
+        frame, rng = {"x": x, "y": targets}, generator(self.random_state)
+        if isinstance(self.branching, DecisionTree):
+            splits = self._grown(x, targets, weights)
+            gates = [
+                pgm.Softmax(bias, self._decayed(1 / spread, slopes))
+                for bias, slopes in splits.gates(_START_SHARPNESS / spread)
+            ]
+            tree = splits.shape()
+            graph = mixture_of_experts(x.shape[1], tree, expert=expert, gate=gates, outputs=child)
+            start = partitioned_start(graph, tree, frame, weights, splits.leaves(x), rng)
+        else:
+            tree, gate = tree_shape(self.branching), pgm.Softmax(weights=self._decayed(1 / spread))
+            if (count := expert_count(tree)) > (rows := np.count_nonzero(weights)):
+                raise pgm.DataError(
+                    f"`branching` gives {count} experts, but the data have only n_samples={rows} "
+                    "rows. Ask for fewer experts, or give more rows."
+                )
+            graph = mixture_of_experts(x.shape[1], tree, expert=expert, gate=gate, outputs=child)
+            options = {"max_iter": self.max_iter, "tol": self.tol, "n_jobs": self.n_jobs}
+            with self._keeping_interrupted_fit():
+                start = best_start(graph, tree, frame, weights, spread, restarts, rng, **options)
+        self._run_em(start, frame, weights=weights)
+        self._review(x[weights > 0], targets[weights > 0], weights[weights > 0])
+        return self
+
+    def _decayed(self, unit: Any, value: Floats | None = None) -> pgm.Parameter:
+        """Weights that `alpha` pulls towards zero, measured in `unit`."""
+        prior = pgm.Normal(0.0, np.square(unit) / self.alpha) if self.alpha else None
+        return pgm.Parameter(value, prior=prior)
+
+    def _expert(self, targets: Any, weights: Floats, center: Floats, spread: Floats) -> pgm.Family:
+        is_plain = self.family == "gaussian" and self.link in (None, "identity")
+        unit = center_and_spread(targets, weights)[1][:, None] if is_plain else 1.0
+        hidden = np.atleast_1d(np.array(self.hidden_layer_sizes, dtype=object)).tolist()
+        if hidden:
+            blocks: dict[str, Any] = {
+                f"weights{layer}": self._decayed(scale)
+                for layer, scale in enumerate([1.0] * len(hidden) + [unit], start=1)
+            }
+            return pgm.MLP(hidden, self.family, self.link, center=center, scale=spread, **blocks)
+        if is_plain:
+            return pgm.LinearGaussian(weights=self._decayed(unit / spread))
+        # A prior must treat all classes alike, so then none is the baseline.
+        baseline = not (self.alpha and self.family == "softmax")
+        return pgm.GLM(self.family, self.link, weights=self._decayed(1 / spread), baseline=baseline)
+
+    def _grown(self, x: Floats, targets: NDArray[Any], weights: Floats) -> AxisSplits:
+        tree: DecisionTree = clone(self.branching)
+        tree.family = "softmax" if self._is_classifier else "gaussian"
+        if tree.random_state is None:
+            tree.random_state = self.random_state
+        return tree.fit(x, targets, weights).splits_
+
+    def _review(self, x: Floats, targets: NDArray[Any], weights: Floats) -> None:
+        """Record each expert's share, and warn of what the data left undetermined."""
+        log_gates, log_probs = self._log_terms(x, targets)
+        shares = softmax(log_gates + log_probs, axis=1) * weights[:, None]
+        held = shares.sum(axis=0)
+        self.weights_ = held / held.sum()
+        problems = []
+        if (empty := held < _EMPTY_SHARE * weights.min()).any():
+            problems.append(
+                f"The experts {np.flatnonzero(empty).tolist()} are left with no rows, so their "
+                "parameters are arbitrary. Use a smaller `branching`, or raise `n_init`."
+            )
+        losses = -(shares * np.where(shares > 0, log_probs, 0.0)).sum(axis=0)
+        sure = ~empty & (losses < _SEPARATED_LOSS * held)
+        if self._is_classifier and not self.alpha and sure.any():
+            problems.append(
+                f"The classes are separable in the rows of the experts "
+                f"{np.flatnonzero(sure).tolist()}, so the likelihood has no maximum and some "
+                "weights are arbitrarily large. Set `alpha` above 0."
+            )
+        if not self.alpha and (names := self._collinear_columns(x, weights)):
+            problems.append(
+                f"The columns {names[:10]}{' and more' * (len(names) > 10)} are collinear or "
+                "constant, so the data do not determine their weights. Drop some, or set `alpha` "
+                "above 0."
+            )
+        for problem in problems:
+            warnings.warn(problem, pgm.PgmWarning, stacklevel=3)
+
+    def _collinear_columns(self, x: Floats, weights: Floats) -> list[str]:
+        flat = {"bias": np.zeros(1), "weights": np.zeros((1, x.shape[1]))}
+        errors = pgm.GLM().standard_errors(flat, x, weights)[0]["weights"][0]
+        return [self._column_names[column] for column in np.flatnonzero(np.isinf(errors))]
+
+    @property
+    def _root(self) -> Node:
+        return read_tree(self._model)
+
+    @property
+    def experts_(self) -> list[dict[str, Floats]]:
+        return [node.params for node in self._root.experts]
+
+    @property
+    def gates_(self) -> list[dict[str, Floats]]:
+        return [node.params for node in self._root.nodes if node.branches]
+
+    def gate_probabilities(self, X: Any) -> Floats:
+        """(rows, experts) p(expert | x), the product of the gates along each path."""
+        return np.exp(self._root.log_gates(self._inputs(X)))
+
+    def responsibilities(self, X: Any, y: Any) -> Floats:
+        """(rows, experts) p(expert | x, y)."""
+        x = self._inputs(X)
+        return np.asarray(softmax(sum(self._log_terms(x, self._known_targets(y, len(x)))), axis=1))
+
+    def _log_terms(self, x: Floats, targets: NDArray[Any]) -> tuple[Floats, Floats]:
+        root = self._root
+        return root.log_gates(x), np.column_stack([e.log_prob(targets, x) for e in root.experts])
+
+    def log_likelihoods(self, X: Any, y: Any) -> Floats:
+        """Each row's log p(y | x)."""
+        x = self._inputs(X)
+        frame = {"x": x, "y": self._known_targets(y, len(x))}
+        return np.asarray(self._engine.log_likelihoods(frame))
+
+    def _components(self, X: Any) -> tuple[Floats, Floats, Floats]:
+        """The (rows, experts) gates, and (rows, experts, outputs) means and variances."""
+        root, x = self._root, self._inputs(X)
+        moments = [expert.family.moments(expert.params, x) for expert in root.experts]
+        means = np.stack([mean for mean, _ in moments], axis=1)
+        variances = np.stack([np.diagonal(matrix, 0, 1, 2) for _, matrix in moments], axis=1)
+        return np.exp(root.log_gates(x)), means, variances
+
+    def _response(self, X: Any) -> Floats:
+        if self._is_classifier:
+            return np.asarray(self._engine.query_cases({"x": self._inputs(X)})["y"])
+        gates, means, _ = self._components(X)
+        return np.asarray(np.einsum("ne,neo->no", gates, means))
+
+    def predict(self, X: Any, return_std: bool = False) -> Any:
+        """The most probable label, or the mean and, if asked, the standard deviation about it.
+
+        Where the density has several peaks the mean lies between them: see `predict_branch`.
+        """
+        if not return_std:
+            return super().predict(X)
+        if self._is_classifier:
+            raise pgm.DataError("A label has no standard deviation. Use `predict_proba`.")
+        gates, means, variances = self._components(X)
+        mean = np.einsum("ne,neo->no", gates, means)
+        variance = np.einsum("ne,neo->no", gates, variances + (means - mean[:, None]) ** 2)
+        return squeezed(mean), squeezed(np.sqrt(variance))
+
+    _for_regression = available_if(lambda self: not self._is_classifier)
+
+    @_for_regression  # type: ignore[untyped-decorator]
+    def predict_components(self, X: Any) -> tuple[Floats, Floats, Floats]:
+        """The gates, means and standard deviations, each (rows, experts).
+
+        With several outputs, the last two have an axis of them too.
+        """
+        gates, means, variances = self._components(X)
+        return gates, squeezed(means), squeezed(np.sqrt(variances))
+
+    @_for_regression  # type: ignore[untyped-decorator]
+    def predict_branch(self, X: Any) -> Floats:
+        """The mean of each row's most probable expert: one value of a many-valued function."""
+        gates, means, _ = self._components(X)
+        return squeezed(means[np.arange(len(means)), gates.argmax(axis=1)])
+
+    @_for_regression  # type: ignore[untyped-decorator]
+    def predict_density(self, X: Any, values: ArrayLike) -> Floats:
+        """(rows, values) p(y | x), for every row at each of these values of y."""
+        root, x, grid = self._root, self._inputs(X), np.atleast_1d(values)
+        grid, log_gates = self._known_targets(grid, len(grid)), root.log_gates(x)
+        experts, logs = root.experts, np.empty((len(x), len(grid)))
+        for column, value in enumerate(grid):
+            y = np.tile(value, (len(x), 1))
+            log_probs = np.column_stack([expert.log_prob(y, x) for expert in experts])
+            logs[:, column] = logsumexp(log_gates + log_probs, axis=1)
+        return np.exp(logs)
+
+    def sample(self, X: Any, random_state: RandomState = None) -> NDArray[Any]:
+        """One draw of y for each row."""
+        x, seed = self._inputs(X), self.random_state if random_state is None else random_state
+        draws = np.asarray(
+            pgm.sample(self._model, len(x), given={"x": x}, rng=generator(seed))["y"]
+        )
+        if self._is_classifier:
+            return np.asarray(self.classes_[draws.astype(np.intp)])
+        return squeezed(draws.reshape(len(x), -1))

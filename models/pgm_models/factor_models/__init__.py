@@ -1,0 +1,1 @@
+"""Factor analysis and its linear-Gaussian relatives."""

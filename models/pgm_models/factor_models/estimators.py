@@ -1,0 +1,363 @@
+"""Estimators for factor analysis, PCA and mixtures of factor analysers."""
+
+from typing import Any, NoReturn, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+
+import pgm
+from pgm_models.common.estimator import (
+    MAX_ITER,
+    TOL,
+    CaseEstimator,
+    Estimator,
+    Floats,
+    Frame,
+    RandomState,
+    component_count,
+    generator,
+    row_count,
+    whole_number,
+)
+from pgm_models.factor_models.graphs import (
+    factor_analysis,
+    mixture_of_factor_analysers,
+    probabilistic_pca,
+)
+from pgm_models.mixtures.estimators import GaussianComponents, MixtureEstimator
+from pgm_models.mixtures.graphs import Given
+
+#: A closed-form start leaves at least this share of a variance to the noise.
+LEAST_NOISE = 1e-7
+
+
+def factor_count(count: Any, values: Floats, name: str = "n_components") -> int:
+    if component_count(count, len(values), name) > values.shape[1]:
+        raise pgm.DataError(
+            f"`{name}` is {count}, but the data have only n_features={values.shape[1]} columns. "
+            "Ask for fewer."
+        )
+    return int(count)
+
+
+def scaled_rows(values: Floats, weights: ArrayLike | None) -> tuple[Floats, Floats]:
+    """The mean, and centred rows whose Gram matrix is the covariance. A gap counts as the mean."""
+    graph = probabilistic_pca(1, values.shape[1])
+    checked = pgm.encode(graph, {"y": values}, weights=weights).weights
+    shares = np.ones((len(values), 1)) if checked is None else checked[:, None]
+    if not shares.any():
+        raise pgm.DataError("Every `sample_weight` is zero. Give some row a weight.")
+    if not shares.all():
+        values = np.where(shares > 0, values, np.nan)
+    origin = np.nan_to_num(np.fmin.reduce(values))
+    mass = (shares * ~np.isnan(values)).sum(axis=0)
+    offset = np.nansum(shares * (values - origin), axis=0) / np.where(mass > 0, mass, 1.0)
+    return origin + offset, np.nan_to_num(values - origin - offset) * np.sqrt(shares / shares.sum())
+
+
+def _principal_axes(rows: Floats) -> tuple[Floats, Floats]:
+    """The variances along the axes, falling, and the axes with their largest entry positive."""
+    _, spreads, axes = np.linalg.svd(np.linalg.qr(rows, mode="r"), full_matrices=False)
+    largest = np.take_along_axis(axes, np.abs(axes).argmax(axis=1)[:, None], axis=1)
+    return spreads**2, axes * np.sign(largest)
+
+
+def _isotropic_fit(rows: Floats, count: int) -> tuple[Floats, float]:
+    """The loadings and the one noise variance that best explain some `scaled_rows`."""
+    (variances, axes), dim = _principal_axes(rows), rows.shape[1]
+    # With a factor for every column, any noise below the least variance fits equally well.
+    noise = variances[count:].sum() / (dim - count) if count < dim else variances[-1] / 2
+    noise = max(noise, LEAST_NOISE * (variances[0] or 1.0) / dim)
+    return axes[:count].T * np.sqrt((variances[:count] - noise).clip(0)), float(noise)
+
+
+def _rotations(factors: int) -> int:
+    return factors * (factors - 1) // 2
+
+
+class Projection(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):  # type: ignore[misc]
+    """An estimator that maps rows to their factors."""
+
+    @property
+    def _n_features_out(self) -> int:
+        return int(self._model.variables["x"].dim)
+
+    def _scores(self, scores: Any) -> Floats:
+        values = (
+            pgm.data.floats("scores", scores)
+            if isinstance(scores, np.ndarray | list)
+            else pgm.data.numbers("scores", scores)
+        )
+        if values.ndim != 2 or values.shape[1] != self._n_features_out:
+            raise pgm.DataError(
+                f"The scores have shape {values.shape}. Give one column for each of the "
+                f"{self._n_features_out} components."
+            )
+        return values
+
+
+class _FactorModel(Projection, CaseEstimator):
+    """y = mean_ + x @ components_ + independent noise."""
+
+    @property
+    def mean_(self) -> Floats:
+        """(columns,)."""
+        return self._model.parameters["y.mean"]
+
+    @property
+    def components_(self) -> Floats:
+        """(factors, columns) loadings."""
+        return self._model.parameters["y.weights"].T
+
+    @property
+    def n_parameters_(self) -> int:
+        free = self._model.graph.blocks["y.weights"].frozen is None
+        return super().n_parameters_ - free * _rotations(self._n_features_out)
+
+    def get_covariance(self) -> Floats:
+        """The (columns, columns) covariance that the model implies."""
+        return np.asarray(self._engine.query()["y"].covariance)
+
+    def transform(self, X: Any) -> Floats:
+        """(rows, factors) the posterior mean of each row's factors."""
+        return np.asarray(self._engine.query_cases(self._frame(X))["x"].mean)
+
+    def inverse_transform(self, X: Any) -> Floats:
+        """(rows, columns) the mean of the data given these factors."""
+        return self.mean_ + self._scores(X) @ self.components_
+
+    def impute(self, X: Any) -> Floats:
+        """A copy of `X` with the posterior mean in each gap."""
+        values = self._matrix(X)
+        return np.where(np.isnan(values), self.inverse_transform(self.transform(X)), values)
+
+    def sample(self, n_samples: int = 1, random_state: RandomState = None) -> Floats:
+        """(n_samples, columns) draws."""
+        rng = generator(self.random_state if random_state is None else random_state)
+        draws = pgm.sample(self._model, whole_number("n_samples", n_samples), rng=rng)
+        return np.reshape(draws["y"], (n_samples, -1))
+
+
+class FactorAnalysis(_FactorModel):
+    """Factor analysis by maximum likelihood. NaN cells are integrated out.
+
+    Args:
+        n_components: The number of factors; by default those of `pattern`, or else one.
+        pattern: A (columns, factors) mask that makes it confirmatory, as in `factor_analysis`.
+        n_init: One start is at the principal axes of the correlations; more are random.
+        loadings_init: A (columns, factors) start, or a `pgm.Parameter`; likewise the noise's.
+    """
+
+    def __init__(
+        self,
+        n_components: int | None = None,
+        *,
+        pattern: ArrayLike | None = None,
+        tol: float = TOL,
+        max_iter: int = MAX_ITER,
+        n_init: int = 1,
+        loadings_init: Given = None,
+        noise_variance_init: Given = None,
+        random_state: RandomState = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.n_components = n_components
+        self.pattern = pattern
+        self.tol = tol
+        self.max_iter = max_iter
+        self.n_init = n_init
+        self.loadings_init = loadings_init
+        self.noise_variance_init = noise_variance_init
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+
+    def fit(self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit to (rows, columns) data with NaN for gaps. `y` is ignored."""
+        values = self._matrix(X, reset=True)
+        default = 1 if self.pattern is None else np.atleast_2d(self.pattern).shape[1]
+        count = factor_count(default if self.n_components is None else self.n_components, values)
+        k = pgm.data.Axis.unnamed(count)
+        pattern = self._by_label("pattern", self.pattern, "fk", k=k)
+        given = {
+            "loadings": self._by_label("loadings_init", self.loadings_init, "fk", k=k),
+            "noise": self._by_label("noise_variance_init", self.noise_variance_init, "f"),
+        }
+        if self.n_init == 1 and all(part is None for part in (self.pattern, *given.values())):
+            mean, rows = scaled_rows(values, sample_weight)
+            spreads = np.linalg.norm(rows, axis=0)
+            spreads[spreads == 0] = spreads.max() or 1.0
+            loadings, noise = _isotropic_fit(rows / spreads, count)
+            given = {
+                "means": mean,
+                "loadings": loadings * spreads[:, None],
+                "noise": noise * spreads**2,
+            }
+        graph = factor_analysis(count, values.shape[1], pattern=pattern, **given)
+        return self._run_em(graph, {"y": values}, weights=sample_weight)
+
+    @property
+    def noise_variance_(self) -> Floats:
+        """(columns,)."""
+        return self._model.parameters["y.covariance"]
+
+    @property
+    def factor_covariance_(self) -> Floats:
+        """(factors, factors); the identity unless there is a `pattern`."""
+        return self._model.parameters["x.covariance"]
+
+
+class ProbabilisticPCA(_FactorModel):
+    """Factor analysis with one noise variance. NaN cells are integrated out.
+
+    EM starts from the principal axes, which on complete data are already the maximum. The start
+    is not random, so `n_init` changes nothing.
+    """
+
+    def __init__(
+        self,
+        n_components: int = 1,
+        *,
+        tol: float = TOL,
+        max_iter: int = MAX_ITER,
+        n_init: int = 1,
+        random_state: RandomState = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.n_components = n_components
+        self.tol = tol
+        self.max_iter = max_iter
+        self.n_init = n_init
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+
+    def fit(self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit to (rows, columns) data with NaN for gaps. `y` is ignored."""
+        values = self._matrix(X, reset=True)
+        count, dim = factor_count(self.n_components, values), values.shape[1]
+        mean, rows = scaled_rows(values, sample_weight)
+        loadings, noise = _isotropic_fit(rows, count)
+        graph = probabilistic_pca(count, dim, loadings=loadings, means=mean, noise=noise)
+        return self._run_em(graph, {"y": values}, weights=sample_weight)
+
+    @property
+    def noise_variance_(self) -> float:
+        return float(self._model.parameters["y.covariance"][0])
+
+    @property
+    def explained_variance_(self) -> Floats:
+        """(factors,) the leading eigenvalues of the implied covariance."""
+        return np.asarray(np.linalg.svdvals(self.components_) ** 2 + self.noise_variance_)
+
+    @property
+    def n_parameters_(self) -> int:
+        return super().n_parameters_ - bool(self._n_features_out == self.n_features_in_)
+
+
+class PCA(Projection):
+    """The zero-noise limit of `ProbabilisticPCA`: a projection, with no likelihood and no gaps.
+
+    Attributes:
+        components_: (components, columns) orthonormal axes.
+        explained_variance_: The variance along each, with divisor N - 1 as in scikit-learn.
+        explained_variance_ratio_: Its share of the total.
+    """
+
+    _allows_gaps = False
+
+    def __init__(self, n_components: int | None = None, *, whiten: bool = False) -> None:
+        self.n_components = n_components
+        self.whiten = whiten
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Find the axes of (rows, columns) data. `y` is ignored."""
+        values = self._matrix(X, reset=True)
+        asked = min(values.shape) if self.n_components is None else self.n_components
+        count = factor_count(asked, values)
+        self.mean_, rows = scaled_rows(values, None)
+        variances, axes = _principal_axes(rows)
+        self.components_ = axes[:count]
+        self.explained_variance_ = variances[:count] * len(values) / max(len(values) - 1, 1)
+        self.explained_variance_ratio_ = variances[:count] / (variances.sum() or 1.0)
+        loadings = self.components_.T * np.sqrt(self.explained_variance_)
+        graph = probabilistic_pca(
+            count, len(self.mean_), loadings=loadings, means=self.mean_, noise=0
+        )
+        self.model_, self.n_iter_ = pgm.Model(graph), 1
+        return self
+
+    @property
+    def _units(self) -> Floats | float:
+        spreads = np.sqrt(self.explained_variance_)
+        return np.where(spreads > 1e-12 * spreads[0], spreads, 1.0) if self.whiten else 1.0
+
+    def transform(self, X: Any) -> Floats:
+        """(rows, components) coordinates along the axes. Whitened, they are the model's `x`."""
+        return (self._matrix(X) - self.mean_) @ self.components_.T / self._units
+
+    def inverse_transform(self, X: Any) -> Floats:
+        """(rows, columns) the points with these coordinates."""
+        return np.asarray((self._scores(X) * self._units) @ self.components_ + self.mean_)
+
+    def log_likelihood(self, X: Any, *args: Any, **kwargs: Any) -> NoReturn:
+        raise pgm.UnsupportedError(
+            "PCA has no likelihood: with no noise, a point off its subspace is impossible. Use "
+            "ProbabilisticPCA."
+        )
+
+
+class MixtureOfFactorAnalysers(GaussianComponents, MixtureEstimator):
+    """A mixture of Gaussians, each with `n_factors` directions of its own plus diagonal noise.
+
+    Args:
+        tied_noise: Whether the components share their noise variances.
+    """
+
+    def __init__(
+        self,
+        n_components: int = 1,
+        n_factors: int = 1,
+        *,
+        tied_noise: bool = True,
+        tol: float = TOL,
+        max_iter: int = MAX_ITER,
+        n_init: int = 1,
+        random_state: RandomState = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.n_components = n_components
+        self.n_factors = n_factors
+        self.tied_noise = tied_noise
+        self.tol = tol
+        self.max_iter = max_iter
+        self.n_init = n_init
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+
+    def _graph(self, frame: Frame) -> pgm.Graph:
+        return mixture_of_factor_analysers(
+            component_count(self.n_components, row_count(frame)),
+            factor_count(self.n_factors, frame["y"], "n_factors"),
+            self.n_features_in_,
+            tied_noise=self.tied_noise,
+        )
+
+    @property
+    def means_(self) -> Floats:
+        """(components, columns)."""
+        return self._model.parameters["y.mean"]
+
+    @property
+    def components_(self) -> Floats:
+        """(components, factors, columns) loadings."""
+        return self._model.parameters["y.weights"].transpose(0, 2, 1)
+
+    @property
+    def noise_variance_(self) -> Floats:
+        """(columns,) if it is tied, and else (components, columns)."""
+        return self._model.parameters["y.covariance"]
+
+    @property
+    def n_parameters_(self) -> int:
+        components, factors, _ = self.components_.shape
+        return int(super().n_parameters_ - components * _rotations(factors))

@@ -1,0 +1,1 @@
+"""Mixtures: one hidden class chooses the distribution of what is seen."""

@@ -1,0 +1,5 @@
+"""Radial basis function networks."""
+
+from pgm_models.radial_basis.graphs import RadialBasis
+
+__all__ = ["RadialBasis"]

@@ -1,0 +1,148 @@
+"""Radial basis function networks: a GLM on Gaussian bumps."""
+
+import warnings
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+import pgm
+from pgm_models.common.estimator import (
+    MAX_ITER,
+    Floats,
+    RandomState,
+    component_count,
+    generator,
+    whole_number,
+)
+from pgm_models.common.responses import ByFamily
+from pgm_models.common.supervised import nonnegative_number
+from pgm_models.mixtures.graphs import gaussian_mixture
+from pgm_models.radial_basis.graphs import CANONICAL_FAMILIES, Blocks, RadialBasis
+
+#: The mixture only places the bases, so it need not converge.
+_MIXTURE_UPDATES = 10
+
+
+class RBFNetwork(ByFamily):
+    """A radial basis function network. Its bases are round, so give it columns of like scale.
+
+    A spherical Gaussian mixture of the inputs places the bases, and a GLM then weighs them.
+
+    Args:
+        n_components: The number of basis functions.
+        family: "gaussian", "poisson", or "bernoulli" or "softmax" to classify.
+        overlap: Each width, as a multiple of its component's root-mean-square radius.
+        alpha: Adds `alpha * sum(weights**2)` to the deviance.
+        joint: Whether to go on and fit the centres, widths and weights together, by L-BFGS.
+        n_init: Restarts of the mixture.
+        max_iter: The most steps of the joint fit, or else of the GLM.
+        tol: Stop the joint fit when steps gain less than this for each row.
+
+    Attributes:
+        centers_: (components, columns).
+        widths_: (components,).
+    """
+
+    _families = CANONICAL_FAMILIES
+
+    def __init__(
+        self,
+        n_components: int = 10,
+        family: str = "gaussian",
+        *,
+        overlap: float = 3.0,
+        alpha: float = 1e-3,
+        joint: bool = False,
+        n_init: int = 1,
+        max_iter: int = MAX_ITER,
+        tol: float = 1e-6,
+        random_state: RandomState = None,
+    ) -> None:
+        self.n_components = n_components
+        self.family = family
+        self.overlap = overlap
+        self.alpha = alpha
+        self.joint = joint
+        self.n_init = n_init
+        self.max_iter = max_iter
+        self.tol = tol
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit to (rows, columns) inputs, and a label or (rows, outputs) targets."""
+        self._check_family()
+        tol = nonnegative_number("tol", self.tol)
+        if not nonnegative_number("overlap", self.overlap):
+            raise pgm.DataError("`overlap` must be above 0. Try 3.")
+        x, targets, weights = self._training_rows(X, y, sample_weight)
+        units = component_count(self.n_components, int(np.count_nonzero(weights)))
+        child, family = self._child(targets), RadialBasis(units, self.family)
+        graph = pgm.Graph([pgm.conditional(child, family, inputs=[pgm.Input("x", x.shape[1])])])
+        model, stage = self._weighed(graph, self._placed(units, x, weights), x, targets, weights)
+        self.n_iter_, self.converged_ = stage.n_iter, stage.converged
+        if self.joint:
+            noise = np.reshape(model.parameters.get("y.dispersion", 1.0), (-1, 1))
+            objective = pgm.learn.Objective(
+                model,
+                {"x": x, "y": targets},
+                weights=weights,
+                decay={"y.weights": self.alpha / noise},
+                keys=[key for key in model.parameters if key != "y.dispersion"],
+            )
+            best = pgm.learn.optimize(objective, max_iter=self.max_iter, tol=tol * weights.sum())
+            first = {name: best.model.parameters[f"y.{name}"] for name in ("centers", "log_widths")}
+            model, stage = self._weighed(graph, first, x, targets, weights)
+            self.n_iter_, self.converged_ = best.n_iter, best.converged
+        self.model_ = model
+        if stage.diverges or not stage.converged:
+            cause = (
+                "The classes, or the zero counts, are separable, so the likelihood has no maximum"
+            )
+            cause = cause if stage.diverges else "The output weights had not converged"
+            warnings.warn(f"{cause}. Raise `alpha`.", pgm.ConvergenceWarning, stacklevel=2)
+        return self
+
+    def _placed(self, units: int, x: Floats, weights: Floats) -> Blocks:
+        """The centres and widths, from a mixture."""
+        dim, mean = x.shape[1], np.average(x, axis=0, weights=weights)
+        variance = np.average((x - mean) ** 2, axis=0, weights=weights).mean() or 1.0
+        # A few rows' worth of an equal share of the space keeps a base from shrinking to a point.
+        prior = pgm.InverseGamma(dim, dim * variance / units ** (2 / dim))
+        graph = gaussian_mixture(units, dim, "spherical", covariances=pgm.Parameter(prior=prior))
+        options: dict[str, Any] = {"n_init": self.n_init, "max_iter": _MIXTURE_UPDATES, "tol": 0}
+        fit = pgm.em(graph, {"y": x}, weights=weights, rng=generator(self.random_state), **options)
+        radii = np.sqrt(dim * fit.model.parameters["y.covariance"][:, 0])
+        return {
+            "centers": fit.model.parameters["y.mean"],
+            "log_widths": np.log(self.overlap * radii),
+        }
+
+    def _weighed(
+        self, graph: pgm.Graph, first: Blocks, x: Floats, targets: NDArray[Any], weights: Floats
+    ) -> tuple[pgm.Model, Any]:
+        """The model with the best second layer for this first one, and that layer's fit."""
+        family: Any = graph.factors[0].family
+        stage = family.output.regress(
+            targets,
+            family.bases(first, x),
+            weights,
+            graph.blocks["y.bias"].shape[0],
+            decay=nonnegative_number("alpha", self.alpha),
+            max_iter=whole_number("max_iter", self.max_iter),
+        )
+        values = {f"y.{name}": value for name, value in {**first, **stage.params}.items()}
+        return pgm.Model(graph, values), stage
+
+    @property
+    def centers_(self) -> Floats:
+        return self._model.parameters["y.centers"]
+
+    @property
+    def widths_(self) -> Floats:
+        return np.exp(self._model.parameters["y.log_widths"])
+
+    def bases(self, X: Any) -> Floats:
+        """The (rows, components) values of the basis functions."""
+        family, params = self._factor
+        return np.asarray(family.bases(params, self._inputs(X)))

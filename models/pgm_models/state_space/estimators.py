@@ -1,0 +1,207 @@
+"""Linear dynamical systems: a hidden real state that drifts, seen through noise."""
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+import pgm
+from pgm_models.common.estimator import (
+    MAX_ITER,
+    TOL,
+    Floats,
+    Frame,
+    RandomState,
+    SequenceEstimator,
+    component_count,
+    generator,
+    given_lengths,
+    row_count,
+    whole_number,
+)
+from pgm_models.common.inputs import stacked
+from pgm_models.mixtures.graphs import Given
+from pgm_models.state_space.graphs import Start, linear_dynamical_system
+
+
+class LinearDynamicalSystem(SequenceEstimator):
+    """A linear dynamical system by maximum likelihood. NaN cells are integrated out.
+
+    The parameter arguments are those of `linear_dynamical_system`: starting values, or a
+    `pgm.Parameter` to freeze entries. Every method takes `inputs`, (steps, columns), if `fit` did.
+
+    Args:
+        n_components: The length of the state.
+        start: By default "free" if there are more sequences than that, and else "tied": from
+            fewer, the covariance of the first state would collapse.
+    """
+
+    def __init__(
+        self,
+        n_components: int = 1,
+        *,
+        covariance_type: str = "full",
+        start: Start | None = None,
+        transition: Given = None,
+        transition_covariance: Given = None,
+        emission: Given = None,
+        emission_covariance: Given = None,
+        offset: Given = None,
+        tol: float = TOL,
+        max_iter: int = MAX_ITER,
+        n_init: int = 1,
+        random_state: RandomState = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.n_components = n_components
+        self.covariance_type = covariance_type
+        self.start = start
+        self.transition = transition
+        self.transition_covariance = transition_covariance
+        self.emission = emission
+        self.emission_covariance = emission_covariance
+        self.offset = offset
+        self.tol = tol
+        self.max_iter = max_iter
+        self.n_init = n_init
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+
+    def _driven(self, X: Any, inputs: Any, reset: bool = False) -> Frame:
+        frame = self._frame(X, reset=reset)
+        return {**frame, **self._inputs(inputs, row_count(frame), reset)}
+
+    def _inputs(self, inputs: Any, steps: int, reset: bool = False) -> Frame:
+        if inputs is None:
+            return {}
+        if not reset and "u" not in self._model.variables.names:
+            raise pgm.DataError("This system was fitted without `inputs`. Leave them out.")
+        columns = pgm.data.columns_of(inputs)
+        values = pgm.data.floats("inputs", stacked(self, "inputs", columns) if columns else inputs)
+        if values.ndim not in (1, 2) or len(values) != steps:
+            raise pgm.DataError(f"`inputs` has shape {values.shape}. Give a row a step: {steps}.")
+        return {"u": values.reshape(steps, -1)}
+
+    def fit(
+        self, X: Any, y: Any = None, *, lengths: ArrayLike | None = None, inputs: Any = None
+    ) -> Self:
+        """Fit to (steps, columns) data with NaN for gaps."""
+        frame = self._driven(X, inputs, reset=True)
+        lengths = given_lengths(frame, y, lengths)
+        states = component_count(self.n_components, row_count(frame))
+        usual = "free" if lengths is not None and np.size(lengths) > states else "tied"
+        inputs = frame["u"].shape[1] if "u" in frame else 0
+        axes = {"k": pgm.data.Axis.unnamed(states), "u": pgm.data.Axis.unnamed(states + inputs)}
+        axes["u"] = axes["u"] if inputs else axes["k"]
+        noise = {"full": "ff", "diag": "f"}.get(str(self.covariance_type), "")
+        shapes = {"transition": "ku", "transition_covariance": "kk", "emission": "fu"}
+        shapes |= {"emission_covariance": noise, "offset": "f"}
+        given = {n: self._by_label(n, getattr(self, n), own, **axes) for n, own in shapes.items()}
+        graph = linear_dynamical_system(
+            states,
+            self.n_features_in_,
+            inputs,
+            **given,
+            covariance_type=self.covariance_type,
+            start=usual if self.start is None else self.start,
+        )
+        if isinstance(self.start, str) and self.start == "diffuse" and self._basis_is_free(graph):
+            raise pgm.ModelError(
+                "With a diffuse start and a free basis for the state, the likelihood has no "
+                "maximum. Freeze `emission` with pgm.Parameter(value, frozen=True), or choose "
+                "another `start`."
+            )
+        return self._run_em(graph, frame, lengths=lengths)
+
+    @staticmethod
+    def _basis_is_free(graph: pgm.Graph) -> bool:
+        """Whether any invertible change of the state's coordinates gives an equal fit."""
+        blocks = (
+            block
+            for key, block in graph.blocks.items()
+            if key not in ("x.mean", "y.mean", "y.covariance")
+        )
+        return all(b.frozen is None and b.index is None and b.prior is None for b in blocks)
+
+    @property
+    def n_parameters_(self) -> int:
+        states = self._model.variables["x"].dim
+        return int(super().n_parameters_ - self._basis_is_free(self._model.graph) * states**2)
+
+    @property
+    def transition_(self) -> Floats:
+        """(states, states + inputs)."""
+        return np.asarray(self._model.sets(0)["weights"][0])
+
+    @property
+    def transition_covariance_(self) -> Floats:
+        """(states, states)."""
+        return np.asarray(self._model.sets(0)["covariance"][0])
+
+    @property
+    def emission_(self) -> Floats:
+        """(columns, states + inputs)."""
+        return np.asarray(self._model.sets(1)["weights"][0])
+
+    @property
+    def emission_covariance_(self) -> Floats:
+        """By `covariance_type`: (columns, columns), (columns,) or (1,)."""
+        return np.asarray(self._model.sets(1)["covariance"][0])
+
+    @property
+    def offset_(self) -> Floats:
+        """(columns,)."""
+        return np.asarray(self._model.sets(1)["mean"][0])
+
+    def log_likelihood(
+        self, X: Any, y: Any = None, *, lengths: ArrayLike | None = None, inputs: Any = None
+    ) -> float:
+        """The total log density of the sequences."""
+        frame = self._driven(X, inputs)
+        scores = self._engine.log_likelihoods(frame, lengths=given_lengths(frame, y, lengths))
+        return float(scores.sum())
+
+    def score(
+        self, X: Any, y: Any = None, *, lengths: ArrayLike | None = None, inputs: Any = None
+    ) -> float:
+        """The total log density, as for the other sequence estimators."""
+        return self.log_likelihood(X, y, lengths=lengths, inputs=inputs)
+
+    def smooth(
+        self, X: Any, lengths: ArrayLike | None = None, *, inputs: Any = None
+    ) -> tuple[Floats, Floats]:
+        """The (steps, states) means and (steps, states, states) covariances given all steps."""
+        state = self._engine.query_sequence(self._driven(X, inputs), lengths=lengths)["x"]
+        return state.mean, state.covariance
+
+    def filter(
+        self, X: Any, lengths: ArrayLike | None = None, *, inputs: Any = None
+    ) -> tuple[Floats, Floats]:
+        """As `smooth`, given each step and those before it alone."""
+        state = self._engine.filter_sequence(self._driven(X, inputs), lengths=lengths)["x"]
+        return state.mean, state.covariance
+
+    def forecast(
+        self, X: Any, steps: int = 1, *, inputs: Any = None, future_inputs: Any = None
+    ) -> tuple[Floats, Floats]:
+        """The means and covariances of the observations in the `steps` steps after `X`."""
+        future = self._inputs(future_inputs, whole_number("steps", steps)) or None
+        if future is None and "u" in self._model.variables.names:
+            raise pgm.DataError(f"This system has inputs. Give {steps} rows of `future_inputs`.")
+        ahead = self._engine.forecast(self._driven(X, inputs), steps, inputs=future)["y"]
+        return ahead.mean, ahead.covariance
+
+    def impute(self, X: Any, lengths: ArrayLike | None = None, *, inputs: Any = None) -> Floats:
+        """A copy of `X` with the smoothed mean in each gap."""
+        steps = self._engine.query_sequence(self._driven(X, inputs), lengths=lengths)
+        return np.asarray(steps["y"].mean)
+
+    def sample(
+        self, n_samples: int = 1, random_state: RandomState = None, *, inputs: Any = None
+    ) -> tuple[Floats, Floats]:
+        """One sequence of `n_samples` steps: its observations, and its states."""
+        steps = whole_number("n_samples", n_samples)
+        rng = generator(self.random_state if random_state is None else random_state)
+        given = self._inputs(inputs, steps) or None
+        draws = pgm.sample(self._model, 1, rng=rng, given=given, steps=steps)
+        return np.reshape(draws["y"], (steps, -1)), np.reshape(draws["x"], (steps, -1))
