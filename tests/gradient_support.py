@@ -3,7 +3,7 @@
 import numpy as np
 
 import pgm
-from pgm.families.glm_links import LINKS
+from pgm.families.glm.links import LINKS
 
 OUTPUTS = [(name, link) for name, links in LINKS.items() for link in links]
 

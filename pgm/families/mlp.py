@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike
 
 from pgm.arrays import Array, FloatArray
 from pgm.errors import ModelError, nearest_names
-from pgm.families.glm_outputs import output
-from pgm.families.mlp_layers import ACTIVATIONS, Layered, random_layer, some_rows
+from pgm.families.glm.layers import ACTIVATIONS, Layered, random_layer, some_rows
+from pgm.families.glm.outputs import output
 from pgm.families.on_states import On
 from pgm.graph.family import Given, Params, Signature
 from pgm.graph.parameters import Shape

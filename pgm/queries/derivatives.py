@@ -19,7 +19,7 @@ from pgm.graph.model import Model
 from pgm.graph.statistics import Counts
 from pgm.graph.variables import Discrete, Variable
 from pgm.infer.junction_tree import JunctionTree
-from pgm.learn.ascent import expected_gradient
+from pgm.learn.gradient.generalized_m_step import expected_gradient
 from pgm.queries.arguments import by_name, engine_for, unobserved_target
 
 _NEARLY_ZERO, _NEARLY_ONE = 1e-150, 1 - 2.0**-53

@@ -4,8 +4,8 @@ import pytest
 import pgm
 import pgm_models
 from approximate_support import random_machine, small_hmm
-from pgm.learn.ascent import expected_gradient
-from pgm.learn.undirected import Normalizer
+from pgm.learn.gradient.generalized_m_step import expected_gradient
+from pgm.learn.gradient.undirected import Normalizer
 from pgm.verify import Enumeration, check_family
 
 pytestmark = pytest.mark.filterwarnings("ignore::pgm.ConvergenceWarning")

@@ -7,7 +7,7 @@ from scipy import special, stats
 
 import pgm
 from gradient_support import OUTPUTS, differences, flat, random_problem, unflat
-from pgm.families.glm_newton import Regression
+from pgm.families.glm.irls import Regression
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -10,7 +10,7 @@ from scipy import stats
 
 import pgm
 import pgm_models
-from pgm.learn.seeding import Seeding
+from pgm.learn.starts.seeding import Seeding
 
 RNG = np.random.default_rng(0)
 Y = RNG.normal(np.repeat([0, 2], 30))

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import pgm
-from pgm.learn.ascent import expected_gradient
+from pgm.learn.gradient.generalized_m_step import expected_gradient
 from pgm.strategies import bayesian_networks, data_with_gaps, hybrid_networks, markov_networks
 from pgm.verify import Enumeration
 from properties_support import plated_networks, sequences

@@ -1,0 +1,164 @@
+"""The linear-Gaussian conditional."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from pgm.arrays import Array, FloatArray
+from pgm.errors import ModelError
+from pgm.families.gaussian.covariances import floored
+from pgm.families.gaussian.m_step import GaussianMaximizer, has_conjugate_priors
+from pgm.families.gaussian.regression import residual_scatter, row_moments, separate_regressions
+from pgm.graph.closed_form import Group, Maximizer
+from pgm.graph.family import Family, Given, Params, Signature
+from pgm.graph.parameters import Shape
+from pgm.graph.variables import Real
+
+#: `update` knows no floor, so it stays positive definite by shrinking at most this far at once.
+_LEAST_SHRINKAGE = 1e-12
+
+
+class LinearGaussian(Family):
+    """y ~ N(mean + weights @ x, covariance).
+
+    Args:
+        mean: (dim,) for each parameter set.
+        weights: (dim, width of the regressors).
+        covariance: (dim, dim) if `structure` is "full", (dim,) variances if "diag", and one
+            variance if "spherical". `Parameter(by=[])` ties it across the switches' states.
+        structure: The form of the covariance.
+    """
+
+    def __init__(
+        self,
+        mean: Given = None,
+        weights: Given = None,
+        covariance: Given = None,
+        *,
+        structure: str = "full",
+    ) -> None:
+        super().__init__(mean=mean, weights=weights, covariance=covariance)
+        if structure not in ("full", "diag", "spherical"):
+            raise ModelError(f"`structure` is 'full', 'diag' or 'spherical', not {structure!r}.")
+        self.structure = structure
+
+    def shapes(self, signature: Signature) -> Mapping[str, Shape]:
+        self.require(signature, Real)
+        dim = signature.dim
+        noise = {
+            "full": Shape((dim, dim), "covariance"),
+            "diag": Shape((dim,), "nonnegative"),
+            "spherical": Shape((1,), "nonnegative"),
+        }[self.structure]
+        return {
+            "mean": Shape((dim,)),
+            "weights": Shape((dim, signature.width)),
+            "covariance": noise,
+        }
+
+    def _matrix(self, params: Params) -> FloatArray:
+        if self.structure == "full":
+            return params["covariance"]
+        return params["covariance"][..., None] * np.eye(params["mean"].shape[-1])
+
+    def _compact(self, matrix: FloatArray) -> FloatArray:
+        """The covariance block that is nearest to a matrix."""
+        if self.structure == "full":
+            return matrix
+        return np.diag(matrix) if self.structure == "diag" else np.diag(matrix).mean(keepdims=True)
+
+    def _root(self, params: Params) -> FloatArray:
+        try:
+            return np.asarray(np.linalg.cholesky(self._matrix(params)), dtype=np.float64)
+        except np.linalg.LinAlgError:
+            raise ModelError(
+                "A LinearGaussian with a singular covariance has no density. Give every direction "
+                "some variance, or use pgm.JunctionTree, which allows zero noise."
+            ) from None
+
+    def init(
+        self,
+        signature: Signature,
+        y: Array,
+        x: FloatArray,
+        weights: FloatArray,
+        rng: np.random.Generator,
+    ) -> Params:
+        """The mean and variances of `y`, with small random weights in the units of the data."""
+        moments, width = row_moments(y, x, weights), signature.width
+        variances = np.diag(moments.scatter[0]) / (moments.weight[0] or 1.0)
+        centre = moments.mean[0]
+        varies = variances > (1e-15 * centre) ** 2
+        spread = np.sqrt(np.where(varies, variances, 1.0))
+        slopes = rng.uniform(-0.5, 0.5, (signature.dim, width)) * varies[:width] / max(width, 1)
+        slopes *= spread[width:, None] / spread[:width]
+        return {
+            "mean": centre[width:] - slopes @ centre[:width],
+            "weights": slopes,
+            "covariance": self._compact(np.diag(spread[width:] ** 2)),
+        }
+
+    def linear_gaussian(self, sets: Params) -> tuple[FloatArray, FloatArray, FloatArray]:
+        return sets["mean"], sets["weights"], self._matrix(sets)
+
+    def moments(self, params: Params, x: FloatArray) -> tuple[FloatArray, FloatArray]:
+        covariance = self._matrix(params)
+        mean = params["mean"] + x @ params["weights"].T
+        return mean, np.broadcast_to(covariance, (len(x), *covariance.shape))
+
+    def log_prob(self, params: Params, y: Array, x: FloatArray) -> FloatArray:
+        root = self._root(params)
+        white = np.linalg.solve(root, (y - self.moments(params, x)[0]).T)
+        constant = np.log(np.diag(root)).sum() + 0.5 * len(root) * np.log(2 * np.pi)
+        return np.asarray(-0.5 * (white**2).sum(axis=0) - constant)
+
+    def sample(self, params: Params, x: FloatArray, rng: np.random.Generator) -> Array:
+        values, vectors = np.linalg.eigh(self._matrix(params))
+        noise = rng.standard_normal((len(x), len(values))) * np.sqrt(values.clip(0))
+        return np.asarray(self.moments(params, x)[0] + noise @ vectors.T)
+
+    def update(self, params: Params, y: Array, x: FloatArray, weights: FloatArray) -> Params:
+        if not weights.any():
+            return params
+        moments, free = row_moments(y, x, weights), np.ones((1, 1, 1 + x.shape[1]), dtype=bool)
+        mean, slopes = separate_regressions(
+            moments, params["mean"][None], params["weights"][None], free[..., 0], free[..., 1:]
+        )
+        sample, old = residual_scatter(moments, mean, slopes) / weights.sum(), self._matrix(params)
+        covariance = floored(sample, old[None], _LEAST_SHRINKAGE * np.diag(old)[None])[0]
+        return {"mean": mean[0], "weights": slopes[0], "covariance": self._compact(covariance)}
+
+    def gradient(self, params: Params, y: Array, x: FloatArray, weights: FloatArray) -> Params:
+        inverse_root = np.linalg.inv(self._root(params))
+        precision = inverse_root.T @ inverse_root
+        pulls = (y - self.moments(params, x)[0]) @ precision
+        weighted = pulls.T * weights
+        by_matrix = (weighted @ pulls - weights.sum() * precision) / 2
+        repeats = len(precision) if self.structure == "spherical" else 1
+        return {
+            "mean": weighted.sum(axis=1),
+            "weights": weighted @ x,
+            "covariance": repeats * self._compact(by_matrix),
+        }
+
+    def maximizer(self, group: Group) -> Maximizer | None:
+        return GaussianMaximizer(group) if has_conjugate_priors(group) else None
+
+    def stationary(self, sets: Params) -> Params:
+        """The solution of m = mean + weights @ m and P = weights @ P @ weights.T + covariance."""
+        mean, weights, covariance = (part[0] for part in self.linear_gaussian(sets))
+        radius = np.abs(np.linalg.eigvals(weights)).max()
+        if radius >= 1 - 1e-12:
+            raise ModelError(
+                f"A transition whose weights have an eigenvalue of size {radius:.6g} has no "
+                "stationary distribution. Keep it below 1, or start with pgm.diffuse(...)."
+            )
+        # Each doubling adds as many terms of the series as there were.
+        power = weights
+        while np.abs(power).max() > 1e-30:
+            covariance, power = covariance + power @ covariance @ power.T, power @ power
+        return {
+            "mean": np.linalg.solve(np.eye(len(mean)) - weights, mean),
+            "weights": np.empty((len(mean), 0)),
+            "covariance": (covariance + covariance.T) / 2,
+        }

@@ -1,0 +1,217 @@
+"""The M-step of linear-Gaussian factors: coefficients given covariances, then covariances."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from pgm.arrays import BoolArray, FloatArray
+from pgm.families.gaussian.covariances import floor_multiples, floored, patterned
+from pgm.families.gaussian.regression import (
+    NEGLIGIBLE,
+    JointRegression,
+    residual_scatter,
+    row_moments,
+    separate_regressions,
+)
+from pgm.families.priors import InverseGamma, InverseWishart, Normal
+from pgm.graph.closed_form import Collapse, Group, Maximizer, by_row, tie_numbers, tied_sums
+from pgm.graph.factors import Factor
+from pgm.graph.model import Model
+from pgm.graph.statistics import Moments, Statistics
+
+_COEFFICIENTS = ("mean", "weights")
+#: A covariance is suspect if it rests on fewer than this many rows for each dimension it spans,
+_THIN_ROWS = 3
+#: and is within this multiple of its floor in some direction.
+_THIN_FLOORS = 1e5
+
+
+def has_conjugate_priors(group: Group) -> bool:
+    kinds = {"real": Normal, "nonnegative": InverseGamma, "covariance": InverseWishart}
+    return all(b.prior is None or isinstance(b.prior, kinds[b.constraint]) for b in group.blocks())
+
+
+def as_moments(factor: Factor, statistics: Statistics) -> Moments:
+    if isinstance(statistics, Moments):
+        return statistics
+    sets, size = factor.set_count, factor.signature.width + factor.signature.dim
+    parts: dict[int, Moments] = {}
+    for number, y, x, weights in statistics.batches(factor):
+        part = row_moments(y, x, weights)
+        parts[number] = parts[number] + part if number in parts else part
+    total = Moments(np.zeros(sets), np.zeros((sets, size)), np.zeros((sets, size, size)))
+    for number, part in parts.items():
+        total.weight[number], total.mean[number] = part.weight[0], part.mean[0]
+        total.scatter[number] = part.scatter[0]
+    return total
+
+
+class GaussianMaximizer(Maximizer):
+    """Two conditional maximizations. Where the first needs no covariance, they are the maximum."""
+
+    def __init__(self, group: Group) -> None:
+        self._group = group
+        users = [group.key(factor, name) for factor in group.factors for name in _COEFFICIENTS]
+        learned = [key for key in users if key in group.keys]
+        masks = {factor: self._separate_masks(factor) for factor in group.factors}
+        self._masks = {factor: mask for factor, mask in masks.items() if mask is not None}
+        separate = len(set(learned)) == len(learned) and len(self._masks) == len(masks)
+        self._joint = None if separate else JointRegression(group, list(dict.fromkeys(learned)))
+        noise_keys = dict.fromkeys(group.key(factor, "covariance") for factor in group.factors)
+        self._noises = [_Noise(group, key) for key in noise_keys if key in group.keys]
+
+    def _separate_masks(self, number: int) -> tuple[BoolArray, BoolArray] | None:
+        """The free mean and weights of each set, if each entry can be regressed on its own."""
+        group, factor = self._group, self._group.graph.factors[number]
+        applies = np.resize(factor.applies, factor.set_count)
+        masks = []
+        for name in _COEFFICIENTS:
+            block, rows = group.graph.blocks[group.key(number, name)], group.rows(number, name)
+            pooled = len(np.unique(rows[applies])) < applies.sum()
+            if block.key in group.keys and (pooled or block.index is not None or block.prior):
+                return None
+            masks.append(group.free(block.key)[rows])
+        if all((mask == mask[:, :1]).all() for mask in masks):
+            return masks[0][:, :1], masks[1][:, :1]
+        correlated = group.graph.blocks[group.key(number, "covariance")].constraint == "covariance"
+        return None if correlated else (masks[0], masks[1])
+
+    def _moments(self, statistics: Mapping[int, Statistics]) -> dict[int, Moments]:
+        factors = self._group.graph.factors
+        reached = (number for number in self._group.factors if number in statistics)
+        return {number: as_moments(factors[number], statistics[number]) for number in reached}
+
+    def maximize(self, model: Model, statistics: Mapping[int, Statistics]) -> dict[str, FloatArray]:
+        group, moments = self._group, self._moments(statistics)
+        new = self._joint.solve(model, moments) if self._joint else self._separately(model, moments)
+
+        def current(factor: int, name: str) -> FloatArray:
+            block = group.graph.blocks[group.key(factor, name)]
+            value = new.get(block.key, model.parameters[block.key])
+            return by_row(block, value)[group.rows(factor, name)]
+
+        for noise in self._noises:
+            residuals = {
+                f: (m.weight, residual_scatter(m, current(f, "mean"), current(f, "weights")))
+                for f, m in moments.items()
+                if f in noise.factors
+            }
+            new[noise.block.key] = noise.maximize(model.parameters[noise.block.key], residuals)
+        return new
+
+    def _separately(self, model: Model, moments: Mapping[int, Moments]) -> dict[str, FloatArray]:
+        group, new = self._group, {}
+        for factor, own in moments.items():
+            sets, seen = model.sets(factor), own.weight > NEGLIGIBLE
+            fitted = separate_regressions(own, sets["mean"], sets["weights"], *self._masks[factor])
+            for name, value in zip(_COEFFICIENTS, fitted, strict=True):
+                if (key := group.key(factor, name)) in group.keys:
+                    new[key] = model.parameters[key].copy()
+                    rows = new[key].reshape(-1, *value.shape[1:])
+                    rows[group.rows(factor, name)[seen]] = value[seen]
+        return new
+
+    def collapses(self, model: Model, statistics: Mapping[int, Statistics]) -> list[Collapse]:
+        moments = self._moments(statistics)
+        return [found for noise in self._noises for found in noise.collapses(model, moments)]
+
+
+class _Noise:
+    """One covariance block, and the factors that pool their residuals in it."""
+
+    def __init__(self, group: Group, key: str) -> None:
+        self.block = block = group.graph.blocks[key]
+        self.factors = {
+            factor: group.rows(factor, "covariance")
+            for factor in group.factors
+            if group.key(factor, "covariance") == key
+        }
+        self._is_matrix = block.constraint == "covariance"
+        self._free = group.free(key)
+        self._ties = by_row(block, tie_numbers(block))
+        self._floors = self._lowest_floors(group)
+        self._prior_rows, self._prior_scatter = (
+            np.zeros(self._free.shape),
+            np.zeros(self._free.shape),
+        )
+        if isinstance(block.prior, InverseWishart):
+            self._prior_rows += block.prior.dof + block.shape[-1] + 1
+            self._prior_scatter += by_row(block, block.prior.scale_matrix(block.shape[-1]))
+        elif isinstance(block.prior, InverseGamma):
+            shape, scale = block.prior.arguments()
+            self._prior_rows += by_row(block, 2 * shape + 2)
+            self._prior_scatter += by_row(block, 2 * scale)
+
+    def _lowest_floors(self, group: Group) -> FloatArray:
+        """(rows, entries): the least floor among the variables that share each variance."""
+        floors: FloatArray = np.full(self._free.shape[:2], np.inf)
+        for number, rows in self.factors.items():
+            factor = group.graph.factors[number]
+            absent = np.full(factor.signature.dim, np.inf)
+            children = group.graph.scopes[number][:, -1].tolist()
+            own = np.array([group.floors.get(child, absent) for child in children])
+            own = own.min(axis=0, keepdims=True) if factor.shared else own
+            own = own.min(axis=1, keepdims=True) if floors.shape[1] == 1 else own
+            np.minimum.at(floors, rows, np.repeat(own, len(rows) // len(own), axis=0))
+        if not self._is_matrix:
+            lowest = np.full(self._ties.max() + 1, np.inf)
+            np.minimum.at(lowest, self._ties, floors)
+            floors = lowest[self._ties]
+        return np.where(np.isfinite(floors), floors, 0.0)
+
+    def maximize(
+        self, old: FloatArray, residuals: Mapping[int, tuple[FloatArray, FloatArray]]
+    ) -> FloatArray:
+        """From each factor's (sets,) weights and (sets, dim, dim) residual scatter."""
+        rows: FloatArray = self._prior_rows.copy()
+        scatter: FloatArray = self._prior_scatter.copy()
+        for factor, (weight, products) in residuals.items():
+            if not self._is_matrix:
+                products = np.diagonal(products, axis1=1, axis2=2)
+            if products.shape[1] > scatter.shape[1]:
+                weight, products = weight * products.shape[1], products.sum(axis=1, keepdims=True)
+            np.add.at(rows, self.factors[factor], weight.reshape(-1, *[1] * (rows.ndim - 1)))
+            np.add.at(scatter, self.factors[factor], products)
+        solve = self._matrices if self._is_matrix else self._variances
+        return solve(old.reshape(scatter.shape), rows, scatter).reshape(old.shape)
+
+    def _variances(self, old: FloatArray, rows: FloatArray, scatter: FloatArray) -> FloatArray:
+        if self.block.index is not None:
+            rows, scatter = tied_sums(self._ties, rows), tied_sums(self._ties, scatter)
+        new = np.divide(scatter, rows, out=old.copy(), where=self._free & (rows > NEGLIGIBLE))
+        # A start below the floor lowers it, since raising the variance could cost likelihood.
+        return np.asarray(np.maximum(new, np.minimum(self._floors, old)))
+
+    def _matrices(self, old: FloatArray, rows: FloatArray, scatter: FloatArray) -> FloatArray:
+        seen = rows[:, 0, 0] > NEGLIGIBLE
+        new, sample = old.copy(), np.divide(scatter, rows, out=old.copy(), where=rows > NEGLIGIBLE)
+        whole = self._free.all(axis=(1, 2)) & (self.block.index is None)
+        if (plain := whole & seen).any():
+            new[plain] = floored(sample[plain], old[plain], self._floors[plain])
+        if (part := ~whole & self._free.any(axis=(1, 2))).any():
+            ties = np.where(self._free, self._ties, -1)[part]
+            new[part] = patterned(
+                sample[part], rows[part, 0, 0], old[part], ties, self._floors[part]
+            )
+        return new
+
+    def collapses(self, model: Model, moments: Mapping[int, Moments]) -> list[Collapse]:
+        value = by_row(self.block, model.parameters[self.block.key])
+        learned = self._free.reshape(len(value), -1).any(axis=1)
+        judged = np.asarray(learned & (self._floors > 0).all(axis=1))
+        floors = np.where(judged[:, None], self._floors, 1.0)
+        if self._is_matrix:
+            multiples = floor_multiples(value, floors)
+        else:
+            multiples = np.where(self._free, value / floors, np.inf)
+        rows, width = np.zeros(len(value)), 0
+        for factor, own in moments.items():
+            np.add.at(rows, self.factors[factor], own.weight)
+            width = max(width, model.graph.factors[factor].signature.width)
+        span = 1 + width + (value.shape[1] if self._is_matrix else 1)
+        thin = (rows < _THIN_ROWS * span) & (multiples.min(axis=1) < _THIN_FLOORS)
+        at_floor = (multiples < 1.01).sum(axis=1)
+        return [
+            Collapse(self.block.key, row, int(at_floor[row]))
+            for row in np.flatnonzero(judged & (thin | (at_floor > 0))).tolist()
+        ]

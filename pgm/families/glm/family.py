@@ -1,0 +1,239 @@
+"""Generalized linear models."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pgm.arrays import Array, FloatArray
+from pgm.families.glm.irls import Regression
+from pgm.families.glm.layers import Layered, random_layer, some_rows
+from pgm.families.glm.outputs import output
+from pgm.families.on_states import On
+from pgm.graph.family import Given, Params, Signature
+from pgm.graph.variables import Discrete
+
+#: A fitted dispersion stays above this share of that of all the targets about their mean.
+_MIN_DISPERSION = 1e-12
+
+
+class RegressionFit(NamedTuple):
+    """`diverges` says that no finite maximum exists, as when classes are separable."""
+
+    params: Params
+    deviance: float
+    n_iter: int
+    converged: bool
+    diverges: bool
+
+
+class GLM(Layered):
+    """A child whose mean is the inverse link of `bias + weights @ x`.
+
+    | distribution | child | links, the default first |
+    | --- | --- | --- |
+    | "gaussian" | `Real` | "identity", "log", "inverse" |
+    | "bernoulli" | two states, or a `Count` vector of bits | "logit", "probit", "cloglog" |
+    | "softmax" | `Discrete` | "logit" |
+    | "poisson" | `Count` | "log", "identity", "sqrt" |
+    | "gamma" | positive `Real` | "log", "inverse", "identity" |
+
+    The entries of a vector child are independent given `x`.
+
+    Args:
+        bias: (k,), where k is the child's number of entries, or of states after the first.
+        weights: (k, width of the regressors).
+        dispersion: (k,) variances of a Gaussian, or reciprocal shapes of a gamma.
+        baseline: False gives the first state of a softmax a row too, so that a prior on the
+            weights treats all states alike.
+        on: In a logistic unit, which is a "bernoulli" or a "softmax" of two states: the child's on
+            state, or on states by variable. By default names such as "yes" and "no" decide, and
+            otherwise the second state is on. An input counts as 1 where it is on.
+    """
+
+    def __init__(
+        self,
+        distribution: str = "gaussian",
+        link: str | None = None,
+        *,
+        bias: Given = None,
+        weights: Given = None,
+        dispersion: Given = None,
+        baseline: bool = True,
+        on: On = None,
+    ) -> None:
+        given = {"bias": bias, "weights": weights, "dispersion": dispersion}
+        super().__init__(given, output(distribution, link, baseline))
+        self.distribution = distribution
+        self.link = self._output.link_name
+        self.baseline = baseline
+        self.on = on
+
+    def has(self, ability: str) -> bool:
+        if ability == "linear_predictor":
+            return self.link == "logit"
+        if ability == "linear_gaussian":
+            return (self.distribution, self.link) == ("gaussian", "identity")
+        return super().has(ability)
+
+    def init(
+        self,
+        signature: Signature,
+        y: Array,
+        x: FloatArray,
+        weights: FloatArray,
+        rng: np.random.Generator,
+    ) -> Params:
+        width = self._output.width(signature)
+        bias = self._output.start(self._output.targets(self._ordered(y), width), weights)
+        if isinstance(signature.child, Discrete):
+            # Random weights tell hidden units apart; fitted ones could be near infinite.
+            shift, matrix = random_layer(width, *some_rows(x, weights), rng)
+            return {"bias": bias + shift / 2, "weights": matrix / 2}
+        params = {"bias": bias, "weights": np.zeros((width, x.shape[1]))}
+        if self._constant:
+            params["dispersion"] = self._null_dispersion(bias, y, weights)
+        enough = np.count_nonzero(weights) > 2 * (x.shape[1] + 1)
+        return self.update(params, y, x, weights) if enough else params
+
+    def update(self, params: Params, y: Array, x: FloatArray, weights: FloatArray) -> Params:
+        if not (weights > 0).any() or not params["bias"].size:
+            return params
+        return self.regress(y, x, weights, len(params["bias"]), start=params).params
+
+    def regress(
+        self,
+        y: Array,
+        x: FloatArray,
+        weights: FloatArray,
+        predictors: int = 1,
+        *,
+        start: Params | None = None,
+        decay: float = 0.0,
+        intercept: bool = True,
+        max_iter: int = 100,
+        tol: float = 1e-14,
+    ) -> RegressionFit:
+        """Minimize the deviance plus `decay * sum(weights**2)` by Fisher scoring.
+
+        Where classes are separable, it stops once the likelihood no longer rises measurably.
+        Where columns are collinear, it moves only in the directions that the data determine.
+
+        Args:
+            y, x, weights: Rows as for `update`, of which some have weight.
+            predictors: The length of `bias`.
+            start: The result fits no worse than this.
+            intercept: False keeps the bias at zero.
+            tol: Stop when a step promises less than this share of the deviance.
+        """
+        targets = self._output.targets(self._ordered(y), predictors)
+        if not (seen := weights > 0).all():
+            targets, x, weights = targets[seen], x[seen], weights[seen]
+        # Tiny weights, such as a fading expert's, are scaled up so that nothing underflows.
+        unit = min(float(weights.max()), 1.0)
+        problem = Regression(self._output, targets, x, weights / unit, decay / unit, intercept)
+        first = None if start is None else _joined(start)
+        # The logits of a softmax are coupled; any other child's entries are separate problems.
+        coupled = self.distribution == "softmax"
+        parts = [slice(None)] if coupled else [slice(k, k + 1) for k in range(predictors)]
+        with np.errstate(over="ignore", invalid="ignore", under="ignore"):
+            solutions = [
+                replace(problem, targets=targets[:, part]).solve(
+                    None if first is None else first[part], max_iter, tol
+                )
+                for part in parts
+            ]
+        fitted = _split(np.vstack([solution.coefficients for solution in solutions]))
+        if coupled and not self.baseline:
+            fitted["bias"] = fitted["bias"] - fitted["bias"].mean()
+        deviances = unit * np.array([solution.deviance for solution in solutions])
+        if self._constant:
+            equal = np.ones(len(y))
+            floor = _MIN_DISPERSION * self._null_dispersion(self._output.start(y, equal), y, equal)
+            floor = floor if start is None else np.minimum(floor, start["dispersion"])
+            mean = np.nan_to_num(deviances / weights.sum(), posinf=1.0).clip(1e-200)
+            fitted["dispersion"] = np.maximum(self._output.best_dispersion(mean), floor)
+        return RegressionFit(
+            fitted,
+            float(deviances.sum()),
+            max(solution.steps for solution in solutions),
+            all(solution.converged for solution in solutions),
+            any(solution.diverges for solution in solutions),
+        )
+
+    def flaw(self, params: Params, y: Array, x: FloatArray, weights: FloatArray) -> str | None:
+        """Why these rows have no single best fit, if they have none."""
+        if not params["bias"].size:
+            return None
+        # Divergence shows only on the way from a plain start.
+        if not self._constant and self.regress(y, x, weights, len(params["bias"])).diverges:
+            return (
+                "its classes, or its zero counts, are separable, so the likelihood has no maximum "
+                "and some parameters are arbitrarily large. Give them a prior."
+            )
+        flat = {"bias": np.zeros(1), "weights": np.zeros((1, x.shape[1]))}
+        errors = GLM().standard_errors(flat, x, weights)[0]["weights"][0]
+        if columns := np.flatnonzero(np.isinf(errors)).tolist():
+            return (
+                f"its regressors {columns[:10]}{' and more' * (len(columns) > 10)} are collinear "
+                "or constant, so the data do not determine their weights. Drop some, or give the "
+                "weights a prior."
+            )
+        return None
+
+    def standard_errors(
+        self,
+        params: Params,
+        x: FloatArray,
+        weights: FloatArray,
+        *,
+        decay: float = 0.0,
+        intercept: bool = True,
+    ) -> tuple[Params, int]:
+        """Those of `bias` and `weights` at a dispersion of 1, and the rank of the information.
+
+        An entry that the rows do not determine, such as one of collinear columns, gets infinity.
+        """
+        problem = Regression(self._output, np.empty((len(x), 0)), x, weights, decay, intercept)
+        root, free = problem.inverse(_joined(params))
+        errors = np.where(free, np.inf, np.linalg.norm(root, axis=1).reshape(free.shape))
+        if not intercept:
+            errors[:, 0] = 0.0
+        return _split(errors), root.shape[1]
+
+    def linear_predictor(self, sets: Params) -> tuple[str, FloatArray, FloatArray]:
+        bias, weights = sets["bias"], sets["weights"]
+        if self.distribution == "softmax" and not self.baseline:
+            if self._reversed:
+                bias, weights = bias[:, ::-1], weights[:, ::-1]
+            return "logit", bias[:, 1:] - bias[:, :1], weights[:, 1:] - weights[:, :1]
+        return "logit", bias, weights
+
+    def linear_gaussian(self, sets: Params) -> tuple[FloatArray, FloatArray, FloatArray]:
+        variances = sets["dispersion"]
+        return sets["bias"], sets["weights"], variances[..., None] * np.eye(variances.shape[-1])
+
+
+class Softmax(GLM):
+    """A discrete child whose log odds against its first state are `bias + weights @ x`.
+
+    With two states it is the logistic unit, and those are the log odds of being on. The
+    arguments are those of `GLM`.
+    """
+
+    def __init__(
+        self, bias: Given = None, weights: Given = None, *, baseline: bool = True, on: On = None
+    ) -> None:
+        super().__init__("softmax", bias=bias, weights=weights, baseline=baseline, on=on)
+
+    def settings(self) -> dict[str, Any]:
+        settings = {} if self.on is None else {"on": self.on}
+        return settings if self.baseline else {"baseline": False, **settings}
+
+
+def _joined(params: Params) -> FloatArray:
+    return np.column_stack([params["bias"], params["weights"]])
+
+
+def _split(coefficients: FloatArray) -> dict[str, FloatArray]:
+    return {"bias": coefficients[:, 0], "weights": coefficients[:, 1:]}

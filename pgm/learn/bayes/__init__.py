@@ -1,0 +1,1 @@
+"""Posteriors over parameters: Laplace's approximation, the evidence, Hamiltonian sampling."""

@@ -1,0 +1,1 @@
+"""Expectation-maximization: the loop, its M-step, and where its data are kept."""

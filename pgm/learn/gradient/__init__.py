@@ -1,0 +1,1 @@
+"""Objectives over a vector of parameters, and the optimizers that raise them."""

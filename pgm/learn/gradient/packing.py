@@ -1,0 +1,140 @@
+"""A model's free parameters as one unconstrained vector."""
+
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from pgm.arrays import FloatArray
+from pgm.errors import DataError, UnknownNameError, nearest_names
+from pgm.graph.model import Model
+from pgm.learn.gradient.transforms import Transform, transform
+
+#: The step of a central difference that balances truncation against rounding.
+DIFFERENCE_STEP = 6e-6
+
+
+class Packing:
+    """Maps the free entries of a model to an unconstrained vector, and back.
+
+    Positive entries appear as logs, probabilities as log odds, rows that sum to one as log ratios
+    to their last free entry, and covariances as Cholesky factors with a log diagonal. Tied entries
+    share a coordinate. Frozen entries have none; nor have stationary starts, which follow their
+    transition, or entries on the edge of their range, such as a probability of zero.
+
+    Args:
+        model: Supplies the graph, and the values of all that is not in the vector.
+        keys: The blocks to include. None means all.
+
+    Attributes:
+        size: The length of the vector.
+        slices: Each block's part of the vector, for the blocks that have one.
+    """
+
+    def __init__(self, model: Model, keys: Iterable[str] | None = None) -> None:
+        graph = model.graph
+        self.model = model
+        derived = {b.key for start in graph.derived for b in graph.bindings[start].values()}
+        self.transforms: dict[str, Transform] = {}
+        self.slices: dict[str, slice] = {}
+        self.size = 0
+        self.keys = checked_keys(model, keys)
+        for key in self.keys:
+            if key in derived or not model.parameters[key].size:
+                continue
+            coordinates = transform(graph.blocks[key], model.parameters[key])
+            if coordinates.size:
+                self.transforms[key] = coordinates
+                self.slices[key] = slice(self.size, self.size + coordinates.size)
+                self.size += coordinates.size
+
+    @property
+    def names(self) -> list[str]:
+        """A label for each coordinate, such as `y.weights[0, 2]`."""
+        return [
+            f"{key}{[int(at) for at in np.unravel_index(entry, coordinates.start.shape)]}"
+            for key, coordinates in self.transforms.items()
+            for entry in coordinates.entries
+        ]
+
+    @property
+    def factors(self) -> list[int]:
+        """The numbers of the factors that change with the vector."""
+        graph = self.model.graph
+        direct = [n for n in range(len(graph.factors)) if self._keys_of(n)]
+        return direct + [start for start, source in graph.derived.items() if source in direct]
+
+    def pack(self, model: Model) -> FloatArray:
+        """The (size,) coordinates of a model of the same graph."""
+        parts = [c.pack(model.parameters[key]) for key, c in self.transforms.items()]
+        return np.concatenate([np.empty(0), *parts])
+
+    def unpack(self, vector: ArrayLike) -> Model:
+        """The model at these coordinates. Raises `ModelError` if there is none."""
+        return self.model.with_parameters(self.blocks(vector))
+
+    def blocks(self, vector: ArrayLike) -> dict[str, FloatArray]:
+        """The unchecked values, at these coordinates, of the blocks that have any."""
+        point = self.checked(vector)
+        return {key: c.unpack(point[self.slices[key]]) for key, c in self.transforms.items()}
+
+    def checked(self, vector: ArrayLike) -> FloatArray:
+        """`vector` as an array, if it has the right length."""
+        point = np.asarray(vector, dtype=np.float64)
+        if point.shape != (self.size,):
+            raise DataError(
+                f"The vector has shape {point.shape}, but the model has {self.size} free "
+                "parameters. Give one number for each."
+            )
+        return point
+
+    def pull_back(self, model: Model, gradients: Mapping[str, FloatArray]) -> FloatArray:
+        """The (size,) gradient by coordinate, from gradients by entry. An absent key gives 0."""
+        vector = np.zeros(self.size)
+        for key, coordinates in self.transforms.items():
+            if key in gradients:
+                value = model.parameters[key]
+                vector[self.slices[key]] = coordinates.pull_back(value, gradients[key])
+        for start, transition in model.graph.derived.items():
+            bound = model.graph.bindings[start].values()
+            flows = {b.key: gradients[b.key] for b in bound if b.key in gradients}
+            for key in self._keys_of(transition) if flows else ():
+                vector[self.slices[key]] += self._through_start(model, key, flows)
+        return vector
+
+    def _keys_of(self, factor: int) -> list[str]:
+        return [
+            b.key for b in self.model.graph.bindings[factor].values() if b.key in self.transforms
+        ]
+
+    def _through_start(self, model: Model, key: str, flows: Mapping[str, FloatArray]) -> FloatArray:
+        """The gradient that reaches a transition's block through its stationary start."""
+        coordinates, value = self.transforms[key], model.parameters[key]
+        if model.graph.blocks[key].constraint == "simplex" and len(flows) == 1 and value.ndim == 2:
+            # For a stochastic matrix, d start = start @ d matrix @ inverse(I - matrix + start).
+            [(start_key, flow)] = flows.items()
+            start = model.parameters[start_key]
+            pull = np.linalg.lstsq(np.eye(len(start)) - value + start, flow)[0]
+            return coordinates.pull_back(value, np.outer(start, pull))
+        centre = coordinates.pack(value)
+
+        def along_flows(step: FloatArray) -> float:
+            moved = model.with_parameters({key: coordinates.unpack(centre + step)}).parameters
+            return sum(float(np.vdot(flow, moved[name])) for name, flow in flows.items())
+
+        steps = np.diag(DIFFERENCE_STEP * np.abs(centre).clip(1))
+        return np.array([(along_flows(s) - along_flows(-s)) / (2 * s.sum()) for s in steps])
+
+
+def checked_keys(model: Model, keys: Iterable[str] | None) -> list[str]:
+    """The distinct keys, each of which must name a block. None means all."""
+    blocks = model.graph.blocks
+    if keys is None:
+        return list(blocks)
+    chosen = [keys] if isinstance(keys, str) else list(dict.fromkeys(keys))
+    for key in chosen:
+        if key not in blocks:
+            raise UnknownNameError(
+                f"No parameter has the key {key!r}. {nearest_names(key, blocks)}"
+            )
+    return chosen

@@ -1,0 +1,95 @@
+"""Iterations that raise a target. Each reports every step, and returns why it stopped."""
+
+from collections.abc import Callable
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from pgm.arrays import FloatArray
+from pgm.learn.gradient.targets import Target
+
+Stop: TypeAlias = Literal["converged", "max_iter", "stopped", "stalled"]
+#: Takes the point and its value after a step. A true result stops the climb.
+Report: TypeAlias = Callable[[FloatArray, float], bool]
+
+_MAX_DAMPING = 1e12
+
+
+def with_scipy(
+    target: Target, start: FloatArray, method: str, max_iter: int, tol: float, report: Report
+) -> Stop:
+    """Run one of SciPy's line-search methods until five steps in a row gain less than `tol`."""
+    from scipy.optimize import minimize
+
+    height = -np.inf
+    slope = np.zeros_like(start)
+    steps = small_steps = 0
+    reason: Stop | None = None
+
+    def loss(point: FloatArray) -> tuple[float, FloatArray]:
+        nonlocal height, slope
+        value, gradient = target.trial(point)
+        if height == -np.inf:
+            height = value
+        if value == -np.inf:
+            # SciPy's line searches back away from a wall, but give up at an infinity.
+            return -height + abs(height) + 1, slope
+        slope = gradient
+        return -value, -gradient
+
+    def after_step(intermediate_result: Any) -> None:
+        nonlocal height, steps, small_steps, reason
+        gain, height = -intermediate_result.fun - height, -float(intermediate_result.fun)
+        steps += 1
+        small_steps = small_steps + 1 if gain < tol else 0
+        if report(intermediate_result.x.copy(), height):
+            reason = "stopped"
+        elif small_steps >= 5 and tol > 0:
+            reason = "converged"
+        if reason:
+            raise StopIteration
+
+    options: dict[str, float] = {"maxiter": max_iter, "gtol": 0.0}
+    if method == "L-BFGS-B":
+        options |= {"ftol": 0.0, "maxls": 50, "maxfun": 50 * max_iter + 50}
+    with np.errstate(all="ignore"):
+        minimize(loss, start, jac=True, method=method, callback=after_step, options=options)
+    return reason or ("max_iter" if steps >= max_iter else "stalled")
+
+
+def levenberg_marquardt(
+    target: Target, start: FloatArray, max_iter: int, tol: float, report: Report
+) -> Stop:
+    """Newton steps on the outer-product curvature, damped as far as that proves a poor guide.
+
+    SciPy's version needs a sum of squares, which few likelihoods are.
+    """
+    point = start
+    value, gradient = target.value_and_gradient(point)
+    damping, scale = 1e-6, np.zeros_like(start)
+    for _ in range(max_iter):
+        curvature = target.outer_product(point)
+        # The largest scale so far, so that a unit does not leap once it saturates.
+        scale = np.maximum(scale, np.sqrt(np.abs(np.diag(curvature))))
+        units = np.where(scale > 0, scale, 1.0)
+        bends, axes = np.linalg.eigh(curvature / np.outer(units, units))
+        pull = axes.T @ (gradient / units)
+        while True:
+            stride = pull / (np.abs(bends) + damping)
+            promised = float(stride @ (pull - 0.5 * np.abs(bends) * stride))
+            trial = point + axes @ stride / units
+            reached, new_gradient = target.trial(trial)
+            if reached > value:
+                break
+            damping *= 8
+            if damping > _MAX_DAMPING or promised < 1e-15 * max(abs(value), 1):
+                return "stalled"
+        gain = reached - value
+        damping *= 0.1 if gain > 0.75 * promised else 4.0 if gain < 0.25 * promised else 0.7
+        damping = max(damping, 1e-13)
+        point, value, gradient = trial, reached, new_gradient
+        if report(point, value):
+            return "stopped"
+        if max(gain, promised) < tol:
+            return "converged"
+    return "max_iter"

@@ -1,0 +1,215 @@
+"""Functions of a packed vector that the optimizers and samplers work on."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import cast
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from pgm.arrays import BoolArray, FloatArray, IntArray
+from pgm.errors import DataError, ImpossibleEvidenceError, ModelError
+from pgm.graph.closed_form import CheckedPrior, free_entries
+from pgm.graph.model import Model
+from pgm.graph.priors import Prior
+from pgm.learn.gradient.packing import DIFFERENCE_STEP, Packing
+from pgm.learn.gradient.transforms import ElementwiseTransform
+from pgm.learn.gradient.weighted_rows import WeightedRows, places
+
+#: What a point outside the model's range raises when it is unpacked or scored.
+INFEASIBLE = (ModelError, ImpossibleEvidenceError, np.linalg.LinAlgError)
+#: A step below this share of a coordinate is within a few roundings of it.
+_SHORTEST_STEP = 4e-15
+#: A step is too long if the log-likelihood of a case leaves its tangent by more than this.
+_MAX_BEND = 1e-6
+_LEAST_STEP = 1e-300
+
+
+class Target:
+    """The log-likelihood of fixed weighted rows plus the log prior, which learning raises.
+
+    Attributes:
+        packing: Gives meaning to its argument.
+        precisions: (size,) weight decay; the value includes -sum(precisions * vector**2) / 2.
+        priors: Those of the blocks that move, by key.
+    """
+
+    def __init__(
+        self, packing: Packing, rows: WeightedRows | None, precisions: FloatArray | None = None
+    ) -> None:
+        self.packing = packing
+        self.precisions = np.zeros(packing.size) if precisions is None else precisions
+        self._rows = rows
+        blocks = packing.model.graph.blocks
+        self.priors: dict[str, Prior] = {
+            key: prior for key in packing.slices if (prior := blocks[key].prior) is not None
+        }
+        self._free: dict[str, BoolArray] = {}
+        for key, prior in self.priors.items():
+            if isinstance(prior, CheckedPrior):
+                prior.check(blocks[key])
+                self._free[key] = free_entries(blocks[key])
+
+    def value_and_gradient(self, vector: ArrayLike) -> tuple[float, FloatArray]:
+        """The value and its (size,) gradient.
+
+        Outside the model's range, the value is minus infinity and the gradient zero.
+        """
+        point = self.packing.checked(vector)
+        pull = self.precisions * point
+        with np.errstate(all="ignore"):
+            try:
+                model = self.packing.unpack(point)
+                value, gradients = self._likelihood(model)
+                value += self._add_priors(model, gradients) - float(pull @ point) / 2
+                gradient = self.packing.pull_back(model, gradients) - pull
+            except INFEASIBLE:
+                return -np.inf, np.zeros(self.packing.size)
+            if np.isfinite(value) and np.isfinite(gradient).all():
+                return value, gradient
+        return -np.inf, np.zeros(self.packing.size)
+
+    def trial(self, vector: ArrayLike) -> tuple[float, FloatArray]:
+        """As `value_and_gradient`, for a step from a point that has a value.
+
+        The data were good there, so if they are refused now, the step went too far.
+        """
+        try:
+            return self.value_and_gradient(vector)
+        except DataError:
+            return -np.inf, np.zeros(self.packing.size)
+
+    def has_exact(self, ability: str) -> bool:
+        """Whether the families' own "fisher" or "hessian_vector" gives that of the whole."""
+        return (
+            self._rows is not None
+            and self._rows.all_have(ability)
+            and not self.packing.model.graph.derived
+            and all(
+                isinstance(transform, ElementwiseTransform)
+                for transform in self.packing.transforms.values()
+            )
+        )
+
+    def outer_product(self, vector: ArrayLike) -> FloatArray:
+        """The expected information plus the priors' curvature: about minus the Hessian."""
+        assert self._rows is not None
+        model = self.packing.unpack(vector)
+        total = self.prior_curvature(vector)
+        for factor, number, information in self._rows.fishers(model):
+            slots, slopes = set_coordinates(self.packing, model, factor, number)
+            free = np.flatnonzero(slots >= 0)
+            part = information[np.ix_(free, free)] * np.outer(slopes[free], slopes[free])
+            cells = (slots[free, None] * len(total) + slots[free]).ravel()
+            np.add.at(total.reshape(-1), cells, part.ravel())
+        return total
+
+    def prior_curvature(self, vector: ArrayLike) -> FloatArray:
+        """Minus the (size, size) Hessian of the log prior and the decay."""
+        point = self.packing.checked(vector)
+        total = np.diag(self.precisions)
+        for key in self.priors:
+            part = self.packing.slices[key]
+            slope = partial(self._prior_slope, key)
+            columns = [along(slope, point[part], unit) for unit in np.eye(len(point[part]))]
+            total[part, part] -= symmetric(np.array(columns))
+        return total
+
+    def _prior_slope(self, key: str, coordinates: FloatArray) -> FloatArray:
+        transform = self.packing.transforms[key]
+        value = transform.unpack(coordinates)
+        return transform.pull_back(value, self.priors[key].gradient(value))
+
+    def _likelihood(self, model: Model) -> tuple[float, dict[str, FloatArray]]:
+        assert self._rows is not None
+        return self._rows.value_and_gradient(model)
+
+    def _add_priors(self, model: Model, gradients: dict[str, FloatArray]) -> float:
+        """Add the priors' gradients in place, and return their log density."""
+        total = 0.0
+        for key, prior in self.priors.items():
+            value = model.parameters[key]
+            if key in self._free:
+                total += cast(CheckedPrior, prior).log_prob_of_free(value, self._free[key])
+            else:
+                total += prior.log_prob(value)
+            gradients[key] = gradients.get(key, 0.0) + prior.gradient(value)
+        return total
+
+
+def set_coordinates(
+    packing: Packing, model: Model, factor: int, number: int
+) -> tuple[IntArray, FloatArray]:
+    """For each entry of one parameter set: its coordinate, or -1, and its derivative by that."""
+    slots, slopes = [], []
+    for _, key, row in places(model.graph, factor, number):
+        size = int(np.prod(model.graph.blocks[key].set_shape))
+        transform, part = packing.transforms.get(key), slice(row * size, (row + 1) * size)
+        if isinstance(transform, ElementwiseTransform):
+            own = transform.slots[part]
+            slots.append(np.where(own < 0, -1, own + packing.slices[key].start))
+            slopes.append(np.full(size, transform.slope(model.parameters[key].ravel()[part])))
+        else:
+            slots.append(np.full(size, -1))
+            slopes.append(np.zeros(size))
+    return np.concatenate(slots), np.concatenate(slopes)
+
+
+def _usual_step(point: FloatArray, direction: FloatArray) -> float:
+    """Right for a function that bends over the size of the point, or over 1 if that is more."""
+    reach = np.abs(direction / np.abs(point).clip(1)).max(initial=0.0)
+    return float(DIFFERENCE_STEP / (reach or 1.0))
+
+
+def balanced_step(length: float, size: float) -> float:
+    """The step for a function that bends over `length`, at a coordinate of this `size`.
+
+    It balances truncation against rounding, and as a power of two it adds without error.
+    """
+    step = DIFFERENCE_STEP * length * np.cbrt(max(size / length, 1.0))
+    return float(2.0 ** np.floor(np.log2(max(step, _SHORTEST_STEP * size))))
+
+
+def along(
+    function: Callable[[FloatArray], FloatArray],
+    point: FloatArray,
+    direction: FloatArray,
+    step: float | None = None,
+) -> FloatArray:
+    """A function's derivative along a direction, by a central difference."""
+    step = step or _usual_step(point, direction)
+    return (function(point + step * direction) - function(point - step * direction)) / (2 * step)
+
+
+def along_likelihood(
+    function: Callable[[FloatArray], tuple[float, FloatArray]],
+    point: FloatArray,
+    direction: FloatArray,
+    height: float,
+    cases: float,
+) -> FloatArray:
+    """As `along`, for an array that comes with a log-likelihood, which is `height` at `point`.
+
+    A coordinate has the units and the offset of the data, so its size does not say how long a step
+    is short. The log-likelihood does: over a short step it is nearly straight.
+    """
+    step = _usual_step(point, direction)
+    size = float(np.abs(point) @ np.abs(direction) / (direction @ direction or 1.0))
+    while True:
+        (up, ahead), (down, behind) = (function(point + s * direction) for s in (step, -step))
+        if (bend := abs(up + down - 2 * height) / cases) <= _MAX_BEND:
+            break
+        shorter = balanced_step(step / np.sqrt(bend) if np.isfinite(bend) else step, size)
+        if not _LEAST_STEP < shorter <= step / 2:
+            break
+        step = shorter
+    if not np.isfinite(bend):
+        raise ModelError(
+            "These parameters are on the edge of their range, where there is no curvature. Freeze "
+            "those that are, or give them a prior."
+        )
+    return (ahead - behind) / (2 * step)
+
+
+def symmetric(matrix: FloatArray) -> FloatArray:
+    return (matrix + matrix.T) / 2
