@@ -14,8 +14,7 @@ from pgm.errors import DataError, ImpossibleEvidenceError, ModelError, Unsupport
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
 from pgm.infer.factor_terms import factor_terms, require_marginals, sort_factors
-from pgm.infer.gaussian.sequential import Message
-from pgm.infer.gaussian.streaming import find_bundles, newest_terms
+from pgm.infer.gaussian.streaming import Message, find_bundles, newest_terms
 from pgm.infer.posterior import Posterior, of_rows
 from pgm.infer.row_beliefs import RowBeliefs
 from pgm.infer.row_programs import Chunk, RowPrograms, Want

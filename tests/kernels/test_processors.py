@@ -10,7 +10,7 @@ SCRIPT = """
 import numpy as np
 from pgm.kernels import simd
 simd._has_avx512 = lambda context: {wide}
-from pgm.kernels.gaussian_dense import decorrelate, padded_lines, weighted_products
+from pgm.kernels.gaussian.tiles import decorrelate, padded_lines, weighted_products
 from pgm.kernels.rows import add_logs
 
 rng = np.random.default_rng(0)

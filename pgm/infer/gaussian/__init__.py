@@ -12,17 +12,16 @@ def gaussian_terms(setting: Setting, rows: slice) -> list[Term]:
     """The terms of every linear-Gaussian factor. Any rows of a setting get the same scopes."""
     rows = slice(*rows.indices(setting.data.rows)[:2])
     return [
-        (SequentialTerm if component.spans_time else IndependentTerm)(setting, component, rows)
-        for component in components(setting)
+        (SequentialTerm if part.system.spans_time else IndependentTerm)(setting, part, rows)
+        for part in components(setting)
     ]
 
 
 def gaussian_entries(setting: Setting) -> float:
     """How many entries the terms have for each row."""
-    sizes = setting.graph.variables.sizes.astype(float)
-    return sum(sizes[[slot.variable for slot in part.scope]].prod() for part in components(setting))
+    return float(sum(part.system.branches for part in components(setting)))
 
 
 def spans_time(setting: Setting) -> bool:
     """Whether a hidden real value links rows, so that a chunk must hold whole sequences."""
-    return any(component.spans_time for component in components(setting))
+    return any(part.system.spans_time for part in components(setting))

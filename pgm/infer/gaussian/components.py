@@ -1,40 +1,33 @@
 """Groups linear-Gaussian conditionals into sets that are independent given the discrete values."""
 
 import math
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from pgm.arrays import BoolArray
+from pgm.arrays import BoolArray, IntArray
 from pgm.errors import BudgetError, UnsupportedError
-from pgm.graph.graph import Instance
-from pgm.infer.terms import Setting, Slot
-from pgm.plan.rows import slots
+from pgm.infer.gaussian.conditionals import conditionals_of, distinct, remember
+from pgm.infer.gaussian.system import System
+from pgm.infer.terms import Setting
 
 #: The most joint switch states, times conditionals, that one component may have.
 MAX_BRANCH_ENTRIES = 1 << 25
+#: Up to this many rows, a term's fixed cost outweighs that of a pattern for every row.
+_FEW_ROWS = 256
 
 
-@dataclass(frozen=True, eq=False)
-class Component:
-    """Conditionals that hidden real values join.
+class Component(NamedTuple):
+    """Conditionals that are eliminated together.
 
     Attributes:
-        variables: Their children, parents first.
-        scope: The discrete variables whose states are tried in turn. The rest are read from data.
-        gapped: Those of `variables` that have a hidden cell.
         unavailable: For some variables, (rows,) where nothing observed depends on them and they
             have no exact posterior. Their conditionals are dropped there.
     """
 
-    instances: tuple[Instance, ...]
-    variables: tuple[int, ...]
-    scope: tuple[Slot, ...]
-    gapped: frozenset[int]
-    spans_time: bool
+    system: System
     unavailable: Mapping[int, BoolArray]
 
 
@@ -42,221 +35,216 @@ _COMPONENTS: WeakKeyDictionary[Setting, list[Component]] = WeakKeyDictionary()
 
 
 def components(setting: Setting) -> list[Component]:
-    """The components of a setting, found once. Refuses those with no exact plan."""
-    if setting not in _COMPONENTS:
-        _COMPONENTS[setting] = Survey(setting).components()
-    return _COMPONENTS[setting]
+    """The components of a setting. Refuses those with no exact plan."""
+    found = _COMPONENTS.get(setting)
+    if found is None:
+        found = _COMPONENTS[setting] = Survey(setting).components()
+    return found
 
 
 class Survey:
-    """Where the data leave hidden what linear-Gaussian conditionals name, from `first_row` on."""
+    """Where the data leave hidden what linear-Gaussian conditionals name, from `first_row` on.
+
+    Attributes:
+        gaps: (variables, rows) where each is at least partly hidden.
+        live: (edges,) whether it is real, and hidden in some row.
+        informed: (edges,) whether it is a link that is hidden in a row that needs its conditional.
+    """
 
     def __init__(self, setting: Setting, first_row: int = 0) -> None:
-        self.setting, self.graph, self.data = setting, setting.graph, setting.data
-        self.sizes: list[int] = self.graph.variables.sizes.tolist()
-        self.conditionals: dict[int, list[Instance]] = defaultdict(list)
-        for number in sorted(self.graph.gaussian_factors):
-            lags = tuple(variable.lag for variable in self.graph.factors[number].scope)
-            for copy, row in enumerate(self.graph.scopes[number].tolist()):
-                self.conditionals[row[-1]].append(Instance(number, copy, tuple(row), lags))
-        self._gaps: dict[int, BoolArray | None] = {}
-        self._rows = np.arange(self.data.rows) >= first_row
-        self._active = {
-            span: self._rows & self.data.during(span, slice(None)) for span in set(self.graph.spans)
-        }
+        self.setting, self._first_row, data = setting, first_row, setting.data
+        self.table = table = conditionals_of(setting.graph)
+        self.gaps = data.codes < 0
+        self._present = np.zeros(len(self.gaps), dtype=bool)
+        for variable, value in data.values.items():
+            cells, self._present[variable] = np.isnan(value), True
+            self.gaps[variable] = cells.any(axis=1) if cells.any() else False
+        self._gapped = np.asarray(self.gaps.any(axis=1))
+        self.live = self._gapped[table.variable] & table.real
+        self.informed = self.live & table.link
+        if (setting.graph.is_slice or first_row) and len(edges := self.live.nonzero()[0]):
+            hidden = self.hidden(edges)
+            self.live[edges] = hidden.any(axis=1)
+            self.informed[edges] &= (hidden & self._needed(edges)).any(axis=1)
+        self._many = data.rows - first_row > _FEW_ROWS
+        self._ragged = self._gapped & ~self.gaps.all(axis=1) & self._many
+        self._reusable = True
 
-    def gaps(self, variable: int) -> BoolArray | None:
-        """(rows,) where a variable is at least partly hidden, or None for nowhere."""
-        if variable not in self._gaps:
-            if self.sizes[variable]:
-                gaps = self.data.codes[variable] < 0
-            elif variable in self.data.values:
-                cells = np.isnan(self.data.values[variable])
-                gaps = cells.any(axis=1) if cells.any() else np.zeros(0, dtype=bool)
-            else:
-                gaps = np.ones(self.data.rows, dtype=bool)
-            self._gaps[variable] = gaps if gaps.any() else None
-        return self._gaps[variable]
+    def hidden(self, edges: IntArray) -> BoolArray:
+        """(edges, rows) where each applies and its variable is hidden."""
+        table, steps = self.table, self.setting.data.steps
+        rows, lags = self.gaps[table.variable[edges]], table.lag[edges]
+        for lag in set(lags.tolist()) - {0}:
+            rows[lags == lag, lag:] = rows[lags == lag, :-lag]
+        if self.setting.graph.is_slice:
+            start, stop = table.during[:, edges, None]
+            rows &= (steps >= start) & (steps < stop)
+        rows[:, : self._first_row] = False
+        return np.asarray(rows)
 
-    def hidden(self, instance: Instance, slot: Slot) -> BoolArray | None:
-        """(rows,) where a conditional applies and one of its slots is hidden, or None."""
-        gaps = self.gaps(slot.variable)
-        if gaps is None:
-            return None
-        rows = self._active[self.graph.spans[instance.factor]]
-        rows = rows & (np.roll(gaps, slot.lag) if slot.lag else gaps)
-        return rows if rows.any() else None
-
-    def _constant(self, variable: int) -> bool:
-        return self.graph.is_slice and bool(self.graph.variables[variable].constant)
-
-    def _hidden_reals(self, instance: Instance) -> Iterator[tuple[Slot, BoolArray]]:
-        for slot in slots(instance):
-            if not self.sizes[slot.variable] and (rows := self.hidden(instance, slot)) is not None:
-                yield slot, rows
-
-    def groups(self, together: Iterable[Sequence[int]] = ()) -> list[list[int]]:
-        """The children that hidden values connect, or that go `together`, with parents first."""
-        from scipy.cluster.hierarchy import DisjointSet  # Slow to import, and tables need none.
-
-        linked = DisjointSet(self.conditionals)
-        for first, *others in together:
-            for other in others:
-                linked.merge(first, other)
-        for child, instances in self.conditionals.items():
-            for instance in instances:
-                for slot, _ in self._hidden_reals(instance):
-                    if slot.variable in self.conditionals:
-                        linked.merge(child, slot.variable)
-        groups = defaultdict(list)
-        for variable in self.graph.order.tolist():
-            if variable in linked:
-                groups[linked[variable]].append(variable)
-        return list(groups.values())
+    def _needed(self, edges: IntArray) -> BoolArray:
+        return np.asarray(self.setting.needed[self.table.child[self.table.owner[edges]]])
 
     def components(self) -> list[Component]:
-        """One for each group, but fully observed groups with the same switches share one."""
-        found, alike = [], defaultdict(list)
-        for component in map(self.component, self.groups() if self.conditionals else []):
-            if component.gapped:
-                found.append(component)
-            else:
-                alike[frozenset(self._discrete(component.instances))].append(component)
-        for parts in alike.values():
-            instances = tuple(instance for part in parts for instance in part.instances)
-            variables = tuple(variable for part in parts for variable in part.variables)
-            found.append(replace(parts[0], instances=instances, variables=variables))
-        return found
+        """One for each group. Their systems are kept with the graph, by what decides them."""
+        facts = self.setting.given, self._present, self._gapped, self._ragged, self.live
+        key = self._many, np.concatenate([*facts, self.informed]).tobytes()
+        systems = self.table.plans.get(key)
+        if systems is None:
+            systems = [self.system(members) for members in self.groups()]
+            if self._reusable:
+                remember(self.table.plans, key, systems)
+        return [self.component(system) for system in systems]
 
-    def _discrete(self, instances: Sequence[Instance]) -> list[Slot]:
-        named = (slot for instance in instances for slot in slots(instance))
-        return list(dict.fromkeys(slot for slot in named if self.sizes[slot.variable]))
+    def groups(self, together: Iterable[Sequence[int]] = ()) -> list[IntArray]:
+        """The conditionals that hidden values connect, or whose children go `together`.
 
-    def component(self, variables: Sequence[int], chained: bool = False) -> Component:
-        """The plan of a group. If `chained`, it spans time whether these rows need that or not."""
-        needed = self.setting.needed
-        instances = [instance for child in variables for instance in self.conditionals[child]]
-        scope = [s for s in self._discrete(instances) if not self.setting.given[s.variable]]
-        # Each is a conditional, one of its slots, and the rows in which that is hidden. A link
-        # reaches across rows; an obstacle leaves the conditional with no exact plan.
-        obstacles: list[tuple[Instance, Slot, BoolArray]] = []
-        links: list[tuple[Instance, Slot, BoolArray]] = []
-        for instance in instances:
-            for slot, rows in self._hidden_reals(instance):
-                if slot.variable not in self.conditionals:
-                    obstacles.append((instance, slot, rows))
-                elif slot.lag or self._constant(slot.variable):
-                    links.append((instance, slot, rows))
-        links += self._flat_starts(variables)
-        varying = [slot for slot in scope if not self._constant(slot.variable)]
-        informed = any((rows & needed[i.variables[-1]]).any() for i, _, rows in links)
-        spans_time = chained or informed or (bool(links) and not varying)
-        if spans_time:
+        Groups with the same switches share one, unless they span time or would multiply each
+        other's patterns. So a plate of independent members is one group.
+        """
+        table, count = self.table, len(self.gaps)
+        children = table.child[table.owner]
+        joins = self.live & table.modelled[table.variable] & (children != table.variable)
+        tied = np.array([(own[0], v) for own in together for v in own], np.int64).reshape(-1, 2).T
+        labels = _connect(count, np.hstack([[children[joins], table.variable[joins]], tied]))
+        alone, gapped = np.zeros((2, count), dtype=bool)
+        alone[labels[children[self.live & table.link]]] = alone[labels[tied[0]]] = True
+        alone[labels[self._ragged]] = gapped[labels[self._gapped]] = True
+        # A sum of random marks stands for a set of switches. A clash would only merge two groups.
+        switches = ~table.real & (self._many | ~self.setting.given[table.variable])
+        slots, marks = count * table.lags, gapped.astype(np.int64)
+        if switches.any():
+            pairs = np.unique(labels[children[switches]] * slots + table.slot[switches])
+            random = np.random.default_rng(0).integers(1 << 62, size=slots)
+            np.add.at(marks, pairs // slots, random[pairs % slots])
+        keys = np.where(alone, count + np.arange(count), np.unique(marks, return_inverse=True)[1])
+        keys = keys[labels[table.child]]
+        order = np.argsort(keys, kind="stable")
+        return np.split(order, np.flatnonzero(np.diff(keys[order])) + 1) if len(keys) else []
+
+    def system(
+        self, members: IntArray, carried: IntArray | None = None, scope: IntArray | None = None
+    ) -> System:
+        """The plan of a group.
+
+        Given the slots that are `carried`, and its `scope`, it spans time whether these rows need
+        that or not.
+        """
+        table, edges = self.table, self.table.edges(members)
+        variables, live = table.variable[edges], self.live[edges]
+        discrete = edges[~table.real[edges] & ~self.setting.given[variables]]
+        varying = discrete[~table.constant[table.variable[discrete]]]
+        # An obstacle leaves its conditional with no exact plan where it is hidden.
+        obstacles, links = live & ~table.modelled[variables], live & table.link[edges]
+        spans_time = self.informed[edges].any() or (links.any() and not len(varying))
+        if spans_time or carried is not None:
             read = varying
         else:
-            obstacles += links
-            read = self._idle_switches(instances, scope)
-        scope = [slot for slot in scope if slot not in read]
-        self._check_budget(instances, scope)
-        for instance in instances if read else ():
-            for slot in slots(instance):
-                if slot in read and (hidden := self.hidden(instance, slot)) is not None:
-                    obstacles.append((instance, slot, hidden))
-        return Component(
-            tuple(instances),
-            tuple(variables),
-            tuple(scope),
-            frozenset(variable for variable in variables if self.gaps(variable) is not None),
-            spans_time,
-            self._unavailable(instances, obstacles),
+            obstacles |= links
+            read = self._idle_switches(members, discrete)
+        tried = distinct(table.slot[discrete[~np.isin(discrete, read)]])
+        self._check_budget(members, tried)
+        gapped = self._gapped[variables] & table.modelled[variables]
+        if spans_time and carried is None:
+            carried = table.slot[edges[gapped & table.link[edges]]]
+        return System(
+            table,
+            members,
+            tried if scope is None else scope,
+            carried,
+            present=self._present,
+            gapped=carried is not None or bool(self._gapped[table.child[members]].any()),
+            obstacles=np.concatenate([edges[obstacles], read]),
         )
 
-    def _flat_starts(self, variables: Sequence[int]) -> Iterator[tuple[Instance, Slot, BoolArray]]:
-        """Hidden values with no conditional, which only later rows can settle."""
-        for variable in variables if self.graph.is_slice else ():
-            instances, gaps = self.conditionals[variable], self.gaps(variable)
-            first = min(self.graph.spans[instance.factor].start for instance in instances)
-            if (
-                first
-                and gaps is not None
-                and (rows := gaps & self._rows & (self.data.steps < first)).any()
-            ):
-                yield instances[0], Slot(variable), rows
+    def _entries(self, members: IntArray, slots: IntArray) -> int:
+        return len(members) * math.prod(self.table.sizes[slots // self.table.lags].tolist())
 
-    def _entries(self, instances: Sequence[Instance], scope: Sequence[Slot]) -> int:
-        return len(instances) * math.prod(self.sizes[slot.variable] for slot in scope)
+    def _idle_switches(self, members: IntArray, discrete: IntArray) -> IntArray:
+        """If the switches are too many, the edges of those that the likelihood can do without."""
+        slots = self.table.slot[discrete]
+        if self._entries(members, distinct(slots)) <= MAX_BRANCH_ENTRIES:
+            return discrete[:0]
+        self._reusable = False
+        used = (self.hidden(discrete) & self._needed(discrete)).any(axis=1)
+        return np.asarray(discrete[~np.isin(slots, slots[used])])
 
-    def _idle_switches(self, instances: Sequence[Instance], scope: list[Slot]) -> list[Slot]:
-        """If the switches are too many, those that the likelihood can do without."""
-        if self._entries(instances, scope) <= MAX_BRANCH_ENTRIES:
-            return []
-        used = {
-            slot
-            for instance in instances
-            for slot in slots(instance)
-            if (rows := self.hidden(instance, slot)) is not None
-            and (rows & self.setting.needed[instance.variables[-1]]).any()
-        }
-        return [slot for slot in scope if slot not in used]
-
-    def _check_budget(self, instances: Sequence[Instance], scope: Sequence[Slot]) -> None:
-        if self._entries(instances, scope) > MAX_BRANCH_ENTRIES:
-            names = [self.graph.variables[slot.variable].name for slot in scope]
-            digits = sum(math.log10(self.sizes[slot.variable]) for slot in scope)
+    def _check_budget(self, members: IntArray, slots: IntArray) -> None:
+        if self._entries(members, slots) > MAX_BRANCH_ENTRIES:
+            table, variables = self.table, slots // self.table.lags
+            names = [table.variables[variable].name for variable in variables[:5].tolist()]
             raise BudgetError(
-                f"The real variables joined to {self.graph.factors[instances[0].factor].name} "
-                f"depend on {len(scope)} hidden discrete variables ({', '.join(names[:5])}"
-                f"{', ...' * (len(names) > 5)}), so their posterior is a mixture of about "
-                f"1e{digits:.0f} Gaussians. Observe more variables, or use pgm.Gibbs."
+                f"The real variables joined to {table.name(members[0])} depend on {len(slots)} "
+                f"hidden discrete variables ({', '.join(names)}{', ...' * (len(slots) > 5)}), so "
+                f"their posterior is a mixture of about "
+                f"1e{np.log10(table.sizes[variables]).sum():.0f} Gaussians. Observe more "
+                "variables, or use pgm.Gibbs."
             )
 
-    def _unavailable(
-        self, instances: Sequence[Instance], obstacles: Sequence[tuple[Instance, Slot, BoolArray]]
-    ) -> dict[int, BoolArray]:
-        """The obstacles' rows and all that descends from them, none of which may be needed."""
+    def component(self, system: System) -> Component:
+        """Mark the obstacles' rows and all that descends from them, none of which may be needed."""
+        table, needed = self.table, self.setting.needed
         marked: dict[int, BoolArray] = {}
+        if not len(system.obstacles):
+            return Component(system, marked)
 
         def mark(child: int, rows: BoolArray) -> bool:
-            rows = self._onwards(rows) if self._constant(child) else rows
+            rows = self._onwards(rows) if table.constant[child] else rows
             before = marked.get(child, np.zeros_like(rows))
             marked[child] = before | rows
             return bool((rows & ~before).any())
 
-        for instance, slot, rows in obstacles:
-            if (needed := rows & self.setting.needed[instance.variables[-1]]).any():
-                raise self._refusal(instance, slot, int(np.argmax(needed)))
-            mark(instance.variables[-1], rows)
-        changed = bool(marked)
+        hidden = self.hidden(system.obstacles)
+        for at in np.flatnonzero(hidden.any(axis=1)):
+            edge = system.obstacles[at]
+            child = int(table.child[table.owner[edge]])
+            if (rows := hidden[at] & needed[child]).any():
+                raise self._refusal(edge, int(np.argmax(rows)))
+            mark(child, hidden[at])
+        changed, edges = bool(marked), table.edges(system.members)
+        arcs = np.stack([table.variable[edges], table.lag[edges], table.child[table.owner[edges]]])
         while changed:
             changed = False
-            for instance in instances:
-                child = instance.variables[-1]
-                for slot in slots(instance)[:-1]:
-                    if slot.variable in marked:
-                        rows = marked[slot.variable]
-                        rows = self._onwards(rows) if slot.lag else rows
-                        changed |= mark(child, rows & ~self.setting.needed[child])
-        return marked
+            for parent, lag, child in arcs.T.tolist():
+                if parent in marked and (lag or parent != child):
+                    rows = self._onwards(marked[parent]) if lag else marked[parent]
+                    changed |= mark(child, rows & ~needed[child])
+        return Component(system, marked)
 
     def _onwards(self, rows: BoolArray) -> BoolArray:
         """`rows`, and every later row of their sequences."""
-        numbers = np.arange(len(rows))
-        return np.maximum.accumulate(np.where(rows, numbers, -1)) >= numbers - self.data.steps
+        numbers, steps = np.arange(len(rows)), self.setting.data.steps
+        return np.maximum.accumulate(np.where(rows, numbers, -1)) >= numbers - steps
 
-    def _refusal(self, instance: Instance, slot: Slot, row: int) -> UnsupportedError:
-        factor, name = self.graph.factors[instance.factor], self.graph.variables[slot.variable].name
-        where = f"Column {name!r}, row {row - slot.lag} is hidden"
-        if not self.sizes[slot.variable]:
+    def _refusal(self, edge: int, row: int) -> UnsupportedError:
+        table, owner = self.table, self.table.owner[edge]
+        name = table.variables[int(table.variable[edge])].name
+        where = f"Column {name!r}, row {row - table.lag[edge]} is hidden"
+        if table.real[edge]:
             return UnsupportedError(
-                f"{where}, and {factor.name} needs it. Only a variable whose conditionals are all "
-                "linear-Gaussian can be integrated out. Give the value, or use pgm.Gibbs."
+                f"{where}, and {table.name(owner)} needs it. Only a variable whose conditionals "
+                "are all linear-Gaussian can be integrated out. Give the value, or use pgm.Gibbs."
             )
+        edges = table.edges(owner[None])
+        edges = edges[self.live[edges]]
         gaps = (
-            f" ({self.graph.variables[real.variable].name!r}, row {np.argmax(rows) - real.lag})"
-            for real, rows in self._hidden_reals(instance)
+            f" ({table.variables[int(table.variable[real])].name!r}, row "
+            f"{np.argmax(rows) - table.lag[real]})"
+            for real, rows in zip(edges, self.hidden(edges), strict=True)
         )
         return UnsupportedError(
-            f"{where}, and it switches {factor.name} on a chain of hidden real values"
+            f"{where}, and it switches {table.name(owner)} on a chain of hidden real values"
             f"{next(gaps, '')}. The exact posterior is a mixture that grows at every step. Observe "
             "the switch or the real values, declare the switch constant, or use pgm.Gibbs."
         )
+
+
+def _connect(count: int, pairs: IntArray) -> IntArray:
+    """Label `count` nodes by their connected components, given (2, any) pairs of neighbours."""
+    if not pairs.size:
+        return np.arange(count)
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    links = coo_array((np.ones(pairs.shape[1]), tuple(pairs.astype(np.int32))), (count, count))
+    return np.asarray(connected_components(links, directed=False)[1], dtype=np.int64)

@@ -9,196 +9,230 @@ from pgm.arrays import FloatArray, IntArray
 from pgm.graph.model import Model
 from pgm.graph.statistics import Statistics
 from pgm.infer.gaussian.components import Component
-from pgm.infer.gaussian.layout import Layout
+from pgm.infer.gaussian.conditionals import ranges, remember
+from pgm.infer.gaussian.observations import Observations
+from pgm.infer.gaussian.ordering import Ordering, find_ordering
 from pgm.infer.gaussian.runs import find_runs
-from pgm.infer.terms import Setting, Slot
-from pgm.kernels import gaussian_cases as kernels
-from pgm.kernels.gaussian_types import Equations, Front, Parameters, Triangle
-from pgm.structure.ordering import find_order
+from pgm.infer.gaussian.sequential import SequentialTerm
+from pgm.infer.terms import BoundTerm, Setting
+from pgm.kernels.gaussian import cases as kernels
+from pgm.kernels.gaussian.arrays import (
+    BARREN,
+    CORRELATED,
+    NEEDED,
+    Equations,
+    Front,
+    Parameters,
+    Triangle,
+)
+from pgm.kernels.gaussian.moments import Scratch
+from pgm.kernels.gaussian.tiles import padded_lines
 
 #: About how many operations a kernel does before it returns, so that Ctrl-C is heard.
 _WORK_PER_CALL = 1 << 28
-#: One variable's moments come with all the others' if that takes no more numbers than this.
-_ALL_MARGINALS = 1 << 20
+#: One variable's moments come with all the others', unless they are few and take many numbers.
+_FEW_VARIABLES, _MANY_NUMBERS = 8, 1 << 20
+#: The most columns that are ever eliminated as one dense array.
+_DENSE_COLUMNS = 256
 
 
 class IndependentTerm:
-    """A sparse elimination for each branch and kind of row."""
+    """A sparse elimination for each branch and pattern of row."""
 
     def __init__(self, setting: Setting, component: Component, rows: slice) -> None:
-        self.scope, self.variables = component.scope, component.variables
-        self.layout = layout = Layout(setting, component, rows)
-        self.runs = find_runs(layout.kinds, len(layout.values))
-        self.values = self.runs.sorted(layout.values)
-        ever = layout.ever_hidden.tolist()
-        #: The columns that are hidden in some row, by variable.
-        self.unknowns = {
-            variable: columns
-            for variable in self.variables
-            if (columns := [c for c in layout.columns[Slot(variable)] if ever[c]])
-        }
-        self.system, self.triangle = self.plan(())
+        self.system = system = component.system
+        self.scope, self.variables = system.scope, system.variables
+        self.observations = seen = Observations(setting, component, rows)
+        self._dense = partial(SequentialTerm, setting, component, rows)
+        self.unknown = np.asarray(seen.hidden.any(axis=0))
+        if system.gapped:
+            # An observed value stands in for its column's gaps, so that offsets are small.
+            own = seen.values[: system.own]
+            gaps = np.isnan(own)
+            stand_ins = own[np.arange(len(own)), gaps.argmin(axis=1)]
+            stand_ins[np.isnan(stand_ins)] = 0.0
+            np.copyto(own, stand_ins[:, None], where=gaps)
+        self.runs = find_runs(seen.patterns, system.width)
+        self.values = self.runs.sorted(seen.values)
+        key = self.unknown.tobytes()
+        self.ordering: Ordering = system.plans.get(key) or remember(
+            system.plans, key, find_ordering(system, self.unknown)
+        )
+        self.equations, self.triangle = self.equations_in(self.ordering), self.ordering.triangle
 
-    def plan(self, joined: Sequence[int]) -> tuple[Equations, Triangle]:
-        """An elimination in which the variables `joined` also share a clique."""
-        numbers = {Slot(variable): number for number, variable in enumerate(self.unknowns)}
-        columns = list(self.unknowns.values())
-        cliques = [
-            [numbers[slot] for slot in clique if slot in numbers]
-            for clique in [*self.layout.cliques(), map(Slot, joined)]
-        ]
-        order = list(range(len(columns)))[::-1]
-        if len(order) > 2:
-            # A clique's cost grows with the sum of its dimensions, as a table's log size does.
-            sizes = [1 + len(own) for own in columns]
-            order = find_order(sizes, [c for c in cliques if c], effort=0).variables.tolist()
-        steps = np.argsort(order).tolist()
-        cliques = [[steps[number] for number in clique] for clique in cliques]
-        ranked = np.array([c for number in order for c in columns[number]], dtype=np.int64)
-        # Taken in this order, each equation soon finds a free pivot or runs out of unknowns.
-        turns = np.argsort([min(clique, default=0) for clique in cliques[:-1]], kind="stable")
-        triangle = _fill_in([len(columns[number]) for number in order], cliques)
-        return self.layout.equations(ranked, turns), triangle
+    def equations_in(self, ordering: Ordering) -> Equations:
+        system, seen = self.system, self.observations
+        ranks = np.full((len(seen.hidden), system.width), -1)
+        if system.gapped:
+            np.copyto(ranks[:, : system.own], ordering.ranks[: system.own], where=seen.hidden)
+        sets, roles = seen.sets.take(ordering.turns, 1), seen.roles.take(ordering.turns, 1)
+        return Equations(
+            ordering.table, system.columns, ordering.branch_sets, sets, roles, system.codes, ranks
+        )
 
     def batches(self) -> Iterator[slice]:
         """The runs, a kernel call's worth at a time."""
-        size = self.layout.equation_count + len(self.triangle.starts)
-        work = self.layout.branches * size * (size * self.runs.lanes + len(self.triangle.ranks))
+        size = self.system.equation_count + len(self.triangle.starts)
+        work = self.system.branches * size * (size * self.runs.lanes + len(self.triangle.ranks))
         step = max(1, _WORK_PER_CALL // work)
         return (slice(first, first + step) for first in range(0, len(self.runs.table), step))
 
-    def bind(self, model: Model) -> "BoundIndependentTerm":
-        return BoundIndependentTerm(self, self.layout.parameters(model))
-
-
-def _fill_in(dims: Sequence[int], cliques: Sequence[Sequence[int]]) -> Triangle:
-    """The triangle of eliminating blocks of `dims` scalars in turn."""
-    neighbours: list[set[int]] = [set() for _ in dims]
-    for clique in filter(None, cliques):
-        neighbours[min(clique)].update(clique)
-    firsts = np.cumsum([0, *dims]).tolist()
-    starts, ranks = [0], []
-    for block, later in enumerate(neighbours):
-        later.discard(block)
-        if later:
-            neighbours[min(later)] |= later
-        tail = [rank for other in sorted(later) for rank in range(*firsts[other : other + 2])]
-        for rank in range(*firsts[block : block + 2]):
-            ranks += [*range(rank, firsts[block + 1]), *tail]
-            starts.append(len(ranks))
-    return Triangle(np.array(starts), np.array(ranks, dtype=np.int64))
+    def bind(self, model: Model) -> BoundTerm:
+        parameters = self.system.parameters(model, inverted=True)
+        # Whitening correlated noises of very different sizes leaves tiny coefficients, on which a
+        # fixed order may pivot. The filter's dense array whitens nothing.
+        lopsided = parameters.stiff and CORRELATED in parameters.forms
+        if lopsided and self.ordering.widest and self.system.states <= _DENSE_COLUMNS:
+            return self._dense().bind(model)
+        return BoundIndependentTerm(self, parameters)
 
 
 class BoundIndependentTerm:
     """See `BoundTerm`. It keeps no factorization: redoing one costs less than reading it back."""
 
     def __init__(self, term: IndependentTerm, parameters: Parameters) -> None:
-        self._term, self._layout, self._runs, self._parameters = (
-            term,
-            term.layout,
-            term.runs,
-            parameters,
-        )
-        self._marginals: tuple[FloatArray, dict[int, tuple[FloatArray, FloatArray]]] | None = None
+        self._term, self._parameters = term, parameters
+        self._system, self._seen, self._runs = term.system, term.observations, term.runs
+        self._marginals: tuple[FloatArray, FloatArray, FloatArray, IntArray] | None = None
 
     def _solver(
-        self, joined: Sequence[int] = (), lanes: int = 0
+        self, ordering: Ordering, lanes: int
     ) -> tuple[Equations, Triangle, Parameters, Front]:
-        term = self._term
-        system, triangle = term.plan(joined) if len(joined) > 1 else (term.system, term.triangle)
-        front = self._layout.front(triangle, lanes or self._runs.lanes)
-        return system, triangle, self._parameters, front
+        term, triangle = self._term, ordering.triangle
+        size, count = len(triangle.starts) - 1, self._system.equation_count
+        front = Front(
+            upper=np.zeros(len(triangle.ranks)),
+            scales=np.zeros(size),
+            filled=np.empty(size, dtype=np.int8),
+            sides=np.empty((size, lanes)),
+            residuals=padded_lines(count, lanes),
+            spreads=np.empty(count),
+            sizes=np.empty((count + size + 1, lanes * self._parameters.singular)),
+            row=np.zeros(size),
+            places=np.empty(self._system.largest, dtype=np.int64),
+        )
+        equations = term.equations if ordering is term.ordering else term.equations_in(ordering)
+        return equations, triangle, self._parameters, front
+
+    def _solution(self, ordering: Ordering) -> kernels.Solution:
+        return kernels.Solution(
+            np.empty((self._system.width, self._runs.lanes)),
+            np.empty(len(ordering.triangle.ranks)),
+            np.empty(ordering.root_size),
+            np.empty(ordering.widest**2),
+        )
+
+    def _densities(self, least_role: int) -> tuple[FloatArray, IntArray, FloatArray]:
+        term, runs = self._term, self._runs
+        solver, shape = (
+            self._solver(term.ordering, runs.lanes),
+            (len(runs.table), self._system.branches),
+        )
+        table = np.empty((shape[1], self._seen.count))
+        atoms, peaks = np.zeros(shape, dtype=np.int32), np.empty(shape)
+        for batch in term.batches():
+            kernels.log_densities(
+                *solver, term.values, runs.table[batch], least_role, table, atoms[batch],
+                peaks[batch],
+            )  # fmt: skip
+        return table, atoms, peaks
 
     @property
     def log_table(self) -> FloatArray:
-        layout, runs, solver = self._layout, self._runs, self._solver()
-        table = np.empty((layout.branches, layout.count))
-        atoms = np.zeros((len(runs.table), layout.branches), dtype=np.int32)
-        for batch in self._term.batches():
-            kernels.log_densities(
-                *solver, self._term.values, runs.table[batch], table, atoms[batch]
-            )
-        return layout.checked(runs.restored(table), runs.by_row(atoms) if atoms.any() else None)
+        (table, atoms, _), runs = self._densities(NEEDED), self._runs
+        counted = runs.by_row(atoms) if self._parameters.singular and atoms.any() else None
+        return self._seen.checked(runs.restored(table), counted)
 
     def log_peaks(self) -> FloatArray | float:
-        term, runs = self._term, self._runs
-        self._layout.require_available(term.variables)
-        if not term.unknowns:
-            return 0.0
-        peaks, solver = np.zeros((len(runs.table), self._layout.branches)), self._solver()
-        for batch in term.batches():
-            kernels.log_peaks(*solver, term.values, runs.table[batch], peaks[batch])
-        return runs.by_row(peaks)
+        self._seen.require_available(self._term.variables)
+        return self._runs.by_row(self._densities(BARREN)[2]) if self._term.ordering.widest else 0.0
 
     def statistics(self, weights: FloatArray) -> Mapping[int, Statistics]:
-        term, layout, runs = self._term, self._layout, self._runs
-        totals = np.zeros(layout.total_size)
-        weights, scratch = runs.sorted(weights), layout.scratch(runs.lanes)
-        if term.unknowns:
-            gather = partial(kernels.gather_posteriors, *self._solver())
+        term, runs, size = self._term, self._runs, self._system.largest
+        totals, weights = np.zeros(self._system.total_size), runs.sorted(weights)
+        lines = padded_lines(size + 4, runs.lanes)
+        scratch = Scratch(lines, np.empty((size, size)), np.empty(size), np.empty(size))
+        if term.ordering.widest:
+            solver = self._solver(term.ordering, runs.lanes)
+            gather = partial(kernels.gather_posteriors, *solver, self._solution(term.ordering))
         else:
-            gather = partial(kernels.gather_points, term.system, self._parameters)
+            gather = partial(kernels.gather_points, term.equations, self._parameters)
         for batch in term.batches():
             gather(term.values, runs.table[batch], weights, scratch, totals)
-        return layout.statistics(layout.require_numbers(totals))
+        return self._system.statistics(self._seen.require_numbers(totals))
 
     def moments(
         self, variables: Sequence[int], posterior: FloatArray, filtered: bool
     ) -> tuple[FloatArray, FloatArray]:
-        layout, unknowns = self._layout, self._term.unknowns
-        columns = layout.own_columns(variables)
-        if unknowns.keys().isdisjoint(variables):
-            return layout.values[columns].T, np.zeros((layout.count, len(columns), len(columns)))
-        if len(variables) > 1 or layout.count * len(layout.values) * len(columns) > _ALL_MARGINALS:
-            return self._mix([variables], posterior, [v for v in variables if v in unknowns])[0]
-        known = self._marginals
+        term, seen, known = self._term, self._seen, self._marginals
+        columns = seen.own_columns(variables)
+        shape = seen.count, len(columns), len(columns)
+        if not term.unknown[columns].any():
+            return seen.values[columns].T, np.zeros(shape)
+        large = seen.count * self._system.own * self._system.largest > _MANY_NUMBERS
+        if len(variables) > 1 or (large and len(term.variables) <= _FEW_VARIABLES):
+            joint = len(variables) > 1
+            ordering = (
+                find_ordering(self._system, term.unknown, columns) if joint else term.ordering
+            )
+            means, covariances = self._mix(
+                ordering, np.array(columns), np.array(shape[2:]), posterior
+            )
+            return seen.require_numbers(means), covariances.reshape(shape)
         if known is None or not np.array_equal(known[0], posterior):
-            found = self._mix([[variable] for variable in unknowns], posterior)
-            known = self._marginals = posterior.copy(), dict(zip(unknowns, found, strict=True))
-        mean, covariance = known[1][variables[0]]
-        return mean.copy(), covariance.copy()
+            known = self._marginals = self._all_marginals(posterior)
+        _, means, covariances, places = known
+        first, pair = places[:, columns[0]]
+        return (
+            seen.require_numbers(means[:, first : first + shape[1]].copy()),
+            covariances[:, pair : pair + shape[1] ** 2].reshape(shape).copy(),
+        )
+
+    def _all_marginals(
+        self, posterior: FloatArray
+    ) -> tuple[FloatArray, FloatArray, FloatArray, IntArray]:
+        """The posterior, `_mix` of every variable with a gap, and by first column its places."""
+        system, term = self._system, self._term
+        firsts = np.flatnonzero(np.diff(system.owners[: system.own], prepend=-1))
+        gapped = np.logical_or.reduceat(term.unknown, firsts)
+        firsts, dims = firsts[gapped], np.diff(firsts, append=system.own)[gapped]
+        places = np.zeros((2, system.own), dtype=np.int64)
+        places[:, firsts] = np.cumsum(dims) - dims, np.cumsum(dims**2) - dims**2
+        return (
+            posterior.copy(),
+            *self._mix(term.ordering, ranges(firsts, dims), dims, posterior),
+            places,
+        )
 
     def _mix(
-        self, groups: Sequence[Sequence[int]], posterior: FloatArray, joined: Sequence[int] = ()
-    ) -> list[tuple[FloatArray, FloatArray]]:
-        """The joint moments of each group of variables."""
-        layout, runs = self._layout, self._runs
-        columns: list[int] = []
-        pairs: list[tuple[int, int]] = []
-        places = []
-        for group in groups:
-            first, first_pair = len(columns), len(pairs)
-            columns += [column for v in group for column in layout.columns[Slot(v)]]
-            own = range(first, len(columns))
-            pairs += [(i, j) for i in own for j in own]
-            places.append((slice(first, len(columns)), slice(first_pair, len(pairs)), len(own)))
-        means = np.zeros((layout.count, len(columns)))
-        covariances = np.zeros((layout.count, len(pairs)))
-        solver = *self._solver(joined), self._term.values
-        asked = runs.sorted(posterior), np.array(columns), np.array(pairs)
-        for batch in self._term.batches():
+        self, ordering: Ordering, columns: IntArray, dims: IntArray, posterior: FloatArray
+    ) -> tuple[FloatArray, FloatArray]:
+        """By row, the means of `columns`, and the flat covariance of each group of `dims`."""
+        term, runs = self._term, self._runs
+        firsts, sizes = np.repeat(np.cumsum(dims) - dims, dims), np.repeat(dims, dims)
+        pairs = np.stack([np.repeat(np.arange(len(columns)), sizes), ranges(firsts, sizes)], axis=1)
+        means = np.zeros((self._seen.count, len(columns) + 1))
+        covariances = np.zeros((self._seen.count, len(pairs)))
+        solver = *self._solver(ordering, runs.lanes), self._solution(ordering), term.values
+        asked = runs.sorted(posterior), columns, pairs, np.empty(len(pairs))
+        for batch in term.batches():
             kernels.mix_moments(*solver, runs.table[batch], *asked, means, covariances)
-        means, covariances = (
-            runs.restored(layout.require_numbers(means), 0),
-            runs.restored(covariances, 0),
-        )
-        return [
-            (means[:, own], covariances[:, square].reshape(-1, dim, dim))
-            for own, square, dim in places
-        ]
+        return runs.restored(means[:, :-1], 0), runs.restored(covariances, 0)
 
     def complete(
         self, states: IntArray, rng: np.random.Generator | None
     ) -> Mapping[int, FloatArray]:
-        layout = self._layout
-        values = np.tile(layout.values, len(states))
-        if self._term.unknowns:
-            runs = find_runs((layout.kinds * layout.branches + states).ravel(), len(values))
+        term, seen, branches = self._term, self._seen, self._system.branches
+        values = np.tile(seen.values, len(states))
+        if term.ordering.widest:
+            runs = find_runs((seen.patterns * branches + states).ravel(), len(values))
             table = runs.table.copy()
-            table[:, 0], branches = np.divmod(table[:, 0], layout.branches)
-            solver, values = self._solver(lanes=runs.lanes), runs.sorted(values)
-            shape = len(self._term.triangle.starts) - 1, states.size
+            table[:, 0], chosen = np.divmod(table[:, 0], branches)
+            solver, values = self._solver(term.ordering, runs.lanes), runs.sorted(values)
+            shape = len(term.triangle.starts) - 1, states.size
             noise = np.empty((0, 0)) if rng is None else rng.standard_normal(shape)
-            kernels.draw_cells(*solver, values, table, branches, noise)
-            values = runs.restored(layout.require_numbers(values))
-        return layout.by_variable(values.T.reshape(*states.shape, len(values)))
+            kernels.draw_cells(
+                *solver, np.empty((len(values), runs.lanes)), values, table, chosen, noise
+            )
+            values = runs.restored(seen.require_numbers(values))
+        return seen.by_variable(values.T.reshape(*states.shape, len(values)))

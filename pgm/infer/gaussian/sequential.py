@@ -1,7 +1,6 @@
 """The Gaussian term of rows that hidden real values link through time."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -9,332 +8,288 @@ import numpy as np
 
 from pgm.arrays import BoolArray, FloatArray, IntArray
 from pgm.errors import DataError
-from pgm.graph.graph import Instance
 from pgm.graph.model import Model
 from pgm.graph.statistics import Statistics
-from pgm.graph.timing import FOREVER
 from pgm.infer.gaussian.components import Component
-from pgm.infer.gaussian.layout import Layout
-from pgm.infer.gaussian.runs import Runs, find_runs
-from pgm.infer.terms import Setting, Slot
-from pgm.kernels import gaussian_steps as kernels
-from pgm.kernels.gaussian_cases import gather_points
-from pgm.kernels.gaussian_steps import ATOMS, EMPTY, RESUMED, Stages
-from pgm.kernels.gaussian_types import Parameters, Triangle
-from pgm.plan.rows import slots
+from pgm.infer.gaussian.observations import Observations
+from pgm.infer.terms import Setting
+from pgm.kernels.gaussian import kalman_filter, kalman_smoother
+from pgm.kernels.gaussian.arrays import BARREN, NEEDED, SETS, Parameters
+from pgm.kernels.gaussian.kalman_filter import ATOMS, CARRIED, FACTS, INNOVATIONS, Slice, Updates
+from pgm.kernels.gaussian.vectors import LANES
 
-#: A segment has as many rows as could each have a stage of their own in this many bytes.
-SEGMENT_BYTES = 1 << 25
+#: A segment has as many rows as could each have an update of their own in this many bytes.
+SEGMENT_BYTES = 1 << 23
 #: Forward passes are kept up to this many bytes. The rest are redone from their first message.
-KEPT_BYTES = 1 << 27
+KEPT_BYTES = 1 << 28
+#: With no more branches than this, each one's parameter sets are worked out only once.
+_FEW_BRANCHES = 64
 
 
-class Message(NamedTuple):
-    """The carried pivots after a step, as in `Front`."""
+class Segment(NamedTuple):
+    """The forward pass of one branch over some rows. See `run_filter`.
 
-    upper: FloatArray
-    scales: FloatArray
-    filled: BoolArray
-    sides: FloatArray
-
-
-class Resumption(NamedTuple):
-    """The `reaches` of the variables that are carried, and each branch's message so far."""
-
-    reach: Mapping[int, int]
-    messages: Sequence[Message] | None
-
-
-def reaches(instances: Iterable[Instance], variables: Iterable[int]) -> dict[int, int]:
-    """The longest lag at which these conditionals name each of `variables`."""
-    reach = dict.fromkeys(variables, 0)
-    for instance in instances:
-        for variable, lag in slots(instance):
-            if variable in reach:
-                reach[variable] = max(reach[variable], lag)
-    return reach
-
-
-@dataclass(frozen=True, eq=False)
-class Segment:
-    """The forward pass of one branch over some rows."""
+    The last line of `message` is the `carried_sizes` of `judge_atoms`.
+    """
 
     rows: slice
-    stages: Stages
+    updates: Updates
     chosen: IntArray
-    outputs: FloatArray
+    means: FloatArray
     log_densities: FloatArray
-    message: Message
+    message: FloatArray
 
 
 class SequentialTerm:
-    """One dense front a step, which holds each hidden value until the last step that names it.
+    """A Kalman filter whose state is each hidden value, until the last step that names it.
 
-    Args:
-        resumed: For rows that are part of a longer sequence, whose other rows may hide other cells.
+    Attributes:
+        values: (rows, columns), as in `kalman_filter`.
+        incoming: For rows that are part of a longer sequence, each branch's message so far.
     """
 
-    def __init__(
-        self, setting: Setting, component: Component, rows: slice, resumed: Resumption | None = None
-    ) -> None:
-        self.scope, self.variables, self.resumed = component.scope, component.variables, resumed
-        reach = reaches(component.instances, component.gapped) | dict(
-            resumed.reach if resumed else {}
-        )
-        held = [Slot(variable, lag) for variable in reach for lag in range(reach[variable] + 1)]
-        # A message is about offsets from the origin, so terms that share one must share that.
-        self.layout = layout = Layout(setting, component, rows, held, centred=resumed is None)
-        ever = layout.ever_hidden | (resumed is not None)
-        # Each entry is (steps left to live, variable, position in it, column): the dying go first.
-        entries = sorted(
-            (FOREVER if layout.graph.variables[v].constant else reach[v] - lag, v, at, column)
-            for v, lag in held
-            for at, column in enumerate(layout.columns[Slot(v, lag)])
-            if ever[layout.columns[Slot(v)][at]]
-        )
-        ranks = {entry[:3]: rank for rank, entry in enumerate(entries)}
-        self.successors = np.array(
-            [ranks[life - (life < FOREVER), v, at] for life, v, at, _ in entries if life],
-            dtype=np.int64,
-        )
-        self.ranked = np.array([entry[3] for entry in entries], dtype=np.int64)
-        self.system = layout.equations(self.ranked)
-        size = len(entries)
-        self.triangle = Triangle(
-            np.cumsum([0, *range(size, 0, -1)]), np.triu_indices(size)[1].copy()
-        )
-        self.steps = setting.data.steps[rows]
-        self.last = np.append(self.steps[1:] == 0, True)
-        self._plan_lanes()
+    incoming: Sequence[FloatArray] | None = None
 
-    def _plan_lanes(self) -> None:
-        layout, carried = self.layout, len(self.successors)
-        seen = np.flatnonzero(~layout.hidden.all(axis=0))
-        self.inputs = np.ones((layout.count, len(seen) + 1))
-        np.subtract(layout.values[seen].T, layout.origin[seen], out=self.inputs[:, :-1])
-        self.magnitude = float(
-            np.abs(layout.origin).max() + np.abs(self.inputs[:, :-1]).max(initial=0)
-        )
-        self.basis = np.zeros((len(layout.values), carried + len(seen) + 1))
-        self.basis[seen, carried + np.arange(len(seen))] = 1.0
-        self.basis[:, -1] = layout.origin
-        self.output_count = len(self.ranked) + layout.equation_count
-        stage = self.output_count * (self.basis.shape[1] + carried) + 2 * len(self.triangle.ranks)
-        length = max(16, SEGMENT_BYTES // (8 * stage))
+    def __init__(self, setting: Setting, component: Component, rows: slice) -> None:
+        self.system = system = component.system
+        self.scope, self.variables = system.scope, system.variables
+        self.observations = seen = Observations(setting, component, rows)
+        self.slice = Slice(system.table, system.columns, system.carried, system.states)
+        self.steps = setting.data.steps[rows]
+        self.values = np.zeros((seen.count, system.width + system.codes.shape[1]))
+        self.values[:, : system.width] = seen.values.T
+        del seen.values
+        if system.diffuse:
+            own = self.values[:, : system.own]
+            own[np.isnan(own) & (self.steps[:, None] < system.diffuse_steps)] = np.inf
+        carried = len(system.carried)
+        #: The shape of an update's array.
+        self.shape = carried + system.own + 1, -(-(system.states + carried) // LANES) * LANES
+        length = max(16, SEGMENT_BYTES // (8 * self.shape[0] * self.shape[1]))
         self.segments = [
-            slice(first, min(first + length, layout.count))
-            for first in range(0, layout.count, length)
+            slice(first, min(first + length, seen.count)) for first in range(0, seen.count, length)
         ]
+        self._sets: dict[tuple[int, int], IntArray] = {}
 
     @cached_property
-    def runs(self) -> list[Runs]:
-        """For each segment, the runs over which statistics are gathered."""
-        return [find_runs(self.layout.kinds[rows], len(self.basis)) for rows in self.segments]
+    def last(self) -> BoolArray:
+        """(rows,) whether each ends its sequence."""
+        return np.append(self.steps[1:] == 0, True)
+
+    def sets(self, branch: int, least_role: int) -> IntArray:
+        """As in `kalman_filter`, for the conditionals of `least_role` or more."""
+        sets = self._sets.get((branch, least_role))
+        if sets is None:
+            system, seen = self.system, self.observations
+            sets = seen.sets + system.branch_sets[:, branch]
+            sets[
+                (seen.roles < least_role) | (system.applies[system.table[:, SETS] + sets] == 0)
+            ] = -1
+            if system.branches <= _FEW_BRANCHES:
+                self._sets[branch, least_role] = sets
+        return sets
+
+    def values_of(self, branch: int, rows: slice) -> FloatArray:
+        """Some rows of `values`, with a branch's indicators."""
+        values, codes = self.values[rows], self.system.codes
+        if codes.size:
+            values = values.copy()
+            values[:, self.system.width :] = codes[branch]
+        return values
 
     def forward(
-        self, parameters: Parameters, branch: int, rows: slice, message: Message | None
+        self, parameters: Parameters, branch: int, rows: slice, message: FloatArray | None
     ) -> Segment:
         """Filter some rows, given the message of the row before."""
-        size, carried, lanes = len(self.ranked), len(self.successors), self.basis.shape[1]
-        count = rows.stop - rows.start
-        room = count + 2
-        stages = Stages(
-            facts=np.empty((room, 4), dtype=np.int64),
-            constants=np.empty(room),
-            peaks=np.empty(room),
-            upper=np.empty((room, len(self.triangle.ranks))),
-            scales=np.empty((room, size)),
-            filled=np.empty((room, size), dtype=bool),
-            maps=np.empty((room, lanes, self.output_count)),
-            rotations=np.empty((room, self.output_count, carried)),
+        (noises, stride), states = self.shape, self.system.states
+        count, carried = rows.stop - rows.start, len(self.system.carried)
+        updates = Updates(
+            np.empty((count + 2, FACTS + 2 * states), dtype=np.int64),
+            np.empty((count + 2, 2)),
+            np.empty((count + 2, noises, stride)),
+            np.empty((count + 2, noises), dtype=np.int8),
+            np.empty((count + 2, carried, carried + 1)),
         )
-        stages.filled[[RESUMED, EMPTY]] = False
-        sides, first = np.zeros(carried), size - carried
-        kept = (
-            stages.upper[:, self.triangle.starts[first] :],
-            stages.scales[:, first:],
-            stages.filled[:, first:],
+        message = np.zeros((carried + 2, carried + 1)) if message is None else message.copy()
+        sets, values, steps = (
+            self.sets(branch, BARREN),
+            self.values_of(branch, rows),
+            self.steps[rows],
         )
-        if message is not None:
-            kept[0][RESUMED], kept[1][RESUMED], kept[2][RESUMED], sides[:] = message
-        front = self.layout.front(self.triangle, lanes, carried)
-        front.unit[:-1] = 0.0
-        chosen = np.empty(count, dtype=np.int64)
-        made = kernels.choose_stages(
-            self.system, self.triangle, parameters, front, self.basis, self.successors, branch,
-            self.layout.kinds[rows], self.steps[rows], stages, chosen,
+        chosen, table = np.empty(count, dtype=np.int64), np.empty(count)
+        means = np.empty((count + 1, stride))
+        residuals = np.empty((count * parameters.singular, states))
+        made = kalman_filter.run_filter(
+            self.slice, parameters.values, parameters.cancelled, sets, values,
+            self.observations.patterns[rows], steps, updates, np.empty((len(sets), 2), np.int64),
+            np.empty(noises), np.empty(noises, np.int64), message, chosen, means, residuals, table,
         )  # fmt: skip
-        final = [array[chosen[-1]].copy() for array in kept]
-        if made < room:
-            stages = Stages._make(array[:made].copy() for array in stages)
-        outputs, table = np.empty((count, self.output_count)), np.empty(count)
-        magnitude = self.magnitude + parameters.magnitude
-        kernels.run_forward(stages, chosen, self.inputs[rows], sides, magnitude, outputs, table)
-        return Segment(rows, stages, chosen, outputs, table, Message._make([*final, sides]))
+        if parameters.singular:
+            kalman_filter.judge_atoms(
+                self.slice, parameters.values, sets, values, steps, updates, chosen, means,
+                residuals, message[-1], np.empty(states), table,
+            )  # fmt: skip
+        if 2 * made < count and len(self.segments) * self.system.branches > 1:
+            updates = Updates._make(array[:made].copy() for array in updates)
+        return Segment(rows, updates, chosen, means, table, message)
 
-    def offsets(
+    def paths(
         self, segment: Segment, last: BoolArray, messages: FloatArray, noise: FloatArray
     ) -> FloatArray:
-        """(paths, rows, ranks) offsets, in the place of their `noise`."""
-        kernels.run_backward(
-            self.triangle, segment.stages, self.successors, segment.chosen, last, segment.outputs,
-            messages, noise,
+        """(paths, rows, padded columns) draws, or smoothed means if `noise` is empty."""
+        paths = np.empty((len(messages), len(last), self.shape[1]))
+        kalman_smoother.smooth_means(
+            self.system.states, segment.updates, segment.chosen, last, segment.means, noise,
+            messages, paths,
         )  # fmt: skip
-        return noise
+        return paths
 
     def covariances(
-        self, segment: Segment, last: BoolArray, message: FloatArray
+        self, segment: Segment, last: BoolArray, columns: range, roots: FloatArray, cancelled: float
     ) -> tuple[FloatArray, IntArray]:
-        """The distinct covariances of the fronts, as triangles, and the one of each row."""
-        triangles = np.empty((len(last), len(self.triangle.ranks)))
-        which = np.empty(len(last), dtype=np.int64)
-        count = kernels.run_covariances(
-            self.triangle, segment.stages, self.successors, segment.chosen, last, message,
-            triangles, which,
+        """The distinct covariances of some columns, and the one of each row."""
+        covariances = np.empty((len(last) + LANES, len(columns), len(columns)))
+        which, noises = np.empty(len(last), dtype=np.int64), self.shape[0]
+        count = kalman_smoother.smooth_covariances(
+            self.system.states, cancelled, segment.updates, segment.chosen, last, columns.start,
+            roots, np.zeros(self.shape), np.empty(noises), np.empty(noises, np.int64), covariances,
+            which,
         )  # fmt: skip
-        return triangles[:count], which
-
-    def select(
-        self, columns: IntArray, rows: slice, offsets: FloatArray, triangles: FloatArray
-    ) -> tuple[FloatArray, FloatArray]:
-        """The (rows, dim) means of some columns, and (triangles, dim, dim) covariances."""
-        ranks = np.full(len(self.basis), -1)
-        ranks[self.ranked] = np.arange(len(self.ranked))
-        own = np.flatnonzero(ranks[columns] >= 0)
-        ranks = ranks[columns[own]]
-        means = np.ascontiguousarray(self.layout.values[columns, rows].T)
-        means[:, own] += offsets[:, ranks]
-        low, high = np.minimum.outer(ranks, ranks), np.maximum.outer(ranks, ranks)
-        covariances = np.zeros((len(triangles), len(columns), len(columns)))
-        covariances[:, own[:, None], own] = triangles[:, self.triangle.starts[low] + high - low]
-        return means, covariances
+        return covariances[:count], which
 
     def require_proper(self, segment: Segment) -> None:
         """Refuse a posterior that is still flat in some direction."""
-        stages = segment.stages
-        flat = ~stages.filled[2:] & (stages.scales[2:] != 0)
-        if not flat.any():
+        if not self.system.diffuse:
             return
-        flat = flat[segment.chosen - 2]
-        flat[~self.last[segment.rows], len(self.ranked) - len(self.successors) :] = False
-        for row, rank in np.argwhere(flat)[:1].tolist():
-            layout = self.layout
-            slot = next(s for s, columns in layout.columns.items() if self.ranked[rank] in columns)
+        updates, chosen, system = segment.updates, segment.chosen, self.system
+        rows = np.flatnonzero(updates.flat[: chosen.max() + 1].max(axis=1)[chosen])
+        ends = updates.facts[
+            chosen[rows], np.where(self.last[segment.rows][rows], INNOVATIONS, CARRIED)
+        ]
+        flat = (updates.flat[chosen[rows]] > 0) & (np.arange(self.shape[0]) >= ends[:, None])
+        for at, noise in np.argwhere(flat)[:1]:
+            column = np.argmax(updates.arrays[chosen[rows[at]], noise, : system.states] != 0)
+            row = self.observations.rows.start + segment.rows.start + rows[at]
+            name = system.conditionals.variables[int(system.owners[column])].name
             raise DataError(
-                f"The sequence with row {layout.rows.start + segment.rows.start + row} does not "
-                f"determine {layout.graph.variables[slot.variable].name!r} from a diffuse start. "
+                f"The sequence with row {row} does not determine {name!r} from a diffuse start. "
                 "Give it more observations, or a proper start in initial=[...]."
             )
 
     def bind(self, model: Model) -> "BoundSequentialTerm":
-        return BoundSequentialTerm(self, self.layout.parameters(model))
+        return BoundSequentialTerm(self, self.system.parameters(model, inverted=False))
+
+
+_NO_NOISE = np.empty((0, 0, 0))
 
 
 class BoundSequentialTerm:
     """See `BoundTerm`. The switches are constant, so each branch is a chain of its own."""
 
     def __init__(self, term: SequentialTerm, parameters: Parameters) -> None:
-        self._term, self._layout, self._parameters = term, term.layout, parameters
-        layout = term.layout
-        table = np.empty((layout.branches, layout.count))
-        atoms = np.empty(table.shape, dtype=np.int32)
+        self._term, self._system, self._parameters = term, term.system, parameters
+        self._seen = seen = term.observations
+        table = np.empty((term.system.branches, seen.count))
+        atoms = np.empty(table.shape, dtype=np.int32) if parameters.singular else None
         #: By branch and segment: the forward pass, or else the message that it began with.
-        self._passes: list[list[Segment | Message | None]] = [[] for _ in table]
+        self._passes: list[list[Segment | FloatArray | None]] = []
         #: By branch, what a term of the following rows resumes from.
-        self.messages: list[Message] = []
-        room, earlier = KEPT_BYTES, term.resumed and term.resumed.messages
-        for branch, passes in enumerate(self._passes):
-            message = earlier[branch] if earlier else None
+        self.messages: list[FloatArray] = []
+        room = KEPT_BYTES
+        for branch in range(len(table)):
+            message, passes = term.incoming[branch] if term.incoming else None, []
             for rows in term.segments:
                 segment = term.forward(parameters, branch, rows, message)
                 table[branch, rows] = segment.log_densities
-                atoms[branch, rows] = segment.stages.facts[segment.chosen, ATOMS]
-                room -= segment.outputs.nbytes + sum(array.nbytes for array in segment.stages)
+                if atoms is not None:
+                    atoms[branch, rows] = segment.updates.facts[segment.chosen, ATOMS]
+                room -= segment.means.nbytes + segment.updates.arrays.nbytes
                 passes.append(segment if room >= 0 else message)
                 message = segment.message
-            self.messages += [message] if message else []
-        self.log_table = layout.checked(table, atoms if atoms.any() else None)
+            self._passes.append(passes)
+            self.messages.append(segment.message)
+        self.log_table = seen.checked(table, atoms)
 
-    def _backwards(self, branch: int) -> Iterator[Segment]:
+    def _backwards(self, branch: int, proper: bool = True) -> Iterator[Segment]:
         term = self._term
         for rows, kept in zip(term.segments[::-1], self._passes[branch][::-1], strict=True):
-            if isinstance(kept, Segment):
-                yield kept
-            else:
-                yield term.forward(self._parameters, branch, rows, kept)
+            if not isinstance(kept, Segment):
+                kept = term.forward(self._parameters, branch, rows, kept)
+            if proper:
+                term.require_proper(kept)
+            yield kept
 
     def _posteriors(
-        self, branch: int, filtered: bool
+        self, branch: int, columns: range, filtered: bool
     ) -> Iterator[tuple[slice, FloatArray, FloatArray, IntArray]]:
-        """By segment from the end: its rows, mean offsets, covariances and which each row has."""
-        term, carried = self._term, len(self._term.successors)
-        mean, covariance = np.zeros((1, carried)), np.zeros((carried, carried))
-        for segment in self._backwards(branch):
-            if not filtered:
-                term.require_proper(segment)
-            last = term.last[segment.rows] | filtered
-            offsets = term.offsets(segment, last, mean, np.zeros((1, len(last), len(term.ranked))))
-            yield segment.rows, offsets[0], *term.covariances(segment, last, covariance)
+        """By segment from the end: its rows, all means, and `covariances` of some columns."""
+        term, carried = self._term, len(self._system.carried)
+        mean, roots = np.zeros((1, carried)), np.zeros((2, carried, carried))
+        for segment in self._backwards(branch, proper=not filtered):
+            if filtered:
+                last, means = np.ones(len(segment.chosen), dtype=bool), segment.means[:-1]
+            else:
+                last = term.last[segment.rows]
+                means = term.paths(segment, last, mean, _NO_NOISE)[0]
+            cancelled = self._parameters.cancelled
+            yield segment.rows, means, *term.covariances(segment, last, columns, roots, cancelled)
 
     def log_peaks(self) -> FloatArray:
-        term, layout = self._term, self._layout
-        layout.require_available(term.variables)
-        peaks = np.empty((layout.branches, layout.count))
+        self._seen.require_available(self._term.variables)
+        peaks = np.empty(self.log_table.shape)
         for branch, line in enumerate(peaks):
             for segment in self._backwards(branch):
-                term.require_proper(segment)
-                line[segment.rows] = segment.stages.peaks[segment.chosen]
+                line[segment.rows] = segment.updates.constants[segment.chosen, 1]
         return peaks
 
     def statistics(self, weights: FloatArray) -> Mapping[int, Statistics]:
-        term, layout, parameters = self._term, self._layout, self._parameters
-        totals = np.zeros(layout.total_size)
+        term, system = self._term, self._system
+        totals, gaps = np.zeros(system.total_size), np.empty(system.largest)
         for branch in np.flatnonzero(weights.any(axis=1)).tolist():
-            alone = term.system._replace(
-                branch_sets=term.system.branch_sets[:, [branch]].copy(),
-                codes=term.system.codes[[branch]],
-            )
-            posteriors = zip(term.runs[::-1], self._posteriors(branch, False), strict=True)
-            for runs, (rows, offsets, triangles, which) in posteriors:
-                values, part = layout.values[:, rows].copy(), weights[branch, rows].copy()
-                values[term.ranked] += offsets.T
-                gather_points(
-                    alone, parameters, runs.sorted(values), runs.table, runs.sorted(part[None]),
-                    layout.scratch(runs.lanes), totals,
+            for rows, means, spreads, which in self._posteriors(
+                branch, range(system.states), False
+            ):
+                kalman_smoother.gather_moments(
+                    term.slice, term.sets(branch, NEEDED), term.values_of(branch, rows),
+                    self._seen.patterns[rows], weights[branch, rows].copy(), means, spreads, which,
+                    gaps, totals,
                 )  # fmt: skip
-                kernels.gather_covariances(
-                    term.system, term.triangle, parameters, triangles, which, layout.kinds[rows],
-                    part, branch, totals,
-                )  # fmt: skip
-        return layout.statistics(totals)
+        return system.statistics(self._seen.require_numbers(totals))
 
     def moments(
         self, variables: Sequence[int], posterior: FloatArray, filtered: bool
     ) -> tuple[FloatArray, FloatArray]:
-        layout, columns = self._layout, self._layout.own_columns(variables)
-        mixture = Mixture(layout.count, len(columns))
+        columns = self._seen.own_columns(variables)
+        span, mixture = (
+            range(min(columns), max(columns) + 1),
+            Mixture(self._seen.count, len(columns)),
+        )
         for branch in np.flatnonzero(posterior.any(axis=1)).tolist():
-            for rows, offsets, triangles, which in self._posteriors(branch, filtered):
-                means, covariances = self._term.select(columns, rows, offsets, triangles)
-                mixture.add(rows, posterior[branch, rows], means, covariances, which)
-        return mixture.means, mixture.covariances
+            for rows, means, covariances, which in self._posteriors(branch, span, filtered):
+                own, picked = means[:, span.start : span.stop], covariances
+                if len(variables) > 1:
+                    at = np.array(columns) - span.start
+                    own, picked = own[:, at], covariances[:, at[:, None], at]
+                mixture.add(
+                    rows, posterior[branch, rows], own, self._seen.require_numbers(picked), which
+                )
+        return self._seen.require_numbers(mixture.means), mixture.covariances
 
     def complete(
         self, states: IntArray, rng: np.random.Generator | None
     ) -> Mapping[int, FloatArray]:
-        term, layout = self._term, self._layout
-        values = np.tile(layout.values.T, (len(states), 1, 1))
+        term, own = self._term, self._system.own
+        values = np.empty((*states.shape, own))
         for branch in np.unique(states).tolist():
             paths = np.flatnonzero((states == branch).any(axis=1))
-            messages = np.zeros((len(paths), len(term.successors)))
+            messages = np.zeros((len(paths), len(self._system.carried)))
             for segment in self._backwards(branch):
-                term.require_proper(segment)
-                rows, shape = segment.rows, (len(paths), len(segment.chosen), len(term.ranked))
-                noise = np.zeros(shape) if rng is None else rng.standard_normal(shape)
-                offsets = term.offsets(segment, term.last[rows], messages, noise)
-                offsets[states[paths, rows] != branch] = 0.0
-                values[np.ix_(paths, np.arange(rows.start, rows.stop), term.ranked)] += offsets
-        return layout.by_variable(values)
+                rows, shape = segment.rows, (len(paths), len(segment.chosen), term.shape[0] - 1)
+                noise = _NO_NOISE if rng is None else rng.standard_normal(shape)
+                drawn = term.paths(segment, term.last[rows], messages, noise)
+                path, row = np.nonzero(states[paths, rows] == branch)
+                values[paths[path], rows.start + row] = drawn[path, row, :own]
+        return self._seen.by_variable(self._seen.require_numbers(values))
 
 
 class Mixture:

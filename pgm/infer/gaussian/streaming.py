@@ -1,32 +1,34 @@
 """Gaussian terms for the newest step of a sequence whose later steps are not known yet."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
+from pgm.arrays import FloatArray, IntArray
 from pgm.data.encoded import GAP, Data
 from pgm.errors import UnsupportedError
 from pgm.graph.graph import Graph
 from pgm.infer.gaussian.components import Survey
+from pgm.infer.gaussian.conditionals import distinct
 from pgm.infer.gaussian.independent import IndependentTerm
-from pgm.infer.gaussian.sequential import Message, Resumption, SequentialTerm, reaches
-from pgm.infer.terms import Setting, Slot, Term
+from pgm.infer.gaussian.sequential import SequentialTerm
+from pgm.infer.terms import Setting, Term
 from pgm.plan.budget import Budget
-from pgm.plan.rows import slots
+
+Message = FloatArray
 
 
 class Bundle(NamedTuple):
     """Real variables that later steps name, and that some gaps would join.
 
     Attributes:
-        reach: Their longest lags; 0 for a constant.
-        scope: The constant switches on which their message may depend.
+        carried: The slots at which they are named.
+        scope: The slots of the constant switches on which their message may depend.
     """
 
-    reach: Mapping[int, int]
-    scope: tuple[Slot, ...]
+    carried: IntArray
+    scope: IntArray
 
 
 def find_bundles(graph: Graph) -> list[Bundle]:
@@ -36,16 +38,11 @@ def find_bundles(graph: Graph) -> list[Bundle]:
     survey = Survey(
         Setting(graph, data, np.zeros(shape[0], bool), np.zeros(shape, bool), Budget(np.inf))
     )
-    bundles = []
-    for group in survey.groups():
-        instances = [instance for child in group for instance in survey.conditionals[child]]
-        reach = reaches(instances, set(group))
-        carried = {v: lag for v, lag in reach.items() if lag or graph.variables[v].constant}
-        named = dict.fromkeys(slot for instance in instances for slot in slots(instance))
-        held = [
-            s for s in named if survey.sizes[s.variable] and graph.variables[s.variable].constant
-        ]
-        bundles += [Bundle(carried, tuple(held))] if carried else []
+    table, bundles = survey.table, []
+    for edges in map(table.edges, survey.groups()):
+        carried = distinct(table.slot[edges[table.link[edges] & ~table.diffuse[edges]]])
+        held = edges[~table.real[edges] & table.constant[table.variable[edges]]]
+        bundles += [Bundle(carried, distinct(table.slot[held]))] if len(carried) else []
     return bundles
 
 
@@ -55,32 +52,29 @@ def newest_terms(
     """The terms of the last row, and by bundle number those whose messages the next row needs."""
     last = setting.data.rows - 1
     survey, rows = Survey(setting, last), slice(last, last + 1)
-    uncertain = {
-        number: list(bundle.reach)
-        for number, bundle in enumerate(bundles)
-        if any(
-            (gaps := survey.gaps(variable)) is not None and gaps[-1 - lag :].any()
-            for variable, lag in bundle.reach.items()
-        )
-    }
+    table, uncertain = survey.table, {}
+    for number, bundle in enumerate(bundles):
+        variables, lags = np.divmod(bundle.carried, table.lags)
+        if (survey.gaps[variables] & (np.arange(last + 1) >= last - lags[:, None])).any():
+            uncertain[number] = variables.tolist()
     owners = {variable: number for number, own in uncertain.items() for variable in own}
     terms: list[Term] = []
     carriers: dict[int, Term] = {}
-    for group in survey.groups(uncertain.values()):
-        number = next((owners[variable] for variable in group if variable in owners), None)
-        component = survey.component(group, chained=number is not None)
-        if number is None:
-            kind = SequentialTerm if component.spans_time else IndependentTerm
+    for members in survey.groups(uncertain.values()):
+        owner = next((owners[v] for v in table.child[members].tolist() if v in owners), None)
+        component = survey.component(
+            survey.system(members, *bundles[owner] if owner is not None else ())
+        )
+        if owner is None:
+            kind = SequentialTerm if component.system.spans_time else IndependentTerm
             terms.append(kind(setting, component, rows))
             continue
-        reach, scope = bundles[number]
-        for variable in reach.keys() & component.unavailable.keys():
+        for variable in component.unavailable.keys() & uncertain[owner]:
             raise UnsupportedError(
                 f"{setting.graph.variables[variable].name!r} is hidden, and so is a switch or "
                 "other parent that cannot be integrated out, so later steps would have no exact "
                 "posterior. Give one of them, or use pgm.Gibbs."
             )
-        component = replace(component, scope=scope, gapped=component.gapped.union(reach))
-        resumed = Resumption(reach, messages.get(number))
-        carriers[number] = SequentialTerm(setting, component, rows, resumed)
+        carriers[owner] = term = SequentialTerm(setting, component, rows)
+        term.incoming = messages.get(owner)
     return [*terms, *carriers.values()], carriers

@@ -6,10 +6,8 @@
 from typing import NamedTuple
 
 from pgm.arrays import FloatArray
-from pgm.kernels.compiler import inlined, kernel, vectorized_borrowing_kernel
-from pgm.kernels.gaussian_dense import weighted_products
-from pgm.kernels.gaussian_elimination import position
-from pgm.kernels.gaussian_types import (
+from pgm.kernels.compiler import subroutine, vectorized_borrowing_kernel
+from pgm.kernels.gaussian.arrays import (
     COLUMNS,
     DIM,
     FULL_SCATTER,
@@ -23,6 +21,8 @@ from pgm.kernels.gaussian_types import (
     Triangle,
     plain,
 )
+from pgm.kernels.gaussian.elimination import position
+from pgm.kernels.gaussian.tiles import weighted_products
 
 
 class Scratch(NamedTuple):
@@ -34,13 +34,15 @@ class Scratch(NamedTuple):
     gaps: FloatArray
 
 
-@inlined
-def _record(system: Equations, parameters: Parameters, number: int, kind: int, branch: int) -> int:
+@subroutine
+def _record(
+    system: Equations, parameters: Parameters, number: int, pattern: int, branch: int
+) -> int:
     """Where a conditional's totals start, or -1 if it gathers none here."""
     table = system.table
-    chosen = system.branch_sets[number, branch] + system.kind_sets[kind, number]
+    chosen = system.branch_sets[number, branch] + system.pattern_sets[pattern, number]
     size = table[number, DIM] + table[number, WIDTH]
-    live = system.roles[kind, number] == NEEDED
+    live = system.roles[pattern, number] == NEEDED
     live = live and parameters.forms[table[number, SETS] + chosen] != OFF
     return int(table[number, TOTALS] + chosen * (1 + size + size * size)) if live else -1
 
@@ -53,7 +55,7 @@ def add_points(
     start: int,
     weights: FloatArray,
     mass: float,
-    kind: int,
+    pattern: int,
     branch: int,
     scratch: Scratch,
     totals: FloatArray,
@@ -62,7 +64,7 @@ def add_points(
     table, lanes = system.table, len(weights)
     centred, products, shifts, gaps = scratch
     for number in range(len(table)):
-        at = _record(system, parameters, number, kind, branch)
+        at = _record(system, parameters, number, pattern, branch)
         if at < 0:
             continue
         size, full = table[number, DIM] + table[number, WIDTH], table[number, FULL_SCATTER]
@@ -72,7 +74,7 @@ def add_points(
         count = plain(0)
         for i in range(size):
             if columns[i] < 0:
-                gaps[i] = system.codes[branch, -1 - columns[i]] - means[i]
+                gaps[i] = system.codes[branch, columns[i]] - means[i]
                 continue
             line, centre = values[columns[i], start:], means[i]
             # The mean so far is a safe centre unless these rows outweigh it.
@@ -109,21 +111,21 @@ def add_points(
         totals[at] = before + mass
 
 
-@kernel
+@subroutine
 def add_covariances(
     system: Equations,
     triangle: Triangle,
     parameters: Parameters,
     covariances: FloatArray,
     mass: float,
-    kind: int,
+    pattern: int,
     branch: int,
     totals: FloatArray,
 ) -> None:
     """Add `mass` times the posterior covariances of the hidden columns to each scatter."""
-    table, ranks = system.table, system.ranks[kind]
+    table, ranks = system.table, system.ranks[pattern]
     for number in range(len(table)):
-        at = _record(system, parameters, number, kind, branch)
+        at = _record(system, parameters, number, pattern, branch)
         if at < 0:
             continue
         size = table[number, DIM] + table[number, WIDTH]

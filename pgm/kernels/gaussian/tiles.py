@@ -1,18 +1,10 @@
-"""Dense steps of the Gaussian algebra, with rows of data as the innermost axis."""
-
-import math
+"""Dense products in register tiles, with rows of data as the innermost axis."""
 
 import numpy as np
 
-from pgm.arrays import FloatArray, IntArray
-from pgm.kernels.compiler import (
-    borrowing_kernel,
-    kernel,
-    vectorized_borrowing_kernel,
-    vectorized_kernel,
-)
-from pgm.kernels.gaussian_types import CORRELATED, DIAGONAL, OFF
-from pgm.kernels.simd import (
+from pgm.arrays import FloatArray
+from pgm.kernels.compiler import borrowing_kernel, vectorized_borrowing_kernel
+from pgm.kernels.gaussian.vectors import (
     LANES,
     add_products,
     address,
@@ -26,9 +18,6 @@ from pgm.kernels.simd import (
     total,
 )
 
-#: A conditional variance below this share of the marginal one is rounding error.
-_SINGULAR = 1e-14
-
 
 def padded_lines(count: int, lanes: int) -> FloatArray:
     """Zeros with room for whole pairs of vectors, at a stride that spreads them over the cache."""
@@ -36,55 +25,6 @@ def padded_lines(count: int, lanes: int) -> FloatArray:
     spare = np.zeros(count * stride + LANES)
     skip = -(spare.ctypes.data // 8) % LANES
     return spare[skip : skip + count * stride].reshape(count, stride)
-
-
-@vectorized_kernel
-def _invert_root(matrix: FloatArray, spreads: FloatArray, lower: FloatArray) -> None:
-    """Replace a flat covariance L S² L' by L⁻¹, and write S. It may be singular."""
-    dim = len(spreads)
-    for i in range(dim):
-        row = matrix[i * dim :]
-        variance = row[i]
-        for j in range(i):
-            rest = row[j]
-            for k in range(j):
-                rest -= row[k] * lower[j, k]
-            row[j] = rest
-            lower[i, j] = rest / spreads[j] ** 2 if spreads[j] > 0 else 0.0
-            variance -= rest * lower[i, j]
-        spreads[i] = math.sqrt(variance) if variance > _SINGULAR * row[i] else 0.0
-        for j in range(dim):
-            row[j] = j == i
-        for j in range(i):
-            weight, earlier = lower[i, j], matrix[j * dim :]
-            for k in range(j + 1):
-                row[k] -= weight * earlier[k]
-
-
-@kernel
-def factor_noise(values: FloatArray, forms: IntArray, blocks: IntArray) -> None:
-    """Finish `Parameters` in place, from sets that hold a covariance in the place of L⁻¹.
-
-    Each block is a factor's (dim, width, first set, sets, start in `values`).
-    """
-    for block in range(len(blocks)):
-        dim, width, first = blocks[block, 0], blocks[block, 1], blocks[block, 2]
-        lower = np.empty((dim, dim))
-        for number in range(blocks[block, 3]):
-            if forms[first + number] == OFF:
-                continue
-            at = blocks[block, 4] + number * dim * (2 + width + dim) + dim * (1 + width)
-            matrix, spreads = values[at:], values[at + dim * dim : at + dim * (dim + 1)]
-            correlated = False
-            for i in range(dim):
-                for j in range(i):
-                    correlated |= matrix[i * dim + j] != 0
-            forms[first + number] = CORRELATED if correlated else DIAGONAL
-            if correlated:
-                _invert_root(matrix, spreads, lower)
-                continue
-            for i in range(dim):
-                spreads[i], matrix[i * dim + i] = math.sqrt(max(matrix[i * dim + i], 0.0)), 1.0
 
 
 @borrowing_kernel

@@ -1,23 +1,22 @@
-"""Square-root elimination of Gaussian equations by plane rotations.
+"""Sparse square-root elimination of Gaussian equations by Givens rotations.
 
-Rows carry standard deviations and never precisions, so zero noise and a flat prior are both
-ordinary cases. See `gaussian_types` for the words and the arrays.
+Rows carry standard deviations and never precisions, so zero noise is an ordinary case. See
+`arrays` for the words and the arrays.
 """
 
 import math
 
-import numpy as np
-
-from pgm.arrays import FloatArray
-from pgm.kernels.compiler import inlined, vectorized_borrowing_kernel
-from pgm.kernels.gaussian_dense import decorrelate
-from pgm.kernels.gaussian_types import (
+from pgm.arrays import FloatArray, IntArray
+from pgm.kernels.compiler import subroutine, vectorized_borrowing_kernel
+from pgm.kernels.gaussian.arrays import (
     COLUMNS,
     CORRELATED,
     DIM,
+    HALF_LOG_TAU,
     OFF,
     PARAMETERS,
     SETS,
+    TINY,
     WIDTH,
     Equations,
     Front,
@@ -25,19 +24,14 @@ from pgm.kernels.gaussian_types import (
     Triangle,
     plain,
 )
-from pgm.kernels.simd import reciprocal
+from pgm.kernels.gaussian.tiles import decorrelate
 
-_HALF_LOG_TAU = 0.5 * math.log(2 * math.pi)
-#: A noiseless equation holds if it is met to this share of the size of its numbers.
-EXACT = 1e-11
-#: A sum that is this small beside its terms is zero. Left alone, it could become a false pivot.
-_CANCELLED = 1e-13
-#: Standard deviations outside this range are zero or flat, so that none underflows or overflows.
-_TINY, _HUGE = 1e-140, 1e100
+#: A pivot whose standard deviation would pass this is left empty, so that none overflows.
+_HUGE = 1e100
 _ROUNDING, _SWAMPED = 1e-16, 1e-7
 
 
-@inlined
+@subroutine
 def position(triangle: Triangle, p: int, q: int) -> int:
     """Where the entry of ranks p and q is kept. It must be in the triangle."""
     low, high = triangle.starts[min(p, q)], triangle.starts[min(p, q) + 1] - 1
@@ -50,53 +44,53 @@ def position(triangle: Triangle, p: int, q: int) -> int:
     return int(low)
 
 
-@inlined
+@subroutine
 def _log_height(spread: float) -> float:
     """A normal's log density at its mean, or zero if there is no noise."""
-    return -math.log(spread) - _HALF_LOG_TAU if spread > 0 else 0.0
+    return -math.log(spread) - HALF_LOG_TAU if spread > 0 else 0.0
 
 
-@vectorized_borrowing_kernel
+@subroutine
 def _absorb(
-    triangle: Triangle, front: Front, equation: int, p: int, spread: float, lanes: int
+    triangle: Triangle, front: Front, equation: int, p: int, lanes: int, cancelled: float
 ) -> float:
     """Rotate `front.row`, which begins at rank p, into the pivots. Returns its log Jacobian."""
     starts, ranks, row, upper = triangle.starts, triangle.ranks, front.row, front.upper
-    residual, noise = front.residuals[equation], front.residual_noise[equation]
+    residual, size = front.residuals[equation], front.sizes[equation]
+    spread, sized = front.spreads[equation], min(lanes, len(size))
     while p >= 0:
-        lead, side, pivot_noise = row[p], front.sides[p], front.pivot_noise[p]
+        lead, side, side_size = row[p], front.sides[p], front.sizes[len(front.spreads) + p]
         row[p] = 0.0
         if front.filled[p]:
             scale = front.scales[p]
             joint = math.hypot(spread, lead * scale)
-            cos, sin, gain = 1.0, 0.0, 0.0
-            if joint > _TINY:
-                cos, sin = spread / joint, lead * scale / joint
-                gain = scale * sin / joint
+            cos, gain = 1.0, 0.0
+            if joint > TINY:
+                cos, gain = spread / joint, scale * (lead * scale / joint) / joint
             keep = cos * cos
             for at in range(starts[p] + 1, starts[p + 1]):
                 ours, theirs = row[ranks[at]], upper[at]
-                rest = ours - lead * theirs
-                row[ranks[at]] = rest if abs(rest) > _CANCELLED * abs(ours) else 0.0
-                upper[at] = keep * theirs + gain * ours
+                rest, pooled = ours - lead * theirs, keep * theirs + gain * ours
+                row[ranks[at]] = rest if abs(rest) > cancelled * abs(ours) else 0.0
+                upper[at] = pooled if abs(pooled) > cancelled * abs(gain * ours) else 0.0
             for k in range(lanes):
                 ours, theirs = residual[k], side[k]
                 residual[k], side[k] = ours - lead * theirs, keep * theirs + gain * ours
-            for k in range(len(noise)):
-                ours, theirs = noise[k], pivot_noise[k]
-                noise[k], pivot_noise[k] = cos * ours - sin * theirs, cos * theirs + sin * ours
-            front.scales[p] = scale * cos if abs(scale * cos) > _TINY else 0.0
-            spread = joint if joint > _TINY else 0.0
+            for k in range(sized):
+                ours, theirs = size[k], side_size[k]
+                size[k], side_size[k] = ours + abs(lead) * theirs, keep * theirs + abs(gain) * ours
+            front.scales[p] = scale * cos if abs(scale * cos) > TINY else 0.0
+            spread = joint if joint > TINY else 0.0
         elif abs(lead) * _HUGE > spread:
-            inverse = reciprocal(lead)
+            inverse = 1 / lead
             for at in range(starts[p] + 1, starts[p + 1]):
                 upper[at] = row[ranks[at]] / lead
                 row[ranks[at]] = 0.0
             for k in range(lanes):
                 side[k] = residual[k] * inverse
-            for k in range(len(noise)):
-                pivot_noise[k] = noise[k]
-            front.filled[p], front.scales[p], front.spreads[equation] = True, spread * inverse, -1.0
+            for k in range(sized):
+                side_size[k] = size[k] * abs(inverse)
+            front.filled[p], front.scales[p], front.spreads[equation] = 1, spread * inverse, -1.0
             return -math.log(abs(lead))
         at, end, p = starts[p] + 1, starts[p + 1], -1
         while at < end and p < 0:
@@ -115,22 +109,26 @@ def eliminate(
     values: FloatArray,
     start: int,
     lanes: int,
-    kind: int,
+    pattern: int,
     branch: int,
     least_role: int,
 ) -> tuple[int, float, float]:
-    """Absorb every conditional of `least_role` or more into the front.
+    """Empty the front, and absorb every conditional of `least_role` or more.
 
     The right-hand sides come from `values[:, start : start + lanes]`. Returns the number of
     equations, the log density that the innovations would have at zero, and the *peak*: by how much
     the log of the product of the noisy conditionals, at the mode, exceeds the innovations'.
     """
-    table, ranks, places, unit = system.table, system.ranks[kind], front.places, front.unit
+    table, ranks, places, sizes = system.table, system.ranks[pattern], front.places, front.sizes
     count, constant, peak = plain(0), 0.0, 0.0
+    for p in range(len(front.filled)):
+        front.filled[p] = 0
+    for k in range(sizes.shape[1]):
+        sizes[-1, k] = 0.0
     for number in range(len(table)):
-        chosen = system.branch_sets[number, branch] + system.kind_sets[kind, number]
+        chosen = system.branch_sets[number, branch] + system.pattern_sets[pattern, number]
         form = parameters.forms[table[number, SETS] + chosen]
-        if system.roles[kind, number] < least_role or form == OFF:
+        if system.roles[pattern, number] < least_role or form == OFF:
             continue
         dim, width = table[number, DIM], table[number, WIDTH]
         columns = system.columns[table[number, COLUMNS] :]
@@ -140,16 +138,18 @@ def eliminate(
             mean, residual = means[i], front.residuals[count + i]
             for j in range(width):
                 if columns[j] < 0:
-                    mean += weights[i * width + j] * system.codes[branch, -1 - columns[j]]
+                    mean += weights[j * dim + i] * system.codes[branch, columns[j]]
             line = values[columns[width + i], start:]
             for k in range(lanes):
-                residual[k] = line[k] - mean * unit[k]
+                residual[k] = line[k] - mean
             for j in range(width):
-                weight = weights[i * width + j]
+                weight = weights[j * dim + i]
                 if columns[j] >= 0 and weight != 0:
                     line = values[columns[j], start:]
                     for k in range(lanes):
                         residual[k] -= weight * line[k]
+        if parameters.singular:
+            _measure(values, columns, means, dim, width, start, lanes, sizes[count:])
         if form == CORRELATED:
             decorrelate(noise, dim, front.residuals, count, lanes)
         unknowns = 0
@@ -164,30 +164,49 @@ def eliminate(
                 if j >= width:
                     entry = noise[i * dim + j - width]
                 else:
-                    entry = -weights[i * width + j]
+                    entry = -weights[j * dim + i]
                     size = abs(entry)
                     for k in range(i if form == CORRELATED else 0):
-                        term = noise[i * dim + k] * weights[k * width + j]
+                        term = noise[i * dim + k] * weights[j * dim + k]
                         entry, size = entry - term, size + abs(term)
-                    entry = entry if abs(entry) > _CANCELLED * size else 0.0
+                    entry = entry if abs(entry) > parameters.cancelled * size else 0.0
                 if entry != 0:
                     rank = ranks[columns[j]]
                     front.row[rank] = entry
                     first = rank if first < 0 else min(first, rank)
-            spread = front.spreads[count] = noise[dim * dim + i]
-            before = _log_height(spread)
-            constant += before
-            for k in range(front.residual_noise.shape[1]):
-                front.residual_noise[count, k] = 0.0
+            front.spreads[count] = noise[dim * dim + i]
+            before = after = _log_height(front.spreads[count])
             if first >= 0:
-                change = _absorb(triangle, front, count, first, spread, lanes) - before
-                change += _log_height(front.spreads[count])
-                constant, peak = constant + change, peak - change
-            count += 1
+                after = _absorb(triangle, front, count, first, lanes, parameters.cancelled)
+                after += _log_height(front.spreads[count])
+            constant, peak, count = constant + after, peak + (before - after), count + 1
     return count, constant, peak
 
 
-@vectorized_borrowing_kernel
+@subroutine
+def _measure(
+    values: FloatArray,
+    columns: IntArray,
+    means: FloatArray,
+    dim: int,
+    width: int,
+    start: int,
+    lanes: int,
+    sizes: FloatArray,
+) -> None:
+    """Sum the sizes of the terms of a conditional's residuals, by which rounding is judged."""
+    for k in range(lanes):
+        for i in range(dim):
+            size = abs(values[columns[width + i], start + k]) + abs(means[i])
+            for j in range(width):
+                value = values[columns[j], start + k] if columns[j] >= 0 else 1.0
+                size += abs(means[dim * (1 + j) + i] * value)
+            for j in range(i):
+                size += abs(means[dim * (1 + width + i) + j]) * sizes[j, k]
+            sizes[i, k], sizes[-1, k] = size, max(size, sizes[-1, k])
+
+
+@subroutine
 def substitute(triangle: Triangle, front: Front, lanes: int) -> None:
     """Replace `front.sides` by minus the offsets that make every pivot's noise zero.
 
@@ -204,7 +223,7 @@ def substitute(triangle: Triangle, front: Front, lanes: int) -> None:
             for k in range(lanes):
                 side[k] = 0.0
             continue
-        errors[p] = _ROUNDING * side[0] * (1 + p % 3)
+        errors[p] = _ROUNDING * (abs(side[0]) + abs(front.scales[p])) * (1 + p % 3)
         for at in range(triangle.starts[p] + 1, triangle.starts[p + 1]):
             weight = front.upper[at]
             if weight != 0:
@@ -214,31 +233,6 @@ def substitute(triangle: Triangle, front: Front, lanes: int) -> None:
                     side[k] -= weight * later[k]
         if abs(errors[p]) > _SWAMPED * max(largest, abs(side[0])):
             for k in range(lanes):
-                side[k] = np.nan
-    errors.fill(0.0)
-
-
-@vectorized_borrowing_kernel
-def clique_covariances(triangle: Triangle, front: Front, covariances: FloatArray) -> None:
-    """The covariances at the triangle's entries, by Takahashi's recursion from the last rank."""
-    starts, ranks, upper = triangle.starts, triangle.ranks, front.upper
-    for p in range(len(front.filled) - 1, -1, -1):
-        first, end = starts[p], starts[p + 1]
-        for at in range(first, end):
-            covariances[at] = 0.0
-        if not front.filled[p]:
-            continue
-        for at in range(first + 1, end):
-            if not front.filled[ranks[at]]:
-                continue
-            there = starts[ranks[at]]
-            covariances[at] -= upper[at] * covariances[there]
-            for other in range(at + 1, end):
-                while ranks[there] < ranks[other]:
-                    there += 1
-                covariances[at] -= upper[other] * covariances[there]
-                covariances[other] -= upper[at] * covariances[there]
-        explained = 0.0
-        for at in range(first + 1, end):
-            explained -= upper[at] * covariances[at]
-        covariances[first] = front.scales[p] ** 2 + max(explained, 0.0)
+                side[k] = math.nan
+    for p in range(len(errors)):
+        errors[p] = 0.0

@@ -1,0 +1,122 @@
+"""A graph's linear-Gaussian conditionals as integer arrays, made once for each graph."""
+
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from pgm.arrays import IntArray
+from pgm.graph.graph import Graph
+from pgm.graph.timing import FOREVER
+
+#: How many patterns of observation keep their plans.
+_KEPT_PLANS = 32
+
+
+def ranges(starts: IntArray, counts: IntArray) -> IntArray:
+    """The `counts[i]` numbers from each of `starts[i]` on, end to end."""
+    ends = np.cumsum(counts)
+    return np.asarray(np.repeat(starts - ends + counts, counts) + np.arange(counts.sum()))
+
+
+def distinct(numbers: IntArray) -> IntArray:
+    """Each number once, in order of first appearance."""
+    return np.asarray(numbers[np.sort(np.unique(numbers, return_index=True)[1])])
+
+
+def remember(plans: dict[Any, Any], key: Any, plan: Any) -> Any:
+    """Keep a plan, within a bound on their number. Threads may share `plans`."""
+    if len(plans) >= _KEPT_PLANS:
+        plans.clear()
+    plans[key] = plan
+    return plan
+
+
+class Conditionals:
+    """Every copy of a linear-Gaussian factor, parents first, with an *edge* for each of its scope.
+
+    A diffuse start is one more edge of its variable's first conditional, which applies until that
+    does. Nothing here refers to the graph, so that it can be freed.
+
+    Attributes:
+        factor, child, first_set, start, stop: By conditional; the last two are its span of steps.
+        bounds: Where each conditional's edges start, then their number.
+        owner, variable, lag: By edge.
+        slot: By edge, `variable * lags + lag`.
+        stride: By edge, what a switch's state counts for in the number of a parameter set, or 0.
+        diffuse: By edge, whether it is a diffuse start.
+        link: By edge, whether a hidden value there joins its row to others.
+        during: (2, edges) the span of steps of each.
+        widths, constant, modelled: By variable; the last is whether it is a child here.
+        first_step: By variable, when its first conditional applies.
+        plans: The components for each recent pattern of observation.
+    """
+
+    def __init__(self, graph: Graph) -> None:
+        self.variables, self.factors, self.lags = graph.variables, graph.factors, graph.lag + 1
+        self.sizes, prototypes = graph.variables.sizes, graph.variables.prototypes
+        members = np.diff(graph.variables.starts)
+        self.widths = np.repeat(np.array([v.width for v in prototypes], dtype=np.int64), members)
+        self.constant = np.repeat(np.array([v.constant for v in prototypes], dtype=bool), members)
+        self.plans: dict[Any, Any] = {}
+        #: By factor: its dim, its width, whether all its scatter is needed, and its sets.
+        self.shapes = np.zeros((len(graph.factors), 4), dtype=np.int64)
+        places: list[tuple[int, int]] = []
+        scopes: list[IntArray] = [np.empty(0, dtype=np.int64)]
+        facts = []
+        for number in sorted(graph.gaussian_factors):
+            factor, span, scope = graph.factors[number], graph.spans[number], graph.scopes[number]
+            width, noise = factor.signature.width, graph.bindings[number].get("covariance")
+            full = width > 0 or noise is None or len(graph.blocks[noise.key].set_shape) > 1
+            self.shapes[number] = factor.signature.dim, width, full, factor.set_count
+            strides = [1]
+            for size in factor.switch_shape[::-1]:
+                strides.insert(0, size * strides[0])
+            per_copy = 0 if factor.shared else strides[0]
+            facts.append((number, span.start, span.stop, per_copy, len(places), *scope.shape))
+            strides += [0] * scope.shape[1]
+            places += zip((v.lag for v in factor.scope), strides[1:], strict=False)
+            scopes.append(scope.ravel())
+        by_factor = np.array(facts, dtype=np.int64).reshape(-1, 7)
+        copies, named = by_factor[:, 5], np.concatenate(scopes)
+        copy, fields = ranges(0 * copies, copies), np.repeat(by_factor, copies, axis=0).T
+        ends = np.cumsum(fields[6])
+        order = np.argsort(np.argsort(graph.order)[named[ends - 1]], kind="stable")
+        self.factor, self.start, self.stop, per_copy, place, _, arity = fields[:, order]
+        self.child, self.first_set = named[ends[order] - 1], per_copy * copy[order]
+
+        self.first_step = np.full(len(self.sizes), FOREVER)
+        np.minimum.at(self.first_step, self.child, self.start)
+        self.modelled = self.first_step < FOREVER
+        flat = (self.first_step[self.child] > 0) & (np.diff(self.child, prepend=-1) != 0)
+        self.bounds = np.concatenate([[0], np.cumsum(arity + flat)])
+        self.owner = np.repeat(np.arange(len(order)), arity + flat)
+        position = np.arange(self.bounds[-1]) - self.bounds[self.owner]
+        self.diffuse = position == arity[self.owner]
+        position -= self.diffuse
+        self.variable = named[(ends[order] - arity)[self.owner] + position]
+        by_place = np.array(places, dtype=np.int64).reshape(-1, 2)
+        self.lag, self.stride = by_place[place[self.owner] + position].T
+        self.slot = self.variable * self.lags + self.lag
+        self.during = np.stack([self.start, self.stop])[:, self.owner]
+        self.during[0, self.diffuse] = 0
+        self.during[1, self.diffuse] = self.first_step[self.variable[self.diffuse]]
+        self.link = (self.lag > 0) | self.constant[self.variable] | self.diffuse
+        self.link &= self.modelled[self.variable]
+        self.real = self.sizes[self.variable] == 0
+
+    def edges(self, members: IntArray) -> IntArray:
+        """The edges of some conditionals."""
+        return ranges(self.bounds[members], self.bounds[members + 1] - self.bounds[members])
+
+    def name(self, member: int) -> str:
+        """The name of a conditional's factor."""
+        return self.factors[int(self.factor[member])].name
+
+
+_CONDITIONALS: WeakKeyDictionary[Graph, Conditionals] = WeakKeyDictionary()
+
+
+def conditionals_of(graph: Graph) -> Conditionals:
+    found = _CONDITIONALS.get(graph)
+    return found or _CONDITIONALS.setdefault(graph, Conditionals(graph))

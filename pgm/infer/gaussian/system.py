@@ -1,0 +1,196 @@
+"""The columns and parameter sets of some conditionals: all that does not depend on the rows."""
+
+import math
+import weakref
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from pgm.arrays import BoolArray, FloatArray, IntArray
+from pgm.graph.model import Model
+from pgm.graph.statistics import Moments
+from pgm.graph.timing import FOREVER
+from pgm.infer.gaussian.conditionals import Conditionals, distinct, ranges
+from pgm.infer.terms import Slot
+from pgm.kernels.gaussian.arrays import COLUMNS, DIM, WIDTH, Parameters
+from pgm.kernels.gaussian.cholesky import factor_noise
+
+#: `Parameters.cancelled`. It is wider where an exact zero decides the rank of the system.
+_CANCELLED, _CANCELLED_FOR_RANK = 4e-15, 1e-13
+#: The ratio of standard deviations from which a system is stiff.
+_STIFF = 1e6
+
+
+class System:
+    """Conditionals as the arrays of `pgm.kernels.gaussian.arrays`. It is kept with the graph.
+
+    The columns are those of the children, then the earlier values that are carried from step to
+    step, then the other regressors.
+
+    Args:
+        members: The conditionals, parents first.
+        scope: The slots of the discrete variables whose states are tried in turn. The rest are
+            read from data.
+        carried: If it spans time, the furthest slots at which hidden values are named.
+        present: (variables,) the real ones that the data have.
+        gapped: Whether any child may be hidden.
+        obstacles: The edges that have no exact plan where they are hidden.
+
+    Attributes:
+        variables: The children.
+        own, states, width: Where the three kinds of column end.
+        sources: The (variable, lag, first column, end column) that are read from data.
+        switches: The (conditional, variable, lag, stride) of each switch that is.
+        carried: (any, 2) as in `Slice`.
+        plans: Whatever terms have worked out from it.
+    """
+
+    def __init__(
+        self,
+        table: Conditionals,
+        members: IntArray,
+        scope: IntArray,
+        carried: IntArray | None,
+        *,
+        present: BoolArray,
+        gapped: bool,
+        obstacles: IntArray,
+    ) -> None:
+        self.conditionals, self.members, self.obstacles = table, members, obstacles
+        self.gapped, self.spans_time, self._scope = gapped, carried is not None, scope
+        self.scope = tuple(Slot(*divmod(slot, table.lags)) for slot in scope.tolist())
+        self.shape = table.sizes[scope // table.lags].tolist()
+        self.branches, self.name = math.prod(self.shape), table.name(members[0])
+        self.children = table.child[members]
+        self.variables = tuple(distinct(self.children).tolist())
+        self.span = table.start[members, None], table.stop[members, None]
+        self.timed = bool(self.span[0].any() or self.span[1].min() < FOREVER)
+        edges = table.edges(members)
+        edges = edges[~table.diffuse[edges]]
+        switches = edges[table.stride[edges] > 0]
+        self._tried = switches[np.isin(table.slot[switches], scope)]
+        read = switches[~np.isin(table.slot[switches], scope)]
+        owners = members.searchsorted(table.owner[read])
+        self.switches = np.stack(
+            [owners, table.variable[read], table.lag[read], table.stride[read]]
+        )
+        self._place_columns(edges[table.stride[edges] == 0], carried, present)
+        self._place_factors()
+        self.plans: dict[Any, Any] = {}
+        self._bound: tuple[Any, ...] = lambda: None, None, None
+
+    def _place_columns(self, edges: IntArray, carried: IntArray | None, present: BoolArray) -> None:
+        table, lags = self.conditionals, self.conditionals.lags
+        own, named = distinct(self.children) * lags, table.slot[edges]
+        carried = own[:0] if carried is None else carried
+        earlier = np.unique(ranges(carried - carried % lags + 1, carried % lags))
+        coded = self._scope[np.isin(self._scope, named)]
+        slots = distinct(np.concatenate([own, earlier, named[~np.isin(named, coded)], coded]))
+        widths = table.widths[slots // lags]
+        bounds, plain = np.concatenate([[0], np.cumsum(widths)]), len(slots) - len(coded)
+        self.own, self.states, self.width = bounds[
+            [len(own), len(own) + len(earlier), plain]
+        ].tolist()
+        self._bounds, self._coded, order = bounds[: len(own) + 1], coded, np.argsort(slots)
+        firsts = bounds[:-1] - bounds[-1] * (np.arange(len(slots)) >= plain)
+
+        def columns(wanted: IntArray) -> IntArray:
+            at = order[slots.searchsorted(wanted, sorter=order)]
+            return ranges(firsts[at], widths[at])
+
+        self.columns = columns(named)
+        constants = np.unique(carried[table.constant[carried // lags]])
+        pairs = [columns(np.concatenate([constants, each])) for each in (earlier - 1, earlier)]
+        self.carried = np.stack(pairs, axis=1)
+        #: By column, its variable.
+        self.owners = np.repeat(slots[:plain] // lags, widths[:plain])
+        #: By own column, the steps before which it has a flat prior.
+        self.diffuse_steps = table.first_step[self.owners[: self.own]]
+        self.diffuse = bool(self.diffuse_steps.any())
+        variables, lag = np.divmod(slots[:plain], lags)
+        sources = np.stack([variables, lag, bounds[:plain], bounds[1 : plain + 1]], axis=1)
+        self.sources = sources[present[variables] | (table.sizes[variables] > 0)].tolist()
+
+    def _place_factors(self) -> None:
+        """Give each factor its place among the sets, the parameters and the totals."""
+        table = self.conditionals
+        factors, kinds = np.unique(table.factor[self.members], return_inverse=True)
+        dim, width, full, count = table.shapes[factors].T
+        size = dim + width
+        lengths = count * np.stack([0 * dim + 1, dim * (2 + size), 1 + size + size * size])
+        sets, values, totals = np.cumsum(lengths, axis=1) - lengths
+        _, self._value_size, self.total_size = lengths.sum(axis=1).tolist()
+        self._blocks = np.stack([dim, width, sets, count, values], axis=1)
+        self._factors = np.stack([factors, dim, width, count, values, totals], axis=1).tolist()
+        own = (table.factors[number] for number in factors.tolist())
+        forms = [f.applies.ravel().tolist() * f.parameter_copies for f in own]
+        self.applies = np.array([form for each in forms for form in each], dtype=np.int8)
+        self.table = np.stack([dim, width, full, size, sets, values, totals], axis=1)[kinds]
+        sizes = self.table[:, DIM] + self.table[:, WIDTH]
+        self.table[:, COLUMNS] = np.cumsum(sizes) - sizes
+        self.equation_count, self.largest = int(self.table[:, DIM].sum()), int(size.max())
+        self._largest_dim = int(dim.max())
+
+    @cached_property
+    def column_ranges(self) -> dict[int, range]:
+        """The columns of each child."""
+        bounds = self._bounds.tolist()
+        return dict(zip(self.variables, map(range, bounds, bounds[1:]), strict=False))
+
+    @cached_property
+    def branch_states(self) -> IntArray:
+        """(scope, branches) the state of each slot of the scope."""
+        return np.indices(self.shape).reshape(len(self.shape), self.branches)
+
+    @cached_property
+    def branch_sets(self) -> IntArray:
+        """(conditionals, branches), as in `Equations`."""
+        table, edges, order = self.conditionals, self._tried, np.argsort(self._scope)
+        strides = np.zeros((len(self.members), len(order)), dtype=np.int64)
+        places = order[self._scope.searchsorted(table.slot[edges], sorter=order)]
+        strides[self.members.searchsorted(table.owner[edges]), places] = table.stride[edges]
+        return np.asarray(table.first_set[self.members, None] + strides @ self.branch_states)
+
+    @cached_property
+    def codes(self) -> FloatArray:
+        """(branches, indicators), as in `Equations`."""
+        parts = [np.empty((self.branches, 0))]
+        for at in np.flatnonzero(np.isin(self._scope, self._coded)):
+            parts.append(self.branch_states[at, :, None] == np.arange(1, self.shape[at]))
+        return np.hstack(parts)
+
+    def parameters(self, model: Model, *, inverted: bool) -> Parameters:
+        """A model's values, which are kept until another model asks."""
+        owner, form, found = self._bound
+        if owner() is not model or form != inverted:
+            found = self._bind(model, inverted)
+            self._bound = weakref.ref(model), inverted, found
+        return found  # type: ignore[no-any-return]
+
+    def _bind(self, model: Model, inverted: bool) -> Parameters:
+        values, forms = np.zeros(self._value_size), self.applies.copy()
+        for number, dim, width, count, start, _ in self._factors:
+            family = model.graph.factors[number].family
+            mean, weights, covariance = family.linear_gaussian(model.sets(number))
+            own = values[start : start + count * dim * (2 + width + dim)].reshape(count, -1, dim)
+            own[:, 0], own[:, 1 + width : -1] = mean, covariance
+            if width:
+                own[:, 1 : 1 + width] = weights.transpose(0, 2, 1)
+        lower = np.empty((self._largest_dim, self._largest_dim))
+        ratio, singular = factor_noise(values, forms, self._blocks, lower, inverted)
+        cancelled = _CANCELLED_FOR_RANK if singular or self.diffuse else _CANCELLED
+        return Parameters(values, forms, cancelled, bool(singular), bool(ratio > _STIFF))
+
+    def statistics(self, totals: FloatArray) -> Mapping[int, Moments]:
+        """Each factor's share of the kernels' flat totals."""
+        found = {}
+        for number, dim, width, count, _, start in self._factors:
+            size = dim + width
+            records = totals[start : start + count * (1 + size + size * size)].reshape(count, -1)
+            lower = records[:, 1 + size :].reshape(count, size, size)
+            scatter = lower + lower.transpose(0, 2, 1)
+            scatter.reshape(count, -1)[:, :: size + 1] *= 0.5
+            found[number] = Moments(records[:, 0], records[:, 1 : 1 + size], scatter)
+        return found

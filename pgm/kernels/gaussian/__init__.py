@@ -1,0 +1,1 @@
+"""Kernels of the Gaussian algebra, all in square-root form."""
