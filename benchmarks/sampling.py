@@ -1,6 +1,7 @@
-"""Gibbs sampling beside dwave-samplers and pyAgrum, its memory, and learning on digits."""
+"""Gibbs sampling and loopy propagation beside their peers, memory, and learning on digits."""
 
 import gzip
+import itertools
 import subprocess
 import sys
 import tempfile
@@ -8,9 +9,10 @@ import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
-from harness import Row, main, reference_data, seconds
+from harness import Row, in_turn, main, reference_data, seconds
 
 import numpy as np
+from scipy.special import expit
 
 import pgm
 import pgm_models
@@ -105,6 +107,56 @@ def alarm(sweeps: int) -> Iterator[Row]:
         yield Row(f"ALARM, {label}, least effective samples a second", rate, unit="")
 
 
+def regular_code(bits: int, rng: np.random.Generator) -> np.ndarray:
+    """(checks, 6) bit numbers of Gallager's (3, 6) code."""
+    return np.concatenate([rng.permutation(bits) for _ in range(3)]).reshape(-1, 6)
+
+
+def tanh_rule(checks: np.ndarray, channel: np.ndarray, iterations: int) -> np.ndarray:
+    """Each bit's log odds of being 0, by the flooding schedule."""
+    messages, odds = np.zeros(checks.shape), channel
+    for _ in range(iterations):
+        halves = np.tanh((odds[checks] - messages) / 2)
+        others = halves.prod(axis=1, keepdims=True) / halves
+        messages = 2 * np.arctanh(others.clip(-1 + 1e-15, 1 - 1e-15))
+        odds = channel + np.bincount(checks.ravel(), messages.ravel(), len(channel))
+    return odds
+
+
+def ldpc(bits: int, iterations: int = 50) -> Iterator[Row]:
+    """Whole calls on fresh words, too noisy to decode, so that neither side stops early."""
+    rng, noise = np.random.default_rng(0), 1.1
+    checks, even = regular_code(bits, rng), 1.0 - np.indices([2] * 6).sum(axis=0) % 2
+    x, y = pgm.Plate(pgm.Discrete("x", 2), bits), pgm.Plate(pgm.Real("y"), bits)
+    channel = pgm.LinearGaussian([1, -1], covariance=[noise**2] * 2)
+    plated = [
+        pgm.potential([x[column] for column in checks.T], even, shared=True),
+        pgm.conditional(y, channel, switch=[x], shared=True),
+    ]
+    lone = [pgm.Discrete(f"x{bit}", 2) for bit in range(bits)]
+    separate = [pgm.potential([lone[bit] for bit in check], even) for check in checks]
+    words = 1 + noise * rng.normal(size=(16, bits))
+    odds = 2 * words / noise**2
+    pairs = np.stack([expit(odds), expit(-odds)], axis=-1)
+    soft = [{bit.name: pair for bit, pair in zip(lone, word, strict=True)} for word in pairs]
+    for work, factors, findings in (
+        ("plates, real children", plated, [{"y": word} for word in words]),
+        ("separate checks, soft evidence", separate, soft),
+    ):
+        engine = pgm.LoopyPropagation(pgm.Model(pgm.Graph(factors)))
+        found = engine.query(findings[0])
+        zero = found["x"][:, 0] if factors is plated else [found[bit.name][0] for bit in lone]
+        assert np.abs(zero - expit(tanh_rule(checks, odds[0], 500))).max() < 1e-6
+        assert engine.query(findings[0], iterations, 0).diagnostics["iterations"] == iterations
+        ours, theirs = itertools.cycle(findings), itertools.cycle(odds)
+        times = in_turn(
+            lambda engine=engine, ours=ours: engine.query(next(ours), iterations, 0),
+            lambda theirs=theirs: tanh_rule(checks, next(theirs), iterations),
+        )
+        work = f"LDPC code of {bits:,} bits, {work}, one iteration"
+        yield Row(work, times[0] / iterations, "NumPy", times[1] / iterations)
+
+
 def memory(side: int) -> Row:
     script = MEMORY_SCRIPT.format(side=side)
     output = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout
@@ -131,6 +183,7 @@ def comparisons(quick: bool) -> Iterator[Row]:
         warnings.simplefilter("ignore", pgm.ConvergenceWarning)
         yield from ising(*((16, 200) if quick else (64, 20000)))
         yield from alarm(20000 if quick else 100000)
+        yield from ldpc(96 if quick else 1008)
         yield memory(50 if quick else 1000)
         yield from digits(quick)
 

@@ -16,7 +16,8 @@ from pgm.arrays import BoolArray, IntArray
 from pgm.kernels.sampling import neighbourhoods
 from pgm.kernels.sampling.gaussian import Regions, collapse, triangle_for
 from pgm.kernels.sites import REAL_CHILD, Scopes, SiteNetwork
-from pgm.plan.grounding import bounds_of, linked_scopes, spans, with_tables
+from pgm.plan.sites import spans
+from pgm.plan.grounding import bounds_of, linked_scopes, with_tables
 from pgm.plan.sites import Sites
 
 #: A SciPy sparse array of flags, by rows.

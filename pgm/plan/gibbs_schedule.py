@@ -200,11 +200,10 @@ class SweepPlan:
     def _tabulated(self, plain: BoolArray, tabulate: int) -> Block:
         net, chosen = self._net, np.flatnonzero(plain[self._order])
         limit = min(tabulate, _BLANKET, max(2 * _ALL_ENTRIES // max(len(chosen), 1), 2))
-        axes = np.empty((len(chosen) + 1) * (limit.bit_length() + 1), dtype=np.int64)
         sites = self._order[chosen]
-        lengths = neighbourhoods.blankets(net.tables.scopes, net.sizes, sites, limit, axes)
+        lengths, axes = neighbourhoods.blankets(net.tables.scopes, net.sizes, sites, limit)
         self._kinds[chosen[lengths > 0]] = LOOKUP
-        return Block(bounds_of(lengths[lengths > 0]), axes[: lengths.sum()])
+        return Block(bounds_of(lengths[lengths > 0]), axes)
 
     def workspace(self) -> Workspace:
         widest = max(np.diff(c.offset).max(initial=1) for c in (self._fixed, self._cliques))

@@ -1,7 +1,9 @@
 """Lowers a graph and its data to one flat network: planned once, and bound for each model."""
 
+import copy
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -16,11 +18,15 @@ from pgm.graph.model import Model, one_set
 from pgm.graph.statistics import Batch, Counts, Rows, Statistics, pooled
 from pgm.kernels import sites as flat
 from pgm.kernels.sites import Scopes, SiteNetwork, Tables, Units
-from pgm.plan.sites import Form, Instances, SetRows, Sites, entry_count, list_instances
+from pgm.plan.sites import Form, Instances, SetRows, Sites, entry_count, likeness, list_instances
+from pgm.graph.family import Params
 
 #: Noisy-OR hazards are multiples of this, so that running sums of them return to exactly zero.
 _HAZARD_GRID = 2.0**-32
-_LOG_TABLES: WeakKeyDictionary[Model, dict[int, FloatArray]] = WeakKeyDictionary()
+#: With more parameter sets than this, a row table is not evaluated set by set.
+_FEW_SETS = 16
+#: What is made from a model's values, by its maker and the factors.
+_BOUND: WeakKeyDictionary[Model, dict[Any, Any]] = WeakKeyDictionary()
 
 
 class Members(NamedTuple):
@@ -38,12 +44,6 @@ def joined(arrays: Iterable[Array], dtype: type = np.int64) -> Array:
 
 def bounds_of(counts: Array) -> IntArray:
     return np.concatenate([[0], np.cumsum(counts, dtype=np.int64)])
-
-
-def spans(starts: IntArray, lengths: IntArray) -> IntArray:
-    """Runs of consecutive numbers, end to end."""
-    bounds = bounds_of(lengths)
-    return np.repeat(starts - bounds[:-1], lengths) + np.arange(bounds[-1])
 
 
 def make_scopes(site_count: int, parts: Sequence[Members]) -> Scopes:
@@ -94,21 +94,47 @@ class Grounding:
         widest: The most joint states of hidden inputs for which a linear predictor becomes a table.
         barren: What becomes of conditionals whose child has no observed descendant. "drop" leaves
             them out, "follow" lets them bear on their child alone, and "keep" treats them as any.
+            Only with "drop" are the factors' statistics kept apart.
     """
 
     def __init__(self, graph: Graph, data: Data, widest: int, barren: str) -> None:
         self.graph, self.data = graph, data
         self.sites = sites = Sites(graph, data, prune=barren != "keep")
-        self.groups = list(list_instances(sites, widest, keep_barren=barren != "drop"))
+        self._pruned, query = barren != "keep", barren != "drop"
+        self.groups = list(list_instances(sites, widest, keep_barren=query, merge=query))
         self.free: BoolArray = sites.hidden & sites.needed if barren == "drop" else sites.hidden
         self.tabled = [g for g in self.groups if g.form in (Form.TABLE, Form.ROW_TABLE)]
         self.linear = [g for g in self.groups if g.form is Form.UNIT]
         self.opaque = [g for g in self.groups if g.form is Form.OPAQUE]
-        self._listed = {g: g.listed(sites) for g in self.tabled if g.form is Form.ROW_TABLE}
         self._starts = bounds_of(
             np.array([_table_count(g) * math.prod(g.shape) for g in self.tabled])
         )
         self.tables, self.units = self._plan_tables(), self._plan_units()
+
+    def given(self, data: Data) -> "Grounding | None":
+        """The same structure with other values, if `data` observes the same sites."""
+        sites, old = Sites(self.graph, data, self._pruned), self.sites
+        same = list(data.likelihoods) == list(self.data.likelihoods) and all(
+            np.array_equal(getattr(sites, name), getattr(old, name))
+            for name in ("hidden", "needed", "case")
+        )
+        if not same:
+            return None
+        other = copy.copy(self)
+        other.data, other.sites = data, sites
+        other.tables = self.tables._replace(base=other._bases())
+        vars(other).pop("_listed", None)
+        return other
+
+    @cached_property
+    def _listed(self) -> dict[Instances, tuple[IntArray, Array, FloatArray]]:
+        return {g: g.listed(self.sites) for g in self.tabled if g.form is Form.ROW_TABLE}
+
+    @cached_property
+    def _soft(self) -> IntArray:
+        """The sites that have soft evidence, by variable and then row."""
+        numbers = np.fromiter(self.data.likelihoods, np.int64)
+        return self.sites.of(numbers[:, None], np.arange(self.data.rows)).ravel()
 
     @property
     def cases(self) -> int:
@@ -143,27 +169,24 @@ class Grounding:
         return hidden
 
     def _plan_tables(self) -> Tables:
-        sites, parts, bases = self.sites, [], []
-        for group, start in zip(self.tabled, self._starts, strict=False):
-            shape = np.array(group.shape, dtype=np.int64)
-            strides = np.cumprod(shape[::-1])[::-1] // shape * (shape > 1)
-            table = group.copy if group.form is Form.TABLE else np.arange(len(group))
-            bases.append(
-                start + table * math.prod(group.shape) + sites.codes[group.sites] @ strides
-            )
+        sites, parts = self.sites, []
+        for group in self.tabled:
             linked = group.hidden.copy()
             linked[~group.needed, :-1] = False
-            parts.append(Members(group.sites, strides, group.hidden, linked))
-        start, cases = self._starts[-1], [group.case for group in self.tabled]
-        for number, likelihood in self.data.likelihoods.items():
-            members, (rows, states) = sites.every(number), likelihood.shape
-            hidden = sites.hidden[members]
-            parts.append(Members(members, np.ones(1, dtype=np.int64), hidden, hidden))
-            bases.append(start + np.arange(rows) * states + sites.codes[members[:, 0]])
-            cases.append(sites.case)
-            start += likelihood.size
-        scopes = make_scopes(len(sites.sizes), parts)
-        return Tables(scopes, joined(bases), joined(cases), np.empty(0))
+            parts.append(Members(group.sites, _strides(group), group.hidden, linked))
+        hidden = sites.hidden[self._soft, None]
+        parts.append(Members(self._soft[:, None], np.ones(1, dtype=np.int64), hidden, hidden))
+        cases = joined([*(group.case for group in self.tabled), sites.case_of(self._soft)])
+        return Tables(make_scopes(len(sites.sizes), parts), self._bases(), cases, np.empty(0))
+
+    def _bases(self) -> IntArray:
+        """Where each table starts, at the observed states."""
+        codes, bases = self.sites.codes, []
+        for group, start in zip(self.tabled, self._starts, strict=False):
+            table = group.copy if group.form is Form.TABLE else np.arange(len(group))
+            bases.append(start + table * math.prod(group.shape) + codes[group.sites] @ _strides(group))
+        soft = self._starts[-1] + bounds_of(self.sites.sizes[self._soft])[:-1]
+        return joined([*bases, soft + codes[self._soft]])
 
     def _plan_units(self) -> Units:
         parts, bases, roles, dims, start = [], [], [], [], 0
@@ -175,7 +198,7 @@ class Grounding:
             bases.append(start + group.copy * math.prod(factor.switch_shape) * set_size)
             roles.append(np.tile(role, len(group)))
             dims.append(np.full(len(group), factor.scope[-1].width))
-            start += factor.set_count * set_size
+            start += group.set_count * set_size
         scopes = make_scopes(len(self.sites.sizes), parts)
         cases, first = joined(group.case for group in self.linear), bounds_of(joined(dims))
         return Units(scopes, joined(bases), cases, joined(roles), joined([]), first, np.empty(0))
@@ -183,7 +206,7 @@ class Grounding:
     def bind(self, model: Model) -> SiteNetwork:
         """The network with a model's numbers."""
         tables = [self._log_values(model, group) for group in self.tabled]
-        tables += [safe_log(value).ravel() for value in self.data.likelihoods.values()]
+        tables.append(safe_log(np.concatenate([[], *self.data.likelihoods.values()], axis=None)))
         linear = [_coefficients(model, group) for group in self.linear]
         kinds = (np.full(len(g), kind) for g, (kind, _) in zip(self.linear, linear, strict=True))
         coefficients = joined((values.ravel() for _, values in linear), np.float64)
@@ -196,17 +219,12 @@ class Grounding:
 
     def _log_values(self, model: Model, group: Instances) -> FloatArray:
         if group.form is Form.TABLE:
-            known = _LOG_TABLES.setdefault(model, {})
-            if group.number not in known:
-                known[group.number] = _log_tables(model, group.numbers)
-            values = known[group.number]
+            values: FloatArray = _kept(_log_tables, model, group)
         else:
-            values, sets = np.zeros(len(group) * math.prod(group.shape)), model.sets(group.number)
-            for number, at, y, x in self._listed[group]:
-                try:
-                    values[at] = group.factor.family.log_prob(one_set(sets, number), y, x)
-                except np.linalg.LinAlgError:
-                    raise _singular(group.factor) from None
+            try:
+                values = _row_values(model, group, *self._listed[group])
+            except np.linalg.LinAlgError:
+                raise _singular(group.factor) from None
         if not (values < np.inf).all():
             raise ModelError(
                 f"The log density of {group.factor.name} is NaN or infinite. Check its family's "
@@ -223,7 +241,7 @@ class Grounding:
                 tables = own.reshape(len(group.numbers), -1, *group.shape)
                 parts.append(dict(zip(group.numbers, map(Counts, tables), strict=True)))
             else:
-                rows = weighted_rows(self._listed[group], own)
+                rows = weighted_rows(group.by_set(*self._listed[group]), own)
                 parts.append({group.number: rows})
         return pooled(*parts)
 
@@ -263,26 +281,77 @@ def weighted_rows(rows: Iterable[SetRows], weights: FloatArray) -> Rows:
     return Rows(tuple(batches()))
 
 
-def _log_tables(model: Model, numbers: Sequence[int]) -> FloatArray:
+def _kept(make: Callable[[Model, Instances], Any], model: Model, group: Instances) -> Any:
+    known, key = _BOUND.setdefault(model, {}), (make, group.number, len(group.numbers))
+    if key not in known:
+        known[key] = make(model, group)
+    return known[key]
+
+
+def _stacked_sets(model: Model, group: Instances) -> Params:
+    parts = [model.sets(number) for number in group.numbers]
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def sets_of(model: Model, group: Instances) -> Params:
+    """As `Model.sets`, for like factors end to end."""
+    if len(group.numbers) == 1:
+        return model.sets(group.number)
+    sets: Params = _kept(_stacked_sets, model, group)
+    return sets
+
+
+def _first_equal_sets(model: Model, group: Instances) -> IntArray:
+    parts = [value.reshape(group.set_count, -1) for value in sets_of(model, group).values()]
+    table = np.column_stack([np.resize(group.factor.applies, group.set_count), *parts])
+    _, first, numbers = np.unique(table, axis=0, return_index=True, return_inverse=True)
+    return first[numbers.ravel()]
+
+
+def _row_values(
+    model: Model, group: Instances, numbers: IntArray, y: Array, x: FloatArray
+) -> FloatArray:
+    """The log density of each row under its parameter set."""
+    family, sets, values = group.factor.family, sets_of(model, group), np.zeros(len(numbers))
+    if group.set_count > _FEW_SETS:
+        if family.has("linear_gaussian") and len(numbers) <= _FEW_SETS * group.set_count:
+            matrix, constant = _kept(_whitened, model, group)
+            terms = np.column_stack([np.ones(len(x)), x, y])
+            squares = (np.einsum("rij,rj->ri", matrix[numbers], terms) ** 2).sum(axis=1)
+            applies = np.resize(group.factor.applies, group.set_count)
+            return np.where(applies[numbers], constant[numbers] - squares / 2, 0.0)
+        numbers = _kept(_first_equal_sets, model, group)[numbers]
+    for number, at, own_y, own_x in group.by_set(numbers, y, x):
+        values[at] = family.log_prob(one_set(sets, number), own_y, own_x)
+    return values
+
+
+def _whitened(model: Model, group: Instances) -> tuple[FloatArray, FloatArray]:
+    """For each Gaussian set, the map from [1, x, y] to its white residual, and its log constant."""
+    mean, weights, covariance = group.factor.family.linear_gaussian(sets_of(model, group))
+    applies, identity = np.resize(group.factor.applies, group.set_count), np.eye(mean.shape[1])
+    try:
+        root = np.linalg.cholesky(np.where(applies[:, None, None], covariance, identity))
+    except np.linalg.LinAlgError:
+        raise _singular(group.factor) from None
+    own = np.broadcast_to(identity, root.shape)
+    matrix = np.linalg.solve(root, np.concatenate([-mean[..., None], -weights, own], axis=2))
+    return matrix, -np.log(np.sqrt(2 * np.pi) * np.diagonal(root, axis1=1, axis2=2)).sum(axis=1)
+
+
+def _log_tables(model: Model, group: Instances) -> FloatArray:
     """The log tables of like factors, end to end; in one call if they differ only in values."""
-    graph, first = model.graph, model.graph.factors[numbers[0]]
+    first, numbers = group.factor, group.numbers
+    if len(numbers) > 1 and first.family.has("log_table") and not first.when:
+        kind = likeness(model.graph, group.number)
+        if all(likeness(model.graph, number) == kind for number in numbers):
+            return first.family.log_table(_stacked_sets(model, group), first).ravel()
+    return joined((model.log_table(number).ravel() for number in numbers), np.float64)
 
-    def alike(number: int) -> bool:
-        factor = graph.factors[number]
-        return (
-            type(factor.family) is type(first.family)
-            and len(factor.switches) == len(first.switches)
-            and not (factor.when or factor.family.settings())
-            and all(binding.rows is None for binding in graph.bindings[number].values())
-        )
 
-    if len(numbers) == 1 or not first.family.has("log_table") or not all(map(alike, numbers)):
-        return joined((model.log_table(number).ravel() for number in numbers), np.float64)
-    values, sets = model.parameters, {}
-    for name, (key, _) in graph.bindings[numbers[0]].items():
-        stacked = np.array([values[graph.bindings[number][name].key] for number in numbers])
-        sets[name] = stacked.reshape(len(numbers) * first.set_count, *graph.blocks[key].set_shape)
-    return first.family.log_table(sets, first).ravel()
+def _strides(group: Instances) -> IntArray:
+    shape = np.array(group.shape, dtype=np.int64)
+    return np.asarray(np.cumprod(shape[::-1])[::-1] // shape * (shape > 1))
 
 
 def _table_count(group: Instances) -> int:
@@ -311,9 +380,9 @@ def _unit_layout(factor: Factor) -> tuple[IntArray, IntArray, int]:
 
 def _coefficients(model: Model, group: Instances) -> tuple[int, FloatArray]:
     """A unit's link, and its (sets, coefficients). A discrete input's off state gets zeros."""
-    factor, sets = group.factor, model.sets(group.number)
-    applies = np.resize(factor.applies.ravel(), factor.set_count)
-    constant = np.zeros(factor.set_count)
+    factor, sets = group.factor, sets_of(model, group)
+    applies = np.resize(factor.applies.ravel(), group.set_count)
+    constant = np.zeros(group.set_count)
     if factor.sizes[-1]:
         link, bias, weights = factor.family.linear_predictor(sets)
         kind = {"logit": flat.LOGIT, "noisy-or": flat.NOISY_OR}[link]
@@ -321,21 +390,13 @@ def _coefficients(model: Model, group: Instances) -> tuple[int, FloatArray]:
         if kind == flat.NOISY_OR:
             matrix = np.ceil(matrix.clip(max=-flat.FORBIDDEN) / _HAZARD_GRID) * _HAZARD_GRID
     else:
-        mean, weights, covariance = factor.family.linear_gaussian(sets)
-        kind, identity = flat.GAUSSIAN, np.eye(mean.shape[1])
-        try:
-            root = np.linalg.cholesky(np.where(applies[:, None, None], covariance, identity))
-        except np.linalg.LinAlgError:
-            raise _singular(factor) from None
-        own = np.broadcast_to(identity, root.shape)
-        matrix = np.linalg.solve(root, np.concatenate([-mean[..., None], -weights, own], axis=2))
-        constant = -np.log(np.sqrt(2 * np.pi) * np.diagonal(root, axis1=1, axis2=2)).sum(axis=1)
+        kind, (matrix, constant) = flat.GAUSSIAN, _whitened(model, group)
     inputs = factor.signature.inputs
     starts = 1 + bounds_of(np.array([variable.width for variable in inputs]))[:-1]
     discrete = np.array(factor.sizes[len(factor.switches) : -1], dtype=np.int64) > 0
     gaps = starts + np.array(factor.off_states[:-1], dtype=np.int64)
     columns = np.insert(matrix, gaps[discrete], 0.0, axis=2).transpose(0, 2, 1)
-    table = np.column_stack([applies, constant, columns.reshape(factor.set_count, -1)])
+    table = np.column_stack([applies, constant, columns.reshape(group.set_count, -1)])
     return kind, table * applies[:, None]
 
 

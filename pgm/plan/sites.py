@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
@@ -20,7 +20,8 @@ from pgm.graph.variables import Discrete, Variable
 _MAX_ROW_ENTRIES = 1 << 24
 
 Bundle = tuple[tuple[int, ...], IntArray]
-_BUNDLES: WeakKeyDictionary[Graph, list[Bundle]] = WeakKeyDictionary()
+_BUNDLES: WeakKeyDictionary[Graph, dict[bool, list[Bundle]]] = WeakKeyDictionary()
+_KINDS: WeakKeyDictionary[Graph, IntArray] = WeakKeyDictionary()
 
 
 class Sites:
@@ -39,10 +40,11 @@ class Sites:
 
     def __init__(self, graph: Graph, data: Data, prune: bool) -> None:
         self.graph, self.data = graph, data
-        variables, counts = graph.variables, np.diff(graph.variables.starts)
-        kinds = variables.prototypes
-        widths = np.repeat(np.array([entry_count(v) for v in kinds], dtype=np.int64), counts)
-        self._constant = np.repeat(np.array([v.constant for v in kinds], dtype=bool), counts)
+        variables = graph.variables
+        if graph not in _KINDS:
+            kinds = np.array([(entry_count(v), v.constant) for v in variables.prototypes], np.int64)
+            _KINDS[graph] = np.repeat(kinds.reshape(-1, 2), np.diff(variables.starts), axis=0).T
+        widths, self._constant = _KINDS[graph][0], _KINDS[graph][1] > 0
         self.first = np.concatenate([[0], np.cumsum(widths)])
         self.width = int(self.first[-1])
         self.variable = np.repeat(np.arange(len(widths)), widths)
@@ -52,15 +54,17 @@ class Sites:
         codes = data.codes[self.variable].T
         hidden = (codes < 0) & ~np.outer(data.steps > 0, self._constant[self.variable])
         reals = np.zeros((0 if graph.is_discrete else data.rows, self.width))
-        for number, value in data.values.items():
-            columns = slice(self.first[number], self.first[number + 1])
-            hidden[:, columns] &= np.isnan(value)
-            reals[:, columns] = np.nan_to_num(value)
+        if data.values:
+            numbers = np.fromiter(data.values, np.int64)
+            columns = spans(self.first[numbers], widths[numbers])
+            values = np.concatenate(list(data.values.values()), axis=1)
+            hidden[:, columns] &= np.isnan(values)
+            reals[:, columns] = np.where(np.isnan(values), 0.0, values)
         self.codes = codes.clip(0).astype(np.uint32).ravel()
         self.reals = reals.ravel()
         self.hidden: BoolArray = hidden.ravel() & (self.sizes != 1)
         self.needed: BoolArray = np.ones(len(self.sizes), dtype=bool)
-        if prune and any(graph.factors[numbers[0]].directed for numbers, _ in _bundles(graph)):
+        if prune and any(graph.factors[numbers[0]].directed for numbers, _ in _bundles(graph, True)):
             self.needed = relevant(graph, data)[self.variable].T.ravel()
 
     def of(self, variables: IntArray, rows: IntArray) -> IntArray:
@@ -111,6 +115,11 @@ class Sites:
         return f"{name} in row {row}" if self.data.rows > 1 else name
 
 
+def spans(starts: IntArray, lengths: IntArray) -> IntArray:
+    """Runs of consecutive numbers, end to end."""
+    return np.repeat(starts + lengths - np.cumsum(lengths), lengths) + np.arange(lengths.sum())
+
+
 def entry_count(variable: Variable) -> int:
     return 1 if isinstance(variable, Discrete) else variable.width
 
@@ -137,10 +146,10 @@ class SetRows(NamedTuple):
 class Instances:
     """Copies of one factor in rows of the data.
 
-    Lone tables of one shape count as the copies of one `factor`, the first of them.
+    Like lone factors count as the copies of one `factor`, the first of them.
 
     Attributes:
-        numbers: The factor's number, or those of all such tables.
+        numbers: The factor's number, or those of all such factors.
         sites: (instances, arity) the first site of each variable of the scope.
         hidden: (instances, arity) whether any of its entries is hidden.
         needed: False for a conditional whose child has no observed descendant.
@@ -161,6 +170,10 @@ class Instances:
     @property
     def number(self) -> int:
         return self.numbers[0]
+
+    @property
+    def set_count(self) -> int:
+        return self.factor.set_count * len(self.numbers)
 
     @cached_property
     def shape(self) -> tuple[int, ...]:
@@ -191,15 +204,18 @@ class Instances:
             copy = copy * size + states
         return copy
 
-    def by_set(self, columns: Sequence[Array], copy: IntArray) -> Iterator[SetRows]:
-        """Rows of values, split by parameter set. Those where `when` fails are left out."""
+    def rows(self, columns: Sequence[Array], copy: IntArray) -> tuple[IntArray, Array, FloatArray]:
+        """Each row's parameter set, `y` and `x`."""
         factor, switches = self.factor, len(self.factor.switches)
         sets = self.set_numbers(columns, copy)
         split = switches + len(factor.inputs)
         x = factor.design(columns[switches:split], len(sets))
-        y = factor.target(columns[split:], len(sets))
+        return sets, factor.target(columns[split:], len(sets)), x
+
+    def by_set(self, sets: IntArray, y: Array, x: FloatArray) -> Iterator[SetRows]:
+        """Rows, split by parameter set. Those where `when` fails are left out."""
         order, counts = np.argsort(sets, kind="stable"), np.bincount(sets)
-        ends, applies = np.cumsum(counts), factor.applies.ravel()
+        ends, applies = np.cumsum(counts), self.factor.applies.ravel()
         for number in np.flatnonzero(counts).tolist():
             if applies[number % len(applies)]:
                 at = order[ends[number] - counts[number] : ends[number]]
@@ -207,9 +223,9 @@ class Instances:
 
     def at_states(self, codes: Array, reals: FloatArray) -> Iterator[SetRows]:
         """The rows of (draws, sites) states, by draw and then instance."""
-        return self.by_set(self.columns(codes, reals), np.tile(self.copy, len(codes)))
+        return self.by_set(*self.rows(self.columns(codes, reals), np.tile(self.copy, len(codes))))
 
-    def listed(self, sites: Sites) -> list[SetRows]:
+    def listed(self, sites: Sites) -> tuple[IntArray, Array, FloatArray]:
         """The rows of a row table, by instance and then joint state."""
         entries = math.prod(self.shape)
         observed = self.columns(sites.codes[None], sites.reals[None])
@@ -218,13 +234,14 @@ class Instances:
             np.tile(listing, len(self)) if size > 1 else np.repeat(column, entries, axis=0)
             for size, listing, column in zip(self.shape, states, observed, strict=True)
         ]
-        return list(self.by_set(columns, np.repeat(self.copy, entries)))
+        return self.rows(columns, np.repeat(self.copy, entries))
 
 
-def list_instances(sites: Sites, widest: int, keep_barren: bool) -> Iterator[Instances]:
+def list_instances(sites: Sites, widest: int, keep_barren: bool, merge: bool = False) -> Iterator[Instances]:
     """Every factor's instances.
 
     A linear predictor is multiplied out only if its hidden inputs have at most `widest` states.
+    Lone tables of one shape are listed together, and if `merge`, so are other like lone factors.
     """
     graph, steps = sites.graph, sites.data.steps
     open_variable = sites.hidden
@@ -232,7 +249,7 @@ def list_instances(sites: Sites, widest: int, keep_barren: bool) -> Iterator[Ins
         grid = sites.hidden.reshape(-1, sites.width)
         any_entry = np.logical_or.reduceat(grid, sites.first[:-1], axis=1)
         open_variable = any_entry[:, sites.variable].ravel()
-    for numbers, scopes in _bundles(graph):
+    for numbers, scopes in _bundles(graph, merge):
         factor, span = graph.factors[numbers[0]], graph.spans[numbers[0]]
         rows = np.flatnonzero((steps >= span.start) & (steps < span.stop))
         lags = np.array([variable.lag for variable in factor.scope], dtype=np.int64)
@@ -254,19 +271,45 @@ def list_instances(sites: Sites, widest: int, keep_barren: bool) -> Iterator[Ins
                 yield Instances(numbers, factor, form, *parts)
 
 
-def _bundles(graph: Graph) -> list[Bundle]:
-    """The factors, with lone tables of one shape together, so that each costs no array call."""
-    if graph not in _BUNDLES:
+def likeness(graph: Graph, number: int) -> Hashable:
+    """Equal for factors that differ only in their variables and their parameters' values."""
+    factor = graph.factors[number]
+    settings = tuple(
+        (name, value if isinstance(value, str | int | float | None) else _as_key(value))
+        for name, value in vars(factor.family).items()
+        if name != "given"
+    )
+    blocks = tuple((name, graph.blocks[b.key].set_shape) for name, b in graph.bindings[number].items())
+    scope = tuple((type(variable), variable.width) for variable in factor.scope)
+    roles = len(factor.switches), len(factor.inputs), tuple(factor.when.items())
+    return type(factor.family), settings, blocks, scope, roles
+
+
+def _as_key(setting: object) -> Hashable:
+    plain = isinstance(setting, tuple | dict) and (
+        not setting or (isinstance(setting, tuple) and all(type(v) is int for v in setting))
+    )
+    return repr(setting) if plain else (id(setting),)
+
+
+def _bundles(graph: Graph, merge: bool) -> list[Bundle]:
+    """The factors, with like lone ones together, so that each costs no array call."""
+    known = _BUNDLES.setdefault(graph, {})
+    if merge not in known:
         alike: dict[object, list[int]] = defaultdict(list)
         for number, (factor, span) in enumerate(zip(graph.factors, graph.spans, strict=True)):
-            lone = not (factor.is_plate or factor.inputs) and factor.is_table
+            kind: Hashable = number
+            if not factor.is_plate and factor.is_table and not factor.inputs:
+                kind = factor.sizes, factor.directed
+            elif not factor.is_plate and merge:
+                kind = likeness(graph, number)
             lags = tuple(variable.lag for variable in factor.scope) if graph.lag else ()
-            alike[(factor.sizes, factor.directed, lags, span) if lone else number].append(number)
-        _BUNDLES[graph] = [
+            alike[kind, lags, span].append(number)
+        known[merge] = [
             (tuple(numbers), np.concatenate([graph.scopes[number] for number in numbers]))
             for numbers in alike.values()
         ]
-    return _BUNDLES[graph]
+    return known[merge]
 
 
 def _form(factor: Factor, hidden: BoolArray, has_real: bool, widest: int) -> Form:

@@ -9,7 +9,7 @@ from pgm.graph.model import Model, one_set
 from pgm.graph.variables import Count
 from pgm.kernels.sampling.neighbourhoods import colours
 from pgm.kernels.sites import FORBIDDEN, NOISY_OR, SiteNetwork, factor_values
-from pgm.plan.grounding import Grounding, Members, bounds_of, joined, joined_scopes, make_scopes
+from pgm.plan.grounding import Grounding, Members, bounds_of, joined, joined_scopes, make_scopes, sets_of
 from pgm.plan.sites import Instances, entry_count
 
 #: The acceptance rate, and the ratio of step to deviation, that suit one Gaussian dimension.
@@ -34,7 +34,7 @@ def log_values(
         factor_values(net, codes[state], reals[state], scratch, out)
     parts = [values]
     for group in grounding.opaque:
-        part, sets = np.zeros(len(codes) * len(group)), model.sets(group.number)
+        part, sets = np.zeros(len(codes) * len(group)), sets_of(model, group)
         if group.needed.any():
             # A proposal may lie outside a family's support.
             with np.errstate(all="ignore"):
@@ -169,7 +169,7 @@ class Metropolis:
         return codes, reals
 
     def _draw_leaves(self, model: Model, group: Instances, codes: Array, reals: FloatArray) -> None:
-        sets, entries = model.sets(group.number), np.arange(entry_count(group.factor.scope[-1]))
+        sets, entries = sets_of(model, group), np.arange(entry_count(group.factor.scope[-1]))
         target = codes if group.factor.sizes[-1] else reals
         for number, at, _, x in list(group.at_states(codes, reals)):
             chain, instance = np.divmod(at, len(group))

@@ -28,72 +28,8 @@ from pgm.kernels.sampling.neighbourhoods import breadth_first
 from pgm.kernels.variational.belief_propagation import Messages, propagate, table_beliefs
 from pgm.plan.gibbs_schedule import impossible
 from pgm.plan.grounding import Grounding, bounds_of
+from pgm.infer.variational.messages import Propagation
 from pgm.plan.sites import Sites
-
-_DAMPING_WITH_LOOPS = 0.3
-
-
-class FixedPoint(NamedTuple):
-    """Beliefs for all states, each case's Bethe log Z, and the tables' weighted beliefs."""
-
-    beliefs: FloatArray
-    log_z: FloatArray
-    counts: FloatArray
-    iterations: int
-    residual: float
-
-
-class Propagation:
-    """Messages over one flat network. Each iteration goes towards the roots and then away."""
-
-    def __init__(self, graph: Graph, data: Data, barren: str, damping: float | None) -> None:
-        self.grounding = grounding = Grounding(graph, data, MAX_DERIVED_TABLE, barren)
-        reason = "it has a hidden real or count variable, or too many hidden parents for a table"
-        grounding.refuse(grounding.linear + grounding.opaque, "Loopy propagation", reason)
-        scopes, free = grounding.tables.scopes, np.flatnonzero(grounding.free)
-        component, outward = breadth_first(scopes, free)
-        self._order = np.concatenate([outward[::-1], outward])
-        loops = len(scopes.site) - len(free) - len(outward) + component.max(initial=-1) + 1
-        self._damping = _DAMPING_WITH_LOOPS * (loops > 0) if damping is None else damping
-
-    def solve(self, model: Model, max_iter: int, tol: float) -> FixedPoint:
-        grounding, sites, net = self.grounding, self.grounding.sites, self.grounding.bind(model)
-        check_findings(grounding, net)
-        scopes = net.tables.scopes
-        start = bounds_of(sites.sizes[scopes.site])
-        widest = max((int(np.prod(group.shape)) for group in grounding.tabled), default=1)
-        states = sites.sizes.max(initial=1)
-        messages = Messages(
-            start,
-            values=np.zeros(start[-1]),
-            totals=np.zeros(sites.slot[-1]),
-            joint=np.empty(max(widest, states)),
-            fresh=np.empty(5 * states),
-            digits=np.zeros(64, dtype=np.int64),
-        )
-        iterations, residual = 0, np.inf
-        while iterations < max_iter and residual > tol:
-            residual = propagate(net, messages, self._order, float(self._damping))
-            iterations += 1
-        beliefs = self._beliefs(messages.totals)
-        counts, log_z = np.zeros(len(net.tables.values)), np.zeros(grounding.cases)
-        table_beliefs(net, messages, grounding.case_weights, counts, log_z)
-        log_z += grounding.entropies(beliefs, 1 - np.diff(scopes.link_start))
-        return FixedPoint(beliefs, log_z, counts, iterations, residual)
-
-    def _beliefs(self, totals: FloatArray) -> FloatArray:
-        sites = self.grounding.sites
-        discrete = np.flatnonzero(sites.sizes)
-        starts, sizes = sites.slot[discrete], sites.sizes[discrete]
-        top = np.maximum.reduceat(totals, starts)
-        for site in discrete[top == -np.inf][:1]:
-            raise impossible(self.grounding, site)
-        weights = np.exp(totals - np.repeat(top, sizes))
-        beliefs = weights / np.repeat(np.add.reduceat(weights, starts), sizes)
-        return np.where(
-            np.repeat(sites.hidden, sites.sizes), beliefs, sites.indicators(sites.codes)
-        )
-
 
 class LoopyPropagation(IterativeEngine[ApproximatePosterior]):
     """Sum-product messages, passed until they settle. Exact if the hidden variables form a tree.
@@ -101,23 +37,34 @@ class LoopyPropagation(IterativeEngine[ApproximatePosterior]):
     `log_evidence` is the Bethe estimate, which is no bound.
 
     Args:
-        damping: The share of the old log message in the new, from 0 to below 1. The default is 0
+        damping: The share of the old message in the new, from 0 to below 1. The default is 0
             on a tree and 0.3 otherwise.
     """
 
     def __init__(self, model: Model, damping: float | None = None) -> None:
         super().__init__(model)
         self.damping = _checked(damping)
+        self._kept: tuple[Grounding, Propagation] | None = None
+
+    def _lowered(self, data: Data) -> tuple[Grounding, Propagation]:
+        """The last call's plan serves again if the same variables are observed."""
+        kept, graph = self._kept, self.model.graph
+        if kept and kept[0].graph is graph and (grounding := kept[0].given(data)):
+            return grounding, kept[1]
+        grounding = Grounding(graph, data, MAX_DERIVED_TABLE, "keep")
+        self._kept = kept = grounding, Propagation(grounding)
+        return kept
 
     def _solve(self, data: Data, layout: Layout, max_iter: int, tol: float) -> ApproximatePosterior:
-        propagation = Propagation(self.model.graph, data, "keep", self.damping)
-        found = propagation.solve(self.model, max_iter, tol)
+        grounding, propagation = self._lowered(data)
+        net = grounding.bind(self.model)
+        found = propagation.solve(grounding, net, self.damping, max_iter, tol)
         complaint = (found.residual > tol) * (
             f"Loopy propagation has not converged: after {found.iterations} iterations, messages "
             f"still move by {found.residual:.3g}. Raise `damping` or `max_iter`, or use pgm.Gibbs."
         )
         return LoopyPosterior(
-            propagation.grounding.sites,
+            grounding.sites,
             layout,
             found.beliefs,
             found.log_z,
@@ -168,12 +115,17 @@ def _checked(damping: float | None) -> float | None:
 
 
 def _prepare(damping: float | None, max_iter: int, tol: float, graph: Graph, data: Data) -> Any:
-    return partial(_expectations, Propagation(graph, data, "drop", damping), max_iter, tol)
+    grounding = Grounding(graph, data, MAX_DERIVED_TABLE, "drop")
+    return partial(_expectations, grounding, Propagation(grounding), (damping, max_iter, tol))
 
 
 def _expectations(
-    propagation: Propagation, max_iter: int, tol: float, model: Model
+    grounding: Grounding,
+    propagation: Propagation,
+    limits: tuple[float | None, int, float],
+    model: Model,
 ) -> Expectations:
-    grounding, found = propagation.grounding, propagation.solve(model, max_iter, tol)
+    found = propagation.solve(grounding, grounding.bind(model), *limits, counted=True)
+    assert found.counts is not None
     estimate = float(found.log_z @ grounding.case_weights)
     return Expectations(estimate, grounding.table_statistics(found.counts), "estimate")

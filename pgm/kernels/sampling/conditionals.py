@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pgm.arrays import Array, FloatArray, IntArray
-from pgm.kernels.compiler import borrowing_kernel, inlined, kernel, subroutine
+from pgm.kernels.compiler import borrowing_kernel, inlined, subroutine
 from pgm.kernels.sites import Flag, Index, SiteNetwork
 
 OUTSIDE, _ELIMINATED = -1, -2
 #: A look-up is [site, states, slot, table, length], then (site, stride) pairs in groups of four.
 HEADER, GROUP = 5, 4
+_FITS_IN_CACHE = 1 << 11
 #: The increment of the SplitMix64 generator, whose whole state is one counter.
 TICK = np.uint64(0x9E3779B97F4A7C15)
 
@@ -151,11 +152,16 @@ def eliminate(
     return impossible
 
 
-@kernel
 def first_copies(values: FloatArray, offset: IntArray) -> IntArray:
     """For each table, the offset of an earlier equal one if any is found, which spares cache."""
-    bits = values.view(np.uint64)
-    recent, copies = np.full(1024, -1), offset[:-1].copy()
+    copies = offset[:-1].copy()
+    if len(values) > _FITS_IN_CACHE:
+        _find_copies(values.view(np.uint64), offset, np.full(1024, -1), copies)
+    return copies
+
+
+@borrowing_kernel
+def _find_copies(bits: Array, offset: IntArray, recent: IntArray, copies: IntArray) -> None:
     for table in range(len(copies)):
         digest, length = np.uint64(0), offset[table + 1] - offset[table]
         for at in range(offset[table], offset[table + 1]):
@@ -167,7 +173,6 @@ def first_copies(values: FloatArray, offset: IntArray) -> IntArray:
         if equal:
             copies[table] = recent[bucket]
         recent[bucket] = copies[table]
-    return copies
 
 
 @borrowing_kernel

@@ -1,32 +1,47 @@
 """Walks over a flat network: components, colours, blankets, and blocks of bounded width."""
 
-import heapq
-from typing import Any
-
 import numpy as np
 
 from pgm.arrays import BoolArray, IntArray
-from pgm.kernels.compiler import inlined, kernel, subroutine
-from pgm.kernels.sites import Scopes
+from pgm.kernels.compiler import borrowing_kernel, inlined, subroutine
+from pgm.kernels.sites import Index, Scopes
 
 #: A site with more factors than this is scored again only when its turn comes.
 _HUB = 64
+#: More entries than any clique is counted to have.
+_ABSENT = (1 << 30) + 1
 
 
-@kernel
-def breadth_first(scopes: Scopes, sites: IntArray) -> tuple[IntArray, IntArray]:
-    """Each site's component (-1 if `sites` do not reach it), and the factors in order of visit."""
-    component = np.full(len(scopes.link_start) - 1, -1)
-    queue = np.empty(len(component), dtype=np.int64)
-    visits = np.empty(len(scopes.start) - 1, dtype=np.int64)
-    seen = np.zeros(len(visits), dtype=np.bool_)
-    head = tail = visited = count = 0
+def breadth_first(scopes: Scopes, sites: IntArray) -> tuple[IntArray, IntArray, int]:
+    """Each site's component, the factors in order of visit, and the most steps from a root.
+
+    The component is -1 where `sites` do not reach.
+    """
+    component, factors = np.full(len(scopes.link_start) - 1, -1), len(scopes.start) - 1
+    visits, seen = np.empty(factors, dtype=np.int64), np.zeros(factors, dtype=bool)
+    depth = _breadth_first(scopes, sites, component, np.empty_like(component), visits, seen)
+    return component, visits[: seen.sum()], depth
+
+
+@borrowing_kernel
+def _breadth_first(
+    scopes: Scopes,
+    sites: IntArray,
+    component: IntArray,
+    queue: IntArray,
+    visits: IntArray,
+    seen: BoolArray,
+) -> int:
+    head = tail = visited = count = deepest = 0
     for root in sites:
         if component[root] >= 0:
             continue
         component[root], queue[tail] = count, root
         tail += 1
+        depth, level_end = 0, tail
         while head < tail:
+            if head == level_end:
+                depth, level_end = depth + 1, tail
             for link in range(scopes.link_start[queue[head]], scopes.link_start[queue[head] + 1]):
                 factor = scopes.owner[scopes.link[link]]
                 if seen[factor]:
@@ -38,37 +53,52 @@ def breadth_first(scopes: Scopes, sites: IntArray) -> tuple[IntArray, IntArray]:
                         component[scopes.site[entry]], queue[tail] = count, scopes.site[entry]
                         tail += 1
             head += 1
-        count += 1
-    return component, visits[:visited]
+        count, deepest = count + 1, max(deepest, depth)
+    return deepest
 
 
-@kernel
 def colours(scopes: Scopes, sites: IntArray) -> IntArray:
     """A greedy colour for each of `sites`, such that no factor has two of one colour."""
     colour = np.full(len(scopes.link_start) - 1, len(sites))
-    taken_for = np.full(len(sites) + 1, -1)
-    result = np.zeros(len(sites), dtype=np.int64)
-    for number, site in enumerate(sites):
+    if len(sites):
+        _colour(scopes, sites, colour, np.full(len(sites) + 1, -1))
+    return colour[sites]
+
+
+@borrowing_kernel
+def _colour(scopes: Scopes, sites: IntArray, colour: IntArray, taken_for: IntArray) -> None:
+    for site in sites:
         for link in range(scopes.link_start[site], scopes.link_start[site + 1]):
             factor = scopes.owner[scopes.link[link]]
             for entry in range(scopes.start[factor], scopes.start[factor + 1]):
                 taken_for[colour[scopes.site[entry]]] = site
-        while taken_for[result[number]] == site:
-            result[number] += 1
-        colour[site] = result[number]
-    return result
+        colour[site] = 0
+        while taken_for[colour[site]] == site:
+            colour[site] += 1
 
 
-@kernel
-def blankets(
-    scopes: Scopes, sizes: IntArray, sites: IntArray, limit: int, axes: IntArray
-) -> IntArray:
-    """List in `axes` each site's neighbours and then itself, if their table is within `limit`.
+def blankets(scopes: Scopes, sizes: IntArray, sites: IntArray, limit: int) -> tuple[IntArray, IntArray]:
+    """The lengths and members of lists of each site's neighbours and then itself.
 
-    Returns the length of each list, which is 0 where the table is too large.
+    A length is 0 where their table would have more than `limit` entries.
     """
     lengths = np.zeros(len(sites), dtype=np.int64)
-    listed_for = np.full(len(sizes), -1)
+    axes = np.empty((len(sites) + 1) * (limit.bit_length() + 1), dtype=np.int64)
+    if len(sites):
+        _blankets(scopes, sizes, sites, limit, np.full(len(sizes), -1), lengths, axes)
+    return lengths, axes[: lengths.sum()]
+
+
+@borrowing_kernel
+def _blankets(
+    scopes: Scopes,
+    sizes: IntArray,
+    sites: IntArray,
+    limit: int,
+    listed_for: IntArray,
+    lengths: IntArray,
+    axes: IntArray,
+) -> None:
     used = 0
     for number, site in enumerate(sites):
         listed_for[site], entries, end = site, sizes[site], used
@@ -83,7 +113,6 @@ def blankets(
         if entries <= limit:
             axes[end] = site
             lengths[number], used = end + 1 - used, end + 1
-    return lengths
 
 
 @inlined
@@ -131,7 +160,16 @@ def _entries(sizes: IntArray, site: int, others: IntArray, count: int) -> int:
     return entries
 
 
-@kernel
+@subroutine
+def _enqueue(tournament: IntArray, site: int, entries: Index) -> None:
+    """Set a site's place in a tournament tree, whose node 1 then has the least key of all."""
+    node = len(tournament) // 2 + site
+    tournament[node] = entries << 32 | site
+    while node > 1:
+        node >>= 1
+        tournament[node] = min(tournament[2 * node], tournament[2 * node + 1])
+
+
 def bounded_elimination(
     scopes: Scopes, sizes: IntArray, sites: IntArray, limit: int, worth: IntArray
 ) -> tuple[IntArray, IntArray]:
@@ -141,26 +179,41 @@ def bounded_elimination(
     `worth`, nothing is. Returns the bounds and members of the cliques, each ending with its own
     site. Members may include sites that were left out later.
     """
-    factors = len(scopes.start) - 1
-    pending = np.zeros(len(sizes), dtype=np.bool_)
-    merged = np.arange(factors + len(sites))
-    start = np.zeros(len(sites) + 1, dtype=np.int64)
-    axes = np.empty(len(sites) * (int(np.log2(limit)) + 1), dtype=np.int64)
-    near, farther = np.empty(len(sites) + 1, dtype=np.int64), np.empty(len(sites), dtype=np.int64)
-    heap: list[Any] = [np.int64(0) for _ in range(0)]
-    for site in sites:
-        pending[site] = True
-        heapq.heappush(heap, site)
-    done = 0
-    while heap:
-        key = heapq.heappop(heap)
-        site = key & 0xFFFFFFFF
-        if not pending[site]:
-            continue
+    pending, start = np.zeros(len(sizes), dtype=bool), np.zeros(len(sites) + 1, dtype=np.int64)
+    pending[sites] = True
+    merged = np.arange(len(scopes.start) - 1 + len(sites))
+    axes = np.empty(len(sites) * limit.bit_length(), dtype=np.int64)
+    near, farther = np.empty((2, len(sites) + 1), dtype=np.int64)
+    tournament = np.full(2 * len(sizes) + 2, _ABSENT << 32)
+    space = pending, merged, tournament, near, farther
+    done = _eliminate(scopes, sizes, limit, worth, *space, start, axes)
+    return start[: done + 1], axes[: start[done]]
+
+
+@borrowing_kernel
+def _eliminate(
+    scopes: Scopes,
+    sizes: IntArray,
+    limit: int,
+    worth: IntArray,
+    pending: BoolArray,
+    merged: IntArray,
+    tournament: IntArray,
+    near: IntArray,
+    farther: IntArray,
+    start: IntArray,
+    axes: IntArray,
+) -> int:
+    factors, done = len(scopes.start) - 1, 0
+    for site in range(len(sizes)):
+        if pending[site]:
+            _enqueue(tournament, site, sizes[site])
+    while tournament[1] >> 32 < _ABSENT:
+        site = tournament[1] & 0xFFFFFFFF
         count = _neighbours(scopes, site, pending, merged, start, axes, near)
         entries = _entries(sizes, site, near, count)
-        if entries > key >> 32:
-            heapq.heappush(heap, entries << 32 | site)
+        if entries > tournament[1] >> 32:
+            _enqueue(tournament, site, entries)
             continue
         if entries <= limit:
             near[count] = site
@@ -171,16 +224,16 @@ def bounded_elimination(
             start[done + 1] = start[done] + count + 1
             done += 1
         elif len(worth):
-            heapq.heappush(heap, key)
             for number in range(count):
                 site = near[number] if worth[near[number]] < worth[site] else site
             count = _neighbours(scopes, site, pending, merged, start, axes, near)
         else:
-            continue
-        pending[site] = False
+            count = 0
+        pending[site] = entries > limit and not len(worth)
+        _enqueue(tournament, site, np.int64(_ABSENT))
         for number in range(count):
             other = near[number]
             if scopes.link_start[other + 1] - scopes.link_start[other] <= _HUB:
                 reach = _neighbours(scopes, other, pending, merged, start, axes, farther)
-                heapq.heappush(heap, _entries(sizes, other, farther, reach) << 32 | other)
-    return start[: done + 1], axes[: start[done]]
+                _enqueue(tournament, other, _entries(sizes, other, farther, reach))
+    return done
