@@ -19,7 +19,7 @@ from pgm.graph.graph import Graph
 from pgm.graph.model import Model
 from pgm.graph.statistics import Expectations
 from pgm.infer.posterior import Marginal, Posterior, RealMarginal
-from pgm.plan.sites import Sites
+from pgm.plan.approximate.sites import Sites
 
 EStep = Callable[[Graph, Data], Callable[[Model], Expectations]]
 Resolver = Callable[[tuple[int, ...]], Marginal | RealMarginal]

@@ -20,7 +20,7 @@ from pgm.infer.sampling.chains import Chains
 from pgm.infer.sampling.metropolis import log_case_weights
 from pgm.infer.sampling.starts import check_findings, make_possible
 from pgm.kernels.sites import table_extremes
-from pgm.plan.grounding import Grounding
+from pgm.plan.approximate.grounding import Grounding
 from pgm.threads import thread_count
 
 #: On the way, a zero counts as this much below the least log value; at the end it is zero again.

@@ -15,11 +15,19 @@ from pgm.infer.ancestral import complete
 from pgm.infer.sampling.metropolis import Metropolis, log_case_weights
 from pgm.infer.sampling.starts import check_findings, make_possible, scattered
 from pgm.kernels.sampling.gaussian import Regions, triangle_for
-from pgm.kernels.sampling.sweeps import LOOKUP, REAL, Chain, run_discrete, run_hybrid, run_look_ups
+from pgm.kernels.sampling.sweeps import (
+    LOOKUP,
+    REAL,
+    REGIONS,
+    Chain,
+    run_discrete,
+    run_hybrid,
+    run_look_ups,
+)
 from pgm.kernels.sites import SiteNetwork, table_extremes
-from pgm.plan.gibbs_schedule import SweepPlan
-from pgm.plan.grounding import Grounding
-from pgm.plan.sites import Sites
+from pgm.plan.approximate.gibbs_schedule import SweepPlan
+from pgm.plan.approximate.grounding import Grounding
+from pgm.plan.approximate.sites import Sites
 from pgm.threads import Crew
 
 #: A kernel returns after about this many reads, so that Ctrl-C is heard.
@@ -62,10 +70,17 @@ class Chains:
         outside, self._gaussian = self.metropolis.mine, None
         mine = grounding.free & ~outside
         if blocks is None and (mine & sites.needed & (sites.sizes == 0)).any():
-            from pgm.plan.gaussian_blocks import GaussianBlocks  # SciPy is slow to import
+            from pgm.plan.approximate.gaussian_blocks import (
+                GaussianBlocks,  # SciPy is slow to import
+            )
 
             self._gaussian = GaussianBlocks(sites, net, mine, tabulate)
             outside = outside | self._gaussian.drawn
+        self._jumps = None
+        if blocks is None and grounding.opaque and (grounding.free & (sites.sizes > 0)).any():
+            from pgm.infer.sampling.jumps import Jumps
+
+            self._jumps = Jumps(grounding, net, self.metropolis)
         self._regions = self._gaussian.regions if self._gaussian else _NO_REGIONS
         self._adopt(model, net, beta)
         self.plan = SweepPlan(grounding, self.swept, outside, blocks, tabulate, beta == np.inf)
@@ -209,8 +224,19 @@ class Chains:
             )
         return trace
 
+    def centre(self) -> None:
+        """Move the real sites of each Gaussian region to their mean given all others."""
+        regions = self._regions._replace(turns=0 * self._regions.turns)
+        schedule = self._schedule._replace(stages=np.array([[REGIONS, 0, 0, 0, 0]]))
+        cold = np.full(1, np.inf), NO_SITES, np.empty((1, 0))
+        if len(regions.turns):
+            for chain, triangle in zip(self._chains, self._triangles, strict=True):
+                run_hybrid(self.swept, schedule, chain, regions, triangle, *cold)
+
     def _metropolis_sweep(self, beta: float, adapt: bool, watched: IntArray) -> Array:
         sites = self.grounding.sites
+        if self._jumps:
+            self._jumps.sweep(self.model, self.net, self.codes, self.reals, beta, self.rng)
         self.metropolis.sweep(self.model, self.net, self.codes, self.reals, beta, adapt)
         mine = np.flatnonzero(self.metropolis.mine & (sites.sizes > 0))
         self._sums[np.arange(len(self.codes))[:, None], sites.slot[mine] + self.codes[:, mine]] += 1

@@ -21,7 +21,7 @@ from pgm.infer.sampling.chains import Chains
 from pgm.infer.sampling.metropolis import has_barren_parent
 from pgm.infer.sampling.posterior import SampledPosterior
 from pgm.kernels.sites import count_entries
-from pgm.plan.grounding import Grounding, joined
+from pgm.plan.approximate.grounding import Grounding, joined
 from pgm.threads import thread_count
 
 #: A linear predictor with up to this many joint states of hidden inputs is listed as a table:

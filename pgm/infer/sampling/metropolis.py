@@ -9,8 +9,16 @@ from pgm.graph.model import Model, one_set
 from pgm.graph.variables import Count
 from pgm.kernels.sampling.neighbourhoods import colours
 from pgm.kernels.sites import FORBIDDEN, NOISY_OR, SiteNetwork, factor_values
-from pgm.plan.grounding import Grounding, Members, bounds_of, joined, joined_scopes, make_scopes, sets_of
-from pgm.plan.sites import Instances, entry_count
+from pgm.plan.approximate.grounding import (
+    Grounding,
+    Members,
+    bounds_of,
+    joined,
+    joined_scopes,
+    make_scopes,
+    sets_of,
+)
+from pgm.plan.approximate.sites import Instances, entry_count
 
 #: The acceptance rate, and the ratio of step to deviation, that suit one Gaussian dimension.
 _ACCEPTANCE, _STEP_PER_DEVIATION = 0.44, 2.4
@@ -74,6 +82,7 @@ class Metropolis:
 
     Attributes:
         mine: The sites that it updates.
+        scopes: Those of all factors, in the order of `log_values`, if any factor is opaque.
     """
 
     def __init__(
@@ -104,7 +113,7 @@ class Metropolis:
 
         # In the order of `log_values`.
         parts = [members(g.scalars, g.needed) for g in grounding.linear + grounding.opaque]
-        scopes = joined_scopes(net.tables.scopes, make_scopes(len(self.mine), parts))
+        self.scopes = scopes = joined_scopes(net.tables.scopes, make_scopes(len(self.mine), parts))
         colour, result = colours(scopes, movers), []
         for number in range(colour.max(initial=-1) + 1):
             chosen = movers[colour == number]
@@ -148,8 +157,7 @@ class Metropolis:
                 rate = 2 / np.sqrt(1 + self._adaptations / 4)
                 self._log_steps[:, sites] += rate * (accepted - _ACCEPTANCE) * (before > -np.inf)
         for group in grounding.opaque:
-            if not group.needed.all():
-                self._draw_leaves(model, group, codes, reals)
+            self.draw_children(model, group, ~group.needed, codes, reals)
 
     def _proposal(
         self, sites: IntArray, codes: Array, reals: FloatArray
@@ -168,13 +176,18 @@ class Metropolis:
             reals[:, sites] = np.where(sizes > 0, here, reflected)
         return codes, reals
 
-    def _draw_leaves(self, model: Model, group: Instances, codes: Array, reals: FloatArray) -> None:
+    def draw_children(
+        self, model: Model, group: Instances, wanted: BoolArray, codes: Array, reals: FloatArray
+    ) -> None:
+        """Draw the children of some of a group's instances from their conditionals."""
+        if not wanted.any():
+            return
         sets, entries = sets_of(model, group), np.arange(entry_count(group.factor.scope[-1]))
         target = codes if group.factor.sizes[-1] else reals
         for number, at, _, x in list(group.at_states(codes, reals)):
             chain, instance = np.divmod(at, len(group))
-            barren = ~group.needed[instance]
-            if barren.any():
-                drawn = group.factor.family.sample(one_set(sets, number), x[barren], self._rng)
-                sites = group.sites[instance[barren], -1:] + entries
-                target[chain[barren, None], sites] = np.reshape(drawn, sites.shape)
+            own = wanted[instance]
+            if own.any():
+                drawn = group.factor.family.sample(one_set(sets, number), x[own], self._rng)
+                sites = group.sites[instance[own], -1:] + entries
+                target[chain[own, None], sites] = np.reshape(drawn, sites.shape)

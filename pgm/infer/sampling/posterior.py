@@ -13,7 +13,7 @@ from pgm.infer.posterior import Marginal, RealMarginal, labelled
 from pgm.infer.sampling.chains import Chains
 from pgm.infer.sampling.diagnostics import MAX_R_HAT, MIN_EFFECTIVE_SIZE, BatchMeans, batch_lengths
 from pgm.infer.sampling.traps import probe
-from pgm.plan.sites import Sites
+from pgm.plan.approximate.sites import Sites
 
 #: The most values that are traced at once, and the most entries of a joint table.
 _TRACE_ENTRIES, _JOINT_ENTRIES = 1 << 21, 1 << 26

@@ -7,8 +7,8 @@ from pgm.errors import ImpossibleEvidenceError, UnsupportedError
 from pgm.kernels.sampling import consistency
 from pgm.kernels.sampling.neighbourhoods import breadth_first
 from pgm.kernels.sites import SiteNetwork
-from pgm.plan.gibbs_schedule import impossible
-from pgm.plan.grounding import Grounding, bounds_of, joined
+from pgm.plan.approximate.gibbs_schedule import impossible
+from pgm.plan.approximate.grounding import Grounding, bounds_of, joined
 
 #: The dead ends allowed in each attempt. Each begins with the sites that failed most before.
 _PATIENCE = [int(30 * 1.25**attempt) for attempt in range(36)]

@@ -13,7 +13,7 @@ import numpy as np
 from pgm.arrays import BoolArray, FloatArray, IntArray
 from pgm.infer.sampling.chains import Chains
 from pgm.infer.sampling.metropolis import log_case_weights
-from pgm.plan.grounding import bounds_of, linked_scopes, with_tables
+from pgm.plan.approximate.grounding import bounds_of, linked_scopes, with_tables
 
 #: A state is hardly visited if it is expected in fewer draws than this, and in a smaller share.
 _FEW_DRAWS, _SMALL_SHARE = 20, 0.01

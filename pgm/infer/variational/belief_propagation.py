@@ -3,12 +3,11 @@
 import contextlib
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from pgm.arguments import count_of, number_below
-from pgm.arrays import FloatArray
 from pgm.data.encoded import Data
 from pgm.errors import ImpossibleEvidenceError, UnsupportedError
 from pgm.graph.factors import MAX_DERIVED_TABLE
@@ -23,13 +22,10 @@ from pgm.infer.approximate import (
     independent_moments,
 )
 from pgm.infer.posterior import labelled
-from pgm.infer.sampling.starts import check_findings
-from pgm.kernels.sampling.neighbourhoods import breadth_first
-from pgm.kernels.variational.belief_propagation import Messages, propagate, table_beliefs
-from pgm.plan.gibbs_schedule import impossible
-from pgm.plan.grounding import Grounding, bounds_of
 from pgm.infer.variational.messages import Propagation
-from pgm.plan.sites import Sites
+from pgm.plan.approximate.grounding import Grounding
+from pgm.plan.approximate.sites import Sites
+
 
 class LoopyPropagation(IterativeEngine[ApproximatePosterior]):
     """Sum-product messages, passed until they settle. Exact if the hidden variables form a tree.

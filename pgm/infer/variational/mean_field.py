@@ -22,8 +22,8 @@ from pgm.infer.posterior import Marginal, RealMarginal, labelled
 from pgm.infer.sampling.chains import Chains
 from pgm.kernels.sites import SWITCH, SiteNetwork
 from pgm.kernels.variational.mean_field import Beliefs, expect_tables, refit_units, update_beliefs
-from pgm.plan.grounding import Grounding, bounds_of
-from pgm.plan.sites import Instances
+from pgm.plan.approximate.grounding import Grounding, bounds_of
+from pgm.plan.approximate.sites import Instances
 
 #: A linear predictor with up to this many joint states of hidden inputs is listed as a table,
 #: which needs no further bound: in a query, and in an E-step.
@@ -70,6 +70,8 @@ class Ascent:
         sites = self.grounding.sites
         chains = Chains(self.grounding, model, count, rng, tabulate=_STARTING_TABLE, net=net)
         chains.run(np.ones(_STARTING_SWEEPS))
+        # One site at a time, the means of tightly tied reals would hardly move.
+        chains.centre()
         chains.log_weights()
         starts = list(map(self._beliefs, map(sites.indicators, chains.codes), chains.reals))
         if np.isfinite(net.tables.values).all() and count > 1:
@@ -77,7 +79,7 @@ class Ascent:
                 np.repeat(by_site, sites.sizes) for by_site in (sites.hidden, sites.sizes)
             )
             starts[-1] = self._beliefs(
-                np.where(hidden, np.divide(1.0, sizes), starts[-1].q), sites.reals
+                np.where(hidden, np.divide(1.0, sizes), starts[-1].q), starts[-1].mean
             )
         return starts
 

@@ -4,16 +4,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pgm.arrays import FloatArray
+from pgm.arrays import Array, FloatArray
 from pgm.infer.sampling.starts import check_findings
 from pgm.kernels.sampling.neighbourhoods import breadth_first
 from pgm.kernels.sites import SiteNetwork
 from pgm.kernels.variational.belief_propagation import Messages, propagate, table_beliefs
 from pgm.kernels.variational.diagrams import FLOOR, propagate_batches
-from pgm.plan.diagrams import Compiled, LikeTables, like_tables
-from pgm.plan.gibbs_schedule import impossible
-from pgm.plan.sites import spans
-from pgm.plan.grounding import Grounding, bounds_of, joined
+from pgm.plan.approximate.diagrams import Compiled, LikeTables, like_tables
+from pgm.plan.approximate.gibbs_schedule import impossible
+from pgm.plan.approximate.grounding import Grounding, bounds_of, joined
+from pgm.plan.approximate.sites import spans
 
 _DAMPING_WITH_LOOPS = 0.3
 #: Tables go side by side if there are this many, no farther than this from a root, and if the pairs
@@ -80,7 +80,9 @@ class Propagation:
         found = found or self._in_logarithms(grounding, net, *limits, tol)
         sites = grounding.sites
         hidden = np.repeat(sites.hidden, sites.sizes)
-        return found._replace(beliefs=np.where(hidden, found.beliefs, sites.indicators(sites.codes)))
+        return found._replace(
+            beliefs=np.where(hidden, found.beliefs, sites.indicators(sites.codes))
+        )
 
     def _in_logarithms(
         self, grounding: Grounding, net: SiteNetwork, damping: float, max_iter: int, tol: float
@@ -109,7 +111,7 @@ class Propagation:
     ) -> FixedPoint | None:
         tables, scopes, (entries, states) = net.tables, net.tables.scopes, self._lone
         logs = tables.values[tables.base[scopes.owner[entries]] + scopes.stride[entries] * states]
-        prior = np.bincount(net.slot[scopes.site[entries]] + states, logs, net.slot[-1])
+        prior: Array = np.bincount(net.slot[scopes.site[entries]] + states, logs, net.slot[-1])
         running = self._normalized(net, prior)[0]
         parts = [_Batches(like.compiled(net), net) for like in self._like]
         iterations, residual = 0, np.inf
@@ -121,7 +123,7 @@ class Propagation:
         entries = joined([entries, *(part.compiled.entries for part in parts)])
         states = joined([states, *(part.compiled.states for part in parts)])
         slots = net.slot[scopes.site[entries]] + states
-        totals = np.bincount(slots, logs, net.slot[-1])
+        totals: Array = np.bincount(slots, logs, net.slot[-1])
         beliefs, site_logs = self._normalized(net, totals)
         floored = slots[len(self._lone[0]) :][logs[len(self._lone[0]) :] < np.log(2 * FLOOR)]
         intact = np.abs(beliefs - running).max() <= _NEGLIGIBLE * (1 + iterations)
@@ -129,7 +131,7 @@ class Propagation:
             return None
         sites, cases, constant = grounding.sites, grounding.cases, self._constant
         free = grounding.free[self._discrete]
-        log_z = np.bincount(sites.case_of(self._discrete), site_logs * free, cases)
+        log_z: Array = np.bincount(sites.case_of(self._discrete), site_logs * free, cases)
         log_z += np.bincount(tables.case[constant], tables.values[tables.base[constant]], cases)
         for part in parts:
             part.renew(beliefs, 1.0)
@@ -177,4 +179,6 @@ class _Batches:
 
     def renew(self, beliefs: FloatArray, damping: float) -> float:
         diagram = self.compiled.diagram
-        return propagate_batches(diagram, self.messages, beliefs, damping, *self._space, self.totals)
+        return propagate_batches(
+            diagram, self.messages, beliefs, damping, *self._space, self.totals
+        )

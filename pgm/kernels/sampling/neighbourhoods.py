@@ -77,7 +77,9 @@ def _colour(scopes: Scopes, sites: IntArray, colour: IntArray, taken_for: IntArr
             colour[site] += 1
 
 
-def blankets(scopes: Scopes, sizes: IntArray, sites: IntArray, limit: int) -> tuple[IntArray, IntArray]:
+def blankets(
+    scopes: Scopes, sizes: IntArray, sites: IntArray, limit: int
+) -> tuple[IntArray, IntArray]:
     """The lengths and members of lists of each site's neighbours and then itself.
 
     A length is 0 where their table would have more than `limit` entries.

@@ -21,8 +21,8 @@ from pgm.learn.fit import hidden_rows
 from pgm.learn.gradient.adam import NoisyAscent
 from pgm.learn.gradient.weighted_rows import WeightedRows
 from pgm.learn.starts.initialization import initialize
-from pgm.plan.grounding import weighted_rows
-from pgm.plan.sites import Form, Sites, list_instances
+from pgm.plan.approximate.grounding import weighted_rows
+from pgm.plan.approximate.sites import Form, Sites, list_instances
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from scipy.special import softmax
-from scipy.stats import norm
+from scipy.stats import norm, poisson
 
 import pgm
 from approximate_support import random_tight_model, worst_score
@@ -46,6 +46,21 @@ def test_a_switch_moves_with_its_tight_descendants(links, y):
         sampled = pgm.Gibbs(model, rng=seed).query({"y": y}, 1000, 50)
         assert sampled.converged
         assert worst_score(sampled, exact) < 5
+
+
+@pytest.mark.parametrize("links", [1, 3])
+def test_a_switch_moves_with_descendants_that_have_no_integral(links):
+    *factors, last = tight_chain(links).graph.factors
+    count = pgm.conditional(
+        pgm.Count("n"), pgm.GLM("poisson", bias=2, weights=1), inputs=last.inputs
+    )
+    sampled = pgm.Gibbs(pgm.Model(pgm.Graph([*factors, count])), rng=0).query({"n": 2}, 600, 100)
+    nodes, weights = np.polynomial.hermite_e.hermegauss(30)
+    x = MEANS + np.sqrt(NOISES) * nodes[:, None]
+    joint = weights[:, None] * PRIOR * poisson.pmf(2, np.exp(2 + x))
+    exact = {"z": joint.sum(axis=0) / joint.sum(), "x0": [(joint * x).sum() / joint.sum()]}
+    assert sampled.converged
+    assert worst_score(sampled, exact) < 4
 
 
 def test_single_updates_do_not_vouch_for_the_wrong_state():

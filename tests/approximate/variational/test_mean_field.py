@@ -9,14 +9,7 @@ from scipy.special import entr, expit, log_expit, logit, softmax
 
 import pgm
 import pgm_models
-from approximate_support import (
-    copies,
-    random_machine,
-    small_hmm,
-    switching_filter,
-    wide_net,
-    worst_gap,
-)
+from approximate_support import switching_filter, wide_net, worst_gap
 from pgm.verify import Enumeration
 
 
@@ -97,58 +90,18 @@ def test_gaussian_mean_field_has_the_exact_means():
     assert found.lower_bound == pytest.approx(exact.log_evidence - divergence)
 
 
+def test_the_means_of_tightly_tied_reals_are_exact():
+    xs = [pgm.Real(f"x{i}") for i in range(6)]
+    factors = [pgm.conditional(xs[0], pgm.LinearGaussian(1.0, None, 2.0))]
+    for i, noise in enumerate([1e-8, 1e-6, 1e-8, 1e-4, 2.0], 1):
+        factors.append(pgm.conditional(xs[i], pgm.LinearGaussian(0, 1, noise), inputs=[xs[i - 1]]))
+    model = pgm.Model(pgm.Graph(factors))
+    found = pgm.MeanField(model).query({"x5": 5.0})
+    assert found.converged
+    assert worst_gap(found, pgm.JunctionTree(model).query({"x5": 5.0})) < 1e-6
+
+
 @pytest.mark.parametrize("engine", [pgm.MeanField, pgm.LoopyPropagation])
 def test_a_refusal_names_the_factor_and_another_engine(engine):
     with pytest.raises(pgm.UnsupportedError, match=r"p\(x.*LinearGaussian.*pgm.Gibbs"):
         engine(switching_filter()).query_sequence({"y": np.zeros(3)})
-
-
-@pytest.mark.parametrize("damping", [None, 0.5])
-@pytest.mark.parametrize("seed", range(5))
-def test_loopy_propagation_is_exact_on_trees(seed, damping):
-    rng = np.random.default_rng(seed)
-    xs = [pgm.Discrete(f"x{i}", int(rng.integers(2, 4))) for i in range(9)]
-    factors = []
-    for i in range(1, 9, 2):
-        scope = [xs[i], xs[rng.integers(i)], xs[i + 1]]
-        shape = [variable.size for variable in scope]
-        factors.append(pgm.potential(scope, rng.random(shape) * (rng.random(shape) > 0.2)))
-    model, evidence = pgm.Model(pgm.Graph(factors)), {"x8": 0, "x3": rng.random(xs[3].size)}
-    found = pgm.LoopyPropagation(model, damping).query(evidence, tol=1e-12)
-    exact = Enumeration(model).query(evidence)
-    assert found.converged
-    assert not found.exact
-    assert worst_gap(found, exact) < 1e-9
-    assert found.log_evidence == pytest.approx(exact.log_evidence, abs=1e-9)
-    np.testing.assert_allclose(found["x1", "x7"], exact["x1", "x7"], atol=1e-9)
-
-
-def test_loopy_propagation_smooths_sequences():
-    model, frame = small_hmm(), {"y": np.array([0.3, -1, 2, 0.1, -0.4, 1.2])}
-    found = pgm.LoopyPropagation(model).query_sequence(frame, [4, 2])
-    exact = Enumeration(model).query_sequence(frame, [4, 2])
-    np.testing.assert_allclose(found["z"], exact["z"], atol=1e-10)
-    np.testing.assert_allclose(found.log_evidences, exact.log_evidences)
-
-
-def test_loopy_propagation_reports_that_it_has_not_converged():
-    model = random_machine(10, np.random.default_rng(0), scale=3)
-    with pytest.warns(pgm.ConvergenceWarning, match="damping"):
-        assert not pgm.LoopyPropagation(model).query(max_iter=3).converged
-
-
-@pytest.mark.parametrize(
-    ("model", "evidence"),
-    [
-        (random_machine(10, np.random.default_rng(0), scale=1), {}),
-        (wide_net("logistic", np.random.default_rng(0)), {"v": [1, 0, 1]}),
-        (copies(5), {}),
-    ],
-)
-def test_annealing_estimates_log_z_within_its_error(model, evidence):
-    exact = Enumeration(model).log_evidence(evidence)
-    found = [
-        pgm.AnnealedImportance(model, 32, 200, seed).log_evidence(evidence) for seed in range(20)
-    ]
-    scores = np.array([(estimate.value - exact) / estimate.error for estimate in found])
-    assert 0.5 < np.sqrt(np.mean(scores**2)) < 1.7

@@ -8,8 +8,8 @@ from pgm.arrays import Array, FloatArray, IntArray
 from pgm.kernels.sampling.neighbourhoods import colours
 from pgm.kernels.sites import SiteNetwork
 from pgm.kernels.variational.diagrams import Diagram
-from pgm.plan.sites import spans
-from pgm.plan.grounding import bounds_of, joined, linked_scopes
+from pgm.plan.approximate.grounding import bounds_of, joined, linked_scopes
+from pgm.plan.approximate.sites import spans
 
 #: A batch has at most this many tables, and about this many nodes in all, to stay in cache.
 _LANES, _NODES = 128, 1 << 14

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
@@ -64,7 +64,9 @@ class Sites:
         self.reals = reals.ravel()
         self.hidden: BoolArray = hidden.ravel() & (self.sizes != 1)
         self.needed: BoolArray = np.ones(len(self.sizes), dtype=bool)
-        if prune and any(graph.factors[numbers[0]].directed for numbers, _ in _bundles(graph, True)):
+        if prune and any(
+            graph.factors[numbers[0]].directed for numbers, _ in _bundles(graph, True)
+        ):
             self.needed = relevant(graph, data)[self.variable].T.ravel()
 
     def of(self, variables: IntArray, rows: IntArray) -> IntArray:
@@ -117,7 +119,8 @@ class Sites:
 
 def spans(starts: IntArray, lengths: IntArray) -> IntArray:
     """Runs of consecutive numbers, end to end."""
-    return np.repeat(starts + lengths - np.cumsum(lengths), lengths) + np.arange(lengths.sum())
+    shifts = np.repeat(starts + lengths - np.cumsum(lengths), lengths)
+    return np.asarray(shifts + np.arange(len(shifts)))
 
 
 def entry_count(variable: Variable) -> int:
@@ -237,7 +240,9 @@ class Instances:
         return self.rows(columns, np.repeat(self.copy, entries))
 
 
-def list_instances(sites: Sites, widest: int, keep_barren: bool, merge: bool = False) -> Iterator[Instances]:
+def list_instances(
+    sites: Sites, widest: int, keep_barren: bool, merge: bool = False
+) -> Iterator[Instances]:
     """Every factor's instances.
 
     A linear predictor is multiplied out only if its hidden inputs have at most `widest` states.
@@ -271,25 +276,25 @@ def list_instances(sites: Sites, widest: int, keep_barren: bool, merge: bool = F
                 yield Instances(numbers, factor, form, *parts)
 
 
-def likeness(graph: Graph, number: int) -> Hashable:
+def likeness(graph: Graph, number: int) -> object:
     """Equal for factors that differ only in their variables and their parameters' values."""
     factor = graph.factors[number]
-    settings = tuple(
-        (name, value if isinstance(value, str | int | float | None) else _as_key(value))
-        for name, value in vars(factor.family).items()
-        if name != "given"
+    settings = _as_key({k: v for k, v in vars(factor.family).items() if k != "given"})
+    blocks = tuple(
+        (name, graph.blocks[b.key].set_shape) for name, b in graph.bindings[number].items()
     )
-    blocks = tuple((name, graph.blocks[b.key].set_shape) for name, b in graph.bindings[number].items())
     scope = tuple((type(variable), variable.width) for variable in factor.scope)
     roles = len(factor.switches), len(factor.inputs), tuple(factor.when.items())
     return type(factor.family), settings, blocks, scope, roles
 
 
-def _as_key(setting: object) -> Hashable:
-    plain = isinstance(setting, tuple | dict) and (
-        not setting or (isinstance(setting, tuple) and all(type(v) is int for v in setting))
-    )
-    return repr(setting) if plain else (id(setting),)
+def _as_key(setting: object) -> object:
+    """A plain value stands for itself; anything else is like only itself."""
+    if isinstance(setting, tuple | list):
+        return tuple(map(_as_key, setting))
+    if isinstance(setting, dict):
+        return _as_key(list(setting.items()))
+    return setting if isinstance(setting, str | int | float | None) else (object, id(setting))
 
 
 def _bundles(graph: Graph, merge: bool) -> list[Bundle]:
@@ -298,7 +303,7 @@ def _bundles(graph: Graph, merge: bool) -> list[Bundle]:
     if merge not in known:
         alike: dict[object, list[int]] = defaultdict(list)
         for number, (factor, span) in enumerate(zip(graph.factors, graph.spans, strict=True)):
-            kind: Hashable = number
+            kind: object = number
             if not factor.is_plate and factor.is_table and not factor.inputs:
                 kind = factor.sizes, factor.directed
             elif not factor.is_plate and merge:

@@ -11,7 +11,7 @@ from pgm.kernels.sampling import conditionals, neighbourhoods
 from pgm.kernels.sampling.conditionals import GROUP, HEADER, OUTSIDE, Cliques, Workspace
 from pgm.kernels.sampling.sweeps import BLOCK, LOOKUP, REAL, REGIONS, SITE, Schedule
 from pgm.kernels.sites import SiteNetwork, table_extremes
-from pgm.plan.grounding import Grounding, bounds_of, joined
+from pgm.plan.approximate.grounding import Grounding, bounds_of, joined
 
 #: A component with a table whose log values span more than this is drawn whole, if it is narrow.
 _COUPLED = 1.5

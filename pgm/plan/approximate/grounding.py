@@ -13,13 +13,21 @@ from pgm.arrays import Array, BoolArray, FloatArray, IntArray, safe_log
 from pgm.data.encoded import Data
 from pgm.errors import ModelError, UnsupportedError
 from pgm.graph.factors import Factor
+from pgm.graph.family import Params
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model, one_set
 from pgm.graph.statistics import Batch, Counts, Rows, Statistics, pooled
 from pgm.kernels import sites as flat
 from pgm.kernels.sites import Scopes, SiteNetwork, Tables, Units
-from pgm.plan.sites import Form, Instances, SetRows, Sites, entry_count, likeness, list_instances
-from pgm.graph.family import Params
+from pgm.plan.approximate.sites import (
+    Form,
+    Instances,
+    SetRows,
+    Sites,
+    entry_count,
+    likeness,
+    list_instances,
+)
 
 #: Noisy-OR hazards are multiples of this, so that running sums of them return to exactly zero.
 _HAZARD_GRID = 2.0**-32
@@ -184,7 +192,9 @@ class Grounding:
         codes, bases = self.sites.codes, []
         for group, start in zip(self.tabled, self._starts, strict=False):
             table = group.copy if group.form is Form.TABLE else np.arange(len(group))
-            bases.append(start + table * math.prod(group.shape) + codes[group.sites] @ _strides(group))
+            bases.append(
+                start + table * math.prod(group.shape) + codes[group.sites] @ _strides(group)
+            )
         soft = self._starts[-1] + bounds_of(self.sites.sizes[self._soft])[:-1]
         return joined([*bases, soft + codes[self._soft]])
 

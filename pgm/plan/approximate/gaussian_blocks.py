@@ -6,7 +6,6 @@ hidden discrete sites of their units.
 """
 
 from functools import cached_property
-from typing import Any, TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -16,12 +15,16 @@ from pgm.arrays import BoolArray, IntArray
 from pgm.kernels.sampling import neighbourhoods
 from pgm.kernels.sampling.gaussian import Regions, collapse, triangle_for
 from pgm.kernels.sites import REAL_CHILD, Scopes, SiteNetwork
-from pgm.plan.sites import spans
-from pgm.plan.grounding import bounds_of, linked_scopes, with_tables
-from pgm.plan.sites import Sites
-
-#: A SciPy sparse array of flags, by rows.
-Incidence: TypeAlias = Any
+from pgm.plan.approximate.grounding import bounds_of, linked_scopes, with_tables
+from pgm.plan.approximate.incidence import (
+    Incidence,
+    chosen,
+    counts_of,
+    incidence,
+    plain_scopes,
+    rows_of,
+)
+from pgm.plan.approximate.sites import Sites, spans
 
 #: Bounds on the entries of the table of one component's switches, and of all such tables.
 _TABLE, _ALL_TABLES = 1 << 16, 1 << 23
@@ -54,12 +57,12 @@ class GaussianBlocks:
         _, starts, vector = np.unique(sites.head(real), return_index=True, return_inverse=True)
         self._real, self._bounds = real, np.append(starts, len(real))
         unit, site = scopes.owner[scopes.link], scopes.site[scopes.link]
-        every = _incidence(unit, site, (len(net.units.base), len(mine)))
-        of_site = _incidence(real, vector, (len(mine), len(starts)))
+        every = incidence(unit, site, (len(net.units.base), len(mine)))
+        of_site = incidence(real, vector, (len(mine), len(starts)))
         self._vectors = every @ of_site
-        self._switches = every @ _chosen(mine & (sites.sizes > 0))
+        self._switches = every @ chosen(mine & (sites.sizes > 0))
         own = net.units.role[scopes.link] == REAL_CHILD
-        self._children = _incidence(unit[own], site[own], every.shape) @ of_site
+        self._children = incidence(unit[own], site[own], every.shape) @ of_site
 
         whole = self._components()
         units = whole @ self._vectors.T
@@ -67,14 +70,16 @@ class GaussianBlocks:
         states = switches @ np.log2(sites.sizes.clip(1))
         # Sites that others update make the integral change from sweep to sweep.
         foreign = units @ (every @ ~mine)
-        lone = (_counts(whole) == 1) & (states == 0)
+        lone = (counts_of(whole) == 1) & (states == 0)
         narrow = ~lone & self._eliminated(whole)[2]
         limit = min(tabulate, _TABLE, _ALL_TABLES // len(states))
         listed = narrow & ~foreign & (states > 0) & (states <= np.log2(max(limit, 1)) + 1e-9)
         rest = narrow & ~listed
         self._listed, self._spent = int(listed.sum()), units[listed].indices
         near, movers = self._neighbourhoods()
-        turns = np.minimum(_counts(switches[rest]), -(-_VECTORS_PER_SWEEP // _counts(whole[rest])))
+        turns = np.minimum(
+            counts_of(switches[rest]), -(-_VECTORS_PER_SWEEP // counts_of(whole[rest]))
+        )
         self.regions = self._laid_out(
             sparse.vstack([whole[listed], near, whole[rest]], format="csr"),
             sparse.vstack([switches[listed], movers, switches[rest]], format="csr"),
@@ -86,41 +91,41 @@ class GaussianBlocks:
         count = self._vectors.shape[1]
         links = sparse.bmat([[None, self._vectors.T], [self._vectors, None]])
         labels = np.unique(connected_components(links)[1][:count], return_inverse=True)[1]
-        return _incidence(labels, np.arange(count), (labels.max() + 1, count))
+        return incidence(labels, np.arange(count), (labels.max() + 1, count))
 
     def _neighbourhoods(self) -> tuple[Incidence, Incidence]:
         """The vectors and the one switch of each region of the second kind."""
         switches, vectors = self._switches, self._vectors
-        unspent = _counts(vectors) > 0
+        unspent = counts_of(vectors) > 0
         unspent[self._spent] = False
-        units = (_chosen(unspent) @ switches).T.tocsr()
-        movers = np.flatnonzero(_counts(units))
+        units = (chosen(unspent) @ switches).T.tocsr()
+        movers = np.flatnonzero(counts_of(units))
         units = units[movers]
         # Under an observed child, its inputs stand in; but not those that many others share.
-        degrees = _counts(vectors.T.tocsr())
-        inputs = _chosen(_counts(self._children) == 0) @ vectors @ _chosen(degrees <= _GROWTH)
+        degrees = counts_of(vectors.T.tocsr())
+        inputs = chosen(counts_of(self._children) == 0) @ vectors @ chosen(degrees <= _GROWTH)
         near = units @ (self._children + inputs)
-        unswitched = _chosen(_counts(switches) == 0) @ self._children
+        unswitched = chosen(counts_of(switches) == 0) @ self._children
         for _ in range(_DEPTH - 1):
             if (near @ degrees).sum() > _GROWTH * len(unspent):
                 break
             farther = near + near @ vectors.T @ unswitched
             near = farther if (farther @ degrees).sum() <= _GROWTH * len(unspent) else near
-        kept = _counts(near) > 0
+        kept = counts_of(near) > 0
         if (near @ degrees).sum() > _GROWTH * len(unspent):
             kept &= near @ degrees <= _GROWTH
         kept[kept] = self._eliminated(near[kept])[2]
         count = int(kept.sum())
-        return near[kept], _incidence(np.arange(count), movers[kept], (count, switches.shape[1]))
+        return near[kept], incidence(np.arange(count), movers[kept], (count, switches.shape[1]))
 
     def _units(self, members: Incidence) -> tuple[Incidence, IntArray, IntArray]:
         """The regions' units, and which of them meets which member, by positions in `indices`."""
         members.sort_indices()
         units, (regions, vectors) = members @ self._vectors.T, members.shape
-        keys = np.append(_rows(members) * vectors + members.indices, regions * vectors)
+        keys = np.append(rows_of(members) * vectors + members.indices, regions * vectors)
         scopes = self._vectors[units.indices]
-        factor = _rows(scopes)
-        wanted = _rows(units)[factor] * vectors + scopes.indices
+        factor = rows_of(scopes)
+        wanted = rows_of(units)[factor] * vectors + scopes.indices
         at = np.searchsorted(keys, wanted)
         return units, factor[keys[at] == wanted], at[keys[at] == wanted]
 
@@ -129,21 +134,21 @@ class GaussianBlocks:
 
         A member is a position in `members.indices`, and each clique ends with its own.
         """
-        owner, (units, factor, at) = _rows(members), self._units(members)
+        owner, (units, factor, at) = rows_of(members), self._units(members)
         counts = np.bincount(factor, minlength=units.nnz)
         start, axes = neighbourhoods.bounded_elimination(
-            _plain_scopes(len(owner), counts, at),
+            plain_scopes(len(owner), counts, at),
             np.full(len(owner), 2),
             np.arange(len(owner)),
             1 << _WIDTH,
             np.empty(0, dtype=np.int64),
         )
         done = np.bincount(owner[axes[start[1:] - 1]], minlength=members.shape[0])
-        return start, axes, done == _counts(members)
+        return start, axes, done == counts_of(members)
 
     def _laid_out(self, members: Incidence, switches: Incidence, turns: IntArray) -> Regions:
         start, axes, _ = self._eliminated(members)
-        owner, own = _rows(members), axes[start[1:] - 1]
+        owner, own = rows_of(members), axes[start[1:] - 1]
         order = np.argsort(owner[own], kind="stable")
         nodes, widths = own[order], np.diff(self._bounds)[members.indices]
         columns = bounds_of(widths[nodes])
@@ -162,7 +167,7 @@ class GaussianBlocks:
         units, factor, at = self._units(members)
         leading = np.full(units.nnz, len(low))
         np.minimum.at(leading, factor, column_of[at])
-        unit = units.indices[np.lexsort([leading, _rows(units)])]
+        unit = units.indices[np.lexsort([leading, rows_of(units)])]
         site = self._real[spans(self._bounds[members.indices[nodes]], widths[nodes])]
         parts = [first, site, low, high, offset, pattern, units.indptr, unit]
         parts += [switches.indptr, switches.indices, turns]
@@ -177,7 +182,7 @@ class GaussianBlocks:
         for back in range(2, counts.max() + 1):
             at = start[1:][counts >= back] - back
             stride[at] = stride[at + 1] * sizes[at + 1]
-        scopes = _plain_scopes(len(self._sites.sizes), counts, site)._replace(stride=stride)
+        scopes = plain_scopes(len(self._sites.sizes), counts, site)._replace(stride=stride)
         return scopes, bounds_of((stride * sizes)[start[:-1]])
 
     def collapsed(self, net: SiteNetwork, beta: float) -> SiteNetwork:
@@ -195,25 +200,3 @@ class GaussianBlocks:
         cases = sites.case_of(scopes.site[scopes.start[:-1]])
         net = with_tables(net, scopes, bounds[:-1], cases, values)
         return net._replace(units=net.units._replace(scopes=kept))
-
-
-def _plain_scopes(site_count: int, counts: IntArray, site: IntArray) -> Scopes:
-    return linked_scopes(site_count, counts, site, site, np.ones(len(site), dtype=bool))
-
-
-def _incidence(rows: IntArray, columns: IntArray, shape: tuple[int, int]) -> Incidence:
-    return sparse.csr_array((np.ones(len(rows), dtype=bool), (rows, columns)), shape=shape)
-
-
-def _chosen(mask: BoolArray) -> Incidence:
-    """The square array that keeps these rows, or columns, of another."""
-    at = np.flatnonzero(mask)
-    return _incidence(at, at, (len(mask), len(mask)))
-
-
-def _counts(flags: Incidence) -> IntArray:
-    return np.asarray(np.diff(flags.indptr), dtype=np.int64)
-
-
-def _rows(flags: Incidence) -> IntArray:
-    return np.repeat(np.arange(flags.shape[0]), _counts(flags))
