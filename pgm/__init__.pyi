@@ -59,8 +59,8 @@ from .graph.variables import Plate as Plate
 from .graph.variables import Real as Real
 from .graph.variables import Variable as Variable
 from .infer.ancestral import sample as sample
-from .infer.junction_tree import JunctionTree as JunctionTree
-from .infer.online import OnlineFilter as OnlineFilter
+from .infer.exact.junction_tree import JunctionTree as JunctionTree
+from .infer.exact.online import OnlineFilter as OnlineFilter
 from .infer.posterior import Explanation as Explanation
 from .infer.posterior import Marginal as Marginal
 from .infer.posterior import Posterior as Posterior

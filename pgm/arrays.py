@@ -24,6 +24,12 @@ def safe_log(values: Array) -> FloatArray:
         return np.asarray(np.log(values), dtype=np.float64)
 
 
+def split_by(numbers: IntArray) -> list[IntArray]:
+    """The positions of each different number, the lowest number first."""
+    order = np.argsort(numbers, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1) if len(order) else []
+
+
 def draw_states(probabilities: FloatArray, rng: np.random.Generator) -> IntArray:
     """One state for each row of (n, states) weights; a state of weight zero is never drawn."""
     cumulative = np.cumsum(probabilities, axis=1)

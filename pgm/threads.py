@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from numbers import Integral
 from typing import Generic, Self, TypeVar
@@ -78,16 +78,23 @@ class Recent(Generic[Result]):
     """A cache of the latest results, which threads may share.
 
     It takes no lock, so a fork cannot inherit one that is held. Two threads may do the same work.
+    A copy or a pickle starts empty.
     """
 
     def __init__(self, size: int) -> None:
         self._size = size
-        self._known: dict[Hashable, Result] = {}
+        self._known: dict[object, Result] = {}
 
-    def get(self, key: Hashable, make: Callable[[], Result]) -> Result:
+    def __reduce__(self) -> tuple[object, ...]:
+        return Recent, (self._size,)
+
+    def get(self, key: object, make: Callable[[], Result]) -> Result:
         known = self._known
         if key in known:
             return known[key]
         result = make()
-        self._known = dict([*self._known.items(), (key, result)][-self._size :])
+        if len(self._known) < self._size:
+            self._known[key] = result
+        else:
+            self._known = dict([*self._known.copy().items(), (key, result)][-self._size :])
         return result

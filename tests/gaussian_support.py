@@ -8,9 +8,9 @@ from scipy.stats import multivariate_normal
 
 import pgm
 from pgm import Discrete, Graph, Input, LinearGaussian, Real, Table, conditional
-from pgm.data.encoded import relevant
 from pgm.infer.gaussian import gaussian_terms
 from pgm.infer.terms import Setting
+from pgm.lower.evidence import relevant
 from pgm.plan.budget import Budget
 
 x, y, u, s = Real("x", 2), Real("y", 2), Input("u"), Discrete("s", 2)

@@ -1,20 +1,56 @@
 """Data as the engines see it: numbers, by variable number."""
 
-from collections.abc import Mapping
+import math
+from bisect import bisect_right
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from pgm.arrays import Array, BoolArray, FloatArray, IntArray
-from pgm.graph.arcs import arcs
 from pgm.graph.timing import FOREVER
 
-if TYPE_CHECKING:
-    from pgm.graph.graph import Graph
-
 GAP = -1
+
+
+class Values(Mapping[int, FloatArray]):
+    """(rows, dim) arrays by variable number, of which those of a plate are one array.
+
+    Attributes:
+        blocks: (members, rows, dim) arrays, by the number of the first member.
+    """
+
+    def __init__(self, blocks: Mapping[int, FloatArray]) -> None:
+        self.blocks, self._firsts = blocks, sorted(blocks)
+
+    def first_of(self, variable: int) -> int | None:
+        """The key of the block that holds a variable."""
+        first = self._firsts[bisect_right(self._firsts, variable) - 1] if self._firsts else None
+        return (
+            None if first is None or not 0 <= variable - first < len(self.blocks[first]) else first
+        )
+
+    def __getitem__(self, variable: int) -> FloatArray:
+        if (first := self.first_of(variable)) is None:
+            raise KeyError(variable)
+        return np.asarray(self.blocks[first][variable - first])
+
+    def __iter__(self) -> Iterator[int]:
+        return (n for first, own in self.blocks.items() for n in range(first, first + len(own)))
+
+    def __len__(self) -> int:
+        return sum(map(len, self.blocks.values()))
+
+
+def by_block(
+    values: Mapping[int, FloatArray], change: Callable[[FloatArray], FloatArray]
+) -> Mapping[int, FloatArray]:
+    """Apply a function that keeps any axes before (rows, dim)."""
+    if isinstance(values, Values):
+        return Values({first: change(block) for first, block in values.blocks.items()})
+    return {variable: change(value) for variable, value in values.items()}
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +101,7 @@ class Data:
         rows = slice(self.bounds[first], self.bounds[end])
         return Data(
             self.codes[:, rows],
-            {variable: value[rows] for variable, value in self.values.items()},
+            by_block(self.values, lambda value: value[..., rows, :]),
             {variable: value[rows] for variable, value in self.likelihoods.items()},
             None if self.weights is None else self.weights[rows],
             None if self.lengths is None else self.lengths[first:end],
@@ -101,32 +137,37 @@ class Data:
             return source[rows.start - lag : rows.stop - lag]
         return source.take(np.arange(rows.start - lag, rows.stop - lag), axis=0, mode="clip")
 
+    def lines(self, variables: IntArray, lag: int, rows: slice, width: int) -> Array:
+        """`column` for some like variables, end to end. `width` is 0 if they are discrete."""
+        if width and variables[0] not in self.values and len(variables) == 1:
+            return np.full((rows.stop - rows.start, width), np.nan)
+        if len(variables) == 1:
+            return self.column(int(variables[0]), lag, rows)
+        own = np.arange(rows.start - lag, rows.stop - lag).clip(0)
+        if not width:
+            return np.ravel(self.codes[variables[:, None], own])
+        if isinstance(values := self.values, Values):
+            first = values.first_of(int(variables.min()))
+            if first is not None and first == values.first_of(int(variables.max())):
+                block = values.blocks[first][:, own if lag else rows]
+                return block.take(variables - first, axis=0).reshape(-1, width)
+        absent = np.full((self.rows, width), np.nan)
+        return np.concatenate([self.values.get(v, absent)[own] for v in variables.tolist()])
+
+    def observed(self) -> BoolArray:
+        """(variables, rows): where there is any evidence at all."""
+        seen = self.codes >= 0
+        values = self.values
+        for first, value in (values.blocks if isinstance(values, Values) else values).items():
+            own = slice(first, first + len(value)) if value.ndim == 3 else first
+            seen[own] = ~np.isnan(value).all(axis=-1) if math.isnan(value.sum()) else True
+        if self.likelihoods:
+            seen[list(self.likelihoods)] = True
+        return seen
+
     def during(self, span: range, rows: slice) -> BoolArray:
         """Which of `rows` are at a step within `span`."""
         steps = self.steps[rows]
         if not span.start and span.stop >= FOREVER:
             return np.ones(len(steps), dtype=bool)
         return (steps >= span.start) & (steps < span.stop)
-
-
-def relevant(graph: "Graph", data: Data) -> BoolArray:
-    """(variables, rows): whether a value is at least partly observed, or has such a descendant.
-
-    The conditional of any other value sums to one, so it is dropped for that row.
-    """
-    from pgm.kernels.relevance import mark_ancestors
-
-    needed = data.codes >= 0
-    for variable, value in data.values.items():
-        needed[variable] = ~np.isnan(value).all(axis=1)
-    needed[list(data.likelihoods)] = True
-    for factor, scopes in zip(graph.factors, graph.scopes, strict=True):
-        if not factor.directed:
-            needed[scopes.ravel()] = True
-    links = arcs(graph)
-    if graph.is_slice:
-        held = [(n, n, 1, 1, FOREVER) for n, v in enumerate(graph.variables) if v.constant]
-        links = np.concatenate([links, np.array(held, dtype=np.int64).reshape(-1, 5)])
-    rank = np.argsort(graph.order)
-    mark_ancestors(needed, links[np.argsort(-rank[links[:, 0]], kind="stable")], data.steps)
-    return needed

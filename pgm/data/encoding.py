@@ -1,7 +1,9 @@
 """Checks data frames and evidence against a graph, and encodes them as `Data`."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Container, Mapping
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -20,7 +22,7 @@ from pgm.data.columns import (
     soft_evidence,
     state_codes,
 )
-from pgm.data.encoded import GAP, Data
+from pgm.data.encoded import GAP, Data, Values
 from pgm.data.names import check_unused, own_columns
 from pgm.data.sequences import read_lengths, read_weights, spread_constants
 from pgm.errors import DataError
@@ -68,8 +70,8 @@ def encode_evidence(graph: Graph, evidence: Evidence | None) -> Data:
     """Encode one case."""
     codes = np.full((len(graph.variables), 1), GAP, dtype=np.int32)
     values: dict[int, FloatArray] = {}
-    likelihoods = {}
-    for number, finding in _findings(graph, evidence).items():
+    likelihoods, blocks = {}, dict[int, FloatArray]()
+    for number, finding in _findings(graph, evidence, partial(_read_plate, codes, blocks)).items():
         variable = graph.variables[number]
         if isinstance(variable, Vector):
             values[number] = _checked_values(variable, _one_row(variable, finding))
@@ -77,8 +79,41 @@ def encode_evidence(graph: Graph, evidence: Evidence | None) -> Data:
             likelihoods[number] = soft_evidence(variable, finding)[None]
         else:
             codes[number] = variable.index(finding)
-    _require_inputs(graph, values)
-    return Data(codes, values, likelihoods)
+    return Data(codes, _joined(graph, values, blocks), likelihoods)
+
+
+def _read_plate(
+    codes: IntArray, blocks: dict[int, FloatArray], first: int, plate: Plate, cells: Array
+) -> bool:
+    """Take all members at once. If that fails, reading them one by one names the fault."""
+    (rows, members, width), prototype = cells.shape, plate.prototype
+    with suppress(DataError):
+        if isinstance(prototype, Vector):
+            lines = entries(prototype, cells.transpose(1, 0, 2).reshape(-1, width))
+            blocks[first] = _checked_values(prototype, lines).reshape(members, rows, prototype.dim)
+            return True
+        if isinstance(prototype, Discrete) and width == 1:
+            found = state_codes(prototype, cells, members)
+            codes[first : first + members] = found.reshape(rows, members).T
+            return True
+    return False
+
+
+def _joined(
+    graph: Graph, values: dict[int, FloatArray], blocks: dict[int, FloatArray]
+) -> Mapping[int, FloatArray]:
+    """A member's own value replaces the one that came with its plate."""
+    joined: Mapping[int, FloatArray] = values
+    if blocks:
+        plates = Values(blocks.copy())
+        for number, value in values.items():
+            if plates.first_of(number) is None:
+                blocks[number] = value[None]
+            else:
+                plates[number][:] = value
+        joined = Values(blocks)
+    _require_inputs(graph, joined, blocks)
+    return joined
 
 
 def by_name(graph: Graph, evidence: Evidence | None) -> dict[str, Any]:
@@ -110,7 +145,12 @@ def checked_evidence(evidence: Evidence | None) -> Evidence:
     raise DataError(f"Evidence is a dict from variable names to values, not {evidence!r}.{hint}")
 
 
-def _findings(graph: Graph, evidence: Evidence | None) -> dict[int, Any]:
+def _findings(
+    graph: Graph,
+    evidence: Evidence | None,
+    read_plate: Callable[[int, Plate, Array], bool] | None = None,
+) -> dict[int, Any]:
+    """By variable number, but for the plates that `read_plate` takes."""
     variables, found = graph.variables, {}
     loose: dict[str, Any] = {}
     for key, finding in checked_evidence(evidence).items():
@@ -122,10 +162,11 @@ def _findings(graph: Graph, evidence: Evidence | None) -> dict[int, Any]:
         elif (members := variables.plate(name)) is None:
             loose[name] = finding
         elif not is_gap(finding):
-            cells = _plate_cells(
-                _plate(graph, name), _in_plate_order(name, finding, len(members), None), 1
-            )[0]
-            found.update(zip(members, cells[:, 0] if cells.shape[1] == 1 else cells, strict=True))
+            plate = _plate(graph, name)
+            cells = _plate_cells(plate, _in_plate_order(name, finding, len(members), None), 1)
+            if not (read_plate and read_plate(members.start, plate, cells)):
+                own = cells[0, :, 0] if cells.shape[2] == 1 else cells[0]
+                found.update(zip(members, own, strict=True))
     # A row of a frame has a vector's entries under the names of their columns.
     for number, variable in enumerate(variables) if loose else ():
         if isinstance(variable, Vector) and number not in found:
@@ -202,7 +243,7 @@ def _plate_cells(plate: Plate, column: Any, rows: int) -> Array:
 def _encode_columns(graph: Graph, columns: dict[str, Any], rows: int, spent: list[str]) -> Data:
     variables = graph.variables
     codes: IntArray = np.full((len(variables), rows), GAP, dtype=np.int32)
-    values, likelihoods = {}, {}
+    values, likelihoods, blocks = {}, {}, dict[int, FloatArray]()
     used: set[str] = set()
     hidden: list[Variable | Plate] = []
 
@@ -227,10 +268,7 @@ def _encode_columns(graph: Graph, columns: dict[str, Any], rows: int, spent: lis
                 used.add(group.name)
                 ordered = _in_plate_order(group.name, columns[group.name], len(group), rows)
                 cells = _plate_cells(group, ordered, rows)
-                if isinstance(group.prototype, Discrete) and cells.shape[2] == 1:
-                    found = state_codes(group.prototype, cells, len(group))
-                    codes[first : first + len(group)] = found.reshape(rows, len(group)).T
-                else:
+                if not _read_plate(codes, blocks, first, group, cells):
                     for position, member in enumerate(group):
                         read(first + position, member, {member.name: cells[:, position]})
                 continue
@@ -247,8 +285,7 @@ def _encode_columns(graph: Graph, columns: dict[str, Any], rows: int, spent: lis
     if len(used) < len(columns):
         unused = [name for name in columns if name not in used and name not in spent]
         check_unused(unused, hidden, matched=bool(used))
-    _require_inputs(graph, values)
-    return Data(codes, values, likelihoods)
+    return Data(codes, _joined(graph, values, blocks), likelihoods)
 
 
 def _checked_values(variable: Vector, values: FloatArray) -> FloatArray:
@@ -274,10 +311,10 @@ def _checked_values(variable: Vector, values: FloatArray) -> FloatArray:
     return np.ascontiguousarray(values)
 
 
-def _require_inputs(graph: Graph, values: Mapping[int, FloatArray]) -> None:
+def _require_inputs(graph: Graph, values: Container[int], plates: Container[int]) -> None:
     variables = graph.variables
     for position, prototype in enumerate(variables.prototypes):
-        if not isinstance(prototype, Input):
+        if not isinstance(prototype, Input) or variables.starts[position] in plates:
             continue
         for number in range(*variables.starts[position : position + 2]):
             if number in values:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pgm.arrays import Array, FloatArray, safe_log
+from pgm.arrays import Array, FloatArray, IntArray, safe_log
 from pgm.containers.labels import snapshot
 from pgm.errors import ModelError, UnsupportedError
 from pgm.graph.parameters import Parameter, Shape
@@ -124,6 +124,18 @@ class Family:
         """The (n, dim) means and (n, dim, dim) covariances of a real or count child."""
         raise self._lacks("moments")
 
+    def log_probs(self, sets: Params, numbers: IntArray, y: Array, x: FloatArray) -> FloatArray:
+        """The (m, n) log densities under several of the sets at once.
+
+        `numbers` is (m, 1), or, for a family that defines this, (m, n) to give each row its own.
+        """
+        each = ({name: own[number] for name, own in sets.items()} for (number,) in numbers)
+        return np.array([self.log_prob(params, y, x) for params in each])
+
+    def table_block(self) -> str:
+        """The name of the block whose entries are those of `log_table`, without the logarithm."""
+        raise self._lacks("table_block")
+
     def log_table(self, sets: Params, factor: "Factor") -> FloatArray:
         """All sets' log densities at once, (sets, *input states, *child states)."""
         raise self._lacks("log_table")
@@ -199,6 +211,9 @@ class Weights(Family):
 
     def log_table(self, sets: Params, factor: "Factor") -> FloatArray:
         return safe_log(sets["weights"])
+
+    def table_block(self) -> str:
+        return "weights"
 
     def gradient(self, params: Params, y: Array, x: FloatArray, weights: FloatArray) -> Params:
         table = params["weights"]

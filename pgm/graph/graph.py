@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import FrozenInstanceError
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from pgm.graph.registry import Variables
 from pgm.graph.rewriting import renamed_parts, unrolled_parts
 from pgm.graph.timing import FOREVER, factor_spans, stationary_factor
 from pgm.graph.variables import Input, Plate, Selection, Variable
+from pgm.threads import Recent
 
 #: Up to this many factors and entries, `repr` is source code that rebuilds the value.
 _MAX_SOURCE_FACTORS = 40
@@ -56,6 +57,7 @@ class Graph(Summarized):
         bindings: For each factor, where its blocks are, by their names in its family.
         derived: For each stationary start's factor, the factor of its transition.
         order: The numbers of the variables, parents first.
+        kept: What engines have derived from it.
     """
 
     def __init__(
@@ -70,6 +72,7 @@ class Graph(Summarized):
     ) -> None:
         repeated, early, declared = _flatten(factors, initial, variables)
         self.name = name
+        self.kept: Recent[Any] = Recent(16)
         self.labels = dict(labels or {})
         self.positions = dict(positions or {})
         self.repeated = tuple(repeated)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import replace
 from types import MappingProxyType
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,6 +19,7 @@ from pgm.graph.limits import MAX_ENTRIES
 from pgm.graph.parameters import Parameter
 from pgm.graph.registry import Variables
 from pgm.graph.rewriting import unrolled_parts
+from pgm.threads import Recent
 
 
 class Model(Summarized):
@@ -32,6 +34,7 @@ class Model(Summarized):
         if not isinstance(graph, Graph):
             raise ModelError(f"A model needs a pgm.Graph, not a {type(graph).__name__}.")
         self._graph = graph
+        self.kept: Recent[Any] = Recent(16)
         self._values = {
             key: block.value
             for key, block in graph.blocks.items()
@@ -81,6 +84,7 @@ class Model(Summarized):
         """A model with some blocks replaced."""
         model = Model.__new__(Model)
         model._graph, model._values = self.graph, dict(self._values)
+        model.kept = Recent(16)
         model._assign(parameters)
         return model
 

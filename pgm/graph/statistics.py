@@ -6,14 +6,17 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from pgm.arrays import Array, FloatArray
+from pgm.arrays import Array, FloatArray, split_by
 from pgm.graph.factors import Factor
 
 
 class Batch(NamedTuple):
-    """Weighted rows for one of a factor's parameter sets, as its family's methods take them."""
+    """Weighted rows for one of a factor's parameter sets, as its family's methods take them.
 
-    set: int
+    Among the `parts` of `Rows`, `set` may instead be an array with the set of each row.
+    """
+
+    set: Any
     y: Array
     x: FloatArray
     weights: FloatArray
@@ -29,7 +32,12 @@ class Rows:
         return Rows(self.parts + other.parts)
 
     def batches(self, factor: Factor) -> Iterator[Batch]:
-        return iter(self.parts)
+        for part in self.parts:
+            if isinstance(part.set, np.ndarray):
+                for rows in split_by(part.set):
+                    yield Batch(int(part.set[rows[0]]), *(array[rows] for array in part[1:]))
+            else:
+                yield part
 
 
 @dataclass(frozen=True, eq=False)

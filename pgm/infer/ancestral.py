@@ -10,7 +10,7 @@ import numpy as np
 
 from pgm.arguments import count_of, generator
 from pgm.arrays import Array, IntArray, Seed, draw_states
-from pgm.data.encoded import GAP, Data
+from pgm.data.encoded import GAP, Data, by_block
 from pgm.data.encoding import encode
 from pgm.errors import DataError, UnsupportedError
 from pgm.graph.arcs import arcs
@@ -57,7 +57,8 @@ def sample(
                 raise DataError(f"`n` is {n}, but `given` holds {len(data.bounds) - 1} cases.")
             data = repeated(data, n)
     if not all(factor.directed for factor in graph.factors):
-        from pgm.infer.exact import ExactPass
+        # Imported here, so that a directed model is drawn without loading the kernels.
+        from pgm.infer.exact.passes import ExactPass
 
         data = ExactPass(graph, data).complete(model, 1, random)[1]
     return decoded(graph, complete(model, data, random))
@@ -66,7 +67,7 @@ def sample(
 def repeated(data: Data, times: int) -> Data:
     return Data(
         np.tile(data.codes, times),
-        {variable: np.tile(value, (times, 1)) for variable, value in data.values.items()},
+        by_block(data.values, lambda value: np.tile(value, (times, 1))),
         lengths=None if data.lengths is None else np.tile(data.lengths, times),
     )
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from pgm.arrays import BoolArray, FloatArray, IntArray
-from pgm.data.encoded import GAP, Data
+from pgm.data.encoded import GAP, Data, by_block
 from pgm.errors import UnsupportedError
 from pgm.graph.factors import Start
 from pgm.graph.graph import Graph
@@ -98,7 +98,7 @@ def take_cases(data: Data, cases: IntArray) -> Data:
     rows = np.arange(lengths.sum()) + np.repeat(data.bounds[cases] - (ends - lengths), lengths)
     return Data(
         np.ascontiguousarray(data.codes[:, rows]),
-        {number: value[rows] for number, value in data.values.items()},
+        by_block(data.values, lambda value: value[..., rows, :]),
         {number: value[rows] for number, value in data.likelihoods.items()},
         None if data.weights is None else data.weights[rows],
         None if data.lengths is None else lengths,

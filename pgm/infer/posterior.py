@@ -1,7 +1,7 @@
 """What engines return."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -327,11 +327,13 @@ def _narrowed(
 class Explanation(Summarized):
     """A value for each variable, evidence included, and log p(assignment).
 
-    For a sequence, each value is an array with one entry a step.
+    For a sequence, each value is an array with one entry a step. `pgm.queries` also gives the
+    discrete ones as `state_numbers`.
     """
 
     assignment: dict[str, Any]
     log_probability: float
+    state_numbers: dict[str, Any] | None = field(default=None, compare=False)
 
     def summary(self) -> Summary:
         title = f"Explanation, log probability {self.log_probability:.6g}"

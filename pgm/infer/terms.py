@@ -13,13 +13,14 @@ import numpy as np
 
 from pgm.arrays import BoolArray, FloatArray, IntArray
 from pgm.data.encoded import Data
+from pgm.errors import UnsupportedError
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
 from pgm.graph.statistics import Statistics
+from pgm.lower.step import Scopes, Slot
 from pgm.plan.budget import Budget
-from pgm.plan.rows import Slot
 
-__all__ = ["BoundTerm", "Setting", "Slot", "Term"]
+__all__ = ["BoundTerm", "DiscreteTerm", "Setting", "Slot", "Term"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,12 +78,31 @@ class BoundTerm(Protocol):
         """
 
 
+class DiscreteTerm:
+    """What a bound term says when it has no real variables of its own."""
+
+    def log_peaks(self) -> float:
+        return 0.0
+
+    def moments(
+        self, variables: Sequence[int], posterior: FloatArray, filtered: bool
+    ) -> tuple[FloatArray, FloatArray]:
+        raise UnsupportedError("This term has no real variables.")
+
+    def complete(self, states: IntArray, rng: np.random.Generator | None) -> dict[int, FloatArray]:
+        return {}
+
+
 class Term(Protocol):
     """A term for a run of rows. It is planned once, and bound for each set of parameters."""
 
     @property
-    def scope(self) -> tuple[Slot, ...]:
-        """Its hidden discrete variables. One that is before a sequence's start is in state 0."""
+    def scope(self) -> tuple[Slot, ...] | Scopes:
+        """Its hidden discrete variables. One that is before a sequence's start is in state 0.
+
+        A term with several scopes lays their tables end to end. It gives the same `Scopes` object
+        each time, since plans are kept by it.
+        """
 
     @property
     def variables(self) -> tuple[int, ...]:

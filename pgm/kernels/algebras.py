@@ -11,6 +11,7 @@ from pgm.kernels.contract import advance, contract, run_plain, start_loops
 from pgm.kernels.instructions import (
     ADD,
     BROADCAST,
+    CHOSEN,
     CLEAR,
     DOT,
     END,
@@ -41,7 +42,7 @@ from pgm.kernels.simd import address, counters, reciprocal, shifted
 @subroutine
 def _log_block(row: Any, pool: Any, target: Any, x: Any, y: Any, add: int, algebra: int) -> None:
     across, along = (1, row[RUN]) if row[KIND] == DOT else (row[RUN], 1)
-    y_step = 0 if row[KIND] == BROADCAST else 1
+    y_step, sums = 0 if row[KIND] == BROADCAST else 1, algebra == LOG or not row[CHOSEN]
     position = row[GROUPS]
     while position < row[END]:
         outputs, terms = pool[position], pool[position + 1]
@@ -54,7 +55,7 @@ def _log_block(row: Any, pool: Any, target: Any, x: Any, y: Any, add: int, algeb
                 for term in range(terms):
                     for step in range(lane, lane + along):
                         value = x[at[2 * term + 1] + step] + y[at[2 * term + 2] + step * y_step]
-                        if algebra == LOG and min(value, top) > -np.inf:
+                        if sums and min(value, top) > -np.inf:
                             ratio = math.exp(-abs(value - top))
                             mass = mass * ratio + 1.0 if value > top else mass + ratio
                         top = max(top, value)

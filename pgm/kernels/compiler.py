@@ -18,7 +18,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 #: Called before each compilation that the disk cache could not spare.
 compile_listeners: list[Callable[[], None]] = []
 
-_KERNEL_IMPORT = re.compile(r"^from pgm\.kernels\.(\w+) import", re.MULTILINE)
+_KERNEL_IMPORT = re.compile(r"^from pgm\.kernels\.([\w.]+) import", re.MULTILINE)
 
 
 def kernel(function: Function) -> Function:
@@ -67,7 +67,10 @@ def _compile(function: Function, **options: Any) -> Function:
 def _source_digest(path: Path) -> str:
     """A digest of a file and of the kernel modules that it imports, whose code it embeds."""
     source = path.read_text(encoding="utf-8")
-    imported = [Path(__file__).with_name(f"{name}.py") for name in _KERNEL_IMPORT.findall(source)]
+    imported = [
+        Path(__file__).parent.joinpath(*name.split(".")).with_suffix(".py")
+        for name in _KERNEL_IMPORT.findall(source)
+    ]
     return hashlib.sha256("".join([source, *map(_source_digest, imported)]).encode()).hexdigest()
 
 

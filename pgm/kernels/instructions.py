@@ -11,8 +11,9 @@ Each listed term stands for a contiguous run of `RUN` entries, in the way that `
 
 (
     KIND, TARGET, X, Y, LOOPS, GROUPS, END, RUN, KEPT, SUMMED, ADD, CLEAR, SIZE, SCALE, PANEL,
-) = range(15)  # fmt: skip
-FIELDS = 15
+    CHOSEN,
+) = range(16)  # fmt: skip
+FIELDS = 16
 
 # Kinds. SCALAR has runs of one. In BOTH all three advance along a run, in BROADCAST y stands
 # still, and in DOT the target does. CHOOSE picks the states that an earlier product summed out;
@@ -23,8 +24,10 @@ SCALAR, BOTH, BROADCAST, DOT, CHOOSE = range(5)
 # SCALE > 0 is where to record the factor by which the target is rescaled. SCALE < 0 marks an
 # adjoint, to be divided by the factor at -SCALE.
 # PANEL > 0 points to the same product in the form of `panels`, which PLAIN runs instead.
+# CHOSEN marks a product whose variables are maximized or drawn, and not just summed.
 
-# Algebras. PLAIN and SCALED sum products, LOG does so on logarithms, and MAX maximizes their sum.
+# Algebras. PLAIN and SCALED sum products, and LOG does so on logarithms. MAX is as LOG, but takes
+# the maximum where a product is CHOSEN.
 PLAIN, SCALED, LOG, MAX = range(4)
 
 # Flags that a SCALED run returns.
@@ -34,6 +37,12 @@ RAISED, UNSAFE = 1, 2
 FLOOR = 1e-150
 #: While no adjoint passes this, raised entries hold less than 1e-50 of the posterior each.
 MAX_ADJOINT = 1e100
+#: Added to every entry of a message, to cover whatever underflow lost within the step.
+MESSAGE_FLOOR = 1e-200
+#: A step less likely than this, relative to its likeliest table entries, needs logarithms.
+LEAST_STEP = 1e-100
+#: Smaller posteriors may be the floor's own mass, and read as zero.
+LEAST_POSTERIOR = 1e-90
 
 # The fields of a program's header: offsets into the buffer, where the backward pass starts,
 # whether the fixed tables have adjoints, and how many rows run side by side.

@@ -28,6 +28,9 @@ def answer(
     """
     weights, bounds, entries = address(states), address(offsets), address(buffer)
     values, adjoints = shifted(entries, header[VARYING]), shifted(entries, header[VARYING_ADJOINT])
+    # A step with no terms has one varying table, of no variables.
+    values[0] = 1.0
+    values, adjoints = shifted(values, 1), shifted(adjoints, 1)
     for state in range(len(states)):
         values[state] = weights[state]
     for variable in range(len(offsets) - 1):

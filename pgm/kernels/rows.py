@@ -13,7 +13,7 @@ import numpy as np
 
 from pgm.arrays import BoolArray, FloatArray, IntArray
 from pgm.kernels.algebras import run_logs
-from pgm.kernels.compiler import borrowing_kernel, inlined, subroutine, vectorized_kernel
+from pgm.kernels.compiler import inlined, subroutine, vectorized_kernel
 from pgm.kernels.contract import run_plain
 from pgm.kernels.instructions import (
     BACKWARD,
@@ -21,9 +21,12 @@ from pgm.kernels.instructions import (
     FIXED_ADJOINT,
     FIXED_SIZE,
     LEARNS,
+    LEAST_POSTERIOR,
+    LEAST_STEP,
     LOG,
     MAX,
     MAX_ADJOINT,
+    MESSAGE_FLOOR,
     PLAIN,
     ROOT,
     ROOT_SIZE,
@@ -32,27 +35,7 @@ from pgm.kernels.instructions import (
     VARYING_ADJOINT,
     WIDTH,
 )
-from pgm.kernels.simd import (
-    LANES,
-    address,
-    exp,
-    fma,
-    load_first,
-    log,
-    maximum,
-    prefetch,
-    reciprocal,
-    shifted,
-    splat,
-    store_first,
-)
-
-#: Added to every entry of a message, to cover whatever underflow lost within the step.
-MESSAGE_FLOOR = 1e-200
-#: A step less likely than this, relative to its likeliest table entries, needs logarithms.
-LEAST_STEP = 1e-100
-#: Smaller posteriors may be the floor's own mass, and read as zero.
-LEAST_POSTERIOR = 1e-90
+from pgm.kernels.simd import LANES, address, prefetch, reciprocal, shifted
 
 
 class Loaded(NamedTuple):
@@ -65,7 +48,7 @@ class Loaded(NamedTuple):
     fixed: FloatArray
 
 
-class Feed(NamedTuple):
+class Inputs(NamedTuple):
     """The inputs and outputs of a run of rows. All but `watched` have the rows as their last axis.
 
     Attributes:
@@ -86,40 +69,11 @@ class Feed(NamedTuple):
     totals: FloatArray
 
 
-@borrowing_kernel
-def exponentiate(logs: FloatArray, tables: FloatArray, shifts: FloatArray) -> None:
-    """Write exp(logs) over its largest entry in each row, and add that entry's log to `shifts`."""
-    source, target, total = address(logs), address(tables), address(shifts)
-    entries, rows = logs.shape
-    for row in range(0, rows, LANES):
-        rest, top = rows - row, splat(-1e300)
-        for entry in range(entries):
-            top = maximum(load_first(source, entry * rows + row, rest), top)
-        for entry in range(entries):
-            at = entry * rows + row
-            # The processor follows only a few streams by itself.
-            prefetch(source, at + 8 * LANES)
-            prefetch(target, at + 8 * LANES)
-            store_first(target, at, rest, exp(load_first(source, at, rest) - top))
-        store_first(total, row, rest, load_first(total, row, rest) + top)
-
-
-@borrowing_kernel
-def add_logs(totals: FloatArray, logs: FloatArray) -> None:
-    """Add the logarithms of `totals` to `logs`. Those of zeros and subnormals are too high."""
-    for row in range(0, len(totals), LANES):
-        rest = len(totals) - row
-        values = load_first(address(totals), row, rest)
-        # The zero keeps a NaN from turning into a number.
-        found = fma(values, splat(0.0), log(values))
-        store_first(address(logs), row, rest, load_first(address(logs), row, rest) + found)
-
-
 @vectorized_kernel
-def sweep_cases(loaded: Loaded, feed: Feed, least: float) -> None:
+def sweep_cases(loaded: Loaded, given: Inputs, least: float) -> None:
     """Run independent rows, `WIDTH` at a time. A row whose total is below `least` adds nothing."""
     code, pool, header, buffer, fixed = loaded
-    watched, tables, codes, gates, _, _, weights, marginals, totals = feed
+    watched, tables, codes, gates, _, _, weights, marginals, totals = given
     copy(address(fixed), shifted(address(buffer), header[FIXED]), header[FIXED_SIZE])
     entries, width = address(buffer), header[WIDTH]
     values, adjoints = shifted(entries, header[VARYING]), shifted(entries, header[VARYING_ADJOINT])
@@ -164,18 +118,18 @@ def sweep_cases(loaded: Loaded, feed: Feed, least: float) -> None:
 
 
 @inlined
-def fill_step(values: Any, feed: Feed, row: int, algebra: int) -> None:
+def fill_step(values: Any, given: Inputs, row: int, algebra: int) -> None:
     """Write one row's inputs, from just after the message."""
     one, zero = (1.0, 0.0) if algebra == PLAIN else (0.0, -np.inf)
-    rows, at = len(feed.totals), len(feed.tables)
+    rows, at = len(given.totals), len(given.tables)
     for entry in range(at):
-        values[entry] = address(feed.tables)[entry * rows + row]
-    for variable in range(len(feed.watched)):
-        seen = address(feed.codes)[variable * rows + row]
-        for state in range(address(feed.watched)[variable]):
+        values[entry] = address(given.tables)[entry * rows + row]
+    for variable in range(len(given.watched)):
+        seen = address(given.codes)[variable * rows + row]
+        for state in range(address(given.watched)[variable]):
             values[at] = one if seen < 0 or seen == state else zero
             at += 1
-    for gate in range(len(feed.gates)):
+    for gate in range(len(given.gates)):
         values[at + gate] = one
 
 
@@ -208,7 +162,7 @@ def _log_total(values: Any, count: int, algebra: int) -> float:
 @vectorized_kernel
 def sweep_forward(
     loaded: Loaded,
-    feed: Feed,
+    given: Inputs,
     start: FloatArray,
     message: FloatArray,
     frames: FloatArray,
@@ -219,7 +173,7 @@ def sweep_forward(
     Returns -1 if the PLAIN algebra does not suffice, 0 if some entry of a message is negligible, so
     that only the backward pass can vouch for the result, and otherwise 1.
     """
-    (code, pool, header, buffer, fixed), steps = loaded, feed.steps
+    (code, pool, header, buffer, fixed), steps = loaded, given.steps
     entries, size, kept = address(buffer), header[ROOT_SIZE], frames.shape[1]
     values, root = shifted(entries, header[VARYING]), shifted(entries, header[ROOT])
     phase, least, carried = -1, 1.0, address(message)
@@ -230,7 +184,7 @@ def sweep_forward(
             tables = shifted(address(fixed), phase * header[FIXED_SIZE])
             copy(tables, shifted(entries, header[FIXED]), header[FIXED_SIZE])
         copy(carried if step else address(start), values, size)
-        fill_step(shifted(values, size), feed, row, algebra)
+        fill_step(shifted(values, size), given, row, algebra)
         run_step(address(code), address(pool), entries, np.int64(0), header[BACKWARD], algebra)
         copy(values, shifted(address(frames), row * kept), kept)
         if algebra == PLAIN:
@@ -248,7 +202,7 @@ def sweep_forward(
             total = _log_total(root, size, algebra)
             for entry in range(size):
                 carried[entry] = root[entry] - total if total > -np.inf else 0.0
-        address(feed.totals)[row] = total
+        address(given.totals)[row] = total
     return least
 
 
@@ -258,7 +212,7 @@ def restore_step(
     pool: Any,
     header: IntArray,
     entries: Any,
-    feed: Feed,
+    given: Inputs,
     frames: FloatArray,
     row: int,
     algebra: int,
@@ -267,7 +221,7 @@ def restore_step(
     values, kept = shifted(entries, header[VARYING]), frames.shape[1]
     copy(shifted(address(frames), row * kept), values, kept)
     if kept == header[ROOT_SIZE]:
-        fill_step(shifted(values, kept), feed, row, algebra)
+        fill_step(shifted(values, kept), given, row, algebra)
         run_step(code, pool, entries, np.int64(0), header[BACKWARD], algebra)
 
 
@@ -286,7 +240,7 @@ def collect_counts(entries: Any, header: Any, counts: Any, algebra: Any) -> None
 @vectorized_kernel
 def sweep_backward(
     loaded: Loaded,
-    feed: Feed,
+    given: Inputs,
     message: FloatArray,
     frames: FloatArray,
     counts: FloatArray,
@@ -296,12 +250,12 @@ def sweep_backward(
 
     Returns whether the floor on messages provably made no difference.
     """
-    (code, pool, header, buffer, fixed), steps = loaded, feed.steps
+    (code, pool, header, buffer, fixed), steps = loaded, given.steps
     entries, size, rows = address(buffer), header[ROOT_SIZE], len(steps)
     values, adjoints = shifted(entries, header[VARYING]), shifted(entries, header[VARYING_ADJOINT])
-    seed, tables, states = shifted(entries, header[SEED]), len(feed.tables), len(feed.marginals)
+    seed, tables, states = shifted(entries, header[SEED]), len(given.tables), len(given.marginals)
     gates, phase, carried = (
-        shifted(values, size + tables + feed.watched.sum()),
+        shifted(values, size + tables + given.watched.sum()),
         -1,
         address(message),
     )
@@ -318,9 +272,9 @@ def sweep_backward(
             phase = upcoming
             source = shifted(address(fixed), phase * header[FIXED_SIZE])
             copy(source, shifted(entries, header[FIXED]), header[FIXED_SIZE])
-        restore_step(address(code), address(pool), header, entries, feed, frames, row, algebra)
-        weight, total = address(feed.weights)[row], address(feed.totals)[row]
-        if feed.last[row]:
+        restore_step(address(code), address(pool), header, entries, given, frames, row, algebra)
+        weight, total = address(given.weights)[row], address(given.totals)[row]
+        if given.last[row]:
             for entry in range(size):
                 carried[entry] = weight if algebra == PLAIN else np.log(weight)
         if algebra == PLAIN:
@@ -333,8 +287,8 @@ def sweep_backward(
         else:
             for entry in range(size):
                 seed[entry] = carried[entry] - total if total > -np.inf else -np.inf
-        for gate in range(len(feed.gates)):
-            if not feed.gates[gate, row]:
+        for gate in range(len(given.gates)):
+            if not given.gates[gate, row]:
                 gates[gate] = 0.0 if algebra == PLAIN else -np.inf
         run_step(address(code), address(pool), entries, header[BACKWARD], len(code), algebra)
         copy(adjoints, carried, size)
@@ -345,7 +299,7 @@ def sweep_backward(
                 mass = values[size + entry] * adjoints[size + entry]
                 mass = mass if mass >= LEAST_POSTERIOR * weight else 0.0
             if entry < tables:
-                address(feed.tables)[entry * rows + row] = mass
+                address(given.tables)[entry * rows + row] = mass
             else:
-                address(feed.marginals)[(entry - tables) * rows + row] = mass
+                address(given.marginals)[(entry - tables) * rows + row] = mass
     return True

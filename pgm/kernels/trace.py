@@ -22,7 +22,7 @@ from pgm.kernels.instructions import (
     X,
     Y,
 )
-from pgm.kernels.rows import Feed, Loaded, copy, restore_step
+from pgm.kernels.rows import Inputs, Loaded, copy, restore_step
 from pgm.kernels.simd import address, shifted
 
 
@@ -40,14 +40,22 @@ def _score(axes: Any, count: int, joint: int, x: Any, y: Any, states: Any) -> An
 
 
 @subroutine
-def _choose(row: Any, pool: Any, entries: Any, states: Any, algebra: int, uniform: float) -> None:
-    axes, summed, options = shifted(pool, row[LOOPS]), row[SUMMED], 1
+def _options(row: Any, axes: Any, entries: Any, states: Any) -> tuple[int, Any, Any]:
+    """How many joint states an instruction chooses among, and its operands given the others."""
+    summed, options = row[SUMMED], 1
     x, y = shifted(entries, row[X]), shifted(entries, row[Y])
     for axis in range(summed):
         options *= axes[4 * axis + 1]
     for axis in range(summed, summed + row[KEPT]):
         x = shifted(x, states[axes[4 * axis]] * axes[4 * axis + 2])
         y = shifted(y, states[axes[4 * axis]] * axes[4 * axis + 3])
+    return options, x, y
+
+
+@subroutine
+def _choose(row: Any, pool: Any, entries: Any, states: Any, algebra: int, uniform: float) -> None:
+    axes, summed = shifted(pool, row[LOOPS]), row[SUMMED]
+    options, x, y = _options(row, axes, entries, states)
     top, chosen = -np.inf, 0
     for joint in range(options):
         score = _score(axes, summed, joint, x, y, states)
@@ -89,9 +97,44 @@ def choose(
 
 
 @kernel
+def follow(
+    code: IntArray,
+    pool: IntArray,
+    buffer: FloatArray,
+    first: int,
+    turns: IntArray,
+    states: IntArray,
+    losses: FloatArray,
+) -> None:
+    """Maximize from instruction `first` on, but take each of `turns` that is not -1.
+
+    There is a turn for each CHOOSE instruction, and all are filled in. `losses` receives, for each
+    option of each, how far it falls short of the best.
+    """
+    # Constants would be literal types, for which `execute` is compiled again.
+    turn, end, own, zero = 0, 0, address(states), 0 * first
+    for number in range(first, len(code)):
+        row = shifted(address(code), number * FIELDS)
+        if row[KIND] != CHOOSE:
+            execute(code, pool, buffer, number, number + 1, MAX + zero, zero, zero + 1)
+            continue
+        axes, best = shifted(address(pool), row[LOOPS]), 0
+        options, x, y = _options(row, axes, address(buffer), own)
+        for joint in range(options):
+            losses[end + joint] = _score(axes, row[SUMMED], joint, x, y, own)
+            best = joint if losses[end + joint] > losses[end + best] else best
+        top = losses[end + best]
+        for joint in range(options):
+            losses[end + joint] = top - losses[end + joint]
+        turns[turn] = best if turns[turn] < 0 else turns[turn]
+        _score(axes, row[SUMMED], turns[turn], x, y, own)
+        turn, end = turn + 1, end + options
+
+
+@kernel
 def sweep_choices(
     loaded: Loaded,
-    feed: Feed,
+    given: Inputs,
     frames: FloatArray,
     links: IntArray,
     states: IntArray,
@@ -104,17 +147,17 @@ def sweep_choices(
     The first backward instruction chooses the outgoing message's variables. It runs only where
     `last` holds; elsewhere they follow from the next row, by the (outgoing, incoming) `links`.
     """
-    (code, pool, header, buffer, fixed), steps = loaded, feed.steps
+    (code, pool, header, buffer, fixed), steps = loaded, given.steps
     entries, phase = address(buffer), -1
     for row in range(len(steps) - 1, -1, -1):
         if min(steps[row], len(fixed) - 1) != phase:
             phase = min(steps[row], len(fixed) - 1)
             source = shifted(address(fixed), phase * header[FIXED_SIZE])
             copy(source, shifted(entries, header[FIXED]), header[FIXED_SIZE])
-        restore_step(address(code), address(pool), header, entries, feed, frames, row, algebra)
+        restore_step(address(code), address(pool), header, entries, given, frames, row, algebra)
         for draw in range(len(states)):
             for link in range(len(links)):
                 states[draw, links[link, 0]] = states[draw, links[link, 1]]
-        first = header[BACKWARD] + (not feed.last[row])
+        first = header[BACKWARD] + (not given.last[row])
         choose(code, pool, buffer, first, len(code), algebra, states, rng)
         copy(address(states), shifted(address(paths), row * states.size), states.size)

@@ -12,7 +12,7 @@ from pgm.data.columns import numbers
 from pgm.errors import DataError
 from pgm.graph.model import Model
 from pgm.graph.variables import Real
-from pgm.infer.junction_tree import JunctionTree
+from pgm.infer.exact.junction_tree import JunctionTree
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,7 +1,9 @@
 """Limits on memory and time, and the refusal when a plan would pass them."""
 
 import re
+import time
 from dataclasses import dataclass
+from functools import lru_cache
 from numbers import Real
 
 from pgm.display import format_bytes
@@ -27,7 +29,9 @@ class Budget:
     def of(cls, max_memory: float | str | None, max_time: float | None = 600.0) -> "Budget":
         if max_time is not None and not (isinstance(max_time, Real) and max_time > 0):
             raise DataError(f"`max_time` is a positive number of seconds, not {max_time!r}.")
-        memory = DEFAULT_SHARE * free_memory() if max_memory is None else parse_size(max_memory)
+        memory = (
+            _default_memory(int(time.monotonic())) if max_memory is None else parse_size(max_memory)
+        )
         return cls(memory, float("inf") if max_time is None else max_time)
 
     def refusal(self, entries: float, width: int, memory: float, seconds: float) -> BudgetError:
@@ -39,6 +43,12 @@ class Budget:
             "(--max-memory, --max-time), observe more variables, or approximate with pgm.Gibbs, "
             "pgm.MeanField or pgm.LoopyPropagation (--engine gibbs, mean-field or loopy)."
         )
+
+
+@lru_cache(maxsize=1)
+def _default_memory(second: int) -> float:
+    """Asking the system costs more than a small query, so its answer serves for a second."""
+    return DEFAULT_SHARE * free_memory()
 
 
 def parse_size(size: float | str) -> float:

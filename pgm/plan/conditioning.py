@@ -1,14 +1,17 @@
 """Fits a tree into a memory budget: first by recomputing, then by conditioning on variables."""
 
-import math
-from collections import defaultdict
 from dataclasses import dataclass
+from functools import cached_property
 
+import numpy as np
+
+from pgm.arrays import BoolArray, FloatArray, IntArray
 from pgm.plan.budget import SECONDS_PER_TERM, Budget
-from pgm.plan.program import MAX_TENSOR, buffer_entries
-from pgm.plan.schedule import Descent
-from pgm.plan.tree import Tree, resized
+from pgm.plan.contraction_tree import Tree, conditioned
+from pgm.plan.schedule import Goal, buffer_entries
 
+#: Offsets within a tensor are 32-bit.
+MAX_TENSOR = (1 << 31) - 1
 #: Beyond this many entries, touching fresh memory costs more than recomputing.
 _FRUGAL_FROM = 1 << 27
 #: The cost of setting up one branch, and of each product in it.
@@ -30,57 +33,52 @@ class Fitted:
     memory: float
     fits: bool = True
 
-    @property
+    @cached_property
     def seconds(self) -> float:
         setup = _SECONDS_PER_BRANCH + _SECONDS_PER_PRODUCT * len(self.tree.products)
-        return self.branches * (sum(self.tree.terms) * SECONDS_PER_TERM + setup * bool(self.cut))
+        own = float(self.tree.terms.sum()) * SECONDS_PER_TERM
+        return self.branches * (own + setup * bool(self.cut))
 
 
-def fit_budget(tree: Tree, descent: Descent, budget: Budget) -> Fitted:
+def fit_budget(tree: Tree, goal: Goal, budget: Budget) -> Fitted:
     """The cheapest form of the tree that was found within the budget, or the last one tried."""
+    product = tree.product
     # The model's own tables are outside the budget, since no plan can do without them.
-    given = sum(tree.entries[tensor] * (1 + leaf.wanted) for tensor, leaf in tree.leaves.items())
+    given = tree.entries[tree.makers < 0].sum() + product.entries @ goal.wanted(product)
     room = max(_BUFFER_SHARE * budget.memory / 8, _LEAST_ROOM) + given + len(tree.products)
+    # The best of several branches is the best assignment only if all of them are chosen.
+    free = product.is_chosen.copy() if goal is Goal.CHOICES else np.ones(len(tree.sizes), bool)
+    free[list(product.kept)] = False
     cut: tuple[int, ...] = ()
     branches = 1
     while True:
-        largest, everything = max(tree.entries), 2 * sum(tree.entries)
-        frugal, entries = False, everything
-        if everything > min(room, _FRUGAL_FROM) and largest <= room:
-            entries = buffer_entries(tree, descent, frugal=False)
+        largest, entries, frugal = tree.entries.max(), 2 * tree.entries.sum(), False
+        if entries > min(room, _FRUGAL_FROM) and largest <= min(room, MAX_TENSOR):
+            entries = buffer_entries(tree, goal, frugal=False)
             if entries > min(room, _FRUGAL_FROM):
-                lean = buffer_entries(tree, descent, frugal=True)
+                lean = buffer_entries(tree, goal, frugal=True)
                 if lean < entries and (entries > room or lean < 0.6 * entries):
                     frugal, entries = True, lean
         fitted = Fitted(tree, cut, branches, frugal, 8.0 * entries)
         in_time = fitted.seconds <= budget.time
         if in_time and entries <= room and largest <= MAX_TENSOR:
             return fitted
-        variable = _best_cut(tree) if in_time else None
-        if variable is None:
+        if not (in_time and (free := free & (tree.sizes > 1)).any()):
             return Fitted(tree, cut, branches, frugal, 8.0 * entries, fits=False)
-        sizes = list(tree.network.sizes)
-        cut, branches, sizes[variable] = (*cut, variable), branches * sizes[variable], 1
-        tree = resized(tree, sizes, effort=0.1)
+        variable = _best_cut(tree, free)
+        cut, branches = (*cut, variable), branches * int(tree.sizes[variable])
+        tree = conditioned(tree, variable)
 
 
-def _best_cut(tree: Tree) -> int | None:
+def _best_cut(tree: Tree, free: BoolArray) -> int:
     """The variable that shrinks the large tensors most for the work that it adds."""
-    sizes = tree.network.sizes
-    bulk: dict[int, float] = defaultdict(float)
-    work: dict[int, float] = defaultdict(float)
-    for scope, entries in zip(tree.scopes, tree.entries, strict=True):
-        for variable in scope:
-            bulk[variable] += entries**1.5
-    for (_, left, right), terms in zip(tree.products, tree.terms, strict=True):
-        for variable in tree.scopes[left] | tree.scopes[right]:
-            work[variable] += terms
-    all_bulk, all_work = sum(entries**1.5 for entries in tree.entries), sum(tree.terms)
 
-    def merit(variable: int) -> float:
-        saved = 1 - 1 / sizes[variable]
-        growth = sizes[variable] * (1 - saved * work[variable] / all_work)
-        return -math.log1p(-saved * bulk[variable] / all_bulk) / (math.log(growth) + 0.1)
+    def shares(scopes: IntArray, amounts: FloatArray) -> FloatArray:
+        totals = np.bincount(scopes.ravel() + 1, amounts.repeat(scopes.shape[1]), len(free) + 1)
+        return np.asarray(totals[1:] / amounts.sum())
 
-    free = [v for v in bulk if sizes[v] > 1 and v not in tree.network.kept]
-    return max(free, key=merit, default=None)
+    unions = np.hstack([tree.scopes[tree.products[:, 0]], tree.eliminated])
+    saved = 1 - 1 / tree.sizes
+    growth = tree.sizes * (1 - saved * shares(unions, tree.terms))
+    merit = -np.log1p(-saved * shares(tree.scopes, tree.entries**1.5)) / (np.log(growth) + 0.1)
+    return int(np.argmax(np.where(free, merit, -1.0)))

@@ -1,14 +1,14 @@
 """How each tensor of a tree is stored: the order of its axes, and which entries it keeps."""
 
 import math
-from itertools import chain
 
 import numpy as np
 
-from pgm.arrays import Array, IntArray
-from pgm.kernels.lowering import MAX_BLOCK_TERMS
-from pgm.kernels.sparsity import find_live
-from pgm.plan.tree import Tree
+from pgm.arrays import BoolArray, IntArray
+from pgm.kernels.planning.dense import MAX_BLOCK_TERMS
+from pgm.kernels.planning.sparse import find_live
+from pgm.plan.contraction_tree import Tree
+from pgm.scopes import PAD, at, bounds, entry_offsets, matched, ranges, row_major, selected
 
 #: Zeros are followed through products of up to this many terms.
 MAX_TRACKED = 1 << 23
@@ -22,83 +22,74 @@ _LISTED_BYTES, _WORK_BYTES = 36, 24
 class Layout:
     """The storage of a tree's tensors.
 
-    Axes follow the order in which variables are summed out, so that all operands of a product
+    Axes follow the order in which variables are eliminated, so that all operands of a product
     stream through memory together. Varying tensors have `width` rows as one more, fastest axis.
 
     Attributes:
-        axes: Each tensor's variables, slowest first.
+        axes: Each tensor's variables, slowest first, padded.
+        fixed: The leaves that are the same in every row.
+        sources: For each of their entries, its place in the fixed input; -1 is the last unit.
         sparse: For each product, whether it lists its live terms.
         terms: For each product, how many terms it runs.
         packed: For each tensor, whether it stores its live entries alone.
-        stored: Each tensor's number of places.
     """
 
-    def __init__(self, tree: Tree, width: int, memory: float) -> None:
-        network, self.tree, self.width = tree.network, tree, width
-        lane = len(network.sizes)
-        rank = self._rank()
-        self.varying = np.zeros(len(tree.scopes), dtype=bool)
-        self.varying[[tensor for tensor, leaf in tree.leaves.items() if leaf.varying]] = True
-        self.axes = [tuple(sorted(scope, key=rank.__getitem__)) for scope in tree.scopes]
-        for tensor in np.flatnonzero(self.varying).tolist():
-            self.axes[tensor] = tree.leaves[tensor].scope
-        varying = self.varying.tolist()
-        for result, left, right in tree.products:
-            varying[result] = varying[left] or varying[right]
-        self.varying[:] = varying
-        laned = [(*axes, lane) if v else axes for axes, v in zip(self.axes, varying, strict=True)]
-        self.products = np.array(tree.products, dtype=np.int64)
+    def __init__(self, tree: Tree, width: int) -> None:
+        product, self.tree, self.width = tree.product, tree, width
+        eliminated, lane = np.sort(tree.eliminated, axis=1), len(tree.sizes)
+        order = np.concatenate([eliminated[eliminated != PAD], np.array([*product.kept, lane])])
+        self._rank = np.argsort(order)
+        ranked = np.argsort(at(self._rank, tree.scopes, -1), axis=1)
+        self.axes = np.take_along_axis(tree.scopes, ranked, axis=1)
+        inputs = np.flatnonzero(product.is_varying)
+        self.axes[inputs] = tree.scopes[inputs]
+        self.varying = tree.above(product.is_varying)
+        laned = np.column_stack([self.axes, np.where(self.varying, lane, PAD)])
+        self._shape = bounds((laned != PAD).sum(axis=1)), laned[laned != PAD]
         self.widths = np.where(self.varying, width, 1)
-        self._shape = (
-            np.cumsum([0, *map(len, laned)]),
-            np.fromiter(chain.from_iterable(laned), dtype=np.int64),
-        )
-        self._order = np.array([*rank, lane])
-        self.terms = np.array(tree.terms, dtype=np.int64)
+        self.terms, self.entries = tree.terms.astype(np.int64), tree.entries.astype(np.int64)
+        self.fixed = np.flatnonzero((tree.makers < 0) & ~self.varying)
+        self.sources = self.places(self.fixed)
         self.sparse = np.zeros(len(self.terms), dtype=bool)
         self.packed = np.zeros(len(tree.scopes), dtype=bool)
-        self.entries = np.array(tree.entries, dtype=np.int64)
         self.live_counts = self.entries
         self.work = np.empty((6, MAX_BLOCK_TERMS + 1), dtype=np.int32)
         self.loops = np.empty((2, 128, 5), dtype=np.int64)
-        if any(leaf.support is not None for leaf in tree.leaves.values()):
-            self._drop_zeros(memory)
-        self.stored = np.where(self.packed, self.live_counts, self.entries) * self.widths
+
+    @property
+    def stored(self) -> IntArray:
+        """Each tensor's number of places."""
+        return np.asarray(np.where(self.packed, self.live_counts, self.entries) * self.widths)
 
     def shapes(self, width: int) -> tuple[IntArray, IntArray, IntArray, IntArray]:
         """The kernels' starts, axes, sizes and rank."""
-        return (*self._shape, np.array([*self.tree.network.sizes, width]), self._order)
+        return (*self._shape, np.append(self.tree.sizes, width), self._rank)
 
-    def _rank(self) -> list[int]:
-        scopes = self.tree.scopes
-        summed = (sorted(scopes[x] - scopes[result]) for result, x, _ in self.tree.products)
-        order = [*chain.from_iterable(summed), *self.tree.network.kept]
-        ranks: list[int] = np.argsort(np.array(order, dtype=np.int64)).tolist()
-        return ranks
+    def axes_of(self, tensor: int) -> tuple[int, ...]:
+        return tuple(variable for variable in self.axes[tensor].tolist() if variable != PAD)
 
-    def arranged(self, tensor: int, table: Array) -> Array:
-        """A leaf's table, flat, in the order of its stored axes."""
-        scope = self.tree.leaves[tensor].scope
-        if scope == self.axes[tensor]:
-            return table.ravel()
-        shape = [self.tree.network.sizes[variable] for variable in scope]
-        return table.reshape(shape).transpose([scope.index(v) for v in self.axes[tensor]]).ravel()
+    def places(self, leaves: IntArray) -> IntArray:
+        """For each stored entry of some leaves, its place in their input, cut states being 0."""
+        product, axes = self.tree.product, self.axes[leaves]
+        axes, given = selected(axes, axes != PAD), leaves < len(product.leaves)
+        own, bases, strides = leaves[given], np.full(len(leaves), -1), 0 * axes
+        bases[given] = product.offsets[own]
+        strides[given] = matched(axes[given], product.leaves[own], row_major(product.shapes[own]))
+        return entry_offsets(at(self.tree.sizes, axes, 1), strides, bases)
 
-    def live_entries(self, tensor: int) -> Array:
-        return self.live[self.live_starts[tensor] : self.live_starts[tensor + 1]].view(bool)
-
-    def _drop_zeros(self, memory: float) -> None:
+    def drop_zeros(self, support: BoolArray, memory: float, pack: bool) -> BoolArray:
+        """Follow the zeros of the fixed leaves. Returns which of their entries are still stored."""
         tracked = self.terms <= min(MAX_TRACKED, memory / (4 * _WORK_BYTES))
-        products, dense = self.products[tracked], self.terms[tracked]
-        followed = np.zeros(len(self.entries), dtype=bool)
+        products, dense = self.tree.products[tracked], self.terms[tracked]
+        followed, stays = np.zeros(len(self.entries), bool), np.ones(len(support), bool)
         followed[products] = True
-        self.live_starts = np.cumsum([0, *(self.entries * followed)])
+        self.live_starts = bounds(self.entries * followed)
         if not tracked.any() or self.live_starts[-1] > memory / 4:
-            return
-        self.live = np.ones(self.live_starts[-1], dtype=np.uint8)
-        for tensor, leaf in self.tree.leaves.items():
-            if leaf.support is not None and followed[tensor]:
-                self.live_entries(tensor)[:] = self.arranged(tensor, leaf.support)
+            return stays
+        self.live, counts = np.ones(self.live_starts[-1], np.uint8), self.entries[self.fixed]
+        inside = np.repeat(followed[self.fixed], counts)
+        places = ranges(self.live_starts[self.fixed], counts)[inside]
+        self.live[places] = support[inside]
         self.work = np.empty((6, max(dense.max(), MAX_BLOCK_TERMS) + 1), dtype=np.int32)
         terms = np.empty(len(products), dtype=np.int64)
         flags = (self.live, self.live_starts, self.work, self.loops[0])
@@ -111,10 +102,10 @@ class Layout:
         self.sparse[tracked] = listed
         self.terms[self.sparse] = terms[listed]
         self.live_counts = self.entries.copy()
-        self.live_counts[followed] = [
-            np.count_nonzero(self.live_entries(tensor))
-            for tensor in np.flatnonzero(followed).tolist()
-        ]
-        self.packed[self.products[self.sparse, 1:]] = True
-        self.packed[self.products[~self.sparse, 0]] = False
-        self.packed[[tensor for tensor, leaf in self.tree.leaves.items() if leaf.varying]] = False
+        starts = self.live_starts[:-1][followed]
+        self.live_counts[followed] = np.add.reduceat(self.live, starts, dtype=np.int32)
+        self.packed[self.tree.products[self.sparse, 1:]] = pack
+        self.packed[self.tree.products[~self.sparse, 0]] = False
+        self.packed[np.flatnonzero(self.tree.product.is_varying)] = False
+        stays[inside] = self.live[places]
+        return np.asarray(stays | ~np.repeat(self.packed[self.fixed], counts))

@@ -1,6 +1,6 @@
 """A plan as users see it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -21,7 +21,7 @@ class Plan(Summarized):
     """
 
     _order: Order
-    _names: Sequence[str]
+    _name: Callable[[int], str]
     memory: int
     operations: float
     seconds: float
@@ -46,7 +46,7 @@ class Plan(Summarized):
     @cached_property
     def cliques(self) -> list[tuple[str, ...]]:
         """The maximal cliques of discrete variables."""
-        return [tuple(self._names[v] for v in sorted(clique)) for clique in self._order.cliques]
+        return [tuple(map(self._name, sorted(clique))) for clique in self._order.cliques]
 
     def summary(self) -> Summary:
         rows = [

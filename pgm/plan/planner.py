@@ -1,117 +1,122 @@
-"""Plans single cases, and keeps the plans for every model of the same graph."""
+"""The one planner, and the plans that it keeps."""
 
-from collections.abc import Sequence
-from enum import Enum
+from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from pgm.arrays import BoolArray
+from pgm.errors import BudgetError
 from pgm.plan.budget import SECONDS_PER_TERM, Budget
 from pgm.plan.conditioning import Fitted, fit_budget
-from pgm.plan.network import Network, Operand
+from pgm.plan.contraction_tree import Tree, build_tree
 from pgm.plan.plan import Plan
 from pgm.plan.program import Program, compile_program
-from pgm.plan.schedule import Descent
-from pgm.plan.tables import Tables
-from pgm.plan.tree import Tree, build_tree
-from pgm.structure.ordering import Order, evaluate_order, find_order
+from pgm.plan.schedule import Goal
+from pgm.plan.sum_product import SumProduct
+from pgm.scopes import PAD
+from pgm.structure.ordering import Order, evaluate_order, find_order, postponed
 from pgm.threads import Recent
 
+#: One plan serves all evidence while a greedy order has at most this many entries. Beyond, the
+#: tables are simplified by the evidence and planned afresh.
+MAX_GENERAL_ENTRIES = 1 << 29
 #: Pairwise products can need this many times fewer terms than the cliques have entries.
 _BEST_SAVING = 2
 #: No time limit makes a tree of more entries worth building.
 _MAX_ENTRIES = 1e17
 #: A larger program is kept only by the engine that uses it.
-_MAX_SHARED_BYTES = 1 << 26
+_MAX_KEPT_BYTES, _MAX_KEPT_PROGRAMS = 1 << 26, 12
+#: Plans over at most this many joint states and tables outlive their graph, for the next like it.
+_SMALL_STATES, _SMALL_TABLES = 2.0**20, 256
+
+_SMALL: Recent["Planner"] = Recent(128)
+_ORDERS: Recent[Order] = Recent(16)
 
 
-class Goal(Enum):
-    JOINT = "log Z, and the joint posterior of the kept variables"
-    MARGINALS = "every state's posterior"
-    COUNTS = "every table entry's posterior"
-    DERIVATIVES = "the derivative of log Z by every table entry"
-    CHOICES = "assignments"
-
-    @property
-    def descent(self) -> Descent:
-        return {Goal.JOINT: Descent.NONE, Goal.CHOICES: Descent.CHOICES}.get(self, Descent.ADJOINTS)
+def planner_for(product: SumProduct) -> "Planner":
+    """A planner, which for a small product is shared by all that have its structure."""
+    if len(product.scopes) > _SMALL_TABLES or np.log2(product.sizes).sum() > np.log2(_SMALL_STATES):
+        return Planner(product)
+    return _SMALL.get(product.key, lambda: Planner(product))
 
 
 class Planner:
-    """Plans for tables of these shapes, by goal, kept variables and pattern of zeros."""
+    """Plans one sum of products, for any goal, pattern of zeros and number of rows at a time.
 
-    def __init__(self, tables: Tables, order: Sequence[int] | None = None) -> None:
-        self._sizes, self._scopes, self._given_order = tables.sizes, tables.scopes, order
-        self._orders: Recent[Order] = Recent(32)
-        self._trees: Recent[Tree] = Recent(8)
-        self._programs: dict[Any, tuple[Fitted, Program]] = {}
+    Args:
+        final: Whether the product is to be run as it is, however wide.
+    """
 
-    def order(self, kept: tuple[int, ...] = (), effort: float = 1.0) -> Order:
-        def find() -> Order:
-            sizes = np.array(self._sizes, dtype=np.int64)
-            if self._given_order is None:
-                return find_order(sizes, self._scopes, keep=kept, effort=effort)
-            given = [variable for variable in self._given_order if variable not in kept]
-            return evaluate_order(sizes, self._scopes, given, kept)
+    def __init__(self, product: SumProduct, final: bool = False) -> None:
+        self.product, self._final = product, final
+        self._programs: dict[Any, Program] = {}
 
-        return self._orders.get((kept, effort), find)
+    def _find_order(self, effort: float) -> Order:
+        product = self.product
+        scopes = np.where(product.shapes > 1, product.leaves, PAD)
+        # Products that differ only in tables of one variable share their order.
+        scopes = scopes[(scopes != PAD).sum(axis=1) > 1]
+        if product.order is not None:
+            return evaluate_order(product.sizes, scopes, product.order, product.kept)
+        key = (product.sizes.tobytes(), scopes.tobytes(), len(scopes), product.kept, effort)
+        order = _ORDERS.get(
+            key, lambda: find_order(product.sizes, scopes, keep=product.kept, effort=effort)
+        )
+        return postponed(order, product.is_chosen) if len(product.summed) else order
 
-    def _fitted(self, goal: Goal, kept: tuple[int, ...], budget: Budget) -> Fitted | None:
+    @cached_property
+    def order(self) -> Order:
+        return self._find_order(1.0)
+
+    @cached_property
+    def greedy_entries(self) -> float:
+        """The size of the junction tree before any search."""
+        return self._find_order(0.0).entries
+
+    def is_narrow(self, budget: Budget) -> bool:
+        """Whether one plan serves all evidence."""
+        return self._final or self.greedy_entries <= min(MAX_GENERAL_ENTRIES, budget.memory / 8)
+
+    @cached_property
+    def tree(self) -> Tree:
+        return build_tree(self.product, self.order)
+
+    def fitted(self, goal: Goal, budget: Budget) -> Fitted | None:
         """The tree within the budget, or the last one tried, or None if it is hopeless."""
-        order = self.order(kept)
-        if order.entries > min(_BEST_SAVING * budget.time / SECONDS_PER_TERM, _MAX_ENTRIES):
+        if self.order.entries > min(_BEST_SAVING * budget.time / SECONDS_PER_TERM, _MAX_ENTRIES):
             return None
+        return fit_budget(self.tree, goal, budget)
 
-        def build() -> Tree:
-            operands = [Operand(scope) for scope in self._scopes]
-            network = Network(self._sizes, operands, range(len(self._sizes)), kept)
-            return build_tree(network, order.variables.tolist(), float(self._given_order is None))
+    def _seconds(self, fitted: Fitted | None) -> float:
+        return fitted.seconds if fitted else self.order.entries * SECONDS_PER_TERM
 
-        tree, changed = self._trees.get(kept, build), {}
-        if goal is not Goal.MARGINALS:
-            changed = {
-                t: leaf._replace(wanted=False) for t, leaf in tree.leaves.items() if leaf.wanted
-            }
-        if goal in (Goal.COUNTS, Goal.DERIVATIVES):
-            changed |= {t: Operand(scope, wanted=True) for t, scope in enumerate(self._scopes)}
-        return fit_budget(tree.with_leaves(tree.leaves | changed), goal.descent, budget)
+    def refusal(self, fitted: Fitted | None, budget: Budget) -> BudgetError:
+        order = self.order
+        return budget.refusal(order.entries, order.width, 8 * order.entries, self._seconds(fitted))
 
-    def describe(self, names: Sequence[str], budget: Budget) -> Plan:
-        order, fitted = self.order(), self._fitted(Goal.MARGINALS, (), budget)
+    def describe(self, name: Callable[[int], str], budget: Budget) -> Plan:
+        order, fitted = self.order, self.fitted(Goal.MARGINALS, budget)
         if fitted is None or not fitted.fits:
-            seconds = fitted.seconds if fitted else order.entries * SECONDS_PER_TERM
-            return Plan(order, names, round(8 * order.entries), order.entries, seconds, fits=False)
-        operations = fitted.branches * sum(fitted.tree.terms)
-        cut = tuple(names[variable] for variable in fitted.cut)
-        return Plan(order, names, round(fitted.memory), operations, fitted.seconds, cut)
+            memory = round(8 * order.entries)
+            return Plan(order, name, memory, order.entries, self._seconds(fitted), fits=False)
+        operations = fitted.branches * float(fitted.tree.terms.sum())
+        cut = tuple(map(name, fitted.cut))
+        return Plan(order, name, round(fitted.memory), operations, fitted.seconds, cut)
 
     def program(
-        self, tables: Tables, goal: Goal, kept: tuple[int, ...], budget: Budget
-    ) -> tuple[Fitted, Program]:
-        """The program for these very tables. Refuses one that is over budget."""
-        drops_zeros = goal not in (Goal.DERIVATIVES, Goal.CHOICES)
-        key = (goal, kept, tables.zeros if drops_zeros else b"")
+        self, goal: Goal, budget: Budget, support: BoolArray | None = None, width: int = 1
+    ) -> Program:
+        """A program, as `compile_program` makes it. Refuses one that is over budget."""
+        key = (goal, None if support is None else np.packbits(support).tobytes(), width)
         known = self._programs.get(key)
-        if known and known[1].memory <= budget.memory / 2 and known[0].seconds <= budget.time:
+        if known and known.memory <= budget.memory / 2 and known.fitted.seconds <= budget.time:
             return known
-        order, fitted = self.order(kept), self._fitted(goal, kept, budget)
+        fitted = self.fitted(goal, budget)
         if fitted is None or not fitted.fits:
-            seconds = fitted.seconds if fitted else order.entries * SECONDS_PER_TERM
-            raise budget.refusal(order.entries, order.width, 8 * order.entries, seconds)
-        tree = fitted.tree
-        if drops_zeros:
-            tree = tree.with_leaves(tree.leaves | _with_supports(tables, fitted))
-        program = compile_program(tree, goal.descent, budget.memory, frugal=fitted.frugal)
-        if not fitted.cut and not fitted.frugal and program.memory <= _MAX_SHARED_BYTES:
-            self._programs = {**dict([*self._programs.items()][-7:]), key: (fitted, program)}
-        return fitted, program
-
-
-def _with_supports(tables: Tables, fitted: Fitted) -> dict[int, Operand]:
-    leaves = {}
-    for tensor, (scope, table) in enumerate(zip(tables.scopes, tables.logs, strict=True)):
-        if table.min() == -np.inf:
-            cut = tuple(axis for axis, variable in enumerate(scope) if variable in fitted.cut)
-            support = np.asarray((table > -np.inf).any(axis=cut))
-            leaves[tensor] = fitted.tree.leaves[tensor]._replace(support=support)
-    return leaves
+            raise self.refusal(fitted, budget)
+        program = compile_program(fitted, goal, budget.memory, support, width)
+        if not fitted.cut and not fitted.frugal and program.memory <= _MAX_KEPT_BYTES:
+            self._programs = dict([*self._programs.items(), (key, program)][-_MAX_KEPT_PROGRAMS:])
+        return program

@@ -1,27 +1,46 @@
 """Lowers a tree to a program: flat instructions over one buffer."""
 
 from dataclasses import dataclass
-from itertools import chain
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from pgm.arrays import FloatArray, IntArray
+from pgm.arrays import BoolArray, FloatArray, IntArray
 from pgm.kernels import instructions as op
-from pgm.kernels.lowering import MAX_BLOCK_TERMS, write_dense
-from pgm.kernels.sparsity import write_sparse
+from pgm.kernels.planning.dense import MAX_BLOCK_TERMS, write_dense
+from pgm.kernels.planning.schedule import ALIGNED_FROM, CHOICE, RESULT
+from pgm.kernels.planning.sparse import write_sparse
 from pgm.plan import matrices
+from pgm.plan.conditioning import MAX_TENSOR, Fitted
 from pgm.plan.layout import Layout
 from pgm.plan.panels import write_panels
-from pgm.plan.schedule import ALIGNED_FROM, CHOICE, RESULT, Descent, Schedule, aligned
-from pgm.plan.tree import Tree
+from pgm.plan.schedule import Goal, schedule
+from pgm.plan.sum_product import SumProduct
+from pgm.scopes import PAD, at, bounds, entry_offsets, matched, ranges, row_major, stacked
 
-#: Offsets within a tensor are 32-bit.
-MAX_TENSOR = (1 << 31) - 1
 #: Offset 0 stays zero. Next is the scale of every leaf, which never changes, then the products'.
 NEUTRAL_SCALE = 1
 
 # The positions in (result, left, right) of each role's target, x and y.
 _OPERANDS = np.array([[0, 1, 2], [1, 0, 2], [2, 0, 1], [0, 1, 2]])
+
+
+class Gather(NamedTuple):
+    """Where a region of the buffer finds its entries in an input. -1 is the last unit.
+
+    Attributes:
+        places: When every cut variable is in state 0.
+        owners: Each entry's row of `strides`.
+        strides: (leaves, cut variables) how far a state moves a leaf's entries.
+    """
+
+    places: IntArray
+    owners: IntArray
+    strides: IntArray
+
+    def of(self, states: tuple[int, ...]) -> IntArray:
+        return self.places + (self.strides @ states)[self.owners] if states else self.places
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,162 +49,166 @@ class Program:
 
     Attributes:
         size: The buffer's length.
-        gather: For each place of the fixed region, its entry in the fixed operands laid end to end
-            and followed by a single one.
+        fixed, varying: The inputs' regions. With no cut, the varying one is its input as it is.
         scales: Where the products' scales are.
         terms: Each instruction's number of multiplications.
         matrices: By instruction, those that BLAS should run.
     """
 
+    fitted: Fitted
+    goal: Goal
     code: IntArray
     pool: IntArray
     header: IntArray
     size: int
-    gather: IntArray
+    fixed: Gather
+    varying: Gather
     scales: slice
     terms: IntArray
     matrices: dict[int, matrices.MatrixProduct]
 
     @property
+    def product(self) -> SumProduct:
+        return self.fitted.tree.product
+
+    @cached_property
     def memory(self) -> int:
         scratch = max((product.scratch for product in self.matrices.values()), default=0)
         return 8 * (self.size + scratch) + self.pool.nbytes + self.code.nbytes
 
+    @cached_property
+    def work(self) -> int:
+        """The multiplications of one run."""
+        return int(self.terms.sum())
+
+    @cached_property
+    def is_simple(self) -> bool:
+        """Whether kernels can run it alone: in one branch, with no recomputing and no BLAS."""
+        return not (self.fitted.cut or self.fitted.frugal or self.matrices)
+
     def new_buffer(self) -> FloatArray:
         spare = np.zeros(self.size + 8)
-        start = -spare.ctypes.data % 64 // 8
+        start = -spare.__array_interface__["data"][0] % 64 // 8
         return spare[start : start + self.size]
 
     def region(self, buffer: FloatArray, start: int, size: int) -> FloatArray:
         """The `size` entries at the offset that the header holds at `start`."""
         return buffer[self.header[start] : self.header[start] + size]
 
-    def scatter(self, fixed: FloatArray, entries: int) -> FloatArray:
-        """The inverse of `gather` along the last axis, with zero for what was dropped."""
-        flat = np.zeros((*fixed.shape[:-1], entries + 1))
-        flat[..., self.gather] = fixed
-        return flat[..., :-1]
 
-
-def buffer_entries(tree: Tree, descent: Descent, frugal: bool) -> int:
-    """About how long a program's buffer would be, without planning its instructions."""
-    offsets = dict.fromkeys(tree.leaves, 0)
-    wanted = {tensor: 0 for tensor, leaf in tree.leaves.items() if leaf.wanted}
-    start = sum(tree.entries[tensor] for tensor in chain(offsets, wanted)) + len(tree.products)
-    return Schedule(
-        tree, descent, tree.entries, offsets, {**wanted, tree.root: 0}, start, frugal
-    ).size
+def _aligned(offset: int) -> int:
+    return -(-offset // 8) * 8
 
 
 def compile_program(
-    tree: Tree,
-    descent: Descent,
-    memory: float,
-    *,
-    width: int = 1,
-    frugal: bool = False,
+    fitted: Fitted, goal: Goal, memory: float, support: BoolArray | None = None, width: int = 1
 ) -> Program:
-    """The program of a tree, for `width` rows at a time, using spare `memory` where it helps."""
-    layout = Layout(tree, width, memory)
-    stored, header = layout.stored.tolist(), np.zeros(op.WIDTH + 1, dtype=np.int64)
+    """The program for `width` rows at a time, using spare `memory` where it helps.
+
+    `support` says which entries of the fixed input may be non-zero. The others are dropped.
+    """
+    tree, product = fitted.tree, fitted.tree.product
+    layout, header = Layout(tree, width), np.zeros(op.WIDTH + 1, dtype=np.int64)
+    offsets, inputs = np.full((2, len(tree.scopes)), -1), np.flatnonzero(product.is_varying)
+    # Choosing reads its operands by their strides, so none may be packed.
+    offsets[0, layout.fixed], fixed = _place_fixed(
+        layout, fitted, support, memory, pack=goal is not Goal.CHOICES
+    )
+    stored, wanted = layout.stored, np.flatnonzero(goal.wanted(product))
+    ends = bounds(stored[inputs])
+    offsets[0, inputs] = ends[:-1]
     scales = slice(NEUTRAL_SCALE + 1, NEUTRAL_SCALE + 1 + len(tree.products))
-    fixed, gather = _place_fixed(layout)
-    varying, varying_size = {}, 0
-    for tensor, leaf in tree.leaves.items():
-        if leaf.varying:
-            varying[tensor], varying_size = varying_size, varying_size + stored[tensor]
-    learns = any(tree.leaves[tensor].wanted for tensor in fixed)
-    end = scales.stop
+    learns, end = goal is Goal.COUNTS, scales.stop
     for field, size in (
-        (op.FIXED, len(gather)),
-        (op.FIXED_ADJOINT, len(gather) * learns),
-        (op.SEED, stored[tree.root] * (descent is Descent.ADJOINTS)),
-        (op.VARYING_ADJOINT, varying_size),
-        (op.VARYING, varying_size),
+        (op.FIXED, len(fixed.places)),
+        (op.FIXED_ADJOINT, len(fixed.places) * learns),
+        (op.SEED, stored[tree.root] * bool(len(wanted))),
+        (op.VARYING_ADJOINT, ends[-1]),
+        (op.VARYING, ends[-1]),
     ):
-        header[field] = aligned(end)
-        end = aligned(end) + size
-    at = header.tolist()
-    values = {tensor: at[op.FIXED] + offset for tensor, offset in fixed.items()}
-    values |= {tensor: at[op.VARYING] + offset for tensor, offset in varying.items()}
-    adjoints = {t: at[op.FIXED_ADJOINT] + o for t, o in fixed.items() if tree.leaves[t].wanted}
-    adjoints |= {t: at[op.VARYING_ADJOINT] + o for t, o in varying.items() if tree.leaves[t].wanted}
-    adjoints[tree.root] = at[op.SEED]
-    schedule = Schedule(tree, descent, stored, values, adjoints, end, frugal)
-    header[[op.FIXED_SIZE, op.ROOT_SIZE, op.WIDTH]] = len(gather), stored[tree.root], width
-    header[[op.ROOT, op.FRAME_END]] = schedule.root, schedule.frame_end
-    header[op.BACKWARD], header[op.LEARNS] = schedule.backward, learns
-    steps = np.array(schedule.steps, dtype=np.int64)
-    if descent is Descent.CHOICES:
-        opening = (len(tree.products) - 1, CHOICE, 0, schedule.root, 0)
-        steps = np.insert(steps, schedule.backward, opening, axis=0)
+        header[field] = _aligned(end)
+        end = _aligned(end) + int(size)
+    regions = np.where(layout.varying[wanted], header[op.VARYING_ADJOINT], header[op.FIXED_ADJOINT])
+    offsets[1, wanted], offsets[1, tree.root] = offsets[0, wanted] + regions, header[op.SEED]
+    offsets[0, layout.fixed] += header[op.FIXED]
+    offsets[0, inputs] += header[op.VARYING]
+    steps, frame_end, size = schedule(tree, goal, stored, offsets, end, fitted.frugal)
+    backward = len(tree.products)
+    header[[op.FIXED_SIZE, op.ROOT_SIZE, op.WIDTH]] = len(fixed.places), stored[tree.root], width
+    header[[op.ROOT, op.FRAME_END]] = steps[backward - 1, 2], frame_end
+    header[op.BACKWARD], header[op.LEARNS] = backward, learns
+    if goal is Goal.CHOICES:
+        steps = np.insert(steps, backward, (backward - 1, CHOICE, 0, header[op.ROOT], 0), axis=0)
     code, tensors = _fill_fields(layout, steps, scales)
-    pool = _write_pool(layout, steps, tensors, code, schedule.backward)
-    if width > 1 and schedule.size <= MAX_TENSOR:
+    pool = _write_pool(layout, steps, tensors, code)
+    if width > 1 and size <= MAX_TENSOR:
         panels = write_panels(layout, steps, tensors, code, len(pool))
         pool = np.append(pool, np.array(panels, dtype=np.int32))
     terms = layout.terms[steps[:, 0]] * (steps[:, 1] != CHOICE)
     blas = {}
-    if width == 1 and descent is not Descent.CHOICES:
+    if width == 1 and goal is not Goal.CHOICES:
         large = (terms >= matrices.MIN_TERMS) & ~layout.sparse[steps[:, 0]]
         for number in np.flatnonzero(large).tolist():
-            axes = [layout.axes[tensor] for tensor in tensors[number]]
-            product = matrices.matrix_product(axes, steps[number, 2:].tolist(), tree.network.sizes)
-            if product and 8 * (schedule.size + product.scratch) <= memory:
-                blas[number] = product
-    return Program(code, pool, header, schedule.size, gather, scales, terms, blas)
+            axes = [layout.axes_of(tensor) for tensor in tensors[number]]
+            found = matrices.matrix_product(axes, steps[number, 2:].tolist(), tree.sizes.tolist())
+            if found and 8 * (size + found.scratch) <= memory:
+                blas[number] = found
+    places = layout.places(inputs) if fitted.cut else np.arange(ends[-1] // width)
+    varying = Gather(places, inputs.repeat(layout.entries[inputs]), fixed.strides)
+    return Program(fitted, goal, code, pool, header, size, fixed, varying, scales, terms, blas)
 
 
-def _place_fixed(layout: Layout) -> tuple[dict[int, int], IntArray]:
-    tree = layout.tree
-    offsets, pieces, end, source = {}, [np.empty(0, dtype=np.int64)], 0, 0
-    for tensor, leaf in tree.leaves.items():
-        if leaf.varying:
-            continue
-        entries = tree.entries[tensor]
-        if tensor < len(tree.network.operands):
-            piece = layout.arranged(tensor, np.arange(source, source + entries))
-            source += entries
-        else:
-            piece = np.full(entries, -1)
-        if layout.packed[tensor]:
-            piece = piece[layout.live_entries(tensor)]
-        elif entries >= ALIGNED_FROM and end % 8:
-            pieces.append(np.full(aligned(end) - end, -1))
-            end = aligned(end)
-        offsets[tensor], end = end, end + len(piece)
-        pieces.append(piece)
-    return offsets, np.concatenate(pieces)
+def _place_fixed(
+    layout: Layout, fitted: Fitted, support: BoolArray | None, memory: float, pack: bool
+) -> tuple[IntArray, Gather]:
+    """The offsets of the fixed leaves within their region, and its entries' places."""
+    product, leaves, sources = layout.tree.product, layout.fixed, layout.sources
+    cut = np.tile(np.array(fitted.cut, dtype=np.int64), (len(product.leaves), 1))
+    strides = matched(cut, product.leaves, row_major(product.shapes))
+    if support is not None:
+        if fitted.cut:
+            # An entry stays if any branch needs it.
+            tables = ~product.is_varying
+            steps = row_major(product.shapes) * (at(layout.tree.sizes, product.leaves, 1) > 1)
+            firsts = entry_offsets(product.shapes[tables], steps[tables], product.offsets[tables])
+            support = np.bincount(np.append(firsts, len(firsts)), support) > 0
+        sources = sources[layout.drop_zeros(support[sources], memory, pack)]
+    counts = layout.stored[leaves]
+    aligned = (counts >= ALIGNED_FROM) & ~layout.packed[leaves]
+    order, offsets = np.argsort(~aligned, kind="stable"), np.empty(len(leaves), dtype=np.int64)
+    ends = bounds(np.where(aligned, -(-counts // 8) * 8, counts)[order])
+    offsets[order] = ends[:-1]
+    places, owners = np.full((2, ends[-1]), -1)
+    filled = ranges(offsets, counts)
+    places[filled], owners[filled] = sources, np.minimum(leaves, len(strides)).repeat(counts)
+    return offsets, Gather(places, owners, np.pad(strides, ((0, 1), (0, 0))))
 
 
 def _fill_fields(layout: Layout, steps: IntArray, scales: slice) -> tuple[IntArray, IntArray]:
     """The fields that need no offsets, and each instruction's (target, x, y) tensors."""
-    products, roles = steps[:, 0], steps[:, 1]
-    tensors = np.take_along_axis(layout.products[products], _OPERANDS[roles], axis=1)
+    tree, products, roles = layout.tree, steps[:, 0], steps[:, 1]
+    tensors = tree.products[products[:, None], _OPERANDS[roles]]
     targets = tensors[:, 0]
     code = np.zeros((len(steps), op.FIELDS), dtype=np.int64)
-    code[:, [op.TARGET, op.X, op.Y]] = steps[:, 2:]
-    code[:, op.SIZE] = layout.stored[targets]
-    scale = np.full(len(layout.stored), NEUTRAL_SCALE)
-    scale[layout.products[:, 0]] = np.arange(scales.start, scales.stop)
-    scale[layout.tree.root] = 0
+    code[:, op.TARGET : op.Y + 1] = steps[:, 2:]
+    code[:, op.SIZE], code[:, op.CHOSEN] = layout.stored[targets], tree.chooses[products]
+    scale = np.where(tree.makers < 0, NEUTRAL_SCALE, scales.start + tree.makers)
+    scale[tree.root] = 0
     code[:, op.SCALE] = np.where(roles == RESULT, scale[targets], -scale[targets])
     # A fixed table's adjoint collects over rows.
-    adds = np.isin(targets, [t for t, leaf in layout.tree.leaves.items() if not leaf.varying])
+    adds = ((tree.makers < 0) & ~layout.varying)[targets]
     gaps = (layout.live_counts < layout.entries) & ~layout.packed
     code[:, op.ADD], code[:, op.CLEAR] = adds, layout.sparse[products] & gaps[targets] & ~adds
     return code, tensors
 
 
-def _write_pool(
-    layout: Layout, steps: IntArray, tensors: IntArray, code: IntArray, backward: int
-) -> IntArray:
+def _write_pool(layout: Layout, steps: IntArray, tensors: IntArray, code: IntArray) -> IntArray:
     choosing = steps[:, 1] == CHOICE
     sparse = layout.sparse[steps[:, 0]] & ~choosing
     dense = ~sparse & ~choosing
-    terms, arity = layout.terms[steps[:, 0]], max(map(len, layout.axes))
+    terms, arity = layout.terms[steps[:, 0]], layout.axes.shape[1]
     listed = np.where(sparse, terms, np.minimum(terms * layout.width, MAX_BLOCK_TERMS))
-    choices = _write_choices(layout, tensors, code, np.flatnonzero(choosing).tolist(), backward)
+    choices = _write_choices(layout, steps, tensors, code) if choosing.any() else np.empty(0)
     pool = np.empty(len(choices) + int((5 * listed + 8 * arity + 16).sum()), dtype=np.int32)
     pool[: len(choices)] = choices
     rows = code[dense]
@@ -209,25 +232,17 @@ def _write_pool(
     return pool
 
 
-def _write_choices(
-    layout: Layout, tensors: IntArray, code: IntArray, numbers: list[int], backward: int
-) -> list[int]:
-    sizes, pool = layout.tree.network.sizes, list[int]()
-
-    def strides(axes: tuple[int, ...]) -> dict[int, int]:
-        found, stride = {}, 1
-        for variable in reversed(axes):
-            found[variable], stride = stride, stride * sizes[variable]
-        return found
-
-    for number, operands in zip(numbers, tensors[numbers].tolist(), strict=True):
-        kept, left, right = (layout.axes[tensor] for tensor in operands)
-        if number == backward:
-            # The root's own variables are chosen first, as if it were multiplied by one.
-            kept, left, right = (), kept, ()
-        summed, x, y = [v for v in left if v not in kept], strides(left), strides(right)
-        fields = [op.KIND, op.LOOPS, op.SUMMED, op.KEPT]
-        code[number, fields] = op.CHOOSE, len(pool), len(summed), len(kept)
-        for variable in (*summed, *kept):
-            pool += (variable, sizes[variable], x.get(variable, 0), y.get(variable, 0))
-    return pool
+def _write_choices(layout: Layout, steps: IntArray, tensors: IntArray, code: IntArray) -> IntArray:
+    tree, numbers = layout.tree, np.flatnonzero(steps[:, 1] == CHOICE)
+    kept, left, right = (layout.axes[column] for column in tensors[numbers].T)
+    # The root's own variables are chosen first, as if it were multiplied by one.
+    chosen = stacked([kept[:1], tree.eliminated[steps[numbers[1:], 0]]])
+    left[0], kept[0], right[0] = kept[0], PAD, PAD
+    variables = np.hstack([chosen, kept])
+    x, y = (matched(variables, axes, row_major(at(tree.sizes, axes, 1))) for axes in (left, right))
+    counts = (variables != PAD).sum(axis=1)
+    code[numbers, op.KIND], code[numbers, op.LOOPS] = op.CHOOSE, 4 * bounds(counts)[:-1]
+    code[numbers, op.SUMMED] = (chosen != PAD).sum(axis=1)
+    code[numbers, op.KEPT] = counts - code[numbers, op.SUMMED]
+    fields = np.stack([variables, at(tree.sizes, variables, 1), x, y], axis=-1)
+    return np.asarray(fields[variables != PAD].ravel())

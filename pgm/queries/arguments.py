@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from pgm.data.encoding import Evidence, encode_evidence
-from pgm.data.encoding import by_name as by_name
+from pgm.data.encoded import Data
+from pgm.data.encoding import encode, encode_evidence
 from pgm.errors import DataError, UnsupportedError
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
 from pgm.graph.variables import Discrete
-from pgm.infer.junction_tree import JunctionTree
+from pgm.infer.exact.junction_tree import JunctionTree
 
 
 def engine_for(source: JunctionTree | Model) -> JunctionTree:
@@ -16,9 +16,18 @@ def engine_for(source: JunctionTree | Model) -> JunctionTree:
     engine = JunctionTree(source) if isinstance(source, Model) else source
     if not isinstance(engine, JunctionTree):
         raise DataError(f"Pass a pgm.Model or a pgm.JunctionTree, not a {type(source).__name__}.")
-    if engine.model.graph.is_slice:
-        raise UnsupportedError("This query needs a plain graph. Ask it of model.unroll(steps).")
     return engine
+
+
+def encoded(graph: Graph, evidence: Any, lengths: Any = None) -> Data:
+    """One case or, for a slice graph, the steps of a frame."""
+    if not graph.is_slice:
+        if lengths is not None:
+            raise DataError("`lengths` is for slice graphs, and this graph names no earlier value.")
+        return encode_evidence(graph, evidence)
+    if evidence is None:
+        raise DataError("This graph is one slice of a sequence. Give a row for each step.")
+    return encode(graph, evidence, lengths=lengths)
 
 
 def plate_members(graph: Graph, key: Any) -> range | None:
@@ -36,12 +45,3 @@ def discrete_number(graph: Graph, name: Any, role: str) -> int:
             "variance from JunctionTree.query instead."
         )
     return number
-
-
-def unobserved_target(graph: Graph, name: Any, evidence: Evidence) -> Discrete:
-    """The target of a query, which may have soft evidence but not hard."""
-    number = discrete_number(graph, name, "the target")
-    target: Discrete = graph.variables[number]
-    if encode_evidence(graph, evidence).codes[number, 0] >= 0:
-        raise DataError(f"The target {target.name!r} is observed. Leave it out of the evidence.")
-    return target

@@ -2,14 +2,13 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from pgm.arrays import FloatArray
-from pgm.data.encoding import Evidence, encode_evidence, soft_evidence
 from pgm.display import Summarized, Summary
 from pgm.errors import DataError, UnsupportedError
 from pgm.families.table import Table
@@ -18,11 +17,13 @@ from pgm.graph.family import Weights
 from pgm.graph.model import Model
 from pgm.graph.statistics import Counts
 from pgm.graph.variables import Discrete, Variable
-from pgm.infer.junction_tree import JunctionTree
+from pgm.infer.exact.junction_tree import JunctionTree
+from pgm.infer.exact.passes import ExactPass
 from pgm.learn.gradient.generalized_m_step import expected_gradient
-from pgm.queries.arguments import by_name, engine_for, unobserved_target
+from pgm.queries.findings import Findings
 
-_NEARLY_ZERO, _NEARLY_ONE = 1e-150, 1 - 2.0**-53
+#: For a case, and for a sequence, whose messages have a floor.
+_NEARLY_ZERO, _NEARLY_ONE = (1e-150, 1e-40), 1 - 2.0**-53
 
 
 class Entry(NamedTuple):
@@ -97,26 +98,23 @@ def sensitivity(
     engine: JunctionTree | Model,
     target: str | Variable,
     state: Any,
-    evidence: Evidence | None = None,
+    evidence: Any = None,
 ) -> Sensitivity:
     """The derivative of P(target = state | evidence) by every parameter, zero entries included.
 
     With p = Z(state, e) / Z(e), dp = p (d log Z(state, e) - d log Z(e)), and each of the two terms
     takes one pass for all parameters. Factors that share a key add their derivatives.
     """
-    engine = engine_for(engine)
-    model = engine.model
-    findings = by_name(model.graph, evidence)
-    variable = unobserved_target(model.graph, target, findings)
+    findings = Findings.of(engine, evidence)
+    model, cell = findings.engine.model, findings.target(target)
+    variable = model.variables[cell.variable]
     index = variable.index(state)
     chosen = np.arange(variable.size) == index
-    weights = soft_evidence(variable, findings.get(variable.name, np.ones(variable.size)))
-
-    probability = float(engine.query(findings)[variable.name][variable.states[index]])
+    probability = float(findings.probabilities()[findings.states(cell)][index])
     # A state of probability zero has no log, but the other states' probability moves oppositely.
     event, scale = (chosen, probability) if probability > 0 else (~chosen, -1.0)
-    whole = _log_gradient(engine, {**findings, variable.name: weights})
-    part = _log_gradient(engine, {**findings, variable.name: weights * event})
+    whole = _log_gradient(findings.weighted(cell, np.ones(variable.size)))
+    part = _log_gradient(findings.weighted(cell, event.astype(float)))
     derivatives = {key: scale * (part[key] - whole[key]) + 0.0 for key in whole}
     covaried = {
         key: _covaried(model.parameters[key], slopes)
@@ -125,25 +123,25 @@ def sensitivity(
         for key, slopes in derivatives.items()
     }
     return Sensitivity(
-        model, variable.name, variable.states[index], probability, derivatives, covaried
+        model, findings.name(cell), variable.states[index], probability, derivatives, covaried
     )
 
 
-def _log_gradient(engine: JunctionTree, evidence: Evidence) -> dict[str, FloatArray]:
+def _log_gradient(findings: Findings) -> dict[str, FloatArray]:
     """d log Z(evidence) by key."""
-    graph = engine.model.graph
-    is_tabular = graph.is_discrete and all(factor.is_table for factor in graph.factors)
+    graph = findings.graph
+    is_tabular = findings.exact.network.is_tabular and not graph.is_slice
     totals = {key: np.zeros(block.shape) for key, block in graph.blocks.items()}
-    for key, slopes in (_from_tables if is_tabular else _from_expectations)(engine, evidence):
+    for key, slopes in (_from_tables if is_tabular else _from_expectations)(findings):
         totals[key] += slopes
     return totals
 
 
-def _from_tables(engine: JunctionTree, evidence: Evidence) -> Iterator[tuple[str, FloatArray]]:
+def _from_tables(findings: Findings) -> Iterator[tuple[str, FloatArray]]:
     """The chain rule from the derivatives by table entry."""
-    graph, inner = engine.model.graph, _inside_ranges(engine.model)
-    counts = {}
-    for number, slopes in enumerate(engine.table_derivatives(evidence)[1]):
+    graph, model, counts = findings.graph, findings.engine.model, {}
+    inner = _inside_ranges(model)
+    for number, slopes in enumerate(findings.exact.by_table(model, derivatives=True)[1] or ()):
         factor = graph.factors[number]
         if not _stores_table(factor):
             counts[number] = Counts(slopes * np.exp(inner.log_table(number)))
@@ -157,21 +155,20 @@ def _from_tables(engine: JunctionTree, evidence: Evidence) -> Iterator[tuple[str
     yield from expected_gradient(inner, counts).items()
 
 
-def _from_expectations(
-    engine: JunctionTree, evidence: Evidence
-) -> Iterator[tuple[str, FloatArray]]:
+def _from_expectations(findings: Findings) -> Iterator[tuple[str, FloatArray]]:
     """Fisher's identity: the gradient of log Z is the posterior mean of the factors' gradients."""
-    graph, inner = engine.model.graph, _inside_ranges(engine.model)
+    graph, data, inner = findings.graph, findings.data, _inside_ranges(findings.engine.model)
     # A neutral finding keeps a table that would be dropped because its rows sum to one.
-    children = {
-        i.variables[-1] for i in graph.instances() if type(graph.factors[i.factor].family) is Table
+    neutral = {
+        child: np.ones((data.rows, factor.sizes[-1]))
+        for factor, scopes in zip(graph.factors, graph.scopes, strict=True)
+        if type(factor.family) is Table
+        for child in scopes[:, -1].tolist()
+        if data.codes[child].min() < 0
     }
-    neutral = {graph.variables[v].name: np.ones(graph.variables.sizes[v]) for v in children}
-    nearby = JunctionTree(
-        inner, max_memory=engine.max_memory, max_time=engine.max_time, n_jobs=engine.n_jobs
-    )
-    found = nearby.expectations(encode_evidence(graph, {**neutral, **evidence}))
-    if not math.isclose(found.log_likelihood, engine.log_evidence(evidence), abs_tol=1e-9):
+    data = replace(data, likelihoods={**neutral, **data.likelihoods})
+    found = ExactPass(graph, data, findings.engine.workspace).expectations(inner)
+    if not math.isclose(found.log_likelihood, findings.log_evidence(), rel_tol=1e-12, abs_tol=1e-9):
         raise UnsupportedError(
             "The posterior is too steep at a probability of 0 or 1 for a derivative to be found. "
             "The evidence strongly favours a state that the model forbids; check both."
@@ -185,13 +182,13 @@ def _stores_table(factor: Factor) -> bool:
 
 def _inside_ranges(model: Model) -> Model:
     """The model just off its zeros: d f = f d log f has a value there only as a limit."""
-    graph, moved = model.graph, {}
+    graph, moved, least = model.graph, {}, _NEARLY_ZERO[model.graph.is_slice]
     for factor, bindings in zip(graph.factors, graph.bindings, strict=True):
         for key, _ in bindings.values():
             if graph.blocks[key].constraint == "probability":
-                moved[key] = model.parameters[key].clip(_NEARLY_ZERO, _NEARLY_ONE)
+                moved[key] = model.parameters[key].clip(least, _NEARLY_ONE)
             elif _stores_table(factor):
-                moved[key] = np.where(model.parameters[key], model.parameters[key], _NEARLY_ZERO)
+                moved[key] = np.where(model.parameters[key], model.parameters[key], least)
     return model.with_parameters(moved)
 
 

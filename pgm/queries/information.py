@@ -2,16 +2,16 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.special import entr, rel_entr
 
-from pgm.data.encoding import Evidence, encode_evidence
 from pgm.display import Summarized, Summary
 from pgm.graph.model import Model
 from pgm.graph.variables import Variable
-from pgm.infer.junction_tree import JunctionTree
-from pgm.queries.arguments import by_name, engine_for, unobserved_target
+from pgm.infer.exact.junction_tree import JunctionTree
+from pgm.queries.findings import Findings
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -41,30 +41,28 @@ class Information(Summarized, Mapping[str, float]):
 
 
 def mutual_information(
-    engine: JunctionTree | Model, target: str | Variable, evidence: Evidence | None = None
+    engine: JunctionTree | Model, target: str | Variable, evidence: Any = None
 ) -> Information:
     """I(target; X | evidence) for every other discrete variable X that has no hard evidence.
 
     It is the expected fall in the target's entropy from observing X. All of them together take one
     pass for each state of the target, and one more.
     """
-    engine = engine_for(engine)
-    graph = engine.model.graph
-    findings = by_name(graph, evidence)
-    variable = unobserved_target(graph, target, findings)
-    hidden = (encode_evidence(graph, findings).codes[:, 0] < 0) & (graph.variables.sizes > 0)
-    hidden[graph.variables.number(variable)] = False
-    names = [graph.variables[number].name for number in np.flatnonzero(hidden)]
-
-    chances = np.asarray(engine.query(findings)[variable.name])
+    findings = Findings.of(engine, evidence)
+    graph, cell = findings.graph, findings.target(target)
+    chances = findings.probabilities()[findings.states(cell)]
     possible = np.flatnonzero(chances)
-    posteriors = [engine.query({**findings, variable.name: variable.states[s]}) for s in possible]
-    nats = {}
-    for name in names:
-        given = np.array([posterior[name] for posterior in posteriors])
-        joint = chances[possible, None] * given
-        # Divided by the target's chance, so that no product of two small numbers underflows.
-        divergence = rel_entr(np.where(joint > 0, given, 0.0), joint.sum(axis=0)).sum(axis=1)
-        nats[name] = max(float(chances[possible] @ divergence), 0.0)
+    certain = np.eye(len(chances))[possible]
+    given = np.array([findings.weighted(cell, own).probabilities() for own in certain])
+    joint = chances[possible, None, None] * given
+    # Divided by the target's chance, so that no product of two small numbers underflows.
+    divergence = rel_entr(np.where(joint > 0, given, 0.0), joint.sum(axis=0))
+    by_state = np.tensordot(chances[possible], divergence, 1)
+    hidden = findings.cells((findings.data.codes < 0) & (graph.variables.sizes > 0)[:, None])
+    nats = {
+        findings.name(other): max(float(by_state[findings.states(other)].sum()), 0.0)
+        for other in hidden
+        if other != cell
+    }
     ranked = dict(sorted(nats.items(), key=lambda item: -item[1]))
-    return Information(variable.name, float(entr(chances).sum()), ranked)
+    return Information(findings.name(cell), float(entr(chances).sum()), ranked)

@@ -8,7 +8,7 @@ import numpy as np
 
 from pgm.arrays import BoolArray, FloatArray, IntArray
 from pgm.data.columns import numbers
-from pgm.data.encoding import Evidence, checked_evidence, soft_evidence
+from pgm.data.encoding import Evidence, by_name, checked_evidence, soft_evidence
 from pgm.errors import DataError, UnsupportedError
 from pgm.families.gaussian import LinearGaussian
 from pgm.families.table import Table
@@ -18,7 +18,6 @@ from pgm.graph.model import Model
 from pgm.graph.parameters import Parameter
 from pgm.graph.rewriting import keyed, with_members
 from pgm.graph.variables import Count, Discrete, Input, Real, Selection, Variable
-from pgm.queries.arguments import by_name
 from pgm.queries.constants import FixedCount, WithConstants
 
 

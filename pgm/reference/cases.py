@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import logsumexp
 
 from pgm.arrays import Array, FloatArray, safe_log
-from pgm.data.encoded import Data, relevant
+from pgm.data.encoded import Data
 from pgm.errors import BudgetError, UnsupportedError
 from pgm.graph.graph import Graph, Instance
 from pgm.graph.model import Model
@@ -155,12 +155,24 @@ def _partition(graph: Graph, data: Data) -> tuple[list[int], list[Instance], lis
         ):
             gaussians.append(child)
             linear += instances
-        elif child in known or relevant(graph, data)[child, 0]:
+        elif child in known or child in _with_observed_descendants(graph, data):
             others += instances
     for instance in others:
         for variable in set(instance.variables) - known:
             raise _no_closed_form(graph, variable)
     return gaussians, linear, others
+
+
+def _with_observed_descendants(graph: Graph, data: Data) -> set[int]:
+    """The variables that are at least partly observed, or that such a one depends on."""
+    found = {*np.flatnonzero(data.codes[:, 0] >= 0).tolist(), *data.likelihoods}
+    found |= {variable for variable, value in data.values.items() if not np.isnan(value).all()}
+    size = -1
+    while size < (size := len(found)):
+        for instance in graph.instances():
+            if not graph.factors[instance.factor].directed or instance.variables[-1] in found:
+                found.update(instance.variables)
+    return found
 
 
 def _no_closed_form(graph: Graph, variable: int) -> UnsupportedError:

@@ -1,5 +1,6 @@
 """Products of log tables over numbered variables: merged, evaluated, sliced and summed out."""
 
+import heapq
 import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
@@ -13,7 +14,6 @@ from pgm.arrays import FloatArray
 from pgm.errors import BudgetError
 from pgm.graph.graph import Instance
 from pgm.graph.model import Model
-from pgm.structure.ordering import find_order
 
 Scope = tuple[int, ...]
 
@@ -123,12 +123,9 @@ def summed_out(
     """
     if not variables:
         return list(tables)
-    leaving = sorted(variables)
-    local = {variable: position for position, variable in enumerate(leaving)}
-    scopes = [[local[v] for v in table.scope if v in local] for table in tables]
-    order = find_order([sizes[v] for v in leaving], list(filter(None, scopes)), effort=0)
-    step_of = {leaving[position]: step for step, position in enumerate(order.variables.tolist())}
-    buckets: list[list[LogTable]] = [[] for _ in range(len(leaving) + 1)]
+    order = _smallest_first([table.scope for table in tables], variables, sizes)
+    step_of = {variable: step for step, variable in enumerate(order)}
+    buckets: list[list[LogTable]] = [[] for _ in range(len(order) + 1)]
 
     def file(table: LogTable) -> None:
         buckets[min((step_of[v] for v in table.scope if v in step_of), default=-1)].append(table)
@@ -142,3 +139,27 @@ def summed_out(
             file(LogTable(rest, np.asarray(logsumexp(values, axis=scope.index(variable)))))
             buckets[step].clear()
     return buckets[-1]
+
+
+def _smallest_first(
+    scopes: Sequence[Sequence[int]], variables: Collection[int], sizes: Sequence[int]
+) -> list[int]:
+    """An elimination order that always takes the variable with the smallest product."""
+    cliques = {variable: {variable} for variable in variables}
+    for scope in scopes:
+        for variable in cliques.keys() & scope:
+            cliques[variable].update(scope)
+
+    def rank(variable: int) -> tuple[int, int]:
+        return math.prod(int(sizes[other]) for other in cliques[variable]), variable
+
+    waiting, order = sorted(map(rank, cliques)), []
+    while waiting:
+        variable = (first := heapq.heappop(waiting))[1]
+        if variable in cliques and first == rank(variable):
+            order.append(variable)
+            clique = cliques.pop(variable)
+            for other in cliques.keys() & clique:
+                cliques[other] = (cliques[other] | clique) - {variable}
+                heapq.heappush(waiting, rank(other))
+    return order

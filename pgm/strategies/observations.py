@@ -11,9 +11,9 @@ from pgm.errors import DataError
 from pgm.graph.model import Model
 from pgm.graph.variables import Discrete, Input
 from pgm.reference.density import unrolled_numbers
-from pgm.reference.support import possible_values
 from pgm.strategies.arrays import generators, sometimes, weight_tables
 from pgm.strategies.graphs import subsets
+from pgm.strategies.support import possible_values
 
 
 @st.composite

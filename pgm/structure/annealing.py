@@ -1,51 +1,96 @@
-"""Improves an elimination order by annealing the tree of pairwise products that it implies.
+"""Improves a tree of pairwise products by annealing, and through it an elimination order.
 
-The leaves of the tree are the scopes, and each inner node multiplies two tables and sums out what
-nothing else needs. A rotation regroups three tables and changes only two nodes, so it is priced in
-a few word operations. Swaps in the order itself mostly shuffle variables within one clique.
+Each inner node multiplies two tables and sums out what nothing else needs. A rotation regroups
+three tables and changes only two nodes, so it is priced in a few word operations. Swaps in the
+order itself mostly shuffle variables within one clique.
 """
 
-from collections import defaultdict
+import math
 
 import numpy as np
 
-from pgm.arrays import IntArray
-from pgm.kernels.ordering_annealing import WORD_BITS, rotate_tree
+from pgm.arrays import Array, FloatArray, IntArray
+from pgm.kernels.planning.annealing import WORD_BITS, rotate_tree
+from pgm.scopes import PAD, bounds, ranges
 from pgm.structure.elimination import Hypergraph, Order
 
+#: The most bytes of sets that are worth annealing.
+MAX_MEMORY = 2**26
 _STAGES = 24
 _FINAL_TEMPERATURE = 0.02
 _QUANTILES = (np.arange(256) + 0.5) / 256
 
 
 class Annealer:
-    """Anneals orders of one graph, which has two scopes or more and no variable outside them.
+    """Anneals trees over variables of these sizes, whose scopes it keeps as sets of bits.
+
+    Each word of a set holds variables of one size, so a table's size needs only bit counts.
 
     Attributes:
-        sweep_work: about how many nanoseconds it takes to offer every node one rotation.
-        memory: the bytes of its sets.
+        move_work: About how many nanoseconds it takes to offer one rotation.
     """
 
-    def __init__(self, graph: Hypergraph) -> None:
-        self._graph = graph
-        # Each word of a set holds variables of one size, so a table's size needs only bit counts.
-        by_size = defaultdict(list)
-        for variable, size in enumerate(graph.sizes.tolist()):
-            by_size[size].append(variable)
-        word_sizes: list[float] = []
-        self._bit_of = [0] * graph.count
-        for size, variables in by_size.items():
-            for rank, variable in enumerate(variables):
-                if rank % WORD_BITS == 0:
-                    word_sizes.append(size)
-                self._bit_of[variable] = 64 * (len(word_sizes) - 1) + rank % WORD_BITS
-        self._variable_at = {bit: variable for variable, bit in enumerate(self._bit_of)}
+    def __init__(self, sizes: Array) -> None:
+        kinds, counts = np.unique(sizes, return_counts=True)
+        words, ranks = -(-counts // WORD_BITS), ranges(0 * counts, counts)
+        self.words = int(words.sum())
+        self.move_work = 25 + 4 * self.words
+        self.bits = np.empty(len(sizes), dtype=np.int64)
+        self.bits[np.argsort(sizes, kind="stable")] = (
+            64 * (np.repeat(bounds(words)[:-1], counts) + ranks // WORD_BITS) + ranks % WORD_BITS
+        )
+        self._variables = np.zeros(64 * self.words, dtype=np.int64)
+        self._variables[self.bits] = np.arange(len(sizes))
         with np.errstate(over="ignore"):
-            self._powers = np.array(word_sizes)[:, None] ** np.arange(64)
-        self.sweep_work = len(graph.scopes) * (25 + 4 * len(word_sizes))
-        self.memory = 16 * len(graph.scopes) * len(word_sizes)
+            self._powers = np.repeat(kinds, words).astype(float)[:, None] ** np.arange(64)
+
+    def packed(self, scopes: IntArray) -> IntArray:
+        sets, (rows, columns) = np.zeros((len(scopes), self.words), int), (scopes != PAD).nonzero()
+        bits = self.bits[scopes[rows, columns]]
+        np.add.at(sets, (rows, bits // 64), 1 << bits % 64)
+        return sets
+
+    def members(self, sets: IntArray) -> tuple[IntArray, IntArray]:
+        """The row and the variable of every member of some sets, row by row."""
+        rows, words = sets.nonzero()
+        found, bits = ((sets[rows, words, None] >> np.arange(WORD_BITS)) & 1).nonzero()
+        return rows[found], self._variables[64 * words[found] + bits]
+
+    def entries(self, sets: IntArray) -> FloatArray:
+        with np.errstate(over="ignore"):
+            found = self._powers[np.arange(self.words), np.bitwise_count(sets)].prod(axis=1)
+        return np.asarray(found)
 
     def anneal(
+        self,
+        children: IntArray,
+        nodes: IntArray,
+        sets: IntArray,
+        temperatures: FloatArray,
+        sweeps: int,
+        rng: np.random.Generator,
+        *,
+        ceiling: float = math.inf,
+        storage: float = 0.0,
+        overhead: float = 0.0,
+    ) -> float:
+        """Rotate in place, and return how many times cheaper the tree has become.
+
+        At temperature T, a ratio r of cost is taken r^(-1/T) of the time. `rotate_tree` has the
+        other arguments.
+        """
+        terms = self.entries(sets[children[:, 0]] | sets[children[:, 1]])
+        entries = self.entries(sets) if storage else np.ones(len(sets))
+        before = float((terms + storage * entries)[nodes].sum())
+        tree = (children, nodes, sets, terms, entries, self._powers)
+        for temperature in temperatures:
+            rotate_tree(
+                *tree, _QUANTILES**-temperature, ceiling, storage, overhead,
+                -(-sweeps // len(temperatures)), int(rng.integers(2**62)),
+            )  # fmt: skip
+        return before / float((terms + storage * entries)[nodes].sum())
+
+    def improved(
         self,
         start: Order,
         temperature: float,
@@ -53,38 +98,33 @@ class Annealer:
         sweeps: int,
         rng: np.random.Generator,
     ) -> Order:
-        """Cool from `temperature`, at which a ratio r of cost is taken r^(-1/T) of the time."""
-        children, sets = self._tree(start)
-        words = np.arange(sets.shape[1])
-        products = sets[children[:, 0]] | sets[children[:, 1]]
-        with np.errstate(over="ignore"):
-            costs = self._powers[words, np.bitwise_count(products)].prod(axis=1)
-        for stage in np.linspace(temperature, _FINAL_TEMPERATURE, _STAGES):
-            tolerances, state = _QUANTILES**-stage, int(rng.integers(2**62))
-            rotate_tree(
-                children,
-                sets,
-                costs,
-                self._powers,
-                tolerances,
-                ceiling,
-                -(-sweeps // _STAGES),
-                state,
-            )
-        return self._graph.measure(self._variables(children, sets))
+        """An order annealed from `start`, whose variables all lie in its two or more scopes."""
+        children, sets = self._tree(start.graph, start)
+        nodes = np.flatnonzero(children[:, 0] >= 0)[::-1].copy()
+        temperatures = np.linspace(temperature, _FINAL_TEMPERATURE, _STAGES)
+        self.anneal(children, nodes, sets, temperatures, sweeps, rng, ceiling=ceiling)
+        pairs, pending, inner = children.tolist(), [len(children) - 1], []
+        while pending:
+            node = pending.pop()
+            if pairs[node][0] >= 0:
+                inner.append(node)
+                pending += pairs[node]
+        upwards = inner[::-1]
+        dropped = (sets[children[upwards, 0]] | sets[children[upwards, 1]]) & ~sets[upwards]
+        return start.graph.measure(self.members(dropped)[1])
 
-    def _tree(self, order: Order) -> tuple[IntArray, IntArray]:
+    def _tree(self, graph: Hypergraph, order: Order) -> tuple[IntArray, IntArray]:
         """The (nodes, 2) children and (nodes, words) sets of bucket elimination, root last."""
-        graph = self._graph
         step_of = dict.fromkeys(graph.keep.tolist(), graph.count)
         step_of.update((variable, step) for step, variable in enumerate(order.variables.tolist()))
-        *scopes, keep = graph.scopes
+        bits = self.bits.tolist()
+        *inside, keep = (sum(1 << bits[variable] for variable in scope) for scope in graph.scopes)
+        leaves = len(inside)
         # The last bucket joins whatever the steps leave.
         buckets: list[list[int]] = [[] for _ in range(graph.count + 1)]
-        for leaf, scope in enumerate(scopes):
+        for leaf, scope in enumerate(graph.scopes[:-1]):
             buckets[min(map(step_of.__getitem__, scope))].append(leaf)
-        inside = list(map(self._mask, scopes))
-        children = [(-1, -1)] * len(scopes)
+        children = [(-1, -1)] * leaves
         for bucket, parent in zip(buckets, [*order.parents.tolist(), None], strict=True):
             if not bucket:
                 continue
@@ -97,30 +137,11 @@ class Annealer:
                 buckets[parent].append(node)
 
         handed = list(inside)
-        handed[-1] &= self._mask(keep)
-        for node in range(len(children) - 1, len(scopes) - 1, -1):
+        handed[-1] &= keep
+        for node in range(len(children) - 1, leaves - 1, -1):
             for child, sibling in children[node], children[node][::-1]:
-                if child >= len(scopes):
+                if child >= leaves:
                     handed[child] &= handed[node] | inside[sibling]
-        length = 8 * len(self._powers)
-        packed = b"".join(mask.to_bytes(length, "little") for mask in handed)
+        packed = b"".join(mask.to_bytes(8 * self.words, "little") for mask in handed)
         sets = np.frombuffer(packed, "<i8").astype(np.int64).reshape(len(children), -1)
         return np.array(children, dtype=np.int64), sets
-
-    def _mask(self, scope: list[int]) -> int:
-        return sum(1 << self._bit_of[variable] for variable in scope)
-
-    def _variables(self, children: IntArray, sets: IntArray) -> IntArray:
-        """The variables as the tree sums them out, from the leaves up."""
-        pairs = children.tolist()
-        pending, inner = [len(pairs) - 1], []
-        while pending:
-            node = pending.pop()
-            if pairs[node][0] >= 0:
-                inner.append(node)
-                pending += pairs[node]
-        nodes = inner[::-1]
-        dropped = (sets[children[nodes, 0]] | sets[children[nodes, 1]]) & ~sets[nodes]
-        rows, words = dropped.nonzero()
-        found, bits = ((dropped[rows, words, None] >> np.arange(WORD_BITS)) & 1).nonzero()
-        return np.array([self._variable_at[bit] for bit in (64 * words[found] + bits).tolist()])

@@ -3,15 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate, chain, pairwise
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from pgm.arrays import FloatArray, IntArray
+from pgm.arrays import BoolArray, FloatArray, IntArray
 from pgm.display import Summarized, Summary
 from pgm.errors import DataError
-from pgm.kernels.ordering import eliminate_greedily, measure_order
+from pgm.kernels.planning.ordering import eliminate_greedily, measure_order
+from pgm.scopes import PAD, bounds
 
 # Work is counted in operations, and weighted so that a unit is roughly a nanosecond.
 _STEP_WORK = 5
@@ -38,14 +39,18 @@ class Hypergraph:
     def __init__(
         self,
         sizes: "Sequence[int] | IntArray",
-        scopes: Sequence[Sequence[int]],
+        scopes: "Sequence[Sequence[int]] | IntArray",
         keep: Sequence[int] = (),
     ) -> None:
         self.sizes: FloatArray = np.array(sizes, dtype=np.float64)
         self.keep: IntArray = np.array(list(dict.fromkeys(keep)), dtype=np.int64)
-        joined = [*scopes, self.keep.tolist()]
-        self.starts: IntArray = np.array([0, *accumulate(map(len, joined))], dtype=np.int64)
-        self.members: IntArray = np.fromiter(chain.from_iterable(joined), np.int64)
+        if isinstance(scopes, np.ndarray):
+            lengths, members = (scopes != PAD).sum(axis=1), scopes[scopes != PAD]
+        else:
+            lengths = np.fromiter(map(len, scopes), np.int64)
+            members = np.fromiter(chain.from_iterable(scopes), np.int64)
+        self.starts = bounds(np.append(lengths, len(self.keep)))
+        self.members: IntArray = np.concatenate([members, self.keep])
         self.count = len(self.sizes)
         self._kind_sizes = np.array(sorted(set(self.sizes.tolist())), dtype=np.float64)
         if self.count and not self._kind_sizes[0] >= 1:
@@ -83,12 +88,19 @@ class Hypergraph:
         )
         return Order(variables, total, largest, width, self, parents, entries)
 
-    def greedy(self, weights: FloatArray, rng: np.random.Generator | None = None) -> Greedy:
+    def greedy(
+        self,
+        weights: FloatArray,
+        rng: np.random.Generator | None = None,
+        late: BoolArray | None = None,
+    ) -> Greedy:
         """Eliminate by least fill, each missing edge costing the product of its ends' `weights`.
 
-        With `rng`, each variable's fill is multiplied by a random bias.
+        With `rng`, each variable's fill is multiplied by a random bias. The `late` go last.
         """
         bias = np.ones(self.count) if rng is None else rng.lognormal(0, _NOISE, self.count)
+        if late is not None:
+            bias[late] *= 1e100
         bias[self.keep] = np.inf
         order = np.empty(self.count, np.int64)
         while True:

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pgm.arrays import IntArray
+from pgm.arrays import BoolArray, IntArray
 from pgm.errors import DataError
-from pgm.structure.annealing import Annealer
+from pgm.structure.annealing import MAX_MEMORY, Annealer
 from pgm.structure.elimination import Hypergraph, Order
 from pgm.structure.peeling import peel
 
-__all__ = ["Order", "evaluate_order", "find_order"]
+__all__ = ["Order", "evaluate_order", "find_order", "postponed"]
 
 # Work is counted in operations, and weighted so that a unit is roughly a nanosecond.
 _MODEST_WORK = 8e6
@@ -22,7 +22,6 @@ _HOPELESS_WORK = 1e9
 _PYTHON_WORK = 1500
 _HOPELESS_ENTRIES = 2.0**42
 _SMALL_CLIQUE = 2048
-_MOST_MEMORY = 2**26
 
 _FEWEST_SWEEPS, _FIRST_SWEEPS, _GROWTH = 24, 300, 1.3
 #: Each round's temperature and start: the best order so far, a randomized greedy one, or the one
@@ -44,7 +43,7 @@ _LARGEST_PENALTY = 0.2
 
 def evaluate_order(
     sizes: "Sequence[int] | IntArray",
-    scopes: Sequence[Sequence[int]],
+    scopes: "Sequence[Sequence[int]] | IntArray",
     variables: "Sequence[int] | IntArray",
     keep: Sequence[int] = (),
 ) -> Order:
@@ -58,7 +57,7 @@ def evaluate_order(
 
 def find_order(
     sizes: "Sequence[int] | IntArray",
-    scopes: Sequence[Sequence[int]],
+    scopes: "Sequence[Sequence[int]] | IntArray",
     *,
     keep: Sequence[int] = (),
     effort: float = 1.0,
@@ -100,6 +99,17 @@ def find_order(
     return _cheaper(best, sweep, graph.measure(peeled.extend(found.variables)))
 
 
+def postponed(order: Order, late: BoolArray) -> Order:
+    """A cheap order of the same graph in which the `late` variables follow all the others."""
+    graph = order.graph
+    starts = [
+        order,
+        *(graph.greedy(w, late=late).order for w in (np.ones(graph.count), graph.sizes)),
+    ]
+    parted = (each.variables[np.argsort(late[each.variables], kind="stable")] for each in starts)
+    return _cheaper(*map(graph.measure, parted))
+
+
 def _cost(order: Order) -> float:
     """The log of the entries, with a penalty on the largest table, which sets the peak memory."""
     return math.log(order.entries) + _LARGEST_PENALTY * math.log(order.largest)
@@ -127,7 +137,8 @@ def _search(
     a lattice, it is preferred at up to twice the entries.
     """
     best, narrow = _cheaper(*starts), min(starts, key=lambda order: order.largest)
-    annealer = Annealer(graph)
+    annealer = Annealer(graph.sizes)
+    sweep_work, memory = (len(graph.scopes) * n for n in (annealer.move_work, 16 * annealer.words))
     spent, last_gain = 0.0, 0
     for turn, (temperature, kind) in enumerate(itertools.cycle(_ROUNDS)):
         left = effort * _worth(best) - spent
@@ -140,14 +151,14 @@ def _search(
             best, spent = _cheaper(best, start), spent + work
         elif kind == "narrow" and narrow.largest < best.largest:
             start = narrow
-        sweeps = int(min(_FIRST_SWEEPS * _GROWTH ** min(turn, 12), left / annealer.sweep_work))
-        if sweeps >= _FEWEST_SWEEPS and annealer.memory <= _MOST_MEMORY:
+        sweeps = int(min(_FIRST_SWEEPS * _GROWTH ** min(turn, 12), left / sweep_work))
+        if sweeps >= _FEWEST_SWEEPS and memory <= MAX_MEMORY:
             ceiling = start.largest if kind == "narrow" else math.inf
-            found = annealer.anneal(start, temperature, ceiling, sweeps, rng)
+            found = annealer.improved(start, temperature, ceiling, sweeps, rng)
             best = _cheaper(best, found)
             if start is narrow and found.largest <= narrow.largest:
                 narrow = _cheaper(narrow, found)
-            spent += sweeps * annealer.sweep_work
+            spent += sweeps * sweep_work
         spent += _PYTHON_WORK * len(graph.members)
         if _cost(best) < _cost(before) - _SMALL_GAIN:
             last_gain = turn

@@ -12,7 +12,7 @@ import numpy as np
 
 from pgm.arrays import FloatArray, IntArray
 from pgm.errors import BudgetError, ModelError
-from pgm.reference.passes import Passes
+from pgm.infer.exact.products import Products
 from pgm.reference.tables import (
     LogTable,
     finite_part,
@@ -53,7 +53,7 @@ class Ratio:
     def __init__(self, first: Product, second: Product, sizes: Sequence[int], budget: Budget):
         hosts = list(merged(sizes, first, second))
         self.scopes = [scope for scope, _ in hosts]
-        self.passes = Passes(self.scopes, sizes, budget.max_memory)
+        self.passes = Products(self.scopes, sizes, budget.max_memory)
         self.first, self.second = (
             self.passes.stacked([totals[side] for _, totals in hosts]) for side in (0, 1)
         )

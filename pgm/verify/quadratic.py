@@ -15,7 +15,7 @@ from scipy.special import logsumexp
 from pgm.arrays import FloatArray
 from pgm.graph.graph import Instance
 from pgm.reference.density import configurations, log_product
-from pgm.reference.support import possible_values
+from pgm.strategies.support import possible_values
 from pgm.verify.alignment import Pair, Side
 from pgm.verify.budget import Budget
 from pgm.verify.report import Report

@@ -9,9 +9,9 @@ from pgm.arrays import Array, FloatArray
 from pgm.data.encoded import GAP, Data
 from pgm.errors import BudgetError, PgmError, UnsupportedError
 from pgm.graph.graph import Instance
-from pgm.infer.junction_tree import JunctionTree
+from pgm.infer.exact.junction_tree import JunctionTree
 from pgm.reference.density import Values, log_product
-from pgm.reference.support import completed, possible_values
+from pgm.strategies.support import completed, possible_values
 from pgm.structure.ordering import find_order
 from pgm.verify.alignment import Pair, Side
 from pgm.verify.budget import Budget

@@ -14,7 +14,7 @@ from pgm.errors import DataError
 from pgm.graph.model import Model
 from pgm.graph.variables import Discrete
 from pgm.infer.ancestral import sample
-from pgm.infer.junction_tree import JunctionTree
+from pgm.infer.exact.junction_tree import JunctionTree
 from pgm.reference.cases import plain_value
 from pgm.reference.density import Values, log_product
 from pgm.strategies.graphs import subsets

@@ -11,7 +11,7 @@ import numpy as np
 from pgm.kernels import simd
 simd._has_avx512 = lambda context: {wide}
 from pgm.kernels.gaussian.tiles import decorrelate, padded_lines, weighted_products
-from pgm.kernels.rows import add_logs
+from pgm.kernels.scaling import add_logs
 
 rng = np.random.default_rng(0)
 for lanes in range(1, 35):

@@ -5,7 +5,7 @@ import pytest
 
 import pgm
 import pgm_models
-from pgm.kernels.rows import add_logs, exponentiate
+from pgm.kernels.scaling import add_logs, exponentiate
 
 
 @pytest.mark.parametrize("count", [*range(1, 18), 100_000])
@@ -28,7 +28,7 @@ def test_a_logarithm_keeps_one_and_nan():
 def test_rows_are_exponentiated_below_their_largest_entry(rows):
     logs = np.random.default_rng(rows).normal(0, 50, (3, rows))
     tables, shifts = np.empty_like(logs), np.zeros(rows)
-    exponentiate(logs, tables, shifts)
+    exponentiate(logs, np.array([0, len(logs)]), tables, shifts)
     np.testing.assert_array_equal(shifts, logs.max(axis=0))
     np.testing.assert_allclose(tables, np.exp(logs - shifts), rtol=1e-15)
 

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import pgm
-from pgm.queries import explanations, k_most_probable, marginal_map
+from pgm.infer.exact import search
+from pgm.queries import k_most_probable, marginal_map
 from queries_support import hybrid_model, joint, random_evidence, random_model
 
 
@@ -15,8 +16,9 @@ def states(explanation, names):
 @pytest.fixture(params=[None, 1, 40], ids=["sums first", "loose bounds", "tight bounds"])
 def method(request, monkeypatch):
     if request.param:
-        monkeypatch.setattr(explanations, "_BOUND_ENTRIES", request.param)
-        monkeypatch.setattr(explanations, "sums_first", lambda *_: None)
+        monkeypatch.setattr(search, "_BOUND_ENTRIES", request.param)
+        monkeypatch.setattr(search, "_DIRECT_ENTRIES", 0)
+        monkeypatch.setattr(search, "_DIRECT_RATIO", 0)
 
 
 @pytest.mark.parametrize("seed", range(30))
@@ -69,7 +71,8 @@ def test_both_methods_agree_on_alarm(reference_data, monkeypatch):
     evidence = {"BP": "LOW", "SAO2": "LOW", "HRBP": "HIGH"}
     names = [name for name in engine.model.variables.names if name not in evidence][::2]
     direct = marginal_map(engine, names, evidence)
-    monkeypatch.setattr(explanations, "sums_first", lambda *_: None)
+    monkeypatch.setattr(search, "_DIRECT_ENTRIES", 0)
+    monkeypatch.setattr(search, "_DIRECT_RATIO", 0)
     assert marginal_map(engine, names, evidence).assignment == direct.assignment
     assert direct.log_probability == pytest.approx(
         engine.log_evidence(evidence | direct.assignment)
@@ -82,7 +85,9 @@ def test_real_variables_are_integrated_out(evidence):
     posterior = pgm.verify.Enumeration(model).query(evidence)
     logs = np.log(posterior["a", "b", "c"]) + posterior.log_evidence
     found = k_most_probable(model, 12, evidence)
-    assert [states(e, "abc") for e in found] == sorted(np.ndindex(2, 3, 2), key=lambda s: -logs[s])
+    listed = [states(e, "abc") for e in found]
+    assert sorted(listed) == list(np.ndindex(2, 3, 2))
+    np.testing.assert_allclose([e.log_probability for e in found], [logs[s] for s in listed])
     np.testing.assert_allclose([e.log_probability for e in found], np.sort(logs, None)[::-1])
     assert found[0].assignment.get("y") == evidence.get("y")
     best = marginal_map(model, ["a", "c"], evidence)
@@ -107,9 +112,7 @@ def test_impossible_evidence_is_refused():
 
 def test_a_wide_graph_is_refused_before_any_table_is_made():
     variables = [pgm.Discrete(f"v{number}", 2) for number in range(45)]
-    factors = [
-        pgm.potential(pair, np.ones((2, 2))) for pair in itertools.combinations(variables, 2)
-    ]
+    factors = [pgm.potential(pair, 1 + np.eye(2)) for pair in itertools.combinations(variables, 2)]
     with pytest.raises(pgm.BudgetError, match="entries"):
         k_most_probable(pgm.Model(pgm.Graph(factors)), 2)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -163,27 +164,8 @@ class HiddenMarkovModel(SequenceEstimator):
 
         Gaps, and all else that is hidden, are summed out rather than maximized.
         """
-        frame, model = self._frame(X), self._model
-        data = pgm.encode(model.graph, frame, lengths=given_lengths(frame, y, lengths))
-        if len(self.transmat_) == 1:
-            return float(self._engine.log_likelihoods(data).sum()), np.zeros(data.rows, np.intp)
-        unknown = (data.codes < 0).sum() + sum(np.isnan(v).sum() for v in data.values.values())
-        offset = 0.0
-        # Each step has no code for its state, nor for a `y` that is not discrete.
-        if unknown > data.rows * (1 + len(data.values)):
-            model, soft, offset = self._reduced_to_states(frame)
-            data = pgm.encode(model.graph, {"z": soft}, lengths=data.lengths)
-        best = pgm.JunctionTree(model).most_probable_sequence(data)
-        return best.log_probability + offset, np.asarray(best.assignment["z"]).astype(np.intp)
-
-    def _reduced_to_states(self, frame: Frame) -> tuple[pgm.Model, Floats, float]:
-        """The chain alone, with each step's likelihoods as soft evidence, and their log scale."""
-        graph, states = self._model.to_graph(), len(self.transmat_)
-        even = pgm.conditional(graph.variables["z"], pgm.Table(np.ones(states) / states))
-        step = pgm.Model(pgm.Graph([even, *graph.repeated[1:]]))
-        posterior = pgm.JunctionTree(step).query_cases(frame)
-        chain = pgm.Model(pgm.Graph(graph.repeated[:1], initial=graph.initial))
-        return chain, states * np.asarray(posterior["z"]), float(posterior.log_evidence.sum())
+        best = self._ask(partial(pgm.queries.marginal_map, self._engine, "z"), X, y, lengths)
+        return best.log_probability, best.state_numbers["z"].astype(np.intp)
 
     def predict(
         self, X: Any, y: Any = None, *, lengths: ArrayLike | None = None

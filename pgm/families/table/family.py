@@ -43,6 +43,9 @@ class Table(Family):
     def log_table(self, sets: Params, factor: Factor) -> FloatArray:
         return safe_log(sets["probabilities"])
 
+    def table_block(self) -> str:
+        return "probabilities"
+
     def sample(self, params: Params, x: FloatArray, rng: np.random.Generator) -> Array:
         row = params["probabilities"]
         return draw_states(np.broadcast_to(row, (len(x), len(row))), rng)

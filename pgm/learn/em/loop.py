@@ -20,7 +20,8 @@ from pgm.errors import ConvergenceWarning, DataError, ModelError, PgmWarning
 from pgm.graph.closed_form import Collapse, row_label
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
-from pgm.infer.exact import ExactPass
+from pgm.infer.exact.passes import ExactPass
+from pgm.infer.exact.workspace import Workspace
 from pgm.learn.em.acceleration import CYCLE, PLAIN_UPDATES, accelerated_iterates, plain_iterates
 from pgm.learn.em.checkpoint import Checkpoint
 from pgm.learn.em.partitions import EStep, Prepare, Reader
@@ -243,7 +244,7 @@ class _Search:
 
 
 def _exact_e_step(graph: Graph, data: Data, max_memory: Any, n_jobs: int) -> EStep:
-    return ExactPass(graph, data, max_memory=max_memory, n_jobs=n_jobs).expectations
+    return ExactPass(graph, data, Workspace(max_memory, n_jobs)).expectations
 
 
 def _seed(rng: Seed) -> int:

@@ -14,7 +14,7 @@ from pgm.graph.closed_form import Collapse, Group, log_prior
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
 from pgm.graph.statistics import Expectations
-from pgm.infer.junction_tree import JunctionTree
+from pgm.infer.exact.junction_tree import JunctionTree
 from pgm.infer.normalization import case_weights, inputs_alone
 from pgm.learn.counting import hidden_names
 from pgm.learn.em.acceleration import Evaluate, Maximize, Point

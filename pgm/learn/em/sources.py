@@ -15,7 +15,7 @@ from pgm.data.encoded import Data
 from pgm.errors import DataError
 from pgm.graph.model import Model
 from pgm.graph.statistics import Expectations
-from pgm.infer.cluster import find_client, is_dask_frame, numbered, submit_all
+from pgm.infer.workers import find_client, is_dask_frame, numbered, submit_all
 from pgm.learn.em.partitions import Partition, Reader, Size
 from pgm.learn.gradient.weighted_rows import WeightedRows
 from pgm.learn.starts.subsample import joined

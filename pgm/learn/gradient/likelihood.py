@@ -15,7 +15,8 @@ from pgm.graph.graph import Graph
 from pgm.graph.model import Model
 from pgm.graph.statistics import pooled
 from pgm.graph.variables import Discrete, Input
-from pgm.infer.exact import ExactPass
+from pgm.infer.exact.passes import ExactPass
+from pgm.infer.exact.workspace import Workspace
 from pgm.infer.normalization import (
     case_weights,
     has_potentials,
@@ -107,7 +108,7 @@ class Likelihood:
 
     @cached_property
     def _joints(self) -> list[ExactPass]:
-        return [ExactPass(self.graph, view, max_memory=self.max_memory) for view in self.views]
+        return [ExactPass(self.graph, view, Workspace(self.max_memory)) for view in self.views]
 
     @cached_property
     def _normalizer(self) -> tuple[ExactPass, IntArray]:
@@ -115,7 +116,7 @@ class Likelihood:
         weights = self.weights.reshape(len(self.views), -1).sum(axis=0)
         data = replace(self.views[0], weights=np.repeat(weights, np.diff(self.views[0].bounds)))
         known, positions = inputs_alone(self.graph, data, self.given)
-        return ExactPass(self.graph, known, max_memory=self.max_memory), positions
+        return ExactPass(self.graph, known, Workspace(self.max_memory)), positions
 
 
 def given_numbers(graph: Graph, given: Iterable[str]) -> Iterator[int]:

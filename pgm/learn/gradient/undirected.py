@@ -14,7 +14,8 @@ from pgm.errors import BudgetError
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
 from pgm.graph.statistics import Expectations, Statistics
-from pgm.infer.exact import ExactPass
+from pgm.infer.exact.passes import ExactPass
+from pgm.infer.exact.workspace import Workspace
 from pgm.infer.normalization import inputs_alone
 from pgm.infer.sampling.annealing import anneal
 from pgm.infer.sampling.gibbs import SampledExpectations
@@ -23,7 +24,6 @@ from pgm.learn.gradient.packing import Packing
 from pgm.learn.gradient.second_order import with_scipy
 from pgm.learn.gradient.targets import Target
 from pgm.learn.gradient.weighted_rows import WeightedRows
-from pgm.plan.budget import Budget
 
 Phase = Callable[[Model], Expectations]
 
@@ -49,7 +49,7 @@ class Normalizer:
         self._graph, self._data = graph, inputs_alone(graph, data)[0]
         self._rng = np.random.default_rng(rng)
         seconds = _EXACT_SECONDS + _EXACT_SECONDS_PER_ROW * self._data.rows
-        self._budget = Budget.of(max_memory, seconds)
+        self._workspace = Workspace(max_memory, max_time=seconds)
         self._phase: Phase | None = None
         self._ascent: NoisyAscent | None = None
         self._latest: tuple[Model, Expectations] | None = None
@@ -62,7 +62,7 @@ class Normalizer:
 
     def _begin(self, model: Model) -> Expectations:
         try:
-            self._phase = ExactPass(self._graph, self._data, self._budget).expectations
+            self._phase = ExactPass(self._graph, self._data, self._workspace).expectations
             return self._phase(model)
         except BudgetError:
             self._phase = self._sampled_phase()

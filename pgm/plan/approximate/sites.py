@@ -12,10 +12,11 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from pgm.arrays import Array, BoolArray, FloatArray, IntArray
-from pgm.data.encoded import Data, relevant
+from pgm.data.encoded import Data
 from pgm.graph.factors import MAX_DERIVED_TABLE, Factor
 from pgm.graph.graph import Graph
 from pgm.graph.variables import Discrete, Variable
+from pgm.lower.evidence import relevant
 
 _MAX_ROW_ENTRIES = 1 << 24
 

@@ -1,0 +1,1 @@
+"""Exact inference: one planner and one set of kernels, for cases, sequences and searches."""

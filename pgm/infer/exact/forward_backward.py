@@ -1,0 +1,253 @@
+"""The ways to pass messages through a chunk of steps, forward and then back.
+
+Each has an `algebra`, in which it takes its inputs and messages, and updates a message in place.
+`forward` returns as `sweep_forward` does, and `backward` as `sweep_backward`. `choose` fills the
+(draws, slots) `states` of the step after the chunk, and returns those of each row.
+"""
+
+from typing import Self
+
+import numpy as np
+
+from pgm.arrays import FloatArray, IntArray, safe_log
+from pgm.infer.exact.run import Chunk, Link, Run, Solved, add_counts
+from pgm.kernels import instructions as op
+from pgm.kernels import transfer as kernels
+from pgm.kernels.rows import sweep_backward, sweep_forward
+from pgm.kernels.scaling import add_logs
+from pgm.kernels.stretches import backward_stretches, forward_stretches, new_lanes
+from pgm.kernels.tiles import STRETCHES, stretch_length
+from pgm.kernels.trace import sweep_choices
+from pgm.plan.planner import Planner
+from pgm.plan.program import Program
+from pgm.plan.schedule import Goal
+from pgm.plan.transfer import SMALL_SIDE, Transfer
+
+#: A step with at most this many entries is saved whole; a larger one is recomputed.
+_SAVED_FRAME = 32
+#: Stretches repay their compilation from this many rows, if a step has at most this many entries,
+#: and lanes in early phases add at most this many runs to the average step.
+_STRETCHED_ROWS, _STRETCHED_ENTRIES, _EXTRA_RUNS = 4096, 1 << 14, 4
+#: From this many terms, a step is worth a call of its own.
+_LARGE_STEP = 1 << 24
+
+
+class Recursion:
+    def __init__(self, run: Run, algebra: int) -> None:
+        self.run, self.algebra, start = run, algebra, run.step.start
+        self.start = start if algebra == op.PLAIN else safe_log(start)
+
+    def forward(self, solved: Solved, message: FloatArray) -> float:
+        raise NotImplementedError
+
+    def backward(self, solved: Solved, message: FloatArray) -> bool:
+        raise NotImplementedError
+
+    def choose(self, solved: Solved, states: IntArray, rng: np.random.Generator) -> IntArray:
+        raise NotImplementedError
+
+    def _totalled(self, solved: Solved, least: float) -> float:
+        if least >= 0 and self.algebra == op.PLAIN:
+            add_logs(solved.inputs.totals, solved.log_rows)
+        elif least >= 0:
+            solved.log_rows += solved.inputs.totals
+        return least
+
+
+class Steps(Recursion):
+    """Runs the step's program, one row after another."""
+
+    def __init__(self, run: Run, algebra: int, planner: Planner, program: Program) -> None:
+        super().__init__(run, algebra)
+        self.planner, self.program = planner, program
+
+    @classmethod
+    def of(cls, run: Run, chunk: Chunk, algebra: int) -> Self | None:
+        planner = run.planner(chunk, Link.CHAINED)
+        if not planner.is_narrow(run.workspace.budget):
+            return None
+        # Even a likelihood may need the backward pass to vouch for it.
+        program = run.program(planner, Goal.MARGINALS if run.goal is Goal.TOTAL else run.goal)
+        whole = not (program.fitted.cut or program.fitted.frugal) and program.work < _LARGE_STEP
+        return cls(run, algebra, planner, program) if whole else None
+
+    def forward(self, solved: Solved, message: FloatArray) -> float:
+        loaded, header = self.run.load(self.program, self.algebra), self.program.header
+        frame = header[op.FRAME_END] - header[op.VARYING]
+        saved = frame if frame <= _SAVED_FRAME else header[op.ROOT_SIZE]
+        frames = solved.frames = self.run.workspace.array(len(solved.log_rows), int(saved))
+        least = sweep_forward(loaded, solved.inputs, self.start, message, frames, self.algebra)
+        return self._totalled(solved, least)
+
+    def backward(self, solved: Solved, message: FloatArray) -> bool:
+        loaded, inputs = self.run.load(self.program, self.algebra), solved.inputs
+        counts = np.zeros(loaded.fixed.shape)
+        safe = sweep_backward(loaded, inputs, message, solved.frames, counts, self.algebra)
+        add_counts(solved, self.program, counts)
+        return safe
+
+    def choose(self, solved: Solved, states: IntArray, rng: np.random.Generator) -> IntArray:
+        loaded = self.run.load(self.program, self.algebra)
+        step, inputs = self.run.step, solved.inputs
+        # The newest come first, since an older slot is also an outgoing one.
+        links = np.array([step.outgoing, step.incoming]).T[::-1].copy()
+        paths = np.empty((solved.chunk.count, *states.shape), dtype=np.int64)
+        sweep_choices(loaded, inputs, solved.frames, links, states, paths, self.algebra, rng)
+        return paths
+
+
+class Stretches(Steps):
+    """Runs stretches of rows side by side from guessed messages, and checks the guesses."""
+
+    @property
+    def pays(self) -> bool:
+        data, size, early = self.run.rows.data, self.program.size, len(self.run.tables.logs) - 1
+        if data.rows < _STRETCHED_ROWS or size > _STRETCHED_ENTRIES:
+            return False
+        if early > _EXTRA_RUNS and STRETCHES * np.mean(data.steps < early) > _EXTRA_RUNS:
+            return False
+        return 32 * STRETCHES * size <= self.run.workspace.budget.memory
+
+    @property
+    def _wide(self) -> Program:
+        return self.run.program(self.planner, self.program.goal, STRETCHES)
+
+    def forward(self, solved: Solved, message: FloatArray) -> float:
+        inputs, rows = solved.inputs, solved.chunk.count
+        if rows >= _STRETCHED_ROWS // 2:
+            frames = self.run.workspace.array(stretch_length(rows) + 1, len(message) + 1, STRETCHES)
+            loaded, lanes = self.run.load(self._wide, op.PLAIN), new_lanes(inputs, frames)
+            least, steps = forward_stretches(loaded, inputs, self.start, message, lanes)
+            if steps >= 0:
+                # The way back forgets about as fast, but has no second try.
+                solved.frames, solved.note = frames, 3 * steps // 2 + 16
+                return self._totalled(solved, least)
+        return super().forward(solved, message)
+
+    def backward(self, solved: Solved, message: FloatArray) -> bool:
+        if solved.note is None:
+            return super().backward(solved, message)
+        loaded, inputs = self.run.load(self._wide, op.PLAIN), solved.inputs
+        counts, lanes = np.zeros(loaded.fixed.shape), new_lanes(inputs, solved.frames)
+        safe = backward_stretches(loaded, inputs, message, lanes, counts, solved.note)
+        add_counts(solved, self._wide, counts)
+        return safe
+
+
+class MatrixSteps(Recursion):
+    """Applies the step's transfer matrix, one row after another. It sums in PLAIN, or maximizes."""
+
+    def __init__(self, run: Run, algebra: int, transfer: Transfer) -> None:
+        super().__init__(run, algebra)
+        self._transfer, key = transfer, (transfer, algebra)
+        if key not in run.tables.kept:
+            logs = transfer.log_matrices(run.tables.logs)
+            run.tables.kept[key] = np.exp(logs) if algebra == op.PLAIN else logs
+        self._matrices: FloatArray = run.tables.kept[key]
+
+    @classmethod
+    def of(cls, run: Run, chunk: Chunk, algebra: int) -> Self | None:
+        step, operands = run.step, chunk.operands
+        transfer = step.kept.get((cls, operands), lambda: Transfer.of(step, operands))
+        if transfer is None or len(run.gated) or len(run.summed):
+            return None
+        if transfer.side > SMALL_SIDE and (
+            run.is_sparse or transfer.side**2 > 2 * run.planner(chunk, Link.CHAINED).greedy_entries
+        ):
+            return None
+        return cls(run, algebra, transfer)
+
+    def forward(self, solved: Solved, message: FloatArray) -> float:
+        inputs, transfer, plain = solved.inputs, self._transfer, self.algebra == op.PLAIN
+        weights, seen = inputs.tables, self.run.rows.seen
+        if transfer.spread is not None:
+            weights = (np.multiply if plain else np.add).reduce(weights[transfer.spread])
+        for variable in seen.tolist():
+            codes = inputs.codes[self.run.watched.searchsorted(variable)]
+            other = (codes >= 0) & (codes != transfer.after[:, variable, None])
+            weights[other] = 0.0 if plain else -np.inf
+        frames = solved.frames = self.run.workspace.array(len(inputs.steps) + 1, len(message))
+        frames[0], line = message, np.empty(self._matrices.shape[3])
+        steps, totals = inputs.steps, inputs.totals
+        solved.note = self._matrices, weights, steps, self.start, frames, totals, line
+        least = (kernels.pass_forward if plain else kernels.best_forward)(*solved.note)
+        message[:] = frames[-1]
+        return self._totalled(solved, least)
+
+    def backward(self, solved: Solved, message: FloatArray) -> bool:
+        inputs, transfer, side = solved.inputs, self._transfer, len(message)
+        matrices, posterior, *_, line = solved.note
+        pulls = self.run.workspace.array(len(inputs.steps), side)
+        line[:side], pairs = message, np.zeros((len(matrices), side, side))
+        arguments = (*solved.note, inputs.last, inputs.weights, pulls, pairs)
+        safe = kernels.pass_backward(*arguments)
+        message[:], solved.note = line[:side], None
+        if self.run.goal is Goal.COUNTS:
+            pairs[-1] += solved.frames[:-1].T @ pulls
+            transfer.add_counts(pairs * matrices[:, 0, :, :side], solved.counts)
+        self.run.workspace.give_back(pulls)
+        if len(inputs.marginals):
+            np.matmul(transfer.to_marginals, posterior, out=inputs.marginals)
+        if transfer.spread is not None:
+            np.matmul(transfer.to_tables, posterior, out=inputs.tables)
+        return safe
+
+    def choose(self, solved: Solved, states: IntArray, rng: np.random.Generator) -> IntArray:
+        inputs, transfer, step = solved.inputs, self._transfer, self.run.step
+        entry = int(
+            np.argmax((transfer.after[:, step.outgoing] == states[:, step.incoming]).all(1))
+        )
+        path = np.empty((2, len(inputs.steps)), dtype=np.int64)
+        chain = self._matrices, inputs.steps, self.start, solved.frames, inputs.last
+        kernels.best_backward(*chain, entry, path)
+        paths = transfer.before.take(path[0], axis=0) + transfer.after.take(path[1], axis=0)
+        states[:] = paths[0]
+        return np.asarray(paths[:, None])
+
+
+class LargeSteps(Recursion):
+    """Gives each row to a `Solver`, which has BLAS, threads and conditioning. It works in logs."""
+
+    def forward(self, solved: Solved, message: FloatArray) -> float:
+        run, inputs, best = self.run, solved.inputs, self.algebra == op.MAX
+        planner = run.planner(solved.chunk, Link.CHAINED)
+        how = (Goal.CHOICES, op.MAX) if best else (Goal.TOTAL, -1)
+        frames = solved.frames = np.empty((len(inputs.steps), len(message)))
+        for row, step in enumerate(inputs.steps.tolist()):
+            frames[row] = message if step else self.start
+            root = run.solver(planner, step).root(run.varying(inputs, row, frames[row]), *how)
+            inputs.totals[row] = total = root.max() if best else np.logaddexp.reduce(root)
+            message[:] = root - total if total > -np.inf else 0.0
+        return self._totalled(solved, 1.0)
+
+    def backward(self, solved: Solved, message: FloatArray) -> bool:
+        run, inputs, size = self.run, solved.inputs, len(message)
+        planner = run.planner(solved.chunk, Link.CLOSED)
+        for row in reversed(range(len(inputs.steps))):
+            before, after = solved.frames[row], np.zeros(size) if inputs.last[row] else message
+            solver = run.solver(planner, inputs.steps[row])
+            found = solver.posteriors(run.goal, run.varying(inputs, row, before, after))[1]
+            if found is None:
+                inputs.tables[:, row], message[:] = 0.0, -np.inf
+                continue
+            message[:] = safe_log(found[:size]) - np.where(before > -np.inf, before, 0.0)
+            run.record(inputs, row, found, size, solved.counts)
+        return True
+
+    def choose(self, solved: Solved, states: IntArray, rng: np.random.Generator) -> IntArray:
+        run, inputs, step = self.run, solved.inputs, self.run.step
+        planner, shape = run.planner(solved.chunk, Link.CLOSED), step.sizes[step.outgoing]
+        paths = np.empty((len(inputs.steps), *states.shape), dtype=np.int64)
+        strides = np.cumprod(np.append(1, shape[::-1]))[-2::-1]
+        for row in reversed(range(len(paths))):
+            solver = run.solver(planner, inputs.steps[row])
+            entries = states[:, step.incoming] @ strides
+            for entry in [None] if inputs.last[row] else np.unique(entries):
+                alike = np.ones(len(states), dtype=bool) if entry is None else entries == entry
+                after = np.full(len(self.start), 0.0 if entry is None else -np.inf)
+                after[entry or 0] = 0.0
+                varying = run.varying(inputs, row, solved.frames[row], after)
+                draws = None if self.algebra == op.MAX else int(alike.sum())
+                states[alike] = solver.choose(varying, draws, rng)[1]
+            paths[row] = states
+        return paths

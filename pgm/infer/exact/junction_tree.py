@@ -1,0 +1,328 @@
+"""The exact engine."""
+
+import warnings
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from pgm.arguments import count_of, generator
+from pgm.arrays import Array, FloatArray, Seed
+from pgm.data.encoded import Data
+from pgm.data.encoding import Evidence, checked_evidence, encode, encode_evidence
+from pgm.errors import DataError, ImpossibleEvidenceError, ModelError, PgmWarning, UnsupportedError
+from pgm.graph.model import Model
+from pgm.graph.statistics import Expectations
+from pgm.graph.variables import Discrete, Input, Variable
+from pgm.infer import ancestral
+from pgm.infer.exact.online import OnlineFilter
+from pgm.infer.exact.partitions import query_partitions
+from pgm.infer.exact.passes import ExactPass
+from pgm.infer.exact.workspace import Workspace
+from pgm.infer.normalization import normalized
+from pgm.infer.posterior import (
+    Explanation,
+    Lookup,
+    Marginal,
+    Posterior,
+    RealMarginal,
+    SequencePosterior,
+    labelled,
+    of_rows,
+)
+from pgm.infer.workers import is_dask_frame
+from pgm.lower.network import Network
+from pgm.plan.plan import Plan
+
+
+class JunctionTree:
+    """Exact inference. It plans on first use and keeps its plans; threads may share it.
+
+    Evidence is a dict by variable name. A value is a state, a weight for each state (soft
+    evidence), or a number or vector. Data are whatever `pgm.encode` takes.
+
+    Args:
+        model: Any model that has an exact plan.
+        max_memory: Bytes, or text such as "8GB". The default is 60% of what is free. A tight
+            budget costs time, through recomputation and conditioning.
+        max_time: A plan estimated to take more seconds a case is refused. None is no limit.
+        n_jobs: Threads for cases, sequences, branches and large cliques; -1 is one for each core.
+        order: An elimination order of all variables of a discrete model, instead of a search.
+        client: A Dask client, for conditioning branches and for cases in a Dask data frame.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        *,
+        max_memory: float | str | None = None,
+        max_time: float | None = 600.0,
+        n_jobs: int | None = 1,
+        order: Iterable[str | Variable] | None = None,
+        client: Any = None,
+    ) -> None:
+        if not isinstance(model, Model):
+            raise ModelError(
+                f"JunctionTree needs a pgm.Model, not a {type(model).__name__}. Wrap a graph in "
+                "pgm.Model(graph), or pass fit.model or estimator.model_."
+            )
+        self.model, self._graph, self._network = model, model.graph, Network.of(model.graph)
+        self._is_tabular = self._network.is_tabular and not self._graph.is_slice
+        numbers = None if order is None else [model.variables.number(v) for v in order]
+        if numbers is not None and (
+            not self._is_tabular or sorted(numbers) != list(range(len(model.variables)))
+        ):
+            raise DataError("`order` must name every variable of a plain discrete model once.")
+        self._has_order = numbers is not None
+        steps = None if numbers is None else np.array(numbers, dtype=np.int64)
+        self.workspace = Workspace(max_memory, n_jobs, max_time, steps, client)
+        self.max_memory, self.max_time = self.workspace.budget.memory, max_time
+        self.n_jobs = self.workspace.threads
+        self._covariates = [] if len(self._network.undirected) else self._graph.covariates
+        self._lookup: Lookup = {}
+        self._state_numbers: dict[Any, dict[str, int]] = {}
+        self._quick: Any = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_quick": None, "_network": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _network=Network.of(state["_graph"]))
+
+    def __repr__(self) -> str:
+        return f"<JunctionTree of {len(self.model.variables)} variables>"
+
+    def _pass(self, data: Data, general: bool = False) -> ExactPass:
+        """A forgotten prior should not pass for a uniform one."""
+        for variable in self._covariates:
+            if variable not in data.likelihoods and data.codes[variable].min(initial=0) < 0:
+                warnings.warn(
+                    f"{self.model.variables[variable].name!r} has no conditional and is not "
+                    "observed, so each state has weight 1. Give it a conditional, or a value.",
+                    PgmWarning,
+                    stacklevel=4,
+                )
+        return ExactPass(self._graph, data, self.workspace, general=general)
+
+    def _case(self, evidence: Evidence | None) -> ExactPass:
+        self._require_plain()
+        return self._pass(encode_evidence(self._graph, evidence), general=True)
+
+    def _require_plain(self) -> None:
+        if self._graph.is_slice:
+            raise UnsupportedError(
+                "This graph is one slice of a sequence. Use query_sequence and its kin, or query "
+                "model.unroll(steps)."
+            )
+
+    def _sequences(self, frame: Any, lengths: ArrayLike | None) -> Data:
+        data = encode(self._graph, frame, lengths=lengths)
+        return encode(self._graph, data, lengths=[data.rows]) if data.lengths is None else data
+
+    # One case
+
+    def query(self, evidence: Evidence | None = None) -> Posterior:
+        """Every marginal and log P(e), from one pass. Joints are computed when asked for."""
+        if self._quick is None:
+            return self._query(evidence)
+        # Named states of a small model take this path, on which Python is most of the cost.
+        states, numbers = self._no_evidence.copy(), self._state_numbers
+        try:
+            findings = {**evidence}  # type: ignore[dict-item]
+            for name, state in findings.items():
+                states[numbers[name][state]] = -1.0
+        except (KeyError, TypeError):
+            return self._query(evidence)
+        log_z = self._quick(states)
+        if log_z != log_z:
+            return self._query(evidence)
+        return Posterior(self._graph, states, log_z, partial(self._joint, findings), self._lookup)
+
+    def _query(self, evidence: Evidence | None) -> Posterior:
+        exact = self._case(evidence)
+        beliefs = self._explained(exact.beliefs, evidence)
+        if self._quick is None and self._is_tabular and not self._covariates:
+            self._prepare_quick_path()
+        log_z, resolve = float(beliefs.log_rows[0][0]), of_rows(beliefs.resolve, 0)
+        return Posterior(self._graph, beliefs.probabilities()[:, 0], log_z, resolve, self._lookup)
+
+    def _prepare_quick_path(self) -> None:
+        variables, offsets = self._graph.variables, self._graph.state_offsets
+        self._state_numbers = {
+            group.name: {state: first + at for at, state in enumerate(group.states)}
+            for group, first in zip(
+                variables.groups, offsets[variables.starts].tolist(), strict=False
+            )
+            if isinstance(group, Discrete)
+        }
+        self._no_evidence, exact = np.ones(offsets[-1]), self._case(None)
+        self._quick = exact.quick(self.model)
+
+    def _explained(self, work: Any, evidence: Evidence | None, *arguments: Any) -> Any:
+        """Run a pass over one case, and name the findings instead of a row if it is impossible."""
+        try:
+            return work(self.model, *arguments)
+        except ImpossibleEvidenceError:
+            raise _impossible(evidence) from None
+
+    def _joint(self, evidence: Evidence, variables: tuple[int, ...]) -> Marginal | RealMarginal:
+        table = self._case(evidence).joint(self.model, False, variables)[0]
+        return labelled(table, [self.model.variables[variable] for variable in variables])
+
+    def log_evidence(self, evidence: Evidence | None = None) -> float:
+        """log P(e), or log Z given e, without the marginals. Minus infinity if it is impossible."""
+        return float(self._case(evidence).log_likelihoods(self.model)[0])
+
+    def most_probable(self, evidence: Evidence | None = None) -> Explanation:
+        """The most probable explanation, with the log of the product of all factors there.
+
+        An unobserved count, or real of a family that is not Gaussian, is summed out and not listed.
+        """
+        log_probability, columns = self._completed(evidence, None, 0)
+        assignment = {name: column[0] for name, column in columns.items()}
+        return Explanation(assignment, log_probability)
+
+    def sample(
+        self, n: int, evidence: Evidence | None = None, *, rng: Seed = None
+    ) -> dict[str, Array]:
+        """`n` independent draws from the posterior, as arrays by variable name."""
+        count_of("n", n)
+        return self._completed(evidence, n, rng)[1]
+
+    def _completed(
+        self, evidence: Evidence | None, draws: int | None, rng: Seed
+    ) -> tuple[float, dict[str, Array]]:
+        exact, random = self._case(evidence), generator(rng)
+        logs, filled = self._explained(exact.complete, evidence, draws, random)
+        return float(logs[0]), self._columns(filled, None if draws is None else random)
+
+    def _columns(self, data: Data, rng: np.random.Generator | None) -> dict[str, Array]:
+        filled = data if rng is None else ancestral.complete(self.model, data, rng)
+        return ancestral.decoded(self._graph, filled)
+
+    def factor_marginals(self, evidence: Evidence | None = None) -> tuple[float, list[FloatArray]]:
+        """log Z, and each factor's posterior, shaped as `model.log_table`. For discrete models."""
+        log_z, tables = self._by_factor(evidence, False)
+        return log_z, [np.minimum(table, 1.0) for table in tables]
+
+    def table_derivatives(self, evidence: Evidence | None = None) -> tuple[float, list[FloatArray]]:
+        """log Z, and its derivative by each entry of each factor's table, zero entries included."""
+        return self._by_factor(evidence, True)
+
+    def _by_factor(
+        self, evidence: Evidence | None, derivatives: bool
+    ) -> tuple[float, list[FloatArray]]:
+        exact = self._case(evidence)
+        for factor in (factor for factor in self._graph.factors if not factor.is_table):
+            raise UnsupportedError(f"{factor.name} is not a table. Use `expectations` instead.")
+        log_z, tables = exact.by_table(self.model, derivatives)
+        if tables is None:
+            raise _impossible(evidence)
+        return log_z, tables
+
+    def plan(self, evidence: Evidence | None = None) -> Plan:
+        """The size and cost of a query, without running it. For a slice graph, of one step."""
+        graph, variables = self._graph, self.model.variables
+        inputs = {v.name: np.zeros(v.dim) for v in variables.groups if isinstance(v, Input)}
+        data = encode_evidence(graph, {**inputs, **checked_evidence(evidence)})
+        if graph.is_slice:
+            steps = graph.lag + 2
+            data = replace(ancestral.repeated(data, steps), lengths=np.array([steps]))
+        return self._pass(data, general=not graph.is_slice).plan(self.model)
+
+    # Many cases
+
+    def query_cases(self, frame: Any) -> Posterior:
+        """The posterior of each row, in which any cell may be missing."""
+        self._require_plain()
+        if is_dask_frame(frame):
+            own = JunctionTree(self.model).query_cases
+            return query_partitions(self._graph, own, frame, self.workspace.client)
+        beliefs = self._pass(encode(self._graph, frame), self._has_order).beliefs(self.model)
+        logs = np.concatenate([np.empty(0), *beliefs.log_rows])
+        return Posterior(self._graph, beliefs.probabilities(), logs, beliefs.resolve, self._lookup)
+
+    def log_likelihoods(self, frame: Any, *, lengths: ArrayLike | None = None) -> FloatArray:
+        """log P(e | inputs) of each case or sequence. Minus infinity for an impossible one."""
+        data = encode(self._graph, frame, lengths=lengths)
+        return normalized(self._graph, data, self.log_evidences)
+
+    def log_evidences(self, frame: Any, *, lengths: ArrayLike | None = None) -> FloatArray:
+        """`log_evidence` for each case or sequence: with potentials, log Z given it."""
+        data = encode(self._graph, frame, lengths=lengths)
+        return self._pass(data).log_likelihoods(self.model)
+
+    def expectations(
+        self, frame: Any, *, lengths: ArrayLike | None = None, weights: ArrayLike | None = None
+    ) -> Expectations:
+        """The log-likelihood and each factor's expected statistics: one E-step."""
+        data = encode(self._graph, frame, lengths=lengths, weights=weights)
+        return self._pass(data).expectations(self.model)
+
+    # Sequences
+
+    def query_sequence(self, frame: Any, *, lengths: ArrayLike | None = None) -> SequencePosterior:
+        """Smoothing: the posterior of each step, one a row, given its whole sequence."""
+        return self._steps(self._sequences(frame, lengths), filtered=False)
+
+    def filter_sequence(self, frame: Any, *, lengths: ArrayLike | None = None) -> SequencePosterior:
+        """Filtering: the posterior of each step given the steps up to it."""
+        return self._steps(self._sequences(frame, lengths), filtered=True)
+
+    def _steps(self, data: Data, filtered: bool, rows: slice = slice(None)) -> SequencePosterior:
+        exact = self._pass(data)
+        beliefs = exact.beliefs(self.model, filtered)
+        logs, resolve = exact.by_case(beliefs.log_rows), of_rows(beliefs.resolve, rows)
+        return SequencePosterior(self._graph, beliefs.probabilities()[:, rows], logs, resolve)
+
+    def forecast(self, frame: Any, steps: int, *, inputs: Any = None) -> SequencePosterior:
+        """The posterior of the `steps` steps after one sequence. `inputs` has a row for each."""
+        count_of("steps", steps)
+        past = self._sequences(frame, None)
+        future = encode(self._graph, [{}] * steps if inputs is None else inputs)
+        if future.rows != steps:
+            raise DataError(f"`inputs` has {future.rows} rows. Give one for each step: {steps}.")
+        data = encode(self._graph, past.followed_by(future), lengths=[past.rows + steps])
+        return self._steps(data, filtered=False, rows=slice(past.rows, None))
+
+    def most_probable_sequence(
+        self, frame: Any, *, lengths: ArrayLike | None = None
+    ) -> Explanation:
+        """The best path, as an array for each variable with one entry a step.
+
+        As in `most_probable`, a variable with a gap that is summed out is not listed.
+        """
+        exact = self._pass(self._sequences(frame, lengths))
+        logs, filled = exact.complete(self.model, None, np.random.default_rng(0))
+        return Explanation(self._columns(filled, None), float(logs.sum()))
+
+    def sample_sequence(
+        self, frame: Any, n: int = 1, *, lengths: ArrayLike | None = None, rng: Seed = None
+    ) -> dict[str, Array]:
+        """`n` paths from the posterior, as an (n, steps, ...) array for each variable."""
+        count_of("n", n)
+        data, random = self._sequences(frame, lengths), generator(rng)
+        filled = self._pass(data).complete(self.model, n, random)[1]
+        columns = self._columns(filled, random).items()
+        return {name: column.reshape(n, data.rows, *column.shape[1:]) for name, column in columns}
+
+    def online(self) -> OnlineFilter:
+        """A filter that takes one step at a time, in constant memory."""
+        return OnlineFilter(self.model)
+
+
+def _impossible(evidence: Evidence | None) -> ImpossibleEvidenceError:
+    findings = [f"{getattr(k, 'name', k)}={v}" for k, v in checked_evidence(evidence).items()]
+    if not findings:
+        return ImpossibleEvidenceError(
+            "The model gives every assignment probability zero. Check its tables for zeros that "
+            "contradict each other."
+        )
+    listed = ", ".join(findings[:8]) + (", ..." if len(findings) > 8 else "")
+    return ImpossibleEvidenceError(
+        f"The evidence is impossible: {listed} has probability zero under the model. Remove or "
+        "correct a finding; pgm.queries.conflict tells which ones clash."
+    )

@@ -1,0 +1,314 @@
+"""Exact inference over rows of data: one case, many, or the steps of sequences."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property, partial, reduce
+from itertools import pairwise
+from operator import add
+from typing import Any
+
+import numpy as np
+
+from pgm.arrays import BoolArray, FloatArray, IntArray
+from pgm.data.encoded import Data
+from pgm.errors import ImpossibleEvidenceError
+from pgm.graph.graph import Graph
+from pgm.graph.model import Model
+from pgm.graph.statistics import Expectations, pooled
+from pgm.infer.exact.beliefs import RowBeliefs
+from pgm.infer.exact.cases import choose_cases, solve_cases
+from pgm.infer.exact.chains import choose_chain, solve_chain
+from pgm.infer.exact.factor_terms import FactorTerm, groups, require_marginals, soft_terms
+from pgm.infer.exact.run import Chunk, Link, Rows, Run, Solved, Want
+from pgm.infer.exact.table_terms import TableTerm, table_entries
+from pgm.infer.exact.workspace import Workspace
+from pgm.infer.gaussian import gaussian_entries, gaussian_terms, spans_time
+from pgm.infer.terms import Setting, Term
+from pgm.kernels import instructions as op
+from pgm.kernels.tiles import STRETCHES, stretch_length
+from pgm.lower.evidence import always_observed, relevant
+from pgm.lower.network import MAX_LOOKUP, Network
+from pgm.lower.step import Step
+from pgm.plan.plan import Plan
+from pgm.scopes import at
+from pgm.threads import in_order
+
+#: A chunk's terms have about this many entries, so that they stay in the cache.
+_CHUNK_ENTRIES = 1 << 18
+#: It has at least this many rows to repay the interpreter, unless its terms would be huge.
+_MIN_CHUNK, _MAX_CHUNK, _MAX_CHUNK_ENTRIES = 1024, 1 << 15, 1 << 22
+#: Stretches take this many times more, since longer ones spend less on their guesses.
+_LINKED_GROWTH = 4
+
+
+class ExactPass:
+    """Data lowered for a graph, which then answer for any parameters.
+
+    Args:
+        probe: Discrete variables whose joint posterior is wanted.
+        general: Keep observed variables in the plan, so that it serves any other evidence too.
+        reads: Let terms read the discrete variables that are always observed.
+        needed: In place of `relevant`. Every variable that is always observed then leaves the plan.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        data: Data,
+        workspace: Workspace | None = None,
+        *,
+        probe: tuple[int, ...] = (),
+        general: bool = False,
+        reads: bool = True,
+        needed: BoolArray | None = None,
+    ) -> None:
+        self.graph, self.data, self._probe, self._general = graph, data, probe, general
+        self.network = network = Network.of(graph)
+        self.workspace = workspace = workspace.for_one_pass() if workspace else Workspace()
+        given = always_observed(data) if reads else np.zeros(len(data.codes), dtype=bool)
+        if probe:
+            given[list(probe)] = False
+        removed = np.zeros(len(given), bool) if general else given
+        if not (general or graph.is_slice or needed is not None or network.has_small_tables):
+            scopes, shapes = network.tables.scopes, network.tables.shapes
+            large = np.where(at(given, scopes, True), 1, shapes).prod(axis=1) > MAX_LOOKUP
+            given[scopes[large][shapes[large] > 1]] = False
+        if needed is None and general and network.is_tabular:
+            needed = np.ones(data.codes.shape, dtype=bool)
+        needed = relevant(graph, data) if needed is None else needed
+        self.setting = Setting(graph, data, given, needed, workspace.budget)
+        self.step = step = Step.of(network, removed)
+        if step.message_size > workspace.budget.memory:
+            entries = float(min(step.message_size, 10**300))
+            raise workspace.budget.refusal(entries, len(step.incoming), 8 * entries, 1e-9 * entries)
+        self._groups, seen = groups(network, given), step.everything
+        if not general and len(seen):
+            seen = seen[data.codes.max(axis=1, initial=-1)[step.hidden] >= 0]
+        carried: Mapping[int, FloatArray] = {}
+        self._soft = data.likelihoods
+        if general and data.rows == 1 and not graph.is_slice and reads:
+            self._soft, carried = carried, self._soft
+        gaps = None if needed.all() else needed
+        self.rows = Rows(data, step, workspace, seen, gaps, general, carried)
+
+    @cached_property
+    def pieces(self) -> list[list[Chunk]]:
+        """Independent pieces of whole sequences, each cut into chunks."""
+        return [[self.chunk(rows) for rows in piece] for piece in self._cut_rows()]
+
+    def chunk(
+        self, rows: slice, gaussians: Sequence[Term] | None = None, probe: tuple[int, ...] = ()
+    ) -> Chunk:
+        setting = self.setting
+        if gaussians is None:
+            gaussians = gaussian_terms(setting, rows) if self.graph.gaussian_factors else ()
+        terms = [*gaussians, *[FactorTerm(setting, group, rows) for group in self._groups]]
+        if len(self.step.looked_up.offsets):
+            terms.append(TableTerm(setting, self.step, rows))
+        return Chunk(
+            self.step,
+            rows,
+            terms + soft_terms(self._soft, self.network.sizes, rows, probe or self._probe),
+        )
+
+    def _chunk_length(self, entries: float) -> int:
+        """How many rows a chunk has, if the terms of each row have so many entries."""
+        stretched = len(self.step.incoming) and not self.step.hands_all_on
+        cached = (_LINKED_GROWTH if stretched else 1) * min(_CHUNK_ENTRIES / entries, _MAX_CHUNK)
+        # The interpreter's cost, and its hold on other threads, grow with the number of terms.
+        repaying = _MIN_CHUNK * min(max(len(self._groups) / 4, 1), 8)
+        allowed = min(max(self.workspace.budget.memory / 64, _CHUNK_ENTRIES), _MAX_CHUNK_ENTRIES)
+        length = max(int(min(max(cached, repaying), allowed / entries)) // 8 * 8, 8)
+        # Long chunks almost fill their stretches.
+        length = STRETCHES * stretch_length(length) if length >= 4096 else length
+        # Strides near a multiple of the page size would put all tables in one cache set.
+        return length - 8 * (length % 64 == 0)
+
+    def _cut_rows(self) -> list[list[slice]]:
+        rows, bounds, has_gaussians = self.data.rows, self.data.bounds, self.graph.gaussian_factors
+        if rows <= 8:
+            return [[slice(0, rows)]] if rows else []
+        entries = sum(group.entries for group in self._groups) + table_entries(self.step)
+        entries += self.step.message_size + (gaussian_entries(self.setting) if has_gaussians else 0)
+        if rows <= _MIN_CHUNK and rows * entries <= _CHUNK_ENTRIES:
+            return [[slice(0, rows)]]
+        length, whole = self._chunk_length(entries), has_gaussians and spans_time(self.setting)
+        marks = np.arange(0, rows, length)
+        pieces = []
+        for first, end in pairwise(
+            dict.fromkeys([*bounds[bounds.searchsorted(marks)].tolist(), rows])
+        ):
+            is_one = whole or end - first < 2 * length
+            starts = [first] if is_one else range(first, end - length // 4, length)
+            pieces.append([slice(a, b) for a, b in pairwise([*starts, end])])
+        return pieces
+
+    def _solve(self, run: Run, visit: Callable[[Solved], Any]) -> list[Any]:
+        def solve(piece: Sequence[Chunk]) -> list[Any]:
+            if self.step.is_chained and not self.step.is_empty:
+                return solve_chain(run, piece, visit)[0]
+            return [visit(solve_cases(run, chunk)) for chunk in piece]
+
+        if len(self.pieces) == 1:
+            return solve(self.pieces[0])
+        solved = in_order(solve, self.pieces, self.workspace.threads)
+        return [found for piece in solved for found in piece]
+
+    def by_case(self, log_rows: Sequence[FloatArray]) -> FloatArray:
+        """Add up the rows of each sequence."""
+        rows = log_rows[0] if len(log_rows) == 1 else np.concatenate([np.empty(0), *log_rows])
+        if self.data.lengths is None or not len(rows):
+            return rows
+        return np.asarray(np.add.reduceat(rows, self.data.bounds[:-1]))
+
+    def log_likelihoods(self, model: Model) -> FloatArray:
+        """log Z given each case or sequence; minus infinity for an impossible one."""
+
+        def visit(solved: Solved) -> FloatArray:
+            self.workspace.give_back(solved.inputs.tables)
+            return solved.log_rows
+
+        return self.by_case(self._solve(Run(self.rows, model, Want.LIKELIHOOD), visit))
+
+    def expectations(self, model: Model) -> Expectations:
+        """The exact E-step."""
+
+        def visit(solved: Solved) -> tuple[Expectations, FloatArray]:
+            log_rows, weights = solved.log_rows, solved.inputs.weights
+            if self.data.weights is not None:
+                log_rows = np.where(weights > 0, log_rows, 0.0) * weights
+            total = float(log_rows.sum())
+            if total == -np.inf:
+                _require_possible(log_rows, solved.chunk.rows)
+            parts = [bound.statistics(weights) for _, bound, weights in solved.posteriors()]
+            self.workspace.give_back(solved.inputs.tables)
+            return Expectations(total, pooled(*parts)), solved.counts
+
+        run = Run(self.rows, model, Want.STATISTICS)
+        visited = self._solve(run, visit) or [(Expectations(0.0, {}), 0 * np.exp(run.tables.logs))]
+        found, counts = (reduce(add, part) for part in zip(*visited, strict=True))
+        if not self.step.entries:
+            return Expectations(found.log_likelihood, found.statistics)
+        if len(run.idle):
+            counts[:, run.entries_of(run.idle)] = 0.0
+        fixed = self.network.by_factor(self.step.counts(counts))
+        return Expectations(found.log_likelihood, pooled(fixed, found.statistics))
+
+    def by_table(self, model: Model, derivatives: bool) -> tuple[float, list[FloatArray] | None]:
+        """For one case of a tabular graph: log Z, and each table's posterior or the derivative of
+        log Z by its entries. None if Z is zero.
+        """
+        run, (chunk,) = Run(self.rows, model, Want.STATISTICS), self.pieces[0]
+        solved, solver = run.start(chunk, op.LOG), run.solver(run.planner(chunk, Link.ALONE))
+        log_z, found = solver.posteriors(run.goal, run.varying(solved.inputs, 0), derivatives)
+        if found is None:
+            return log_z, None
+        fixed = found[-self.step.entries - 1 :]
+        if derivatives and run.tables.tops is not None:
+            fixed[:-1] *= np.exp(-run.tables.tops[0]).repeat(np.diff(self.step.ends))
+        tables = self.network.by_factor(self.step.counts(fixed)).values()
+        return log_z + float(solved.log_rows[0]), [table.values for table in tables]
+
+    def quick(self, model: Model) -> Callable[[FloatArray], float]:
+        """`Solver.quick`, for one case of a tabular graph."""
+        run = Run(self.rows, model, Want.MARGINALS)
+        return run.solver(run.planner(self.pieces[0][0], Link.ALONE)).quick(run.tables.shifts[0])
+
+    def plan(self, model: Model) -> Plan:
+        """That of the first row's marginals."""
+        run, chunk, step = Run(self.rows, model, Want.MARGINALS), self.pieces[0][0], self.step
+        solver = run.solver(run.planner(chunk, Link.CHAINED if step.is_chained else Link.ALONE))
+        if self.network.is_tabular and not step.is_chained:
+            found = solver.simplified(run.varying(run.start(chunk, op.LOG).inputs, 0))
+            solver = found[0] if found else solver
+        return solver.planner.describe(
+            partial(_slot_name, self.graph, step.slots), self.workspace.budget
+        )
+
+    def beliefs(self, model: Model, filtered: bool = False) -> RowBeliefs:
+        """Every row's posterior, given its whole sequence or, if `filtered`, the rows up to it."""
+        if self._groups:
+            require_marginals(t for piece in self.pieces for chunk in piece for t in chunk.terms)
+        run = Run(self.rows, model, Want.FILTERED if filtered else Want.MARGINALS)
+        solved, joint = self._solve(run, _possible), partial(self.joint, model, filtered)
+        return RowBeliefs(self.setting, self.step, solved, filtered, joint)
+
+    def joint(self, model: Model, filtered: bool, variables: tuple[int, ...]) -> FloatArray:
+        """The (rows, *states) posterior of some discrete variables."""
+        options: Any = {"probe": variables, "general": self._general}
+        probed = ExactPass(self.graph, self.data, self.workspace, **options).beliefs(
+            model, filtered
+        )
+        return probed.probed().reshape(self.data.rows, *self.network.sizes[list(variables)])
+
+    def choices(
+        self, run: Run, draws: int | None, rng: np.random.Generator
+    ) -> Iterator[tuple[Solved, IntArray]]:
+        """Each chunk, with its (rows, draws, slots) drawn or, if `draws` is None, best states."""
+        for piece in self.pieces:
+            if self.step.is_empty or (self.data.rows == 1 and not self.step.is_chained):
+                found: Iterable[Any] = (choose_cases(run, chunk, draws, rng) for chunk in piece)
+            else:
+                found = choose_chain(run, piece, draws, rng)
+            for solved, paths in found:
+                yield _possible(solved), paths
+
+    def complete(
+        self, model: Model, draws: int | None, rng: np.random.Generator
+    ) -> tuple[FloatArray, Data]:
+        """Fill the gaps with posterior draws or, if `draws` is None, with the best assignment.
+
+        Returns each case's log-likelihood, or log probability of the best, and the data repeated
+        for each draw. Real values that are not needed may still be gaps.
+        """
+        want, count = (Want.BEST, 1) if draws is None else (Want.DRAWS, draws)
+        data, hidden, log_rows = self.data, self.step.hidden, np.empty(self.data.rows)
+        codes = np.repeat(data.codes[:, None], count, axis=1)
+        values = {
+            variable: np.repeat(value[None], count, 0) for variable, value in data.values.items()
+        }
+        for solved, paths in self.choices(Run(self.rows, model, want), draws, rng):
+            rows = solved.chunk.rows
+            log_rows[rows] = solved.log_rows
+            codes[hidden, :, rows] = paths[:, :, : len(hidden)].transpose(2, 1, 0)
+            for term, bound, _ in solved.posteriors():
+                if all(
+                    v in values and not np.isnan(values[v][:, rows].sum()) for v in term.variables
+                ):
+                    continue
+                states = self._joint_states(paths, term)
+                for variable, value in bound.complete(
+                    states, None if draws is None else rng
+                ).items():
+                    if variable not in values:
+                        values[variable] = np.full((count, data.rows, value.shape[-1]), np.nan)
+                    values[variable][:, rows] = value
+        return self.by_case([log_rows]), Data(
+            codes.reshape(len(codes), count * data.rows),
+            {variable: value.reshape(-1, value.shape[-1]) for variable, value in values.items()},
+            lengths=None if data.lengths is None else np.tile(data.lengths, count),
+        )
+
+    def _joint_states(self, paths: IntArray, term: Any) -> IntArray:
+        states, scope = np.zeros(paths.shape[1::-1], np.int64), np.array(term.scope, np.int64)
+        for number in self.step.numbers(*scope.reshape(-1, 2).T):
+            states = states * self.step.sizes[number] + paths[:, :, number].T
+        return states
+
+
+def _slot_name(graph: Graph, slots: IntArray, number: int) -> str:
+    lag, variable = divmod(int(slots[number]), len(graph.variables))
+    return str(graph.variables[variable].name + f"[t-{lag}]" * bool(lag))
+
+
+def _possible(solved: Solved) -> Solved:
+    _require_possible(solved.log_rows, solved.chunk.rows)
+    return solved
+
+
+def _require_possible(log_rows: FloatArray, rows: slice) -> None:
+    if log_rows.min() == -np.inf:
+        raise ImpossibleEvidenceError(
+            f"The evidence in row {rows.start + int(np.argmin(log_rows))} is impossible: it has "
+            "probability zero under the model. Correct that row, or the table entries that rule it "
+            "out."
+        )

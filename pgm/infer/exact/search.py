@@ -1,0 +1,183 @@
+"""The best states of some variables when the others are summed out, and the runners-up."""
+
+import math
+import time
+from dataclasses import replace
+
+import numpy as np
+
+from pgm.arrays import BoolArray, FloatArray, IntArray
+from pgm.data.encoded import Data
+from pgm.errors import BudgetError
+from pgm.graph.model import Model
+from pgm.infer.exact.passes import ExactPass
+from pgm.infer.exact.products import shifted_tables
+from pgm.infer.exact.run import Run, Want
+from pgm.infer.exact.solver import Ranked, Solver
+from pgm.infer.exact.workspace import Workspace
+from pgm.kernels import instructions as op
+from pgm.lower.evidence import relevant
+from pgm.lower.network import Network
+from pgm.lower.step import FixedTables
+from pgm.plan.planner import Planner
+from pgm.plan.schedule import Goal
+from pgm.plan.sum_product import SumProduct
+from pgm.scopes import NONE, PAD, at, bounds, entry_offsets, row_major, stacked
+from pgm.structure.ordering import Order
+
+#: Taking all sums first is preferred to searching up to this many entries, or this many times the
+#: entries of a free order.
+_DIRECT_ENTRIES, _DIRECT_RATIO = 2**22, 64
+#: A bound may have tables of this size, if that makes it tighter.
+_BOUND_ENTRIES = 4096
+#: Log probabilities closer than this count as a tie, so that rounding opens no branch.
+_TIE = 1e-12
+
+
+def best_states(
+    model: Model, data: Data, asked: IntArray, count: int, workspace: Workspace
+) -> list[Ranked]:
+    """Up to `count` log probabilities and (asked, rows) states of all the rows, the best first."""
+    exact = _without_barren(model, data, asked, workspace)
+    step, known = exact.step, data.codes[asked]
+    chosen = np.zeros(len(exact.network.sizes), dtype=bool)
+    chosen[asked] = True
+    summed = np.flatnonzero(~chosen[step.slots % len(chosen)])
+    run, numbers = Run(exact.rows, model, Want.BEST_STATES, summed), step.hidden.searchsorted(asked)
+    free = ~step.removed[asked]
+    if count == 1 and data.rows > 1 and chosen[step.slots[step.outgoing] % len(chosen)].all():
+        total, rng = 0.0, np.random.default_rng(0)
+        for solved, paths in exact.choices(run, None, rng):
+            total += float(solved.log_rows.sum())
+            known[free, solved.chunk.rows] = paths[:, 0, numbers[free]].T
+        return [(total, known)]
+    product, tables, shift, variables = _unrolled(exact, run)
+    ranked = []
+    for value, states in _search(product, tables, count, workspace):
+        own = known.copy()
+        own[free] = states[variables[numbers[free]]]
+        ranked.append((value + shift, own))
+    return ranked
+
+
+def _without_barren(model: Model, data: Data, asked: IntArray, workspace: Workspace) -> ExactPass:
+    """A pass that reads, in their first state, the variables whose tables only sum to one."""
+    graph, codes = model.graph, data.codes.copy()
+    codes[asked] = 0
+    needed = relevant(graph, replace(data, codes=codes))
+    if not graph.is_slice:
+        codes[asked] = data.codes[asked]
+        codes[Network.of(graph).is_child & (graph.variables.sizes > 0) & ~needed.any(axis=1)] = 0
+        data = replace(data, codes=codes)
+    return ExactPass(graph, data, workspace, needed=needed)
+
+
+def _unrolled(exact: ExactPass, run: Run) -> tuple[SumProduct, FixedTables, float, IntArray]:
+    """All rows as one product, what was subtracted from it, and its (hidden, rows) variables."""
+    step, data, count = exact.step, exact.data, len(exact.network.sizes)
+    hidden, rows = len(step.hidden), np.arange(data.rows)[:, None]
+    lags, named = np.divmod(step.slots, count)
+    when = np.where(exact.network.is_constant[named], rows - data.steps[:, None], rows - lags)
+    # By row and slot. A slot before the start of its sequence is in its first state.
+    variables = np.where(
+        lags > data.steps[:, None], PAD, when * hidden + step.hidden.searchsorted(named)
+    )
+    sizes = np.ones(data.rows * hidden, dtype=np.int64)
+    sizes[variables[:, :hidden]] = step.sizes[:hidden]
+    scopes, logs, shift = [], [], 0.0
+
+    def add(own: IntArray, slots: IntArray, values: FloatArray) -> None:
+        """Tables over `slots` for some rows, whose entries are the (rows, entries) `values`."""
+        shapes = at(step.sizes, slots, 1)
+        joined = np.pad(own, ((0, 0), (0, 1)), constant_values=PAD)[:, slots].reshape(
+            -1, slots.shape[1]
+        )
+        starts = np.add.outer(
+            np.arange(len(own)) * values.shape[1], bounds(shapes.prod(axis=1))[:-1]
+        )
+        strides = np.tile(row_major(shapes), (len(own), 1))
+        scopes.append(joined)
+        logs.append(values.ravel()[entry_offsets(at(sizes, joined, 1), strides, starts.ravel())])
+
+    for chunk in (chunk for piece in exact.pieces for chunk in piece):
+        solved, own = run.start(chunk, op.LOG), variables[chunk.rows]
+        inputs, shift = solved.inputs, shift + float(solved.log_rows.sum())
+        add(own, chunk.operands.scopes, inputs.tables.T)
+        add(own, step.scopes, run.tables.logs.take(inputs.steps, axis=0, mode="clip"))
+        for slot, codes in zip(run.watched.tolist(), inputs.codes[:, :, None], strict=True):
+            allowed = (codes < 0) | (codes == np.arange(step.sizes[slot]))
+            add(own, np.array([[slot]]), np.where(allowed, 0.0, -np.inf))
+    summed = np.unique(variables[:, run.summed[run.summed < hidden]])
+    product = SumProduct(sizes, stacked(scopes), summed=summed)
+    tables, top = shifted_tables(product, np.concatenate(logs))
+    return product, tables, shift + top, variables[:, :hidden].T
+
+
+def _search(
+    product: SumProduct, tables: FixedTables, count: int, workspace: Workspace
+) -> list[Ranked]:
+    def planner(own: SumProduct) -> Planner:
+        found: Planner = workspace.kept.get(
+            own.key, lambda: Planner(own, final=bool(len(product.summed)))
+        )
+        return found
+
+    direct = planner(product)
+    if len(product.summed) and count == 1:
+        free = planner(replace(product, summed=NONE)).order
+        affordable = direct.order.entries <= max(_DIRECT_ENTRIES, _DIRECT_RATIO * free.entries)
+        fitted = direct.fitted(Goal.CHOICES, workspace.budget) if affordable else None
+        if fitted is None or not fitted.fits:
+            order = _sums_early(free, product.is_chosen)
+            open_ = order[(product.is_chosen & (product.sizes > 1))[order]][::-1].copy()
+            bound = planner(replace(product, watched=open_, order=order))
+            return _branch_and_bound(Solver(workspace, bound, tables), workspace.budget.time)
+    return Solver(workspace, direct, tables).ranked(np.empty(0), count)
+
+
+def _sums_early(order: Order, chosen: BoolArray) -> IntArray:
+    """The order, with each chosen variable put off while that keeps its cliques small.
+
+    The fewer maxima come before a sum, the tighter is the bound (Park and Darwiche, 2003).
+    """
+    sizes, steps = order.graph.sizes.tolist(), list[int]()
+    waiting: list[list[int]] = [[] for _ in sizes]
+    for clique, parent, late in zip(order.step_cliques, order.parents, waiting, strict=True):
+        entries = math.prod(sizes[variable] for variable in [*clique, *late])
+        while late and entries > _BOUND_ENTRIES:
+            entries /= sizes[late[0]]
+            steps.append(late.pop(0))
+        (late if chosen[clique[0]] and sizes[clique[0]] > 1 else steps).append(clique[0])
+        (waiting[parent] if parent >= 0 else steps).extend(late)
+    return np.array(steps, dtype=np.int64)
+
+
+def _branch_and_bound(solver: Solver, seconds: float) -> list[Ranked]:
+    """Fix the watched variables in turn, and leave a branch whose bound the best so far reaches."""
+    product, deadline = solver.planner.product, time.monotonic() + seconds
+    starts, best, floor = product.states, list[Ranked](), -math.inf
+
+    def bound(states: tuple[int, ...]) -> float:
+        weights = np.zeros(starts[-1])
+        weights[: starts[len(states)]] = -np.inf
+        weights[starts[: len(states)] + np.array(states, dtype=np.int64)] = 0.0
+        return float(solver.root(weights, algebra=op.MAX)[0])
+
+    pending: list[tuple[float, tuple[int, ...]]] = [(bound(()), ())]
+    while pending:
+        value, states = pending.pop()
+        if value <= floor + _TIE:
+            continue
+        if len(states) == len(product.watched):
+            assignment = np.zeros(len(product.sizes), dtype=np.int64)
+            assignment[product.watched] = states
+            best, floor = [(value, assignment)], value
+            continue
+        if time.monotonic() > deadline:
+            raise BudgetError(
+                f"The search over {len(product.watched)} variables did not finish in {seconds:g} "
+                "seconds. Raise max_time, or ask about fewer variables."
+            )
+        options = [(*states, state) for state in range(product.sizes[product.watched[len(states)]])]
+        pending += sorted((bound(option), option) for option in options)
+    return best

@@ -1,0 +1,1 @@
+"""Kernels that make plans: trees of products, their schedules and their instructions."""

@@ -1,0 +1,1 @@
+"""Lowering: a graph, its parameters and its evidence as the integer arrays that engines read."""

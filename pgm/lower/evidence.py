@@ -1,0 +1,37 @@
+"""What the data observe, as far as it bears on a plan."""
+
+import numpy as np
+
+from pgm.arrays import BoolArray
+from pgm.data.encoded import Data
+from pgm.graph.graph import Graph
+from pgm.kernels.relevance import mark_ancestors
+from pgm.lower.network import Network
+
+
+def relevant(graph: Graph, data: Data) -> BoolArray:
+    """(variables, rows): whether a value is at least partly observed, or has such a descendant.
+
+    The conditional of any other value sums to one, so it is dropped for that row.
+    """
+    network, needed = Network.of(graph), data.observed()
+    if len(network.undirected):
+        needed[network.undirected] = True
+    if needed[network.leaves].all():
+        needed.fill(True)
+    else:
+        mark_ancestors(needed, network.arcs, data.steps)
+    return needed
+
+
+def always_observed(data: Data) -> BoolArray:
+    """By variable, whether it is discrete and has hard evidence alone in every row."""
+    if data.rows > 1024:
+        # The first row rules out most hidden variables, and saves reading the rest of them.
+        given = data.codes[:, 0] >= 0
+        given[given] = data.codes[given].min(axis=1) >= 0
+    else:
+        given = data.codes.min(axis=1) >= 0 if data.rows else np.zeros(len(data.codes), bool)
+    if data.likelihoods:
+        given[list(data.likelihoods)] = False
+    return np.asarray(given)

@@ -1,0 +1,183 @@
+"""A graph as integer arrays. It is lowered once, and the graph keeps the result."""
+
+import math
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pgm.arrays import BoolArray, FloatArray, IntArray, read_only, safe_log
+from pgm.graph.arcs import arcs
+from pgm.graph.graph import Graph
+from pgm.graph.model import Model
+from pgm.graph.statistics import Counts
+from pgm.graph.timing import FOREVER
+from pgm.lower.parameters import ParameterLayout
+from pgm.scopes import NONE, PAD, at, bounds, row_major, selected, stacked
+from pgm.threads import Recent
+
+#: Looking up a larger table in every row costs more than an indicator would.
+MAX_LOOKUP = 512
+
+
+class Tables(NamedTuple):
+    """Copies of factors that are listed as tables, one a row. Scopes are padded, and leave out
+    variables of one state.
+
+    Attributes:
+        offsets: Where each starts in `Network.log_tables`.
+        children: -1 for a potential.
+        spans: The first and the end step at which each applies.
+        normalized: Whether it sums to one over its child.
+    """
+
+    scopes: IntArray
+    lags: IntArray
+    shapes: IntArray
+    strides: IntArray
+    offsets: IntArray
+    children: IntArray
+    spans: IntArray
+    normalized: BoolArray
+
+    def take(self, rows: IntArray | BoolArray) -> "Tables":
+        fields: Any = (field[rows] for field in self)
+        return Tables(*fields)
+
+
+class Network:
+    """The variables of a graph, and its factors by how they are evaluated.
+
+    A *slot* is a variable at some lag, numbered `variable + lag * len(sizes)`.
+
+    Attributes:
+        sizes: Each variable's number of states, or 0 if it is not discrete.
+        tables: Every copy of the factors that are tables.
+        others: The factors that are neither tables nor linear-Gaussian. The copies of each are one
+            group, whose scopes are in `graph.scopes`.
+        phases: How many kinds of step there are. The last goes on for ever.
+        kept: What engines have derived from it.
+    """
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph, self.sizes = graph, graph.variables.sizes
+        self.parameters = ParameterLayout(graph)
+        self.kept: Recent[Any] = Recent(16)
+        numbers, factors = range(len(graph.factors)), graph.factors
+        self._listed = [number for number in numbers if factors[number].is_table]
+        self.others = sorted(set(numbers).difference(self._listed, graph.gaussian_factors))
+        self.is_tabular = graph.is_discrete and len(self._listed) == len(factors)
+        edges = [edge for span in graph.spans for edge in (span.start, span.stop) if edge < FOREVER]
+        self.phases = max(edges, default=0) + 1
+        listed = [factors[number] for number in self._listed]
+        self._shapes = [(factor.parameter_copies, *factor.sizes) for factor in listed]
+        self._ends: list[int] = bounds(np.array([*map(math.prod, self._shapes)])).tolist()
+        self.table_entries = self._ends[-1]
+        copies = np.array([factor.copies for factor in listed], dtype=np.int64)
+        owners = np.repeat(np.arange(len(listed)), copies)
+        members = stacked([graph.scopes[number] for number in self._listed])
+        lags = 0 * members
+        if graph.lag:
+            lags = stacked([np.array([[v.lag for v in f.scope]], int) for f in listed], 0)[owners]
+        own = at(self.sizes, members, 1) > 1
+        scopes, lags = selected(members, own), selected(lags, own, 0)
+        shapes = at(self.sizes, scopes, 1)
+        kinds = [(f.shared, f.directed, f.directed and not f.when) for f in listed]
+        shared, directed, normalized = np.array(kinds, dtype=bool).reshape(-1, 3)[owners].T
+        sets = (np.arange(len(owners)) - bounds(copies)[owners]) * ~shared
+        spans = [(graph.spans[number].start, graph.spans[number].stop) for number in self._listed]
+        self.tables = Tables(
+            scopes, lags, shapes, row_major(shapes),
+            np.array(self._ends)[owners] + sets * shapes.prod(axis=1),
+            np.where(directed, members[:, -1], PAD),
+            np.array(spans, dtype=np.int64).reshape(-1, 2)[owners], normalized,
+        )  # fmt: skip
+        self.has_small_tables = bool(shapes.prod(axis=1).max(initial=0) <= MAX_LOOKUP)
+        #: The variables that `others` name.
+        self.others_name = np.concatenate(
+            [NONE, *(np.unique(graph.scopes[n]) for n in self.others)]
+        )
+
+    @classmethod
+    def of(cls, graph: Graph) -> "Network":
+        network: Network = graph.kept.get(cls, lambda: cls(graph))
+        return network
+
+    @cached_property
+    def _sources(self) -> tuple[IntArray, list[int]]:
+        """Each table entry's place among the parameters, and the tables that must be computed."""
+        places, computed = np.full(self.table_entries, -1), []
+        for place, number in enumerate(self._listed):
+            factor = self.graph.factors[number]
+            if not factor.family.has("table_block"):
+                computed.append(place)
+                continue
+            own = self.parameters.places(number, factor.family.table_block())
+            if factor.when:
+                own[~np.resize(factor.applies, len(own))] = -1
+            places[self._ends[place] : self._ends[place + 1]] = own.ravel()
+        return places, computed
+
+    def log_tables(self, model: Model) -> FloatArray:
+        """`model.log_table` of each table factor, end to end."""
+
+        def bind() -> FloatArray:
+            places, computed = self._sources
+            logs = safe_log(self.parameters.vector(model)[places])
+            for place in computed:
+                table = model.log_table(self._listed[place])
+                logs[self._ends[place] : self._ends[place + 1]] = table.ravel()
+            return read_only(logs)
+
+        logs: FloatArray = model.kept.get(self, bind)
+        return logs
+
+    def by_factor(self, flat: FloatArray) -> dict[int, Counts]:
+        """Counts laid out as `log_tables`, split by factor number."""
+        parts = zip(self._listed, self._ends, self._ends[1:], self._shapes, strict=False)
+        return {n: Counts(flat[start:end].reshape(shape)) for n, start, end, shape in parts}
+
+    @cached_property
+    def is_constant(self) -> BoolArray:
+        """By variable, whether it keeps its value along a sequence."""
+        variables = self.graph.variables
+        held = [self.graph.is_slice and variable.constant for variable in variables.prototypes]
+        return np.repeat(np.array(held, dtype=bool), np.diff(variables.starts))
+
+    @cached_property
+    def reach(self) -> IntArray:
+        """By variable, the longest lag at which a factor names it."""
+        reach = np.zeros(len(self.sizes), dtype=np.int64)
+        for factor, scopes in zip(self.graph.factors, self.graph.scopes, strict=True):
+            if factor.lag:
+                np.maximum.at(reach, scopes, [[variable.lag for variable in factor.scope]])
+        return reach
+
+    @cached_property
+    def is_child(self) -> BoolArray:
+        """By variable, whether it has a conditional."""
+        marks = np.zeros(len(self.sizes), dtype=bool)
+        for factor, scopes in zip(self.graph.factors, self.graph.scopes, strict=True):
+            marks[scopes[:, -1:]] |= factor.directed
+        return marks
+
+    @cached_property
+    def undirected(self) -> IntArray:
+        """The variables that potentials name."""
+        pairs = zip(self.graph.factors, self.graph.scopes, strict=True)
+        return np.unique(np.concatenate([NONE, *(s.ravel() for f, s in pairs if not f.directed)]))
+
+    @cached_property
+    def arcs(self) -> IntArray:
+        """Each (child, parent, lag, first step, end step), children first. A constant has one to
+        its own past.
+        """
+        held = np.flatnonzero(self.is_constant)[:, None] * [1, 1, 0, 0, 0] + [0, 0, 1, 1, FOREVER]
+        links: IntArray = np.concatenate([arcs(self.graph), held])
+        return links[np.argsort(-np.argsort(self.graph.order)[links[:, 0]], kind="stable")]
+
+    @cached_property
+    def leaves(self) -> IntArray:
+        """The variables that lack a child within the same step, at least in some steps."""
+        always = (self.arcs[:, 2:] == [0, 0, FOREVER]).all(axis=1)
+        return np.flatnonzero(np.bincount(self.arcs[always, 1], minlength=len(self.sizes)) == 0)
