@@ -23,7 +23,7 @@ from pgm.data.columns import (
     state_codes,
 )
 from pgm.data.encoded import GAP, Data, Values
-from pgm.data.names import check_unused, own_columns
+from pgm.data.names import check_unused, own_columns, warned_of
 from pgm.data.sequences import read_lengths, read_weights, spread_constants
 from pgm.errors import DataError
 from pgm.graph.graph import Graph
@@ -55,7 +55,7 @@ def encode(
     else:
         columns, rows = named_columns(frame)
         spent = [name for name in (lengths, weights) if isinstance(name, str)]
-        data = _encode_columns(graph, columns, rows, spent)
+        data = _encode_columns(graph, columns, rows, spent + warned_of(frame))
     labels = None if weights is None else row_labels(frame)
     if lengths is not None or (graph.is_slice and data.lengths is None):
         sizes, labels = read_lengths(lengths, columns, data.rows)

@@ -7,13 +7,14 @@ import warnings
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import lru_cache
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, finalize
 
 from pgm.errors import DataError, PgmWarning, nearest_names
 from pgm.graph.registry import Variables
 from pgm.graph.variables import Plate, Variable, Vector
 
 _CLAIMS: WeakKeyDictionary[Variables, tuple[set[str], Counter[str]]] = WeakKeyDictionary()
+_WARNED: dict[int, list[str]] = {}
 #: How alike two names must be, by `difflib`, for one to pass for a slip.
 _ALIKE = 0.8
 
@@ -56,19 +57,24 @@ def own_columns(
 
 def check_unused(unused: Sequence[str], hidden: Sequence[Variable | Plate], matched: bool) -> None:
     """Warn of columns that nearly name a hidden variable, and refuse data that name none."""
-    if not unused or not hidden:
-        return
-    meant = {group.name: group.name for group in hidden}
-    for group in hidden:
-        meant.update(dict.fromkeys(getattr(group, "columns", ()), group.name))
-    arrays = tuple(g.name for g in hidden if isinstance(g, Plate) or getattr(g, "dim", 1) > 1)
-    slips = _slips(tuple(unused), tuple(meant), arrays)
-    if not matched:
-        column, name = slips[0] if slips else (unused[0], unused[0])
+    if unused and hidden and not matched:
+        meant, arrays = _spellings(hidden)
+        column, name = [*_slips(tuple(unused), tuple(meant), arrays), (unused[0], unused[0])][0]
         raise DataError(
             f"No column of the data names a variable. One is {column!r}. "
             f"{nearest_names(name, meant)}"
         )
+    warn_of_slips(unused, hidden)
+
+
+def warn_of_slips(
+    unused: Sequence[str], hidden: Sequence[Variable | Plate], place: str = ""
+) -> list[str]:
+    """Warn of the columns that nearly name a hidden variable, and return them."""
+    if not unused or not hidden:
+        return []
+    meant, arrays = _spellings(hidden)
+    slips = _slips(tuple(unused), tuple(meant), arrays)
     by_name: dict[str, list[str]] = {}
     for column, name in slips:
         by_name.setdefault(name, []).append(column)
@@ -76,12 +82,33 @@ def check_unused(unused: Sequence[str], hidden: Sequence[Variable | Plate], matc
         listed = ", ".join(map(repr, columns[:5])) + ", ..." * (len(columns) > 5)
         spelling = f"'{name}[0]', '{name}[1]', ..." if name in arrays else repr(name)
         warnings.warn(
-            f"The column{'s' * (len(columns) > 1)} {listed} {'are' if columns[1:] else 'is'} "
-            f"ignored and the variable {meant[name]!r} is hidden. If they are the same, rename to "
-            f"{spelling}.",
+            f"{place + ': the' if place else 'The'} column{'s' * (len(columns) > 1)} {listed} "
+            f"{'are' if columns[1:] else 'is'} ignored and the variable {meant[name]!r} is hidden. "
+            f"If they are the same, rename to {spelling}.",
             PgmWarning,
-            stacklevel=5,
+            stacklevel=6,
         )
+    return [column for column, _ in slips]
+
+
+def mark_as_warned(frame: object, columns: list[str]) -> None:
+    """Record that the user has been told of these columns of a frame, for as long as it lives."""
+    if columns:
+        _WARNED[id(frame)] = columns
+        finalize(frame, _WARNED.pop, id(frame), None)
+
+
+def warned_of(frame: object) -> list[str]:
+    return _WARNED.get(id(frame), [])
+
+
+def _spellings(hidden: Sequence[Variable | Plate]) -> tuple[dict[str, str], tuple[str, ...]]:
+    """The variable that each name stands for, and the variables that have several entries."""
+    meant = {group.name: group.name for group in hidden}
+    for group in hidden:
+        meant.update(dict.fromkeys(getattr(group, "columns", ()), group.name))
+    arrays = tuple(g.name for g in hidden if isinstance(g, Plate) or getattr(g, "dim", 1) > 1)
+    return meant, arrays
 
 
 def _key(name: str) -> str:

@@ -1,15 +1,12 @@
 """Finds the variable or state that a typed name means, where only one can be meant."""
 
-import bisect
-import difflib
 import re
 import unicodedata
-import warnings
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from collections.abc import Iterable, Sequence
 
-from pgm.errors import DataError, PgmWarning, UnknownNameError, nearest_names
+from pgm.data.names import warn_of_slips
+from pgm.errors import DataError, UnknownNameError, nearest_names
 from pgm.graph.variables import Discrete, Variable, Vector
 
 GAPS = frozenset({"", "?", "NA", "N/A", "#N/A", "<NA>", "NaN", "NULL"})
@@ -124,6 +121,7 @@ class Columns:
 
     def __init__(self, variables: Iterable[Variable]) -> None:
         self.variables: dict[str, Variable] = {}
+        self.slips: list[str] = []
         self._aliases: dict[str, str] = {}
         for variable in variables:
             self.variables[variable.name] = variable
@@ -172,30 +170,10 @@ class Columns:
                 f"{place}: no column names a variable of the model. The first is {names[0]!r}. "
                 f"{nearest_names(names[0], self.variables)}"
             )
-        for column, name in islice(near_misses(unused, self.variables.keys() - names), 10):
-            warnings.warn(
-                f"{place}: the column {column!r} names no variable, so it is not evidence. If it "
-                f"is {name!r}, rename it.",
-                PgmWarning,
-                stacklevel=2,
-            )
+        present = {self.variables[name].name for name in names if name in self.variables}
+        hidden = {v.name: v for v in self.variables.values() if v.name not in present}
+        self.slips = warn_of_slips(unused, list(hidden.values()), place)
         return names
-
-
-def near_misses(columns: Iterable[str], names: Iterable[str]) -> Iterator[tuple[str, str]]:
-    """Each column that nearly spells one of the names, with that name.
-
-    A slip leaves a word's start or its end alone, so only neighbours by either are compared.
-    """
-    spelled = {folded(name): name for name in sorted(names)}
-    orders = {step: sorted(word[::step] for word in spelled) for step in (1, -1)}
-    for column in columns:
-        word, near = folded(column), set()
-        for step, order in orders.items():
-            at = bisect.bisect(order, word[::step])
-            near |= {other[::step] for other in order[max(0, at - 5) : at + 5]}
-        for match in difflib.get_close_matches(word, near, n=1, cutoff=0.8):
-            yield column, spelled[match]
 
 
 def _could_hold(variable: Variable, cell: str) -> bool:

@@ -39,8 +39,7 @@ class Numbers:
         # Semicolons go with decimal commas, so there it is 1.234 that could mean two things.
         self._presumed = "," if delimiter == ";" else "."
         self._is_given, self._relied_on = decimal is not None, False
-        # Beside decimal points, a quoted 1,234 between commas can only be a thousand and more.
-        self._grouping = {","} if delimiter == "," else set()
+        self._delimiter, self._grouping = delimiter, set[str]()
         self._gaps = pa.array(sorted(FOLDED_GAPS | set(map(folded, missing))))
         self._gap_numbers = gap_numbers(missing)
 
@@ -94,7 +93,11 @@ class Numbers:
                 ambiguous &= grouped | (whole & (counts or _matching(cells, r"^\d+$").any()))
             else:
                 # Until a number shows grouping, the other mark may be a second decimal mark.
-                ambiguous &= grouped & (other not in self._grouping) & (whole | (not counts))
+                # Between commas, though, a quoted 1,234 is how a column of whole numbers is saved.
+                is_grouping = other in self._grouping or (
+                    other == self._delimiter and not _matching(cells, f"[{decimal}]").any()
+                )
+                ambiguous &= grouped & (not is_grouping) & (whole | (not counts))
         plain = pc.if_else(readable & ~ambiguous, cells, None)
         plain = pc.replace_substring_regex(plain, rf"[^-+e\d{decimal}]", "")
         values = pc.replace_substring(plain, decimal, ".").cast(pa.float64())

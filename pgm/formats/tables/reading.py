@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from pgm.arguments import count_of
+from pgm.data.names import mark_as_warned
 from pgm.errors import DataError
 from pgm.formats.tables.cells import Cells, guessed_types, without_missing
 from pgm.formats.tables.chunks import Chunk, is_parquet, joined, parquet_chunks
@@ -19,6 +20,7 @@ from pgm.formats.tables.footer import without_footer
 from pgm.formats.tables.header import find_header
 from pgm.formats.tables.names import Columns
 from pgm.formats.tables.numbers import Numbers
+from pgm.formats.tables.sums import without_sums
 from pgm.formats.text import PathOrStream, opened
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
@@ -86,7 +88,8 @@ def read_data(
         whole = joined(chunks)
         if whole.unit == "row":
             return without_missing(whole.table, dialect.missing)
-        return guessed_types(whole, numbers)
+        [whole] = without_sums([replace(whole, table=guessed_types(whole, numbers))], {})
+        return whole.table
 
 
 def stream_data(
@@ -106,18 +109,17 @@ def read_chunks(
     """Typed chunks that know their lines. There is at least one, and any may be empty."""
     columns = _columns(model)
     with _untyped(source, columns, dialect, cells) as (chunks, numbers):
-        typer = None
-        for chunk in chunks:
-            typer = typer or _typer(chunk, columns, numbers, dialect)
-            yield typer.typed(chunk)
+        yield from without_sums(_typed(chunks, columns, numbers, dialect), columns.variables)
 
 
 def read_whole(source: PathOrStream, model: Described, dialect: Dialect) -> Chunk:
     """The file as one chunk, so that a number on its last line can settle the decimal mark."""
     columns = _columns(model)
     with _untyped(source, columns, dialect, CHUNK_CELLS) as (chunks, numbers):
-        whole = joined(chunks)
-        return _typer(whole, columns, numbers, dialect).typed(whole)
+        [whole] = without_sums(
+            _typed([joined(chunks)], columns, numbers, dialect), columns.variables
+        )
+        return whole
 
 
 def _columns(model: Described) -> Columns:
@@ -128,10 +130,17 @@ def _columns(model: Described) -> Columns:
     return Columns(listed)
 
 
-def _typer(chunk: Chunk, columns: Columns, numbers: Numbers, dialect: Dialect) -> Cells:
-    known = columns.variables
-    present = {name: known[name] for name in chunk.table.column_names if name in known}
-    return Cells(present, numbers, dialect.missing)
+def _typed(
+    chunks: Iterable[Chunk], columns: Columns, numbers: Numbers, dialect: Dialect
+) -> Iterator[Chunk]:
+    known, cells = columns.variables, None
+    for chunk in chunks:
+        if cells is None:
+            present = {name: known[name] for name in chunk.table.column_names if name in known}
+            cells = Cells(present, numbers, dialect.missing)
+        typed = cells.typed(chunk)
+        mark_as_warned(typed.table, columns.slips)
+        yield typed
 
 
 @contextmanager

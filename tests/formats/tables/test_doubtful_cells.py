@@ -4,13 +4,13 @@ import csv
 import difflib
 import io
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import pgm
 from pgm.formats import stream_data
-from pgm.formats.tables.names import near_misses
 
 X, Y, N = pgm.Real("x"), pgm.Real("y"), pgm.Count("n")
 
@@ -49,6 +49,7 @@ def test_wide_digits_and_subscripts_keep_their_meaning():
         "n,id\n3,a\n12.000,b\n",
         "n;id\n3;a\n12,000;b\n",
         "x;n\n1,5;3\n2;12.000\n",
+        'x,id\n1.5,a\n"2,125",b\n',
         "x,id\n950,a\n12.000,b\n",
     ],
 )
@@ -63,6 +64,7 @@ def test_a_mark_that_could_be_either_is_refused(text):
         ("x;y\n1.000,5;2.125\n", {}, 2125),
         ("x;y\n1,5;2.125\n", {"decimal": ","}, 2125),
         ('x,y\n1.5,"2,125"\n', {}, 2125),
+        ('x,y\n"1,000.5","2,125"\n', {}, 2125),
         ("x;n\n1,5;2.125\n", {}, 2125),
         ("x,y\n1,2.125\n", {}, 2.125),
         ("x,y\n1.000,12.000\n", {}, 12),
@@ -115,6 +117,47 @@ def test_a_stream_refuses_a_summary_wherever_its_chunks_end(cells):
         streamed("id,y\n" + "a,1\n" * 300 + "Total,300\nMean,1\n", cells)
 
 
+@pytest.mark.parametrize("model", [[X, Y], None], ids=["with model", "alone"])
+@pytest.mark.parametrize(
+    ("text", "line"),
+    [
+        ("id,y\na,1\nb,2\n,3\n", 4),
+        ("id,y\na,1\nb,2\n,3\n,1.5\n", 4),
+        ("x,y\n1.5,12\n2.25,15\n3.1,20\n6.85,47\n", 5),
+        ("y\n" + "0.33\n" * 30 + "10.00\n" + "0.33\n", 32),
+        ("y\n" + "5\n" * 9 + "45\n", 11),
+        ("y\n-1.2345\n2.5\n0.25\n1.5155\n", 5),
+    ],
+)
+def test_sums_need_no_label(text, line, model):
+    with pytest.raises(pgm.DataError, match=f"line {line}: the row holds the sums"):
+        read(text, model)
+
+
+@pytest.mark.parametrize("cells", [2, 7, 600, 602])
+def test_a_stream_adds_up_all_of_its_chunks(cells):
+    with pytest.raises(pgm.DataError, match="line 302: the row holds the sums"):
+        streamed("x,y\n" + "2,1\n" * 300 + "600,300\n", cells)
+
+
+def test_a_case_may_equal_the_sums_by_chance():
+    assert read("x,y\n1,10\n2,20\n3,30\n")["y"] == [10, 20, 30]
+    assert read("y\n1\n1\n2\n4\n8\n16\n")["y"][-1] == 16
+    rng = np.random.default_rng(0)
+    for rows in rng.integers(3, 9, 100):
+        x, y = rng.normal(size=rows).round(1), rng.poisson(1, rows)
+        assert read("x,y\n" + "".join(map("{},{}\n".format, x, y)))["y"] == y.tolist()
+
+
+def test_a_misspelt_column_is_named_once():
+    model = pgm.read("asia")
+    with pytest.warns(pgm.PgmWarning, match="line 1: the column 'smoker'") as caught:
+        pgm.JunctionTree(model).query_cases(
+            pgm.read_data(io.BytesIO(b"smoker,dysp\nno,no\n"), model)
+        )
+    assert len(caught) == 1
+
+
 def test_a_case_may_hold_a_word_of_summaries():
     assert read("rating,y\naverage,1\ngood,2\naverage,3\n")["y"] == [1, 2, 3]
     assert read("name,y\nAnn,1\nMax,2\n")["y"] == [1, 2]
@@ -142,7 +185,12 @@ def test_each_unmatched_column_is_compared_with_a_few_names(monkeypatch):
     monkeypatch.setattr(difflib, "get_close_matches", counted)
     names = ["smoke", "weight", *(f"variable {at}" for at in range(500))]
     columns = ["smoker", "xweight", *(f"c{at}" for at in range(500))]
-    assert list(near_misses(columns, names)) == [("smoker", "smoke"), ("xweight", "weight")]
+    with pytest.warns(pgm.PgmWarning) as caught:
+        read(",".join(["x", *columns]) + "\n", [X, *map(pgm.Real, names)])
+    assert [str(w.message).split("'")[1:4:2] for w in caught] == [
+        ["smoker", "smoke"],
+        ["xweight", "weight"],
+    ]
     assert sum(compared) <= 20 * len(columns)
 
 
