@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from pytest import approx
 from sklearn.base import BaseEstimator, clone
+from sklearn.utils.validation import has_fit_parameter
 
 import pgm
 import pgm_models
@@ -198,7 +199,7 @@ ESTIMATORS = {
     "CCA": ({"n_components": 1}, "real", "real"),
     "CategoricalHMM": ({"n_components": 2}, "symbol", None),
     "Committee": (
-        {"estimators": [pgm_models.GLM(), pgm_models.DecisionTree(max_depth=1)]},
+        {"estimator": pgm_models.GLM(), "n_members": 2, "bootstrap": False},
         "real",
         "real",
     ),
@@ -272,6 +273,8 @@ def test_an_estimator_in_any_container_and_order(name):
 @pytest.mark.parametrize("unit", [1e-4, 1e4])
 def test_an_estimator_in_any_unit(name, unit):
     estimator, _, y = prepared(name)
+    if name.startswith("MLP"):
+        estimator.set_params(alpha=0.0)  # A penalty on the weights has the units of X.
     plain, scaled = (answer(clone(estimator).fit(X, y), X, y) for X in (REALS, REALS * unit))
     if name == "PCA":
         scaled = scaled / unit
@@ -281,13 +284,21 @@ def test_an_estimator_in_any_unit(name, unit):
     assert scaled == approx(plain, rel=1e-4)
 
 
-@pytest.mark.parametrize("name", ESTIMATORS)
-def test_an_estimators_weights_are_repeated_rows(name):
-    from sklearn.utils.validation import has_fit_parameter
+#: Their starts are drawn row by row, so they are compared at a maximum that all starts reach.
+CONVERGED = {
+    "LatentClass": {"max_iter": 300, "tol": 1e-7},
+    "MixtureOfExperts": {"branching": (1,)},
+    "MixtureOfFactorAnalysers": {"max_iter": 300, "tol": 1e-7},
+    "RBFNetwork": {"n_components": 1},
+}
 
+
+@pytest.mark.parametrize(
+    "name", [n for n in ESTIMATORS if has_fit_parameter(getattr(pgm_models, n), "sample_weight")]
+)
+def test_an_estimators_weights_are_repeated_rows(name):
     estimator, columns, y = prepared(name)
-    if not has_fit_parameter(estimator, "sample_weight"):
-        pytest.skip("It takes no weights.")
+    estimator.set_params(**CONVERGED.get(name, {}))
     X, counts = np.transpose(list(columns.values())), np.arange(40) % 3
     many = np.repeat(X, counts, axis=0), y and np.repeat(y, counts)
     weighted = clone(estimator).fit(X, y, sample_weight=counts)

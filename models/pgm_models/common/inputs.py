@@ -110,7 +110,8 @@ def paired(method: Callable[..., Any]) -> Callable[..., Any]:
             if is_fit:
                 vars(self).pop(f"_labels_of_{name}", None)
             value = given.get(name)
-            if value is not None and type(value) is not np.ndarray and not np.isscalar(value):
+            is_plain = type(value) is np.ndarray and value.dtype.kind != "T"
+            if value is not None and not is_plain and not np.isscalar(value):
                 given[name] = _beside(self, name, value, X, is_fit)
         return method(self, **given)
 

@@ -28,7 +28,7 @@ class DecisionTree(ByFamily):
             entropy.
         max_depth: The most tests on a path.
         max_leaf_nodes: The most leaves. The splits that gain most are made first.
-        min_samples_leaf: The fewest rows in a leaf.
+        min_samples_leaf: The fewest rows in a leaf. Weights that are all whole count as rows.
         ccp_alpha: A leaf is kept only if it saves this much mean squared error, or this many bits
             a row. "cv" chooses it by five-fold cross-validation.
         random_state: Seeds those folds. Growth has no random part.

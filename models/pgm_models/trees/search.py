@@ -6,6 +6,7 @@ the outputs, or the bits that code its labels; both as a share of the total weig
 
 import heapq
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -60,6 +61,11 @@ class Search:
     max_leaves: float
     min_rows: int
 
+    @cached_property
+    def _copies(self) -> Floats:
+        """How many rows each stands for: its weight, if all weights are counts."""
+        return np.ones(len(self.weights)) if (self.weights % 1).any() else self.weights
+
     def grow(self, rows: NDArray[np.intp]) -> Grown:
         """Split the leaf that gains most, for as long as the limits allow."""
         splits: dict[int, _Split] = {}
@@ -87,7 +93,7 @@ class Search:
     def _best_split(self, order: NDArray[np.intp]) -> _Split | None:
         """`order` is (columns, rows): a node's rows, sorted by each column."""
         rows, own = order[0], self.targets[order[0]]
-        if len(rows) < 2 * self.min_rows or (own == own[0]).all():
+        if self._copies[rows].sum() < 2 * self.min_rows or (own == own[0]).all():
             return None
         center = 0.0 if self.labelled else np.average(own, axis=0, weights=self.weights[rows])
         gains = np.empty((len(order), len(rows) - 1))
@@ -101,7 +107,8 @@ class Search:
             gains[first : first + step] = left[:, :-1] + right[:, -2::-1] - left[:, -1:]
         values = np.take_along_axis(self.x.T, order, axis=1)
         allowed = values[:, 1:] > values[:, :-1]
-        allowed[:, : self.min_rows - 1] = allowed[:, len(rows) - self.min_rows :] = False
+        copies = self._copies[order].cumsum(axis=1)
+        allowed &= np.minimum(copies, copies[:, -1:] - copies)[:, :-1] >= self.min_rows
         if not allowed.any():
             return None
         slack = _TIE * self.weights[rows] @ np.square(own - center).mean(axis=1)

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from pgm.arrays import FloatArray
 from pgm.errors import DataError
-from pgm.formats.tables.chunks import Chunk
+from pgm.formats.tables.chunks import Chunk, is_text
 
 #: A row of sums may have others below it, as of means.
 _LAST_ROWS = 4
@@ -69,15 +69,19 @@ def _are_sums(
             digits = len(Decimal(f"{cell:.12g}").normalize().as_tuple().digits)
             odds += max(abs(cell) / top - 2, 0) + digits * (count > 2)
             matches += 1
-    if 2 * matches < max(np.count_nonzero(np.nan_to_num(cells)), 1):
+    if not matches or 2 * matches < np.count_nonzero(np.nan_to_num(cells)):
         return False
-    return odds >= _UNLIKELY or _lacks_its_label(chunk, row, variables)
+    if _lacks_its_label(chunk, row):
+        # A variable may have a gap in a case, so that is a weaker sign.
+        odds += _UNLIKELY / (2 if chunk.table.column_names[0] in variables else 1)
+    return odds >= _UNLIKELY
 
 
-def _lacks_its_label(chunk: Chunk, row: int, variables: Collection[str]) -> bool:
-    """Whether the first column labels every case above, but not this row."""
-    labels = chunk.table.column(0)
-    if chunk.table.column_names[0] in variables or labels.type != pa.string():
+def _lacks_its_label(chunk: Chunk, row: int) -> bool:
+    """Whether the first column has text in every case above, but none in this row."""
+    if not is_text(labels := chunk.table.column(0)):
         return False
-    filled = pc.not_equal(pc.utf8_trim_whitespace(labels), "").fill_null(False).to_numpy()
-    return bool(filled[:row].all() and not filled[row])
+    words = pc.utf8_trim_whitespace(labels.cast(pa.string()))
+    filled = pc.not_equal(words, "").fill_null(False).to_numpy()
+    # An empty row or two may set the sums apart.
+    return bool(filled[: max(row - 2, 1)].all() and not filled[row])

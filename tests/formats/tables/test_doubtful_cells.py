@@ -140,6 +140,13 @@ def test_a_stream_adds_up_all_of_its_chunks(cells):
         streamed("x,y\n" + "2,1\n" * 300 + "600,300\n", cells)
 
 
+def test_a_gap_in_a_variable_is_only_a_hint_of_sums():
+    model = [pgm.Discrete("g", ["a", "b"]), Y]
+    assert read("g,y\na,1\nb,2\n,3\n", model)["y"] == [1, 2, 3]
+    with pytest.raises(pgm.DataError, match="line 6: the row holds the sums"):
+        read("g,y\na,1.5\nb,2\nb,7\n,\n,10.5\n", model)
+
+
 def test_a_case_may_equal_the_sums_by_chance():
     assert read("x,y\n1,10\n2,20\n3,30\n")["y"] == [10, 20, 30]
     assert read("y\n1\n1\n2\n4\n8\n16\n")["y"][-1] == 16
