@@ -7,7 +7,7 @@ from scipy.stats import norm, poisson
 
 import pgm
 from approximate_support import random_tight_model, worst_score
-from pgm.plan import gaussian_blocks
+from pgm.plan.approximate import gaussian_blocks
 
 Gaussian = pgm.LinearGaussian
 PRIOR, MEANS, NOISES = [0.9, 0.07, 0.03], [0, -1.2, 0.1], [1e-2, 1e-6, 1e-5]
