@@ -53,7 +53,7 @@ def test_covariances_are_reused_once_they_settle():
     rng = np.random.default_rng(2)
     model = randomized(SLICES["state space"], rng)
     (term,) = terms_of(setting_of(model, frame_of(rng, 5000, 0)))
-    segment = term.forward(term.system.parameters(model), 0, slice(0, 5000), None)
+    segment = term.forward(term.system.parameters(model, inverted=False), 0, slice(0, 5000), None)
     assert segment.chosen.max() < 100
     assert len(term.covariances(segment, term.last, range(2), np.zeros((2, 2, 2)), 0.0)[0]) < 200
 
