@@ -153,7 +153,7 @@ def ldpc(bits: int, iterations: int = 50) -> Iterator[Row]:
             lambda engine=engine, ours=ours: engine.query(next(ours), iterations, 0),
             lambda theirs=theirs: tanh_rule(checks, next(theirs), iterations),
         )
-        work = f"LDPC code of {bits:,} bits, {work}, one iteration"
+        work = f"loopy propagation, LDPC code of {bits:,} bits, one iteration ({work})"
         yield Row(work, times[0] / iterations, "NumPy", times[1] / iterations)
 
 

@@ -313,8 +313,11 @@ def _checked_values(variable: Vector, values: FloatArray) -> FloatArray:
 
 def _require_inputs(graph: Graph, values: Container[int], plates: Container[int]) -> None:
     variables = graph.variables
-    for position, prototype in enumerate(variables.prototypes):
-        if not isinstance(prototype, Input) or variables.starts[position] in plates:
+    inputs = graph.kept.get(
+        Input, lambda: [at for at, own in enumerate(variables.prototypes) if isinstance(own, Input)]
+    )
+    for position in inputs:
+        if variables.starts[position] in plates:
             continue
         for number in range(*variables.starts[position : position + 2]):
             if number in values:

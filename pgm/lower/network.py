@@ -145,6 +145,13 @@ class Network:
         return np.repeat(np.array(held, dtype=bool), np.diff(variables.starts))
 
     @cached_property
+    def widths(self) -> IntArray:
+        """By variable, how many numbers make up its value."""
+        variables = self.graph.variables
+        widths = np.array([variable.width for variable in variables.prototypes], dtype=np.int64)
+        return np.where(self.sizes > 0, 1, np.repeat(widths, np.diff(variables.starts)))
+
+    @cached_property
     def reach(self) -> IntArray:
         """By variable, the longest lag at which a factor names it."""
         reach = np.zeros(len(self.sizes), dtype=np.int64)

@@ -9,16 +9,9 @@ from pgm.graph.model import Model, one_set
 from pgm.graph.variables import Count
 from pgm.kernels.sampling.neighbourhoods import colours
 from pgm.kernels.sites import FORBIDDEN, NOISY_OR, SiteNetwork, factor_values
-from pgm.plan.approximate.grounding import (
-    Grounding,
-    Members,
-    bounds_of,
-    joined,
-    joined_scopes,
-    make_scopes,
-    sets_of,
-)
+from pgm.plan.approximate.grounding import Grounding, Members, joined, joined_scopes, make_scopes
 from pgm.plan.approximate.sites import Instances, entry_count
+from pgm.scopes import bounds
 
 #: The acceptance rate, and the ratio of step to deviation, that suit one Gaussian dimension.
 _ACCEPTANCE, _STEP_PER_DEVIATION = 0.44, 2.4
@@ -42,7 +35,7 @@ def log_values(
         factor_values(net, codes[state], reals[state], scratch, out)
     parts = [values]
     for group in grounding.opaque:
-        part, sets = np.zeros(len(codes) * len(group)), sets_of(model, group)
+        part, sets = np.zeros(len(codes) * len(group)), group.source.sets(model)
         if group.needed.any():
             # A proposal may lie outside a family's support.
             with np.errstate(all="ignore"):
@@ -142,7 +135,7 @@ class Metropolis:
         for sites, mover, factor in self._colours:
             new_codes, new_reals = self._proposal(sites, codes, reals)
             proposed = log_values(grounding, model, net, new_codes, new_reals)
-            starts = bounds_of(np.bincount(mover))[:-1]
+            starts = bounds(np.bincount(mover))[:-1]
             before, after = (np.add.reduceat(v[:, factor], starts, 1) for v in (current, proposed))
             with np.errstate(invalid="ignore"):
                 bar = -self._rng.exponential(size=before.shape) / beta
@@ -182,7 +175,7 @@ class Metropolis:
         """Draw the children of some of a group's instances from their conditionals."""
         if not wanted.any():
             return
-        sets, entries = sets_of(model, group), np.arange(entry_count(group.factor.scope[-1]))
+        sets, entries = group.source.sets(model), np.arange(entry_count(group.factor.scope[-1]))
         target = codes if group.factor.sizes[-1] else reals
         for number, at, _, x in list(group.at_states(codes, reals)):
             chain, instance = np.divmod(at, len(group))

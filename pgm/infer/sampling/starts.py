@@ -8,7 +8,8 @@ from pgm.kernels.sampling import consistency
 from pgm.kernels.sampling.neighbourhoods import breadth_first
 from pgm.kernels.sites import SiteNetwork
 from pgm.plan.approximate.gibbs_schedule import impossible
-from pgm.plan.approximate.grounding import Grounding, bounds_of, joined
+from pgm.plan.approximate.grounding import Grounding, joined
+from pgm.scopes import bounds
 
 #: The dead ends allowed in each attempt. Each begins with the sites that failed most before.
 _PATIENCE = [int(30 * 1.25**attempt) for attempt in range(36)]
@@ -109,7 +110,7 @@ def _solve(
     for patience in attempts:
         pending = pending[np.lexsort([-search.failures[pending], component[pending]])]
         counts = np.unique(component[pending], return_counts=True)[1]
-        found = consistency.solve(net, search, pending, bounds_of(counts), patience, codes)
+        found = consistency.solve(net, search, pending, bounds(counts), patience, codes)
         outcomes = np.repeat(found, counts)
         for site in pending[outcomes == consistency.IMPOSSIBLE][:1]:
             raise impossible(grounding, site)

@@ -13,7 +13,8 @@ import numpy as np
 from pgm.arrays import BoolArray, FloatArray, IntArray
 from pgm.infer.sampling.chains import Chains
 from pgm.infer.sampling.metropolis import log_case_weights
-from pgm.plan.approximate.grounding import bounds_of, linked_scopes, with_tables
+from pgm.plan.approximate.grounding import linked_scopes, with_tables
+from pgm.scopes import bounds
 
 #: A state is hardly visited if it is expected in fewer draws than this, and in a smaller share.
 _FEW_DRAWS, _SMALL_SHARE = 20, 0.01
@@ -92,14 +93,14 @@ class _Scout:
     def __init__(self, chains: Chains, states: IntArray, owners: IntArray, beta: float) -> None:
         self._chains, self._states, self._owners, self._beta = chains, states, owners, beta
         sites, (suspects, table) = chains.grounding.sites, np.unique(owners, return_inverse=True)
-        ones, bounds = np.ones_like(suspects), bounds_of(sites.sizes[suspects])
+        ones, ends = np.ones_like(suspects), bounds(sites.sizes[suspects])
         scopes = linked_scopes(len(sites.sizes), ones, suspects, ones, ones > 0)
-        holds = np.zeros(bounds[-1])
-        net = with_tables(chains.net, scopes, bounds[:-1], sites.case_of(suspects), holds)
+        holds = np.zeros(ends[-1])
+        net = with_tables(chains.net, scopes, ends[:-1], sites.case_of(suspects), holds)
         self._holds = net.tables.values[-len(holds) :]
         self._site_of_hold = np.repeat(suspects, sites.sizes[suspects])
         self._codes = states - sites.slot[owners]
-        self._entries, self._cases = bounds[table] + self._codes, sites.case_of(owners)
+        self._entries, self._cases = ends[table] + self._codes, sites.case_of(owners)
         state = chains.codes[:1].copy(), chains.reals[:1].copy()
         self._own = Chains(
             chains.grounding,

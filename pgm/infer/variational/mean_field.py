@@ -22,8 +22,9 @@ from pgm.infer.posterior import Marginal, RealMarginal, labelled
 from pgm.infer.sampling.chains import Chains
 from pgm.kernels.sites import SWITCH, SiteNetwork
 from pgm.kernels.variational.mean_field import Beliefs, expect_tables, refit_units, update_beliefs
-from pgm.plan.approximate.grounding import Grounding, bounds_of
+from pgm.plan.approximate.grounding import Grounding
 from pgm.plan.approximate.sites import Instances
+from pgm.scopes import bounds
 
 #: A linear predictor with up to this many joint states of hidden inputs is listed as a table,
 #: which needs no further bound: in a query, and in an E-step.
@@ -53,7 +54,7 @@ class Ascent:
             q=q,
             mean=mean.copy(),
             variance=np.zeros(len(mean)),
-            offsets=units.base + np.diff(bounds_of(moves)[scopes.start]),
+            offsets=units.base + np.diff(bounds(moves)[scopes.start]),
             predictors=np.zeros(units.first[-1]),
             xi=np.full(count, 0.5),
             logs=np.zeros((count, 2)),

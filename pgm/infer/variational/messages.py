@@ -12,8 +12,8 @@ from pgm.kernels.variational.belief_propagation import Messages, propagate, tabl
 from pgm.kernels.variational.diagrams import FLOOR, propagate_batches
 from pgm.plan.approximate.diagrams import Compiled, LikeTables, like_tables
 from pgm.plan.approximate.gibbs_schedule import impossible
-from pgm.plan.approximate.grounding import Grounding, bounds_of, joined
-from pgm.plan.approximate.sites import spans
+from pgm.plan.approximate.grounding import Grounding, joined
+from pgm.scopes import bounds, ranges
 
 _DAMPING_WITH_LOOPS = 0.3
 #: Tables go side by side if there are this many, no farther than this from a root, and if the pairs
@@ -49,7 +49,7 @@ class Propagation:
         component, outward, depth = breadth_first(scopes, free)
         self._order = np.concatenate([outward[::-1], outward])
         self._loops = len(scopes.site) + component.max(initial=-1) + 1 > len(free) + len(outward)
-        self._start = bounds_of(sites.sizes[scopes.site])
+        self._start = bounds(sites.sizes[scopes.site])
         self._discrete = np.flatnonzero(sites.sizes)
         self._like: list[LikeTables] = []
         degrees = np.bincount(scopes.site[arities[scopes.owner] > 1])
@@ -58,7 +58,7 @@ class Propagation:
             self._like = like_tables(SiteNetwork(sites.sizes, sites.slot, tables, grounding.units))
             lone = np.flatnonzero(arities[scopes.owner] == 1)
             sizes = sites.sizes[scopes.site[lone]]
-            self._lone = np.repeat(lone, sizes), spans(0 * sizes, sizes)
+            self._lone = np.repeat(lone, sizes), ranges(0 * sizes, sizes)
             self._constant = np.flatnonzero(arities == 0)
 
     def solve(

@@ -8,8 +8,8 @@ from pgm.arrays import Array, FloatArray, IntArray
 from pgm.kernels.sampling.neighbourhoods import colours
 from pgm.kernels.sites import SiteNetwork
 from pgm.kernels.variational.diagrams import Diagram
-from pgm.plan.approximate.grounding import bounds_of, joined, linked_scopes
-from pgm.plan.approximate.sites import spans
+from pgm.plan.approximate.grounding import joined, linked_scopes
+from pgm.scopes import bounds, ranges
 
 #: A batch has at most this many tables, and about this many nodes in all, to stay in cache.
 _LANES, _NODES = 128, 1 << 14
@@ -64,12 +64,12 @@ class LikeTables:
         lanes = int(np.clip(_NODES // (edges[:, 0].max(initial=0) + 1), 4, _LANES))
         rank = np.arange(len(base)) - np.searchsorted(self._colour, self._colour)
         batches = np.append(np.flatnonzero(rank % lanes == 0), len(base))
-        axes, sizes = bounds_of(self._shape), self._shape
+        axes, sizes = bounds(self._shape), self._shape
         slots = net.slot[net.tables.scopes.site[_by_batch(self._entries, batches)]]
         which = table[layout].astype(np.uint32)
         diagram = Diagram(axes, leaves, edges, batches, which, slots.astype(np.uint64))
         entries = _by_batch(np.repeat(self._entries, sizes, axis=1), batches)
-        states = _by_batch(np.tile(spans(0 * sizes, sizes), (len(base), 1)), batches)
+        states = _by_batch(np.tile(ranges(0 * sizes, sizes), (len(base), 1)), batches)
         compiled = Compiled(diagram, self._tables, tops[layout], entries, states)
         self._last = base, positions, values, compiled
         return compiled
@@ -93,7 +93,7 @@ def _diagram(tables: FloatArray, shape: IntArray) -> tuple[FloatArray, IntArray]
     kept = leaves.any(axis=1)
     nodes, count, edges = np.where(kept, np.cumsum(kept) - 1, -1)[nodes], kept.sum(), []
     leaves = leaves[kept]
-    for size, row in zip(shape[::-1], bounds_of(shape)[-2::-1], strict=True):
+    for size, row in zip(shape[::-1], bounds(shape)[-2::-1], strict=True):
         children, nodes = _distinct(nodes.reshape(-1, size))
         kept = (children >= 0).any(axis=1)
         numbers = np.where(kept, count + np.cumsum(kept) - 1, -1)

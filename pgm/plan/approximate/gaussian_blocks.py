@@ -15,7 +15,7 @@ from pgm.arrays import BoolArray, IntArray
 from pgm.kernels.sampling import neighbourhoods
 from pgm.kernels.sampling.gaussian import Regions, collapse, triangle_for
 from pgm.kernels.sites import REAL_CHILD, Scopes, SiteNetwork
-from pgm.plan.approximate.grounding import bounds_of, linked_scopes, with_tables
+from pgm.plan.approximate.grounding import linked_scopes, with_tables
 from pgm.plan.approximate.incidence import (
     Incidence,
     chosen,
@@ -24,7 +24,8 @@ from pgm.plan.approximate.incidence import (
     plain_scopes,
     rows_of,
 )
-from pgm.plan.approximate.sites import Sites, spans
+from pgm.plan.approximate.sites import Sites
+from pgm.scopes import bounds, ranges
 
 #: Bounds on the entries of the table of one component's switches, and of all such tables.
 _TABLE, _ALL_TABLES = 1 << 16, 1 << 23
@@ -151,24 +152,24 @@ class GaussianBlocks:
         owner, own = rows_of(members), axes[start[1:] - 1]
         order = np.argsort(owner[own], kind="stable")
         nodes, widths = own[order], np.diff(self._bounds)[members.indices]
-        columns = bounds_of(widths[nodes])
+        columns = bounds(widths[nodes])
         first = columns[members.indptr]
         column_of = np.empty(len(nodes), dtype=np.int64)
         column_of[nodes] = columns[:-1] - first[owner[nodes]]
         # Reversed, a clique begins with its own vector, so its entries' rows share one pattern.
         backwards = axes[::-1]
-        pattern = spans(column_of[backwards], widths[backwards])
-        edges = bounds_of(widths[backwards])[len(axes) - start]
-        low = spans(edges[1:][order], widths[nodes])
+        pattern = ranges(column_of[backwards], widths[backwards])
+        edges = bounds(widths[backwards])[len(axes) - start]
+        low = ranges(edges[1:][order], widths[nodes])
         high = np.repeat(edges[:-1][order], widths[nodes])
-        offset = bounds_of(high - low)[:-1]
+        offset = bounds(high - low)[:-1]
         offset -= np.repeat(offset[first[:-1]], np.diff(first))
         # Rows are absorbed by their first column, so that none travels far.
         units, factor, at = self._units(members)
         leading = np.full(units.nnz, len(low))
         np.minimum.at(leading, factor, column_of[at])
         unit = units.indices[np.lexsort([leading, rows_of(units)])]
-        site = self._real[spans(self._bounds[members.indices[nodes]], widths[nodes])]
+        site = self._real[ranges(self._bounds[members.indices[nodes]], widths[nodes])]
         parts = [first, site, low, high, offset, pattern, units.indptr, unit]
         parts += [switches.indptr, switches.indices, turns]
         return Regions(*(np.ascontiguousarray(part, dtype=np.int64) for part in parts))
@@ -183,14 +184,14 @@ class GaussianBlocks:
             at = start[1:][counts >= back] - back
             stride[at] = stride[at + 1] * sizes[at + 1]
         scopes = plain_scopes(len(self._sites.sizes), counts, site)._replace(stride=stride)
-        return scopes, bounds_of((stride * sizes)[start[:-1]])
+        return scopes, bounds((stride * sizes)[start[:-1]])
 
     def collapsed(self, net: SiteNetwork, beta: float) -> SiteNetwork:
         """The network in which switches see the listed components' tables, not their units."""
         if not self._listed:
             return net
-        (scopes, bounds), sites, units = self._tables, self._sites, net.units.scopes
-        values, given = np.empty(bounds[-1]), (sites.codes.copy(), sites.reals)
+        (scopes, ends), sites, units = self._tables, self._sites, net.units.scopes
+        values, given = np.empty(ends[-1]), (sites.codes.copy(), sites.reals)
         rest = *given, beta, triangle_for(self.regions, net), values
         collapse(net.units, net.sizes, self.regions, self._listed, *rest)
         linked = np.zeros(len(units.site), dtype=bool)
@@ -198,5 +199,5 @@ class GaussianBlocks:
         linked &= ~np.isin(units.owner, self._spent)
         kept = linked_scopes(len(net.sizes), np.diff(units.start), units.site, units.stride, linked)
         cases = sites.case_of(scopes.site[scopes.start[:-1]])
-        net = with_tables(net, scopes, bounds[:-1], cases, values)
+        net = with_tables(net, scopes, ends[:-1], cases, values)
         return net._replace(units=net.units._replace(scopes=kept))

@@ -11,7 +11,8 @@ from pgm.kernels.sampling import conditionals, neighbourhoods
 from pgm.kernels.sampling.conditionals import GROUP, HEADER, OUTSIDE, Cliques, Workspace
 from pgm.kernels.sampling.sweeps import BLOCK, LOOKUP, REAL, REGIONS, SITE, Schedule
 from pgm.kernels.sites import SiteNetwork, table_extremes
-from pgm.plan.approximate.grounding import Grounding, bounds_of, joined
+from pgm.plan.approximate.grounding import Grounding, joined
+from pgm.scopes import bounds
 
 #: A component with a table whose log values span more than this is drawn whole, if it is narrow.
 _COUPLED = 1.5
@@ -40,7 +41,7 @@ class Block(NamedTuple):
         owner = np.repeat(np.arange(len(self.start) - 1), np.diff(self.start))
         kept = keep[self.axes] & keep[self.sites][owner]
         counts = np.bincount(owner[kept])
-        return Block(bounds_of(counts[counts > 0]), self.axes[kept])
+        return Block(bounds(counts[counts > 0]), self.axes[kept])
 
 
 class SweepPlan:
@@ -73,7 +74,7 @@ class SweepPlan:
         mine = grounding.free & ~outside
         plain = mine & (net.sizes > 0) & (np.diff(net.units.scopes.link_start) == 0)
         joinable = mine & sites.needed & (net.sizes > 0) & ~self._share_a_unit()
-        self._whole = Block(bounds_of(_NOTHING), _NOTHING)
+        self._whole = Block(bounds(_NOTHING), _NOTHING)
         if blocks is None and tabulate:
             self._whole = self._whole_components(plain & sites.needed)
         self.exact = self._mask(self._whole.sites)
@@ -93,7 +94,7 @@ class SweepPlan:
         self._kinds = np.where(net.sizes[self._order] > 0, SITE, REAL)
         self._singles = self._tabulated(plain, tabulate)
         self._fixed = _cliques(net.sizes, [self._whole], self._singles)
-        self._cliques = _cliques(net.sizes, self._moving, Block(bounds_of(_NOTHING), _NOTHING))
+        self._cliques = _cliques(net.sizes, self._moving, Block(bounds(_NOTHING), _NOTHING))
 
     def _mask(self, sites: IntArray) -> BoolArray:
         mask = np.zeros(len(self._net.sizes), dtype=bool)
@@ -203,7 +204,7 @@ class SweepPlan:
         sites = self._order[chosen]
         lengths, axes = neighbourhoods.blankets(net.tables.scopes, net.sizes, sites, limit)
         self._kinds[chosen[lengths > 0]] = LOOKUP
-        return Block(bounds_of(lengths[lengths > 0]), axes)
+        return Block(bounds(lengths[lengths > 0]), axes)
 
     def workspace(self) -> Workspace:
         widest = max(np.diff(c.offset).max(initial=1) for c in (self._fixed, self._cliques))
@@ -241,9 +242,9 @@ class SweepPlan:
         runs = np.where(kinds == REAL, rows * sites.width + sites.variable[columns], -1 - kinds)
         needed = sites.needed[self._order]
         first = np.flatnonzero(np.diff(runs, prepend=-9) | np.diff(needed, prepend=True))
-        bounds = joined([first, np.array([len(runs)])])
-        at = lookups[bounds_of(kinds == LOOKUP)[bounds]]
-        stages = np.column_stack([kinds[first], first, bounds[1:], at[:-1], at[1:]])
+        ends = joined([first, np.array([len(runs)])])
+        at = lookups[bounds(kinds == LOOKUP)[ends]]
+        stages = np.column_stack([kinds[first], first, ends[1:], at[:-1], at[1:]])
         return (
             np.insert(stages, needed[first].sum(), [REGIONS, 0, 0, 0, 0], axis=0)
             if regions
@@ -271,18 +272,18 @@ def _cliques(sizes: IntArray, blocks: Sequence[Block], singles: Block) -> Clique
             parents.append(np.where(parent < count, parent + done, -1))
             done += count
     every = [*blocks, singles]
-    start = bounds_of(joined(np.diff(block.start) for block in every))
+    start = bounds(joined(np.diff(block.start) for block in every))
     axes = joined(block.axes for block in every)
     entries = np.multiply.reduceat(sizes[axes], start[:-1]) if len(axes) else _NOTHING
     parent = joined([*parents, np.full(len(singles.start) - 1, -1)])
-    return Cliques(start, axes, parent, bounds_of(entries))
+    return Cliques(start, axes, parent, bounds(entries))
 
 
 def _program(
     net: SiteNetwork, cliques: Cliques, order: IntArray, tables: IntArray
 ) -> tuple[Array, IntArray]:
     groups = np.maximum(1, -((1 - np.diff(cliques.start)[order]) // GROUP))
-    starts = bounds_of(HEADER + 2 * GROUP * groups)
+    starts = bounds(HEADER + 2 * GROUP * groups)
     program = np.zeros(starts[-1], dtype=np.uint32)
     conditionals.assemble(net, cliques, order, tables, starts, program)
     return program, starts

@@ -5,7 +5,6 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -13,28 +12,18 @@ from pgm.arrays import Array, BoolArray, FloatArray, IntArray, safe_log
 from pgm.data.encoded import Data
 from pgm.errors import ModelError, UnsupportedError
 from pgm.graph.factors import Factor
-from pgm.graph.family import Params
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model, one_set
 from pgm.graph.statistics import Batch, Counts, Rows, Statistics, pooled
 from pgm.kernels import sites as flat
 from pgm.kernels.sites import Scopes, SiteNetwork, Tables, Units
-from pgm.plan.approximate.sites import (
-    Form,
-    Instances,
-    SetRows,
-    Sites,
-    entry_count,
-    likeness,
-    list_instances,
-)
+from pgm.plan.approximate.sites import Form, Instances, SetRows, Sites, entry_count, list_instances
+from pgm.scopes import bounds, row_major
 
 #: Noisy-OR hazards are multiples of this, so that running sums of them return to exactly zero.
 _HAZARD_GRID = 2.0**-32
 #: With more parameter sets than this, a row table is not evaluated set by set.
 _FEW_SETS = 16
-#: What is made from a model's values, by its maker and the factors.
-_BOUND: WeakKeyDictionary[Model, dict[Any, Any]] = WeakKeyDictionary()
 
 
 class Members(NamedTuple):
@@ -50,10 +39,6 @@ def joined(arrays: Iterable[Array], dtype: type = np.int64) -> Array:
     return np.concatenate([np.empty(0, dtype=dtype), *arrays], dtype=dtype)
 
 
-def bounds_of(counts: Array) -> IntArray:
-    return np.concatenate([[0], np.cumsum(counts, dtype=np.int64)])
-
-
 def make_scopes(site_count: int, parts: Sequence[Members]) -> Scopes:
     counts = joined(part.listed.sum(axis=1) for part in parts)
     site = joined(part.sites[part.listed] for part in parts)
@@ -67,9 +52,9 @@ def linked_scopes(
 ) -> Scopes:
     entries = np.flatnonzero(linked)
     link = entries[np.argsort(site[entries], kind="stable")]
-    link_start = bounds_of(np.bincount(site[entries], minlength=site_count))
+    link_start = bounds(np.bincount(site[entries], minlength=site_count))
     owner = np.repeat(np.arange(len(counts)), counts)
-    return Scopes(bounds_of(counts), site, stride, owner, link_start, link)
+    return Scopes(bounds(counts), site, stride, owner, link_start, link)
 
 
 def joined_scopes(first: Scopes, second: Scopes) -> Scopes:
@@ -114,9 +99,7 @@ class Grounding:
         self.tabled = [g for g in self.groups if g.form in (Form.TABLE, Form.ROW_TABLE)]
         self.linear = [g for g in self.groups if g.form is Form.UNIT]
         self.opaque = [g for g in self.groups if g.form is Form.OPAQUE]
-        self._starts = bounds_of(
-            np.array([_table_count(g) * math.prod(g.shape) for g in self.tabled])
-        )
+        self._starts = bounds(np.array([_table_count(g) * math.prod(g.shape) for g in self.tabled]))
         self.tables, self.units = self._plan_tables(), self._plan_units()
 
     def given(self, data: Data) -> "Grounding | None":
@@ -195,7 +178,7 @@ class Grounding:
             bases.append(
                 start + table * math.prod(group.shape) + codes[group.sites] @ _strides(group)
             )
-        soft = self._starts[-1] + bounds_of(self.sites.sizes[self._soft])[:-1]
+        soft = self._starts[-1] + bounds(self.sites.sizes[self._soft])[:-1]
         return joined([*bases, soft + codes[self._soft]])
 
     def _plan_units(self) -> Units:
@@ -210,7 +193,7 @@ class Grounding:
             dims.append(np.full(len(group), factor.scope[-1].width))
             start += group.set_count * set_size
         scopes = make_scopes(len(self.sites.sizes), parts)
-        cases, first = joined(group.case for group in self.linear), bounds_of(joined(dims))
+        cases, first = joined(group.case for group in self.linear), bounds(joined(dims))
         return Units(scopes, joined(bases), cases, joined(roles), joined([]), first, np.empty(0))
 
     def bind(self, model: Model) -> SiteNetwork:
@@ -292,27 +275,18 @@ def weighted_rows(rows: Iterable[SetRows], weights: FloatArray) -> Rows:
 
 
 def _kept(make: Callable[[Model, Instances], Any], model: Model, group: Instances) -> Any:
-    known, key = _BOUND.setdefault(model, {}), (make, group.number, len(group.numbers))
+    known, key = model.kept.get(Grounding, dict), (make, group.source)
     if key not in known:
         known[key] = make(model, group)
     return known[key]
 
 
-def _stacked_sets(model: Model, group: Instances) -> Params:
-    parts = [model.sets(number) for number in group.numbers]
-    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-
-
-def sets_of(model: Model, group: Instances) -> Params:
-    """As `Model.sets`, for like factors end to end."""
-    if len(group.numbers) == 1:
-        return model.sets(group.number)
-    sets: Params = _kept(_stacked_sets, model, group)
-    return sets
+def _log_tables(model: Model, instances: Instances) -> FloatArray:
+    return instances.source.log_tables(model)
 
 
 def _first_equal_sets(model: Model, group: Instances) -> IntArray:
-    parts = [value.reshape(group.set_count, -1) for value in sets_of(model, group).values()]
+    parts = [value.reshape(group.set_count, -1) for value in group.source.sets(model).values()]
     table = np.column_stack([np.resize(group.factor.applies, group.set_count), *parts])
     _, first, numbers = np.unique(table, axis=0, return_index=True, return_inverse=True)
     return first[numbers.ravel()]
@@ -322,7 +296,7 @@ def _row_values(
     model: Model, group: Instances, numbers: IntArray, y: Array, x: FloatArray
 ) -> FloatArray:
     """The log density of each row under its parameter set."""
-    family, sets, values = group.factor.family, sets_of(model, group), np.zeros(len(numbers))
+    family, sets, values = group.factor.family, group.source.sets(model), np.zeros(len(numbers))
     if group.set_count > _FEW_SETS:
         if family.has("linear_gaussian") and len(numbers) <= _FEW_SETS * group.set_count:
             matrix, constant = _kept(_whitened, model, group)
@@ -338,7 +312,7 @@ def _row_values(
 
 def _whitened(model: Model, group: Instances) -> tuple[FloatArray, FloatArray]:
     """For each Gaussian set, the map from [1, x, y] to its white residual, and its log constant."""
-    mean, weights, covariance = group.factor.family.linear_gaussian(sets_of(model, group))
+    mean, weights, covariance = group.factor.family.linear_gaussian(group.source.sets(model))
     applies, identity = np.resize(group.factor.applies, group.set_count), np.eye(mean.shape[1])
     try:
         root = np.linalg.cholesky(np.where(applies[:, None, None], covariance, identity))
@@ -349,19 +323,9 @@ def _whitened(model: Model, group: Instances) -> tuple[FloatArray, FloatArray]:
     return matrix, -np.log(np.sqrt(2 * np.pi) * np.diagonal(root, axis1=1, axis2=2)).sum(axis=1)
 
 
-def _log_tables(model: Model, group: Instances) -> FloatArray:
-    """The log tables of like factors, end to end; in one call if they differ only in values."""
-    first, numbers = group.factor, group.numbers
-    if len(numbers) > 1 and first.family.has("log_table") and not first.when:
-        kind = likeness(model.graph, group.number)
-        if all(likeness(model.graph, number) == kind for number in numbers):
-            return first.family.log_table(_stacked_sets(model, group), first).ravel()
-    return joined((model.log_table(number).ravel() for number in numbers), np.float64)
-
-
 def _strides(group: Instances) -> IntArray:
     shape = np.array(group.shape, dtype=np.int64)
-    return np.asarray(np.cumprod(shape[::-1])[::-1] // shape * (shape > 1))
+    return np.asarray(row_major(shape[None])[0] * (shape > 1))
 
 
 def _table_count(group: Instances) -> int:
@@ -390,7 +354,7 @@ def _unit_layout(factor: Factor) -> tuple[IntArray, IntArray, int]:
 
 def _coefficients(model: Model, group: Instances) -> tuple[int, FloatArray]:
     """A unit's link, and its (sets, coefficients). A discrete input's off state gets zeros."""
-    factor, sets = group.factor, sets_of(model, group)
+    factor, sets = group.factor, group.source.sets(model)
     applies = np.resize(factor.applies.ravel(), group.set_count)
     constant = np.zeros(group.set_count)
     if factor.sizes[-1]:
@@ -402,7 +366,7 @@ def _coefficients(model: Model, group: Instances) -> tuple[int, FloatArray]:
     else:
         kind, (matrix, constant) = flat.GAUSSIAN, _whitened(model, group)
     inputs = factor.signature.inputs
-    starts = 1 + bounds_of(np.array([variable.width for variable in inputs]))[:-1]
+    starts = 1 + bounds(np.array([variable.width for variable in inputs]))[:-1]
     discrete = np.array(factor.sizes[len(factor.switches) : -1], dtype=np.int64) > 0
     gaps = starts + np.array(factor.off_states[:-1], dtype=np.int64)
     columns = np.insert(matrix, gaps[discrete], 0.0, axis=2).transpose(0, 2, 1)

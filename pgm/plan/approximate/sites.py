@@ -1,28 +1,25 @@
 """Numbers every scalar of every row as a site, and lists each factor's instances as arrays."""
 
 import math
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from pgm.arrays import Array, BoolArray, FloatArray, IntArray
-from pgm.data.encoded import Data
+from pgm.data.encoded import Data, Values
 from pgm.graph.factors import MAX_DERIVED_TABLE, Factor
 from pgm.graph.graph import Graph
 from pgm.graph.variables import Discrete, Variable
 from pgm.lower.evidence import relevant
+from pgm.lower.groups import Group, groups
+from pgm.lower.network import Network
+from pgm.scopes import bounds, ranges
 
 _MAX_ROW_ENTRIES = 1 << 24
-
-Bundle = tuple[tuple[int, ...], IntArray]
-_BUNDLES: WeakKeyDictionary[Graph, dict[bool, list[Bundle]]] = WeakKeyDictionary()
-_KINDS: WeakKeyDictionary[Graph, IntArray] = WeakKeyDictionary()
 
 
 class Sites:
@@ -41,33 +38,33 @@ class Sites:
 
     def __init__(self, graph: Graph, data: Data, prune: bool) -> None:
         self.graph, self.data = graph, data
-        variables = graph.variables
-        if graph not in _KINDS:
-            kinds = np.array([(entry_count(v), v.constant) for v in variables.prototypes], np.int64)
-            _KINDS[graph] = np.repeat(kinds.reshape(-1, 2), np.diff(variables.starts), axis=0).T
-        widths, self._constant = _KINDS[graph][0], _KINDS[graph][1] > 0
-        self.first = np.concatenate([[0], np.cumsum(widths)])
+        self.network = network = Network.of(graph)
+        widths, self._constant = network.widths, network.is_constant
+        self.first = bounds(widths)
         self.width = int(self.first[-1])
         self.variable = np.repeat(np.arange(len(widths)), widths)
         self.case = np.repeat(np.arange(len(data.bounds) - 1), np.diff(data.bounds))
-        self.sizes = np.tile(variables.sizes[self.variable], data.rows)
-        self.slot = np.concatenate([[0], np.cumsum(self.sizes)])
+        self.sizes = np.tile(network.sizes[self.variable], data.rows)
+        self.slot = bounds(self.sizes)
         codes = data.codes[self.variable].T
         hidden = (codes < 0) & ~np.outer(data.steps > 0, self._constant[self.variable])
         reals = np.zeros((0 if graph.is_discrete else data.rows, self.width))
-        if data.values:
-            numbers = np.fromiter(data.values, np.int64)
-            columns = spans(self.first[numbers], widths[numbers])
-            values = np.concatenate(list(data.values.values()), axis=1)
+        if blocks := data.values.blocks if isinstance(data.values, Values) else data.values:
+            # A plate's block is (members, rows, dim), and a lone variable's is (rows, dim).
+            parts = [
+                b.swapaxes(0, 1).reshape(data.rows, len(b) * b.shape[2]) if b.ndim == 3 else b
+                for b in blocks.values()
+            ]
+            firsts = self.first[np.fromiter(blocks, np.int64)]
+            columns = ranges(firsts, np.array([part.shape[1] for part in parts]))
+            values = np.concatenate(parts, axis=1)
             hidden[:, columns] &= np.isnan(values)
             reals[:, columns] = np.where(np.isnan(values), 0.0, values)
         self.codes = codes.clip(0).astype(np.uint32).ravel()
         self.reals = reals.ravel()
         self.hidden: BoolArray = hidden.ravel() & (self.sizes != 1)
         self.needed: BoolArray = np.ones(len(self.sizes), dtype=bool)
-        if prune and any(
-            graph.factors[numbers[0]].directed for numbers, _ in _bundles(graph, True)
-        ):
+        if prune and network.is_child.any():
             self.needed = relevant(graph, data)[self.variable].T.ravel()
 
     def of(self, variables: IntArray, rows: IntArray) -> IntArray:
@@ -118,12 +115,6 @@ class Sites:
         return f"{name} in row {row}" if self.data.rows > 1 else name
 
 
-def spans(starts: IntArray, lengths: IntArray) -> IntArray:
-    """Runs of consecutive numbers, end to end."""
-    shifts = np.repeat(starts + lengths - np.cumsum(lengths), lengths)
-    return np.asarray(shifts + np.arange(len(shifts)))
-
-
 def entry_count(variable: Variable) -> int:
     return 1 if isinstance(variable, Discrete) else variable.width
 
@@ -148,19 +139,15 @@ class SetRows(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Instances:
-    """Copies of one factor in rows of the data.
-
-    Like lone factors count as the copies of one `factor`, the first of them.
+    """The copies of a group of factors in rows of the data.
 
     Attributes:
-        numbers: The factor's number, or those of all such factors.
         sites: (instances, arity) the first site of each variable of the scope.
         hidden: (instances, arity) whether any of its entries is hidden.
         needed: False for a conditional whose child has no observed descendant.
     """
 
-    numbers: tuple[int, ...]
-    factor: Factor
+    source: Group
     form: Form
     sites: IntArray
     hidden: BoolArray
@@ -170,6 +157,14 @@ class Instances:
 
     def __len__(self) -> int:
         return len(self.copy)
+
+    @property
+    def factor(self) -> Factor:
+        return self.source.factor
+
+    @property
+    def numbers(self) -> tuple[int, ...]:
+        return self.source.numbers
 
     @property
     def number(self) -> int:
@@ -247,16 +242,16 @@ def list_instances(
     """Every factor's instances.
 
     A linear predictor is multiplied out only if its hidden inputs have at most `widest` states.
-    Lone tables of one shape are listed together, and if `merge`, so are other like lone factors.
+    `merge` is as for `groups`.
     """
-    graph, steps = sites.graph, sites.data.steps
+    steps = sites.data.steps
     open_variable = sites.hidden
     if len(sites.reals):
         grid = sites.hidden.reshape(-1, sites.width)
         any_entry = np.logical_or.reduceat(grid, sites.first[:-1], axis=1)
         open_variable = any_entry[:, sites.variable].ravel()
-    for numbers, scopes in _bundles(graph, merge):
-        factor, span = graph.factors[numbers[0]], graph.spans[numbers[0]]
+    for group in groups(sites.network, merge):
+        factor, span, scopes = group.factor, group.span, group.scopes
         rows = np.flatnonzero((steps >= span.start) & (steps < span.stop))
         lags = np.array([variable.lag for variable in factor.scope], dtype=np.int64)
         members = sites.of(scopes, rows[:, None, None] - lags)
@@ -274,48 +269,7 @@ def list_instances(
                 at = slice(None) if chosen.all() else chosen
                 form = _form(factor, hidden[at], has_real, widest)
                 parts = members[at], hidden[at], copy[at], case[at], needed[at]
-                yield Instances(numbers, factor, form, *parts)
-
-
-def likeness(graph: Graph, number: int) -> object:
-    """Equal for factors that differ only in their variables and their parameters' values."""
-    factor = graph.factors[number]
-    settings = _as_key({k: v for k, v in vars(factor.family).items() if k != "given"})
-    blocks = tuple(
-        (name, graph.blocks[b.key].set_shape) for name, b in graph.bindings[number].items()
-    )
-    scope = tuple((type(variable), variable.width) for variable in factor.scope)
-    roles = len(factor.switches), len(factor.inputs), tuple(factor.when.items())
-    return type(factor.family), settings, blocks, scope, roles
-
-
-def _as_key(setting: object) -> object:
-    """A plain value stands for itself; anything else is like only itself."""
-    if isinstance(setting, tuple | list):
-        return tuple(map(_as_key, setting))
-    if isinstance(setting, dict):
-        return _as_key(list(setting.items()))
-    return setting if isinstance(setting, str | int | float | None) else (object, id(setting))
-
-
-def _bundles(graph: Graph, merge: bool) -> list[Bundle]:
-    """The factors, with like lone ones together, so that each costs no array call."""
-    known = _BUNDLES.setdefault(graph, {})
-    if merge not in known:
-        alike: dict[object, list[int]] = defaultdict(list)
-        for number, (factor, span) in enumerate(zip(graph.factors, graph.spans, strict=True)):
-            kind: object = number
-            if not factor.is_plate and factor.is_table and not factor.inputs:
-                kind = factor.sizes, factor.directed
-            elif not factor.is_plate and merge:
-                kind = likeness(graph, number)
-            lags = tuple(variable.lag for variable in factor.scope) if graph.lag else ()
-            alike[kind, lags, span].append(number)
-        known[merge] = [
-            (tuple(numbers), np.concatenate([graph.scopes[number] for number in numbers]))
-            for numbers in alike.values()
-        ]
-    return known[merge]
+                yield Instances(group, form, *parts)
 
 
 def _form(factor: Factor, hidden: BoolArray, has_real: bool, widest: int) -> Form:
