@@ -60,8 +60,8 @@ class NoisyOr(OnOff):
         share = rng.uniform(0.2, 1.0, signature.width) / max(signature.width, 1)
         return {"strengths": 1 - (1 - rate) ** share, "leak": np.array([rate / 2])}
 
-    def linear_predictor(self, sets: Params) -> tuple[str, FloatArray, FloatArray]:
-        return "noisy-or", _hazard(sets["leak"]), _hazard(sets["strengths"])[:, None]
+    def hazard(self, sets: Params) -> tuple[FloatArray, FloatArray]:
+        return _hazard(sets["leak"]), _hazard(sets["strengths"])[:, None]
 
     def log_prob(self, params: Params, y: Array, x: FloatArray) -> FloatArray:
         total = _total_hazard(_chances(params), _with_leak(x))

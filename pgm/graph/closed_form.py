@@ -3,18 +3,16 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol, runtime_checkable
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from pgm.arrays import Array, BoolArray, FloatArray, IntArray
-from pgm.graph.factors import Factor
-from pgm.graph.family import Params
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
 from pgm.graph.parameters import Block
-from pgm.graph.statistics import Rows, Statistics
+from pgm.graph.statistics import Statistics
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,41 +74,6 @@ class Maximizer:
         return []
 
 
-@runtime_checkable
-class Diagnosing(Protocol):
-    """An ability of a family with an `update`: it can tell when that has no single answer."""
-
-    def flaw(self, params: Params, y: Array, x: FloatArray, weights: FloatArray) -> str | None:
-        """The cause and a remedy, or None if all is well."""
-
-
-@runtime_checkable
-class ClosedForm(Protocol):
-    """An ability of a family: it honours ties, frozen entries and conjugate priors by itself."""
-
-    def maximizer(self, group: Group) -> Maximizer | None:
-        """The M-step of factors of this family, or None if a prior is not conjugate."""
-
-
-@runtime_checkable
-class Condensing(Protocol):
-    """An ability of a family: it has sufficient statistics, so its rows need not be kept."""
-
-    def condensed(self, factor: Factor, rows: Rows) -> Rows:
-        """A few rows whose log-likelihood differs from that of `rows` by a constant."""
-
-
-@runtime_checkable
-class CheckedPrior(Protocol):
-    """An ability of a prior: it knows which blocks it suits, and can leave out frozen entries."""
-
-    def check(self, block: Block) -> None:
-        """Refuse a block on which it has no mode, or whose shape or range does not suit it."""
-
-    def log_prob_of_free(self, value: FloatArray, free: BoolArray) -> float:
-        """The log density of the `free` entries."""
-
-
 def row_count(block: Block) -> int:
     """The number of parameter sets in a block."""
     return math.prod(block.shape[: len(block.selectors)])
@@ -163,10 +126,6 @@ def log_prior(model: Model) -> float:
     """The log density of all priors, at the entries that are learned."""
     total = 0.0
     for key, block in model.graph.blocks.items():
-        if block.prior is None:
-            continue
-        if isinstance(block.prior, CheckedPrior):
+        if block.prior is not None:
             total += block.prior.log_prob_of_free(model.parameters[key], free_entries(block))
-        else:
-            total += block.prior.log_prob(model.parameters[key])
     return total

@@ -9,11 +9,14 @@ from numpy.typing import ArrayLike
 from pgm.arrays import Array, FloatArray, IntArray, safe_log
 from pgm.containers.labels import snapshot
 from pgm.errors import ModelError, UnsupportedError
+from pgm.graph.differences import numerical_gradient
 from pgm.graph.parameters import Parameter, Shape
 from pgm.graph.variables import Discrete, Variable
 
 if TYPE_CHECKING:
+    from pgm.graph.closed_form import Group, Maximizer
     from pgm.graph.factors import Factor
+    from pgm.graph.statistics import Rows
 
 #: Blocks by name. Unless a method says "sets", they are those of one parameter set.
 Params: TypeAlias = Mapping[str, FloatArray]
@@ -44,8 +47,8 @@ class Signature(NamedTuple):
 class Family:
     """A density p(y | x), or an undirected factor's weight, as a few batched functions.
 
-    Define `shapes`, `init`, `log_prob`, `sample`, and `update` or `gradient`. Each sees one
-    parameter set; the engine deals with switches, time, plates and gaps.
+    Define `shapes`, `init`, `log_prob`, `sample`; `update` or `gradient` makes learning
+    faster. Each sees one parameter set; the engine deals with switches, time, plates and gaps.
 
     `y` is (n,) state numbers for a discrete child, (n, dim) for a real or count one, and
     (n, variables) state numbers for an undirected factor. `x` is (n, width): the regressors side
@@ -61,6 +64,8 @@ class Family:
     directed = True
     #: Whether its methods accept NaN in some entries of a vector `y`, and leave those out.
     skips_gaps = False
+    #: Whether `y` may also be (n, states) probabilities, scored by minus the cross-entropy.
+    soft_targets = False
     _off_states: tuple[int, ...] = ()
 
     def __init__(self, **given: Given) -> None:
@@ -111,10 +116,13 @@ class Family:
         raise self._lacks("update")
 
     def gradient(self, params: Params, y: Array, x: FloatArray, weights: FloatArray) -> Params:
-        """The derivative of the weighted log-likelihood by each entry of each block."""
-        raise self._lacks("gradient")
+        """The derivative of the weighted log-likelihood by each entry of each block.
 
-    # Optional abilities. The engine asks `has` before it uses one.
+        By default it is found by central differences of `log_prob`.
+        """
+        return numerical_gradient(lambda moved: self.log_prob(moved, y, x), params, weights)
+
+    # Optional abilities. A family declares one by defining it, and the engine asks `has`.
 
     def has(self, ability: str) -> bool:
         """Whether this family defines the named method."""
@@ -151,18 +159,60 @@ class Family:
         """
         raise self._lacks("linear_gaussian")
 
-    def linear_predictor(self, sets: Params) -> tuple[str, FloatArray, FloatArray]:
-        """For a discrete child that sees `x` only through a = bias + weights @ x.
+    def log_odds(self, sets: Params) -> tuple[FloatArray, FloatArray]:
+        """For a discrete child whose log odds against its off state are bias + weights @ x.
 
-        Returns a link, bias (sets, states - 1) and weights (sets, states - 1, width). Under
-        "logit", `a` holds the log odds against the child's off state. Under "noisy-or", that state,
-        of two, has probability exp(-a).
+        Returns bias (sets, states - 1) and weights (sets, states - 1, width).
         """
-        raise self._lacks("linear_predictor")
+        raise self._lacks("log_odds")
+
+    def hazard(self, sets: Params) -> tuple[FloatArray, FloatArray]:
+        """As `log_odds`, for a child of two states that is off with exp(-bias - weights @ x)."""
+        raise self._lacks("hazard")
 
     def stationary(self, sets: Params) -> Params:
         """The start that this transition preserves, as parameters of `type(self)()`."""
         raise self._lacks("stationary")
+
+    def maximizer(self, group: "Group") -> "Maximizer | None":
+        """An M-step that honours ties, frozen entries and priors, or None if it cannot."""
+        return None
+
+    def condensed(self, factor: "Factor", rows: "Rows") -> "Rows":
+        """A few rows whose log-likelihood differs from that of `rows` by a constant."""
+        return rows
+
+    def flaw(self, params: Params, y: Array, x: FloatArray, weights: FloatArray) -> str | None:
+        """Why `update` has no single answer, and a remedy; or None if all is well."""
+        return None
+
+    def value_and_gradient(
+        self, params: Params, y: Array, x: FloatArray, weights: FloatArray
+    ) -> tuple[float, Params]:
+        """The weighted log-likelihood and its gradient, which may share their work."""
+        return float(weights @ self.log_prob(params, y, x)), self.gradient(params, y, x, weights)
+
+    def hessian_vector(
+        self, params: Params, direction: Params, y: Array, x: FloatArray, weights: FloatArray
+    ) -> Params:
+        """The derivative of `gradient` along `direction`, which has the blocks' shapes."""
+        raise self._lacks("hessian_vector")
+
+    def fisher(self, params: Params, x: FloatArray, weights: FloatArray) -> FloatArray:
+        """The expected information, (entries, entries), over the blocks of `params` in turn."""
+        raise self._lacks("fisher")
+
+    def predictor(self, params: Params, x: FloatArray) -> FloatArray:
+        """The (n, outputs) numbers through which the child's mean depends on `x`."""
+        raise self._lacks("predictor")
+
+    def jacobian(self, params: Params, x: FloatArray) -> Params:
+        """The derivative of `predictor` by each block, (n, outputs, *the block's shape)."""
+        raise self._lacks("jacobian")
+
+    def response(self, predictor: FloatArray) -> FloatArray:
+        """The child's (n, dim) means, or its (n, states) probabilities, from `predictor`."""
+        raise self._lacks("response")
 
     def _lacks(self, method: str) -> UnsupportedError:
         return UnsupportedError(f"{type(self).__name__} does not define `{method}`. Add it.")

@@ -1,11 +1,15 @@
 """Priors that attach to a block of parameters."""
 
 from dataclasses import dataclass, fields
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pgm.arrays import FloatArray
+from pgm.arrays import BoolArray, FloatArray
+
+if TYPE_CHECKING:
+    from pgm.graph.parameters import Block
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -18,6 +22,13 @@ class Prior:
     def gradient(self, value: FloatArray) -> FloatArray:
         """The derivative of `log_prob` by each entry."""
         raise NotImplementedError
+
+    def check(self, block: "Block") -> None:
+        """Refuse a block on which it has no mode, or whose shape or range does not suit it."""
+
+    def log_prob_of_free(self, value: FloatArray, free: BoolArray) -> float:
+        """The log density of the `free` entries, up to a constant."""
+        return self.log_prob(value)
 
     def settings(self) -> dict[str, ArrayLike]:
         """The keyword arguments that rebuild this prior."""

@@ -127,11 +127,11 @@ def check_forms(factor: Factor, params: Params, y: Array, x: FloatArray) -> Iter
         mean, weights, covariance = (part[0] for part in family.linear_gaussian(sets))
         logs = multivariate_normal(mean, covariance).logpdf(y - x @ weights.T)
         yield agrees("linear_gaussian", logs, y, x)
-    if family.has("linear_predictor"):
-        link, bias, weights = family.linear_predictor(sets)
+    for form in filter(family.has, ("log_odds", "hazard")):
+        bias, weights = getattr(family, form)(sets)
         predictor = bias[0] + x @ weights[0].T
-        if link == "logit":
+        if form == "log_odds":
             table = log_softmax(np.pad(predictor, [(0, 0), (1, 0)]), axis=1)
         else:
             table = np.column_stack([-predictor, safe_log(-np.expm1(-predictor))])
-        yield agrees("linear_predictor", table[np.arange(len(y)), y ^ factor.off_states[-1]], y, x)
+        yield agrees(form, table[np.arange(len(y)), y ^ factor.off_states[-1]], y, x)

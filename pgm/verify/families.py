@@ -35,7 +35,7 @@ def check_family(
     Its density must integrate to one, and its samples follow that density. Of the methods that it
     defines, `init` must give valid parameters, `gradient` match finite differences, and `update`
     never lower the weighted likelihood. `moments`, `log_table`, `linear_gaussian` and
-    `linear_predictor` must agree with `log_prob`.
+    `log_odds` or `hazard` must agree with `log_prob`.
 
     Args:
         family: An instance. Any parameter values that it holds are ignored.

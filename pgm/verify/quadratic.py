@@ -60,10 +60,8 @@ def _has_quadratic_odds(pair: Pair, side: Side, instance: Instance) -> bool:
     if all(factor.sizes) or factor.family.has("linear_gaussian"):
         return True
     # A logistic unit's normalizer is no quadratic, but cancels if its parents are all given.
-    return (
-        factor.family.has("linear_predictor")
-        and factor.family.linear_predictor(side.model.sets(instance.factor))[0] == "logit"
-        and set(side.common(instance.variables[:-1])).issubset(pair.given)
+    return factor.family.has("log_odds") and set(side.common(instance.variables[:-1])).issubset(
+        pair.given
     )
 
 

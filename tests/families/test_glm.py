@@ -148,10 +148,10 @@ def test_abilities_follow_the_link():
     assert pgm.GLM().has("linear_gaussian") and not pgm.GLM("gaussian", "log").has(
         "linear_gaussian"
     )
-    assert not pgm.GLM("bernoulli", "probit").has("linear_predictor")
+    assert not pgm.GLM("bernoulli", "probit").has("log_odds")
     family = pgm.Softmax(baseline=False)
     _, params, y, x, _ = random_problem(family, np.random.default_rng(7))
-    _, bias, weights = family.linear_predictor({k: v[None] for k, v in params.items()})
+    bias, weights = family.log_odds({k: v[None] for k, v in params.items()})
     reduced = {"bias": bias[0], "weights": weights[0]}
     assert_allclose(pgm.Softmax().log_prob(reduced, y, x), family.log_prob(params, y, x))
 

@@ -161,9 +161,9 @@ def belief_net_to_regressions(net: pgm.Model) -> pgm.Model:
         *parents, unit = (graph.variables[number] for number in instance.variables)
         if factor.directed and not parents:
             continue
-        is_linear = factor.family.has("linear_predictor") and not factor.switches
-        form = factor.family.linear_predictor(net.sets(instance.factor)) if is_linear else None
-        if form is None or form[0] != "logit" or unit.size != 2:
+        is_linear = factor.family.has("log_odds") and not factor.switches
+        form = factor.family.log_odds(net.sets(instance.factor)) if is_linear else None
+        if form is None or unit.size != 2:
             raise pgm.ModelError(f"{factor.name} is not a binary logistic unit without switches.")
         copy = 0 if factor.shared else instance.copy
         on = [
@@ -171,6 +171,6 @@ def belief_net_to_regressions(net: pgm.Model) -> pgm.Model:
             for variable, off in zip([*parents, unit], factor.off_states, strict=True)
             if isinstance(variable, pgm.Discrete)
         ]
-        regression = pgm.GLM("bernoulli", bias=form[1][copy], weights=form[2][copy], on=on)
+        regression = pgm.GLM("bernoulli", bias=form[0][copy], weights=form[1][copy], on=on)
         factors.append(pgm.conditional(unit, regression, inputs=parents))
     return pgm.Model(pgm.Graph(factors, variables=graph.variables.groups))

@@ -185,19 +185,19 @@ def experts_to_flat_mixture(model: pgm.Model) -> pgm.Model:
     if not gates:
         return model
     for gate in gates:
-        if not isinstance(gate.family, pgm.GLM) or not gate.family.has("linear_predictor"):
+        if not isinstance(gate.family, pgm.GLM) or not gate.family.has("log_odds"):
             raise pgm.UnsupportedError(
                 f"{gate.factor.name} is a {type(gate.family).__name__}. This reduction takes "
                 "Softmax gates."
             )
     predictors = [
-        gate.family.linear_predictor({name: value[None] for name, value in gate.params.items()})
+        gate.family.log_odds({name: value[None] for name, value in gate.params.items()})
         for gate in gates
     ]
     signs = [-1 if gate.factor.off_states[-1] else 1 for gate in gates]
     bias, weights = (
         np.concatenate([sign * parts[at][0] for sign, parts in zip(signs, predictors, strict=True)])
-        for at in (1, 2)
+        for at in (0, 1)
     )
     family = PathGate([len(node.branches) for node in root.nodes], bias, weights)
     z = pgm.Discrete("expert", len(root.experts))

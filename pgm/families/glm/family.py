@@ -70,7 +70,7 @@ class GLM(Layered):
         self.on = on
 
     def has(self, ability: str) -> bool:
-        if ability == "linear_predictor":
+        if ability == "log_odds":
             return self.link == "logit"
         if ability == "linear_gaussian":
             return (self.distribution, self.link) == ("gaussian", "identity")
@@ -201,13 +201,13 @@ class GLM(Layered):
             errors[:, 0] = 0.0
         return _split(errors), root.shape[1]
 
-    def linear_predictor(self, sets: Params) -> tuple[str, FloatArray, FloatArray]:
+    def log_odds(self, sets: Params) -> tuple[FloatArray, FloatArray]:
         bias, weights = sets["bias"], sets["weights"]
         if self.distribution == "softmax" and not self.baseline:
             if self._reversed:
                 bias, weights = bias[:, ::-1], weights[:, ::-1]
-            return "logit", bias[:, 1:] - bias[:, :1], weights[:, 1:] - weights[:, :1]
-        return "logit", bias, weights
+            return bias[:, 1:] - bias[:, :1], weights[:, 1:] - weights[:, :1]
+        return bias, weights
 
     def linear_gaussian(self, sets: Params) -> tuple[FloatArray, FloatArray, FloatArray]:
         variances = sets["dispersion"]

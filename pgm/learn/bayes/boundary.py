@@ -146,7 +146,7 @@ def _is_steep(objective: Objective, key: str, slopes: FloatArray) -> bool:
     coordinates = objective.packing.transforms.get(key)
     # The rest of a Cholesky factor has the units of the data.
     if isinstance(coordinates, CholeskyTransform):
-        slopes = slopes[coordinates.is_diagonal]
+        slopes = slopes[coordinates.is_log]
     return bool((slopes > _STEEP).any())
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,7 +11,6 @@ from pgm.arrays import FloatArray
 from pgm.data.columns import numbers
 from pgm.display import Summarized, Summary
 from pgm.errors import DataError, UnsupportedError
-from pgm.graph.derivatives import Differentiable
 from pgm.graph.family import Params
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model, one_set
@@ -97,7 +96,7 @@ class Predictor:
             )
         self.number = found[0]
         self._factor = graph.factors[self.number]
-        self.family = cast(Differentiable, self._factor.family)
+        self.family = self._factor.family
         self.x = numbers("x", x)
         width = self._factor.signature.width
         if self.x.shape[1] != width or not np.isfinite(self.x).all():

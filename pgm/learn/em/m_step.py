@@ -6,25 +6,13 @@ import numpy as np
 
 from pgm.arrays import BoolArray, FloatArray
 from pgm.errors import ModelError
-from pgm.graph.closed_form import (
-    CheckedPrior,
-    ClosedForm,
-    Collapse,
-    Condensing,
-    Diagnosing,
-    Group,
-    Maximizer,
-    by_row,
-    log_prior,
-    row_label,
-)
+from pgm.graph.closed_form import Collapse, Group, Maximizer, by_row, log_prior, row_label
 from pgm.graph.family import Params
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
 from pgm.graph.statistics import Batch, Statistics
 from pgm.learn.counting import learned_keys
 from pgm.learn.gradient.generalized_m_step import ascend
-from pgm.learn.gradient.packing import DIFFERENCE_STEP
 from pgm.learn.gradient.weighted_rows import WeightedRows, merged_batches
 
 _ASCENT_STEPS = 10
@@ -45,7 +33,7 @@ class MStep:
         self, graph: Graph, floors: Mapping[int, FloatArray], keys: Collection[str] | None = None
     ) -> None:
         for block in graph.blocks.values():
-            if isinstance(block.prior, CheckedPrior):
+            if block.prior is not None:
                 block.prior.check(block)
         learned = [key for key in learned_keys(graph) if keys is None or key in keys]
         self.groups = list(groups(graph, learned, floors))
@@ -97,15 +85,14 @@ def groups(
 def closed_form(group: Group) -> Maximizer | None:
     families = [group.graph.factors[number].family for number in group.factors]
     alike = len({type(family) for family in families}) == 1
-    return families[0].maximizer(group) if alike and isinstance(families[0], ClosedForm) else None
+    return families[0].maximizer(group) if alike else None
 
 
 def needs_rows(group: Group) -> bool:
     """Whether a group's statistics grow with the data."""
     factors = (group.graph.factors[number] for number in group.factors)
     return not all(
-        f.is_table or f.family.has("linear_gaussian") or isinstance(f.family, Condensing)
-        for f in factors
+        f.is_table or f.family.has("linear_gaussian") or f.family.has("condensed") for f in factors
     )
 
 
@@ -113,28 +100,6 @@ def _maximizer(group: Group) -> Maximizer:
     chosen = closed_form(group) or _PooledUpdate.if_valid(group) or _Ascent(group)
     starts = [start for start, source in group.graph.derived.items() if source in group.factors]
     return _WithStationaryStart(group, chosen, starts) if starts else chosen
-
-
-class AnyRows(WeightedRows):
-    """Weighted rows whose families need no `gradient`: central differences stand in for it."""
-
-    def _gradient(self, number: int, params: Params, batch: Batch) -> Params:
-        family = self.graph.factors[number].family
-        if family.has("gradient"):
-            return family.gradient(params, *batch[1:])
-        gradient = {name: np.zeros(value.shape) for name, value in params.items()}
-        for name, value in params.items():
-            bounded = self.graph.blocks[self.graph.bindings[number][name].key].constraint != "real"
-            for at in np.ndindex(value.shape):
-                step = np.zeros(value.shape)
-                step[at] = DIFFERENCE_STEP * max(abs(value[at]), 0 if bounded else 1)
-                if 0 < step[at] < np.inf:
-                    up, down = (
-                        family.log_prob({**params, name: moved}, batch.y, batch.x)
-                        for moved in (value + step, value - step)
-                    )
-                    gradient[name][at] = batch.weights @ (up - down) / (2 * step[at])
-        return gradient
 
 
 def _ascended(model: Model, group: Group, rows: WeightedRows) -> dict[str, FloatArray]:
@@ -147,7 +112,9 @@ class _Ascent(Maximizer):
         self._group = group
 
     def maximize(self, model: Model, statistics: Mapping[int, Statistics]) -> dict[str, FloatArray]:
-        return _ascended(model, self._group, AnyRows(model.graph, statistics, self._group.factors))
+        return _ascended(
+            model, self._group, WeightedRows(model.graph, statistics, self._group.factors)
+        )
 
 
 class _WithStationaryStart(Maximizer):
@@ -157,7 +124,7 @@ class _WithStationaryStart(Maximizer):
         self._group, self._inner, self._factors = group, inner, [*group.factors, *starts]
 
     def maximize(self, model: Model, statistics: Mapping[int, Statistics]) -> dict[str, FloatArray]:
-        rows, values = AnyRows(model.graph, statistics, self._factors), None
+        rows, values = WeightedRows(model.graph, statistics, self._factors), None
         try:
             values = self._inner.maximize(model, statistics)
             proposal = model.with_parameters(values)
@@ -232,7 +199,7 @@ class _PooledUpdate(Maximizer):
         return {b.key: sets[name].reshape(b.shape) for name, b in blocks.items() if sets[name].size}
 
     def flaws(self, model: Model, statistics: Mapping[int, Statistics]) -> list[str]:
-        if not isinstance(self._family, Diagnosing):
+        if not self._family.has("flaw"):
             return []
         sets, name = self._sets(model), model.graph.factors[self._group.factors[0]].name
         return [

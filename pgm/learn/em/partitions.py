@@ -12,15 +12,14 @@ from pgm.data.columns import named_columns
 from pgm.data.encoded import Data
 from pgm.data.encoding import encode
 from pgm.data.sequences import sequence_lengths
-from pgm.graph.closed_form import Condensing
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
 from pgm.graph.statistics import Expectations, Rows, Statistics
 from pgm.infer.normalization import case_weights, has_potentials, uniform_log_z
 from pgm.learn.counting import ever_observed, observations
 from pgm.learn.em.fingerprint import data_digest
-from pgm.learn.em.m_step import AnyRows
 from pgm.learn.gradient.likelihood import Likelihood
+from pgm.learn.gradient.weighted_rows import WeightedRows
 from pgm.learn.starts.subsample import sampled
 from pgm.plan.budget import Budget
 
@@ -106,7 +105,7 @@ class Partition:
 
     def _condensed(self, number: int, statistics: Statistics) -> Statistics:
         factor = self.graph.factors[number]
-        if isinstance(statistics, Rows) and isinstance(factor.family, Condensing):
+        if isinstance(statistics, Rows):
             return factor.family.condensed(factor, statistics)
         return statistics
 
@@ -117,7 +116,9 @@ class Partition:
             statistics = kept[1]
         else:
             statistics = self.e_step(Model(self.graph, posterior)).statistics
-        answer = getattr(AnyRows(self.graph, statistics, factors), method)(Model(self.graph, at))
+        answer = getattr(WeightedRows(self.graph, statistics, factors), method)(
+            Model(self.graph, at)
+        )
         return list(answer) if method == "fishers" else answer
 
 

@@ -1,4 +1,4 @@
-"""Climbing by noisy gradients, one step at a time."""
+"""Adam (Kingma and Ba, 2015), for noisy gradients."""
 
 from collections.abc import Mapping
 
@@ -11,7 +11,21 @@ from pgm.learn.gradient.packing import Packing
 from pgm.learn.gradient.targets import Target
 from pgm.learn.gradient.weighted_rows import WeightedRows
 
-_MOMENTUM, _MEMORY = 0.8, 0.99
+
+class Adam:
+    """Each entry's running mean of the gradient, over the root of its running mean square."""
+
+    def __init__(self, size: int, momentum: float, memory: float) -> None:
+        self._momentum, self._memory = momentum, memory
+        self._mean, self._square = np.zeros((2, size))
+        self.steps = 0
+
+    def direction(self, gradient: FloatArray) -> FloatArray:
+        self.steps += 1
+        self._mean += (1 - self._momentum) * (gradient - self._mean)
+        self._square += (1 - self._memory) * (gradient**2 - self._square)
+        scale = np.sqrt(self._square / (1 - self._memory**self.steps)) + 1e-8
+        return np.asarray(self._mean / (1 - self._momentum**self.steps) / scale)
 
 
 class NoisyAscent:
@@ -19,21 +33,16 @@ class NoisyAscent:
 
     def __init__(self, model: Model, rate: float, patience: float) -> None:
         self.packing, self._rate, self._patience = Packing(model), rate, patience
-        self._mean, self._square = np.zeros((2, self.packing.size))
-        self._steps = 0
+        self._adam = Adam(self.packing.size, momentum=0.8, memory=0.99)
 
-    def step(self, model: Model, gradient: FloatArray) -> Model:
-        """Move along a gradient by the packing's coordinates."""
-        self._steps += 1
-        self._mean += (1 - _MOMENTUM) * (gradient - self._mean)
-        self._square += (1 - _MEMORY) * (gradient**2 - self._square)
-        mean = self._mean / (1 - _MOMENTUM**self._steps)
-        scale = np.sqrt(self._square / (1 - _MEMORY**self._steps)) + 1e-8
-        rate = self._rate / np.sqrt(1 + self._steps / self._patience)
-        return self.packing.unpack(self.packing.pack(model) + rate * mean / scale)
+    def step(self, model: Model, rows: WeightedRows) -> Model:
+        """Move up the rows' log-likelihood plus the log prior."""
+        point = self.packing.pack(model)
+        direction = self._adam.direction(Target(self.packing, rows).value_and_gradient(point)[1])
+        rate = self._rate / np.sqrt(1 + self._adam.steps / self._patience)
+        return self.packing.unpack(point + rate * direction)
 
     def follow(self, model: Model, statistics: Mapping[int, Statistics]) -> tuple[float, Model]:
         """The statistics' log-likelihood, and the model after a step up it and the log prior."""
         rows = WeightedRows(model.graph, statistics)
-        gradient = Target(self.packing, rows).value_and_gradient(self.packing.pack(model))[1]
-        return rows.value(model), self.step(model, gradient)
+        return rows.value(model), self.step(model, rows)

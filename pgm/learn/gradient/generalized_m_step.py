@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Mapping
 
+import numpy as np
+
 from pgm.arrays import FloatArray
 from pgm.graph.model import Model
 from pgm.graph.statistics import Statistics
@@ -12,6 +14,8 @@ from pgm.learn.gradient.weighted_rows import WeightedRows
 
 #: Up to this many parameters, a step that uses curvature is worth its cost.
 MAX_SECOND_ORDER = 100
+#: A coordinate this large, or with this slope in each row, is in units that stall a line search.
+_ODD_SIZE = 100
 
 
 def expected_log_likelihood(model: Model, statistics: Mapping[int, Statistics]) -> float:
@@ -46,7 +50,7 @@ def ascend(
         statistics = WeightedRows(model.graph, statistics, packing.factors)
     target = Target(packing, statistics)
     start = best = packing.pack(model)
-    height = target.value_and_gradient(start)[0]
+    height, gradient = target.value_and_gradient(start)
     tol = 1e-13 * min(max(abs(height), 1), 1e12)
 
     def keep_best(point: FloatArray, value: float) -> bool:
@@ -58,5 +62,10 @@ def ascend(
     if packing.size <= MAX_SECOND_ORDER and target.has_exact("fisher"):
         levenberg_marquardt(target, start, steps, tol, keep_best)
     else:
-        with_scipy(target, start, "L-BFGS-B", steps, tol, keep_best)
+        units, cases = np.ones(packing.size), statistics.weight
+        if cases and packing.size <= MAX_SECOND_ORDER and height > -np.inf:
+            sizes = np.maximum(np.abs(start), np.abs(gradient) / cases)[~packing.is_log]
+            if (sizes > _ODD_SIZE).any():
+                units = target.units(start, height, cases)
+        with_scipy(target, start, "L-BFGS-B", steps, tol, keep_best, units)
     return model if best is start else packing.unpack(best)

@@ -25,7 +25,7 @@ from pgm.infer.normalization import (
     take_cases,
     uniform_log_z,
 )
-from pgm.learn.gradient.weighted_rows import WeightedRows
+from pgm.learn.gradient.weighted_rows import NormalizedRows, WeightedRows
 from pgm.plan.budget import Budget
 
 
@@ -81,13 +81,13 @@ class Likelihood:
         """The gradient, by key, is that of the expected log-likelihood under the posterior."""
         first, *others = (joint.expectations(model) for joint in self._joints)
         clamped = sum(others, first)
-        gradients = WeightedRows(self.graph, clamped.statistics, factors).gradient(model)
         if self._is_normalized:
+            gradients = WeightedRows(self.graph, clamped.statistics, factors).gradient(model)
             return clamped.log_likelihood - float(self.weights @ self._uniform), gradients
-        free = self._normalizer[0].expectations(model)
-        for key, part in WeightedRows(self.graph, free.statistics, factors).gradient(model).items():
-            gradients[key] = gradients.get(key, 0.0) - part
-        return clamped.log_likelihood - free.log_likelihood, gradients
+        free = self._normalizer[0].expectations
+        rows = NormalizedRows(self.graph, clamped.statistics, free, factors)
+        gradients = rows.gradient(model)
+        return clamped.log_likelihood - rows.subtract_free(model, gradients), gradients
 
     @cached_property
     def weights(self) -> FloatArray:

@@ -33,7 +33,7 @@ _FAR_RANGES = 1e5
 class Objective(Target):
     """The log-likelihood of data plus the log prior, as a function of one unconstrained vector.
 
-    It serves any graph that has an exact plan and whose families define `gradient`. With hidden
+    It serves any graph that has an exact plan. With hidden
     variables, each evaluation is one E-step; with potentials or `given`, two.
 
     Args:
@@ -185,8 +185,11 @@ class Objective(Target):
         """The change of the gradient along each move."""
         if (height := self.value(point)) == -np.inf:
             self.gradient(point)
+        cases, is_log = self._row_weight, self.packing.is_log
         return [
-            along_likelihood(self.value_and_gradient, point, move, height, self._row_weight)
+            along_likelihood(
+                self.value_and_gradient, point, move, height, cases, not move[is_log].any()
+            )
             for move in moves
         ]
 

@@ -14,6 +14,7 @@ from pgm.errors import ConvergenceWarning, DataError, nearest_names
 from pgm.graph.model import Model
 from pgm.learn.bayes.laplace import Spectrum
 from pgm.learn.fit import hidden_rows
+from pgm.learn.gradient.adam import Adam
 from pgm.learn.gradient.generalized_m_step import MAX_SECOND_ORDER
 from pgm.learn.gradient.objective import Objective
 from pgm.learn.gradient.second_order import Report, Stop, levenberg_marquardt, with_scipy
@@ -221,18 +222,16 @@ class _Steps:
         self.restart()
 
     def restart(self) -> None:
-        self._velocity, self._squares = np.zeros((2, self._parts[0].packing.size))
-        self._count = 0
+        self._velocity = np.zeros(self._parts[0].packing.size)
+        self._adam = Adam(len(self._velocity), self._momentum, memory=0.999)
 
     def epoch(self, point: FloatArray, rate: float) -> FloatArray:
         for position in self._rng.permutation(len(self._parts)):
             gradient = self._parts[position].trial(point)[1] / self._weight
-            self._count += 1
-            self._velocity = step = self._momentum * self._velocity + gradient
             if self._adaptive:
-                self._squares = 0.999 * self._squares + 0.001 * gradient**2
-                size = np.sqrt(self._squares / (1 - 0.999**self._count)) + 1e-8
-                step = step * (1 - self._momentum) / (1 - self._momentum**self._count) / size
+                step = self._adam.direction(gradient)
+            else:
+                self._velocity = step = self._momentum * self._velocity + gradient
             point = point + rate * step
         return point
 

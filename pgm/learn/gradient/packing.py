@@ -5,13 +5,11 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pgm.arrays import FloatArray
+from pgm.arrays import BoolArray, FloatArray
 from pgm.errors import DataError, UnknownNameError, nearest_names
+from pgm.graph.differences import DIFFERENCE_STEP
 from pgm.graph.model import Model
 from pgm.learn.gradient.transforms import Transform, transform
-
-#: The step of a central difference that balances truncation against rounding.
-DIFFERENCE_STEP = 6e-6
 
 
 class Packing:
@@ -56,6 +54,11 @@ class Packing:
             for key, coordinates in self.transforms.items()
             for entry in coordinates.entries
         ]
+
+    @property
+    def is_log(self) -> BoolArray:
+        """(size,) which coordinates are logarithms. The others have the units of their entries."""
+        return np.concatenate([np.empty(0, bool), *(c.is_log for c in self.transforms.values())])
 
     @property
     def factors(self) -> list[int]:

@@ -16,9 +16,19 @@ _MAX_DAMPING = 1e12
 
 
 def with_scipy(
-    target: Target, start: FloatArray, method: str, max_iter: int, tol: float, report: Report
+    target: Target,
+    start: FloatArray,
+    method: str,
+    max_iter: int,
+    tol: float,
+    report: Report,
+    units: FloatArray | float = 1.0,
+    weight: float = 1.0,
 ) -> Stop:
-    """Run one of SciPy's line-search methods until five steps in a row gain less than `tol`."""
+    """Run one of SciPy's line-search methods until five steps in a row gain less than `tol`.
+
+    SciPy sees the coordinates over `units`, and the target over `weight`.
+    """
     from scipy.optimize import minimize
 
     height = -np.inf
@@ -28,21 +38,22 @@ def with_scipy(
 
     def loss(point: FloatArray) -> tuple[float, FloatArray]:
         nonlocal height, slope
-        value, gradient = target.trial(point)
+        value, gradient = target.trial(point * units)
         if height == -np.inf:
             height = value
         if value == -np.inf:
             # SciPy's line searches back away from a wall, but give up at an infinity.
-            return -height + abs(height) + 1, slope
-        slope = gradient
-        return -value, -gradient
+            return (abs(height) - height) / weight + 1, slope
+        slope = gradient * units / weight
+        return -value / weight, -slope
 
     def after_step(intermediate_result: Any) -> None:
         nonlocal height, steps, small_steps, reason
-        gain, height = -intermediate_result.fun - height, -float(intermediate_result.fun)
+        reached = -float(intermediate_result.fun) * weight
+        gain, height = reached - height, reached
         steps += 1
         small_steps = small_steps + 1 if gain < tol else 0
-        if report(intermediate_result.x.copy(), height):
+        if report(intermediate_result.x * units, height):
             reason = "stopped"
         elif small_steps >= 5 and tol > 0:
             reason = "converged"
@@ -53,7 +64,7 @@ def with_scipy(
     if method == "L-BFGS-B":
         options |= {"ftol": 0.0, "maxls": 50, "maxfun": 50 * max_iter + 50}
     with np.errstate(all="ignore"):
-        minimize(loss, start, jac=True, method=method, callback=after_step, options=options)
+        minimize(loss, start / units, jac=True, method=method, callback=after_step, options=options)
     return reason or ("max_iter" if steps >= max_iter else "stalled")
 
 

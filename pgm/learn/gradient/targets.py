@@ -2,17 +2,17 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pgm.arrays import BoolArray, FloatArray, IntArray
+from pgm.arrays import FloatArray, IntArray
 from pgm.errors import DataError, ImpossibleEvidenceError, ModelError
-from pgm.graph.closed_form import CheckedPrior, free_entries
+from pgm.graph.closed_form import free_entries
+from pgm.graph.differences import DIFFERENCE_STEP
 from pgm.graph.model import Model
 from pgm.graph.priors import Prior
-from pgm.learn.gradient.packing import DIFFERENCE_STEP, Packing
+from pgm.learn.gradient.packing import Packing
 from pgm.learn.gradient.transforms import ElementwiseTransform
 from pgm.learn.gradient.weighted_rows import WeightedRows, places
 
@@ -23,6 +23,7 @@ _SHORTEST_STEP = 4e-15
 #: A step is too long if the log-likelihood of a case leaves its tangent by more than this.
 _MAX_BEND = 1e-6
 _LEAST_STEP = 1e-300
+_MAX_TRIALS = 8
 
 
 class Target:
@@ -44,11 +45,9 @@ class Target:
         self.priors: dict[str, Prior] = {
             key: prior for key in packing.slices if (prior := blocks[key].prior) is not None
         }
-        self._free: dict[str, BoolArray] = {}
+        self._free = {key: free_entries(blocks[key]) for key in self.priors}
         for key, prior in self.priors.items():
-            if isinstance(prior, CheckedPrior):
-                prior.check(blocks[key])
-                self._free[key] = free_entries(blocks[key])
+            prior.check(blocks[key])
 
     def value_and_gradient(self, vector: ArrayLike) -> tuple[float, FloatArray]:
         """The value and its (size,) gradient.
@@ -78,6 +77,14 @@ class Target:
             return self.value_and_gradient(vector)
         except DataError:
             return -np.inf, np.zeros(self.packing.size)
+
+    def units(self, point: FloatArray, height: float, cases: float) -> FloatArray:
+        """For each coordinate in the data's units, the length over which a case's fit changes."""
+        units = np.ones(len(point))
+        for slot in np.flatnonzero(~self.packing.is_log).tolist():
+            curvature = differences(lambda at: self.trial(at)[0], point, slot, height, cases)[1]
+            units[slot] = np.sqrt(cases / curvature) if curvature else 1.0
+        return units
 
     def has_exact(self, ability: str) -> bool:
         """Whether the families' own "fisher" or "hessian_vector" gives that of the whole."""
@@ -129,10 +136,7 @@ class Target:
         total = 0.0
         for key, prior in self.priors.items():
             value = model.parameters[key]
-            if key in self._free:
-                total += cast(CheckedPrior, prior).log_prob_of_free(value, self._free[key])
-            else:
-                total += prior.log_prob(value)
+            total += prior.log_prob_of_free(value, self._free[key])
             gradients[key] = gradients.get(key, 0.0) + prior.gradient(value)
         return total
 
@@ -170,6 +174,32 @@ def balanced_step(length: float, size: float) -> float:
     return float(2.0 ** np.floor(np.log2(max(step, _SHORTEST_STEP * size))))
 
 
+def differences(
+    function: Callable[[FloatArray], float],
+    point: FloatArray,
+    slot: int,
+    height: float,
+    cases: float,
+) -> tuple[float, float]:
+    """The slope and the size of the curvature of a log-likelihood along one coordinate.
+
+    It is `height` at `point`. The step is found by trial, so the coordinate may have any units.
+    """
+    step, move = 1e-4 * (abs(point[slot]) or 1.0), np.zeros(len(point))
+    found = 0.0, 0.0
+    for _ in range(_MAX_TRIALS):
+        move[slot] = step
+        up, down = function(point + move), function(point - move)
+        if not np.isfinite(bend := abs(up + down - 2 * height)):
+            step /= 100
+            continue
+        found = (up - down) / (2 * step), bend / step**2
+        if 1e-4 * _MAX_BEND < bend / cases < _MAX_BEND:
+            break
+        step *= np.sqrt(0.01 * _MAX_BEND / max(bend / cases, 1e-16))
+    return found
+
+
 def along(
     function: Callable[[FloatArray], FloatArray],
     point: FloatArray,
@@ -187,6 +217,7 @@ def along_likelihood(
     direction: FloatArray,
     height: float,
     cases: float,
+    has_units: bool = False,
 ) -> FloatArray:
     """As `along`, for an array that comes with a log-likelihood, which is `height` at `point`.
 
@@ -195,10 +226,16 @@ def along_likelihood(
     """
     step = _usual_step(point, direction)
     size = float(np.abs(point) @ np.abs(direction) / (direction @ direction or 1.0))
+    growths = _MAX_TRIALS * has_units
     while True:
         (up, ahead), (down, behind) = (function(point + s * direction) for s in (step, -step))
-        if (bend := abs(up + down - 2 * height) / cases) <= _MAX_BEND:
+        bend = abs(up + down - 2 * height) / cases
+        if growths and bend < _SHORTEST_STEP * (1 + abs(height) / cases):
+            step, growths = 64 * step, growths - 1
+            continue
+        if bend <= _MAX_BEND:
             break
+        growths = 0
         shorter = balanced_step(step / np.sqrt(bend) if np.isfinite(bend) else step, size)
         if not _LEAST_STEP < shorter <= step / 2:
             break

@@ -18,6 +18,8 @@ class Transform:
     one, and it is -1 where an entry stays at its value in `start`.
     """
 
+    logarithmic = True
+
     def __init__(self, start: FloatArray, free: BoolArray, groups: IntArray) -> None:
         self.start = start
         self._free = np.flatnonzero(free)
@@ -29,6 +31,8 @@ class Transform:
         self.entries: IntArray = self._free[first]
         self.slots = np.full(start.size, -1)
         self.slots[self._free] = self._slots
+        #: Which coordinates are logarithms, and so have no units.
+        self.is_log: BoolArray = np.full(self.size, self.logarithmic)
         self._is_plain = np.array_equal(self.slots, np.arange(start.size))
 
     def pack(self, value: FloatArray) -> FloatArray:
@@ -63,6 +67,8 @@ class Transform:
 class ElementwiseTransform(Transform):
     """Each entry is a function of its own coordinate: here, the identity."""
 
+    logarithmic = False
+
     def pack(self, value: FloatArray) -> FloatArray:
         return value.ravel()[self.entries]
 
@@ -84,6 +90,8 @@ class ElementwiseTransform(Transform):
 class LogTransform(ElementwiseTransform):
     """Positive entries, by their logs."""
 
+    logarithmic = True
+
     def pack(self, value: FloatArray) -> FloatArray:
         return np.log(super().pack(value))
 
@@ -102,6 +110,8 @@ class LogTransform(ElementwiseTransform):
 
 class LogitTransform(ElementwiseTransform):
     """Probabilities, by their log odds."""
+
+    logarithmic = True
 
     def pack(self, value: FloatArray) -> FloatArray:
         chosen = super().pack(value)
@@ -201,18 +211,18 @@ class CholeskyTransform(Transform):
         super().__init__(start, free & np.tri(size, dtype=bool), groups)
         self._moves = free.any(axis=(-2, -1), keepdims=True)
         self._eye = np.eye(size, dtype=bool)
-        self.is_diagonal = np.broadcast_to(self._eye, start.shape).ravel()[self.entries]
+        self.is_log = np.broadcast_to(self._eye, start.shape).ravel()[self.entries]
 
     def _root(self, value: FloatArray) -> FloatArray:
         return np.asarray(np.linalg.cholesky(np.where(self._moves, value, self._eye)), float)
 
     def pack(self, value: FloatArray) -> FloatArray:
         vector = self._root(value).ravel()[self.entries]
-        return np.asarray(np.log(vector, out=vector, where=self.is_diagonal))
+        return np.asarray(np.log(vector, out=vector, where=self.is_log))
 
     def unpack(self, vector: FloatArray) -> FloatArray:
         grown = np.exp(vector.clip(-_MAX_LOG, _MAX_LOG))
-        root = self.spread(np.where(self.is_diagonal, grown, vector))
+        root = self.spread(np.where(self.is_log, grown, vector))
         return np.where(self._moves, root @ root.mT, self.start)
 
     def pull_back(self, value: FloatArray, gradient: FloatArray) -> FloatArray:
@@ -221,8 +231,8 @@ class CholeskyTransform(Transform):
 
     def log_volume(self, value: FloatArray) -> tuple[float, FloatArray]:
         size = value.shape[-1]
-        powers = self.is_diagonal * (size + 1 - self.entries % size)
-        constant = np.log(2) * self.is_diagonal.sum()
+        powers = self.is_log * (size + 1 - self.entries % size)
+        constant = np.log(2) * self.is_log.sum()
         return float(powers @ self.pack(value) + constant), powers.astype(np.float64)
 
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from pgm.arrays import FloatArray, Seed
+from pgm.arrays import Seed
 from pgm.data.encoded import Data
 from pgm.errors import BudgetError
 from pgm.graph.graph import Graph
@@ -20,10 +20,8 @@ from pgm.infer.normalization import inputs_alone
 from pgm.infer.sampling.annealing import anneal
 from pgm.infer.sampling.gibbs import SampledExpectations
 from pgm.learn.gradient.adam import NoisyAscent
-from pgm.learn.gradient.packing import Packing
-from pgm.learn.gradient.second_order import with_scipy
-from pgm.learn.gradient.targets import Target
-from pgm.learn.gradient.weighted_rows import WeightedRows
+from pgm.learn.gradient.generalized_m_step import ascend
+from pgm.learn.gradient.weighted_rows import NormalizedRows
 
 Phase = Callable[[Model], Expectations]
 
@@ -91,36 +89,8 @@ class Normalizer:
 
     def update(self, model: Model, statistics: Mapping[int, Statistics]) -> Model:
         """The generalized M-step for all parameters, from clamped statistics."""
-        free, packing = self.free(model), Packing(model)
-        if not packing.size:
-            return model
-        start, clamped = packing.pack(model), WeightedRows(self._graph, statistics)
-        if self._ascent is not None:
-            gradient = _Contrast(packing, clamped, lambda _: free).value_and_gradient(start)[1]
-            return self._ascent.step(model, gradient)
-        target = _Contrast(packing, clamped, self.free)
-        best, height = start, target.value_and_gradient(start)[0]
-
-        def keep_best(point: FloatArray, value: float) -> bool:
-            nonlocal best, height
-            if value > height:
-                best, height = point, value
-            return False
-
-        with_scipy(target, start, "L-BFGS-B", _EXACT_STEPS, 1e-13 * max(abs(height), 1), keep_best)
-        return model if best is start else packing.unpack(best)
-
-
-class _Contrast(Target):
-    """The expected log weight of the clamped rows, less log Z, plus the log prior."""
-
-    def __init__(self, packing: Packing, clamped: WeightedRows, free: Phase) -> None:
-        super().__init__(packing, clamped)
-        self._free_phase = free
-
-    def _likelihood(self, model: Model) -> tuple[float, dict[str, FloatArray]]:
-        value, gradients = super()._likelihood(model)
-        free = self._free_phase(model)
-        for key, part in WeightedRows(model.graph, free.statistics).gradient(model).items():
-            gradients[key] = gradients.get(key, 0.0) - part
-        return value - free.log_likelihood, gradients
+        free = self.free(model)
+        if self._ascent is None:
+            rows = NormalizedRows(self._graph, statistics, self.free)
+            return ascend(model, None, rows, _EXACT_STEPS)
+        return self._ascent.step(model, NormalizedRows(self._graph, statistics, lambda _: free))

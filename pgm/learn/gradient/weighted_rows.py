@@ -1,18 +1,16 @@
 """The log-likelihood of an E-step's weighted rows, and its derivatives by block."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, cast
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
 
 import numpy as np
 
 from pgm.arrays import FloatArray
-from pgm.errors import UnsupportedError
-from pgm.graph.derivatives import Differentiable
 from pgm.graph.factors import Factor
-from pgm.graph.family import Params
+from pgm.graph.family import Family, Params
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model, one_set
-from pgm.graph.statistics import Batch, Counts, Statistics
+from pgm.graph.statistics import Batch, Counts, Expectations, Statistics
 from pgm.graph.variables import Discrete
 
 
@@ -23,7 +21,7 @@ def merged_batches(factor: Factor, statistics: Statistics) -> list[Batch]:
     takes them as one, whose `y` is (n, states) probabilities.
     """
     batches = list(statistics.batches(factor))
-    if not (factor.family.has("soft_targets") and isinstance(factor.signature.child, Discrete)):
+    if not (factor.family.soft_targets and isinstance(factor.signature.child, Discrete)):
         return batches
     alike: dict[tuple[Any, ...], list[Batch]] = {}
     for batch in batches:
@@ -83,6 +81,11 @@ class WeightedRows:
         part._counts = {n: counts for n, counts in self._counts.items() if n in kept}
         return part
 
+    @property
+    def weight(self) -> float:
+        """The total of its batches."""
+        return sum(float(b.weights.sum()) for own in self._batches.values() for b in own)
+
     def all_have(self, ability: str) -> bool:
         families = (self.graph.factors[number].family for number in self._batches)
         return not self._counts and all(family.has(ability) for family in families)
@@ -96,18 +99,14 @@ class WeightedRows:
     def gradient(self, model: Model) -> dict[str, FloatArray]:
         gradients = self._tables_gradient(model)
         for number, params, batch in self._each(model):
-            self._add(gradients, number, batch.set, self._gradient(number, params, batch))
+            gradient = self._family(number).gradient(params, *batch[1:])
+            self._add(gradients, number, batch.set, gradient)
         return gradients
 
     def value_and_gradient(self, model: Model) -> tuple[float, dict[str, FloatArray]]:
         total, gradients = self._tables_value(model), self._tables_gradient(model)
         for number, params, batch in self._each(model):
-            family = self.graph.factors[number].family
-            if family.has("value_and_gradient"):
-                value, gradient = self._able(number).value_and_gradient(params, *batch[1:])
-            else:
-                value = float(batch.weights @ family.log_prob(params, batch.y, batch.x))
-                gradient = self._gradient(number, params, batch)
+            value, gradient = self._family(number).value_and_gradient(params, *batch[1:])
             total += value
             self._add(gradients, number, batch.set, gradient)
         return total, gradients
@@ -124,14 +123,14 @@ class WeightedRows:
                 else np.zeros(params[name].shape)
                 for name, key, row in places(self.graph, number, batch.set)
             }
-            product = self._able(number).hessian_vector(params, along, *batch[1:])
+            product = self._family(number).hessian_vector(params, along, *batch[1:])
             self._add(products, number, batch.set, product)
         return products
 
     def fishers(self, model: Model) -> Iterator[tuple[int, int, FloatArray]]:
         """Each batch's factor, parameter set and expected information."""
         for number, params, batch in self._each(model):
-            yield number, batch.set, self._able(number).fisher(params, batch.x, batch.weights)
+            yield number, batch.set, self._family(number).fisher(params, batch.x, batch.weights)
 
     def _tables_value(self, model: Model) -> float:
         return sum(
@@ -147,7 +146,7 @@ class WeightedRows:
             if factor.when:
                 applies = np.tile(factor.applies.ravel(), factor.parameter_copies)
                 by_set = (by_set.T * applies).T
-            parts = self._able(number).table_gradient(model.sets(number), factor, by_set)
+            parts = self._family(number).table_gradient(model.sets(number), factor, by_set)
             for name, (key, rows) in self.graph.bindings[number].items():
                 block = self.graph.blocks[key]
                 total = totals.setdefault(key, np.zeros(block.shape))
@@ -163,17 +162,8 @@ class WeightedRows:
             for batch in batches:
                 yield number, one_set(sets, batch.set), batch
 
-    def _able(self, number: int) -> Differentiable:
-        return cast(Differentiable, self.graph.factors[number].family)
-
-    def _gradient(self, number: int, params: Params, batch: Batch) -> Params:
-        factor = self.graph.factors[number]
-        if not factor.family.has("gradient"):
-            raise UnsupportedError(
-                f"{factor.name} cannot be learned by its gradient: {type(factor.family).__name__} "
-                "does not define `gradient`. Add it, or freeze the factor's parameters."
-            )
-        return factor.family.gradient(params, *batch[1:])
+    def _family(self, number: int) -> Family:
+        return self.graph.factors[number].family
 
     def _add(self, totals: dict[str, FloatArray], factor: int, number: int, part: Params) -> None:
         for name, key, row in places(self.graph, factor, number):
@@ -182,6 +172,35 @@ class WeightedRows:
                 totals[key] = np.zeros(block.shape)
             if 0 not in block.shape:
                 totals[key].reshape(-1, *block.set_shape)[row] += part[name]
+
+
+class NormalizedRows(WeightedRows):
+    """Clamped rows less log Z, whose gradient is that of the rows of a `free` E-step."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        clamped: Mapping[int, Statistics],
+        free: Callable[[Model], Expectations],
+        factors: Iterable[int] | None = None,
+    ) -> None:
+        self._free, self._factors = free, None if factors is None else list(factors)
+        super().__init__(graph, clamped, self._factors)
+
+    def all_have(self, ability: str) -> bool:
+        return False
+
+    def value_and_gradient(self, model: Model) -> tuple[float, dict[str, FloatArray]]:
+        value, gradients = super().value_and_gradient(model)
+        return value - self.subtract_free(model, gradients), gradients
+
+    def subtract_free(self, model: Model, gradients: dict[str, FloatArray]) -> float:
+        """Take the gradient of log Z from `gradients` in place, and return log Z."""
+        free = self._free(model)
+        rows = WeightedRows(self.graph, free.statistics, self._factors)
+        for key, part in rows.gradient(model).items():
+            gradients[key] = gradients.get(key, 0.0) - part
+        return free.log_likelihood
 
 
 def places(graph: Graph, factor: int, number: int) -> Iterator[tuple[str, str, int]]:

@@ -358,8 +358,9 @@ def _coefficients(model: Model, group: Instances) -> tuple[int, FloatArray]:
     applies = np.resize(factor.applies.ravel(), group.set_count)
     constant = np.zeros(group.set_count)
     if factor.sizes[-1]:
-        link, bias, weights = factor.family.linear_predictor(sets)
-        kind = {"logit": flat.LOGIT, "noisy-or": flat.NOISY_OR}[link]
+        family = factor.family
+        kind = flat.NOISY_OR if family.has("hazard") else flat.LOGIT
+        bias, weights = family.hazard(sets) if kind == flat.NOISY_OR else family.log_odds(sets)
         matrix = np.concatenate([bias[..., None], weights], axis=2)
         if kind == flat.NOISY_OR:
             matrix = np.ceil(matrix.clip(max=-flat.FORBIDDEN) / _HAZARD_GRID) * _HAZARD_GRID

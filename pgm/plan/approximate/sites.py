@@ -277,7 +277,9 @@ def _form(factor: Factor, hidden: BoolArray, has_real: bool, widest: int) -> For
     if has_real:
         return Form.UNIT if gaussian else Form.OPAQUE
     linear = gaussian or (
-        factor.family.has("linear_predictor") and factor.sizes[-1] > 1 and bool(factor.inputs)
+        any(map(factor.family.has, ("log_odds", "hazard")))
+        and factor.sizes[-1] > 1
+        and bool(factor.inputs)
     )
     inputs = slice(len(factor.switches), len(factor.switches) + len(factor.inputs))
     if factor.is_table and (not linear or math.prod(factor.sizes[inputs]) <= widest):
