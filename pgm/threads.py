@@ -14,15 +14,12 @@ Result = TypeVar("Result")
 
 
 def thread_count(n_jobs: int | None) -> int:
-    """How many threads `n_jobs` means: None is one, and -1 is one for each core."""
-    if n_jobs == -1:
-        return (
-            len(os.sched_getaffinity(0))
-            if hasattr(os, "sched_getaffinity")
-            else os.cpu_count() or 1
-        )
-    if n_jobs is not None and not (isinstance(n_jobs, Integral) and n_jobs >= 1):
+    """How many threads `n_jobs` means: None is one, -1 one for each core, and -2 one fewer."""
+    if n_jobs is not None and not (isinstance(n_jobs, Integral) and n_jobs):
         raise DataError(f"`n_jobs` is a number of threads, or -1 for all cores, not {n_jobs!r}.")
+    if n_jobs is not None and n_jobs < 0:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        return max((cores or 1) + 1 + n_jobs, 1)
     return n_jobs or 1
 
 

@@ -34,10 +34,10 @@ from .factor_models.graphs import mixture_of_factor_analysers as mixture_of_fact
 from .factor_models.graphs import path_model as path_model
 from .factor_models.graphs import probabilistic_pca as probabilistic_pca
 from .factor_models.path_analysis import PathAnalysis as PathAnalysis
-from .hmm.estimators import GMMHMM as GMMHMM
-from .hmm.estimators import CategoricalHMM as CategoricalHMM
-from .hmm.estimators import GaussianHMM as GaussianHMM
-from .hmm.estimators import PoissonHMM as PoissonHMM
+from .hmm.emissions import GMMHMM as GMMHMM
+from .hmm.emissions import CategoricalHMM as CategoricalHMM
+from .hmm.emissions import GaussianHMM as GaussianHMM
+from .hmm.emissions import PoissonHMM as PoissonHMM
 from .hmm.graphs import autoregressive_hmm as autoregressive_hmm
 from .hmm.graphs import categorical_hmm as categorical_hmm
 from .hmm.graphs import coupled_hmm as coupled_hmm

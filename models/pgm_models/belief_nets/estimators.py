@@ -100,7 +100,7 @@ class SigmoidBeliefNet(BinaryEstimator):
 
     @property
     def _layers(self) -> list[Any]:
-        return [self._model.sets(layer) for layer in range(len(self._model.graph.factors))]
+        return [self.model_.sets(layer) for layer in range(len(self.model_.graph.factors))]
 
     def transform(self, X: Any) -> Floats:
         """(rows, units) mean-field P(on) for the hidden layer next to the data."""
@@ -111,7 +111,7 @@ class SigmoidBeliefNet(BinaryEstimator):
 
     def sample(self, n_samples: int = 1) -> NDArray[np.int64]:
         """(n_samples, visible units) independent draws."""
-        draws = pgm.sample(self._model, n_samples, rng=generator(self.random_state))
+        draws = pgm.sample(self.model_, n_samples, rng=generator(self.random_state))
         columns = [draws[f"v[{unit}]"] for unit in range(self.n_features_in_)]
         return np.column_stack(columns).astype(np.int64)
 

@@ -77,13 +77,13 @@ class BoltzmannMachine(_Machine):
 
     @property
     def biases_(self) -> Floats:
-        return self._model.parameters["s.biases"].ravel()
+        return self.model_.parameters["s.biases"].ravel()
 
     @property
     def weights_(self) -> Floats:
         matrix = np.zeros((len(self.biases_),) * 2)
-        for links in self._model.graph.scopes[1:]:
-            matrix[*links.T] = self._model.parameters["s.weights"].ravel()
+        for links in self.model_.graph.scopes[1:]:
+            matrix[*links.T] = self.model_.parameters["s.weights"].ravel()
         return matrix + matrix.T
 
     def sample(self, n_samples: int = 1, sweeps: int = 1000) -> NDArray[np.int64]:
@@ -99,6 +99,8 @@ class RestrictedBoltzmannMachine(_Machine):
         intercept_visible_, intercept_hidden_: The biases.
         history_kind_: Whether `history_` is "exact" or an "estimate".
     """
+
+    _allows_sparse = True
 
     def __init__(
         self,
@@ -127,15 +129,15 @@ class RestrictedBoltzmannMachine(_Machine):
 
     @property
     def components_(self) -> Floats:
-        return self._model.parameters["v,h.weights"].reshape(self.n_features_in_, -1).T
+        return self.model_.parameters["v,h.weights"].reshape(self.n_features_in_, -1).T
 
     @property
     def intercept_visible_(self) -> Floats:
-        return self._model.parameters["v.biases"].ravel()
+        return self.model_.parameters["v.biases"].ravel()
 
     @property
     def intercept_hidden_(self) -> Floats:
-        return self._model.parameters["h.biases"].ravel()
+        return self.model_.parameters["h.biases"].ravel()
 
     def transform(self, X: Any) -> Floats:
         """(rows, hidden) P(on): exact for a complete row, and by mean field for one with gaps."""

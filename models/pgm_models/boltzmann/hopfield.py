@@ -53,14 +53,18 @@ class Hopfield(Estimator):
     def fit(self, X: Any, y: Any = None) -> Self:
         """Store the (patterns, units) rows of `X`."""
         spins = self._spins(X, reset=True)
-        self.model_, self.weights_, self.n_iter_ = pgm.Model(hopfield(spins)), _hebbian(spins), 1
+        self.model_, self._weights, self.n_iter_ = pgm.Model(hopfield(spins)), _hebbian(spins), 1
         return self
+
+    @property
+    def weights_(self) -> Floats:
+        return self._weights
 
     def recall(self, X: Any) -> NDArray[np.int64]:
         """The fixed point that each cue, or a single one, falls to as units update in order."""
         single = np.ndim(X) == 1
         spins = self._spins(np.atleast_2d(X) if single else X).astype(np.int64)
-        sampler = pgm.Gibbs(self._model, chains=1, rng=0, temperature=0)
+        sampler = pgm.Gibbs(self.model_, chains=1, rng=0, temperature=0)
         blank = {"s": np.full(spins.shape, np.nan)}
         for _ in range(whole_number("max_iter", self.max_iter)):
             swept = sampler.query_cases(blank, start={"s": spins}, sweeps=1, burn_in=0)
@@ -82,4 +86,4 @@ class Hopfield(Estimator):
 
     def log_likelihood(self, X: Any, y: Any = None) -> float:
         """The total log probability at temperature 1. It warns if log Z is only estimated."""
-        return float(log_likelihoods(self._model, {"s": self._spins(X)}, self.random_state).sum())
+        return float(log_likelihoods(self.model_, {"s": self._spins(X)}, self.random_state).sum())

@@ -36,7 +36,7 @@ class _BayesClassifier(ClassifierMixin, Supervised):  # type: ignore[misc]
 
     def fit(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> Self:
         """Fit to (rows, columns) features and their labels. NaN is a gap, as is a label of None."""
-        self.__dict__.pop("model_", None)
+        self._kept = None
         rows = len(self._inputs(X, reset=True))
         weights, (gaps, labels) = row_weights(sample_weight, rows), self._labels(y, rows)
         if not weights[~gaps].any():
@@ -85,11 +85,11 @@ class _BayesClassifier(ClassifierMixin, Supervised):  # type: ignore[misc]
     @property
     def priors_(self) -> Floats:
         """(classes,) the probability of each class."""
-        return self._model.parameters["y.probabilities"]
+        return self.model_.parameters["y.probabilities"]
 
     def with_priors(self, priors: ArrayLike) -> Self:
         """A copy for a population whose classes have the same densities but these shares."""
-        model, changed = self._model, copy.copy(self)
+        model, changed = self.model_, copy.copy(self)
         shares = decisions.class_priors("priors", priors, len(self.classes_), self.classes_)
         changed.model_, changed.priors = model.with_parameters({"y.probabilities": shares}), priors
         return changed
@@ -104,7 +104,7 @@ class _BayesClassifier(ClassifierMixin, Supervised):  # type: ignore[misc]
 
     def predict_proba(self, X: Any) -> Floats:
         """The (rows, classes) posteriors, in the order of `classes_`."""
-        return np.asarray(self._engine.query_cases({"x": self._inputs(X)})["y"])
+        return self._response(X)
 
     def predict_log_proba(self, X: Any) -> Floats:
         """Their logs, which stay finite where the posteriors round to zero."""
@@ -167,6 +167,8 @@ class GaussianClassifier(_BayesClassifier):
         covariances_: (classes, columns, columns), whatever their type.
     """
 
+    _allows_sparse = False
+
     def __init__(
         self,
         covariance_type: str = "full",
@@ -199,8 +201,8 @@ class GaussianClassifier(_BayesClassifier):
         return self._gaussians()[2]
 
     def _gaussians(self) -> tuple[Floats, Floats, Floats]:
-        last = len(self._model.graph.factors) - 1
-        return self._model.graph.factors[last].family.linear_gaussian(self._model.sets(last))
+        last = len(self.model_.graph.factors) - 1
+        return self.model_.graph.factors[last].family.linear_gaussian(self.model_.sets(last))
 
 
 class MixtureClassifier(GaussianClassifier):
@@ -288,7 +290,7 @@ class MixtureClassifier(GaussianClassifier):
 
     @property
     def weights_(self) -> Floats:
-        return self._model.parameters.get("z.probabilities", np.ones((len(self.classes_), 1)))
+        return self.model_.parameters.get("z.probabilities", np.ones((len(self.classes_), 1)))
 
 
 class BernoulliClassifier(_BayesClassifier):
@@ -347,4 +349,4 @@ class BernoulliClassifier(_BayesClassifier):
 
     @property
     def probabilities_(self) -> Floats:
-        return self._model.sets(1)["probability"]
+        return self.model_.sets(1)["probability"]

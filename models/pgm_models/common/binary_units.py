@@ -53,11 +53,11 @@ class BinaryEstimator(CaseEstimator):
 
     def score_samples(self, X: Any) -> Floats:
         """The log probability of each row: exact, or else an estimate, with a warning."""
-        return log_likelihoods(self._model, self._frame(X), self.random_state)
+        return log_likelihoods(self.model_, self._frame(X), self.random_state)
 
     def log_likelihood(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The total of `score_samples`."""
-        weights = pgm.encode(self._model.graph, self._frame(X), weights=sample_weight).weights
+        weights = pgm.encode(self.model_.graph, self._frame(X), weights=sample_weight).weights
         scores = self.score_samples(X)
         return float(
             scores.sum() if weights is None else weights[weights > 0] @ scores[weights > 0]
@@ -65,14 +65,14 @@ class BinaryEstimator(CaseEstimator):
 
     def _chances(self, X: Any, plate: str) -> Floats:
         """Each row's mean-field P(on) for a plate, which is exact if its units are independent."""
-        beliefs = pgm.MeanField(self._model, n_init=1).query_cases(self._frame(X), tol=1e-5)
+        beliefs = pgm.MeanField(self.model_, n_init=1).query_cases(self._frame(X), tol=1e-5)
         return np.asarray(beliefs[plate])[..., 1]
 
     def _dreams(self, plate: str, n_samples: int, sweeps: int) -> NDArray[np.int64]:
         """The states of a plate after `sweeps` sweeps of separate chains."""
-        members = self._model.variables.plate(plate) or ()
+        members = self.model_.variables.plate(plate) or ()
         blank = {plate: np.full((whole_number("n_samples", n_samples), len(members)), np.nan)}
-        sampler = pgm.Gibbs(self._model, chains=1, rng=generator(self.random_state))
+        sampler = pgm.Gibbs(self.model_, chains=1, rng=generator(self.random_state))
         with warnings.catch_warnings():
             # One sweep of each chain is wanted, so its effective size says nothing.
             warnings.simplefilter("ignore", pgm.ConvergenceWarning)

@@ -12,6 +12,7 @@ from sklearn import exceptions
 from sklearn.base import BaseEstimator, DensityMixin
 
 import pgm
+from pgm_models.common.fitted import Attribute, Kept, sealing, with_columns
 from pgm_models.common.inputs import checked_table, paired, reads_rows
 
 Floats: TypeAlias = NDArray[np.float64]
@@ -20,6 +21,9 @@ RandomState: TypeAlias = "int | np.random.Generator | np.random.RandomState | No
 
 MAX_ITER = 1000
 TOL = 1e-7
+
+# The engine does not import scikit-learn, whose users filter this warning by its class.
+pgm.ConvergenceWarning.__bases__ = (pgm.PgmWarning, exceptions.ConvergenceWarning)
 
 
 class NotFittedError(pgm.PgmError, exceptions.NotFittedError):  # type: ignore[misc]
@@ -69,9 +73,15 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         history_: Its log-likelihood plus log prior after each update, from 0.
     """
 
-    model_: pgm.Model
+    _kept: Kept | None = None
+    _assigned: Mapping[str, Any] = {}
+    #: The vector of `model_` whose entries are the columns of `X`.
+    _observed = "y"
+    _labels_in: list[Any] | None = None
     #: Whether NaN in `X` is a gap to be summed or integrated out, rather than an error.
     _allows_gaps = True
+    #: Whether a sparse `X` is taken, and made dense, as where scikit-learn's counterpart takes it.
+    _allows_sparse = False
     _has_sequences = False
 
     def __init_subclass__(cls, **options: Any) -> None:
@@ -79,34 +89,70 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         for name in dir(cls):
             if not name.startswith("_") and reads_rows(method := inspect.getattr_static(cls, name)):
                 setattr(cls, name, paired(method))
+        for name, own in list(vars(cls).items()):
+            if name.endswith("_") and isinstance(own, property) and own.fset is None:
+                setattr(cls, name, sealing(own))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = self._allows_gaps
+        tags.input_tags.sparse = self._allows_sparse
         return tags
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "model_")
+        return self._kept is not None
+
+    def __getstate__(self) -> Any:
+        if self._kept is not None:
+            self._current()
+        return super().__getstate__()
+
+    def _current(self) -> Kept:
+        """The fitted state, with any edit that was made in place."""
+        kept = self._kept
+        if kept is None:
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call `fit` first.")
+        for attribute, (array, agreed) in tuple(kept.lent.items()):
+            if array.tobytes() != agreed:
+                self._assign(attribute, array)
+                kept = self._kept or kept
+                kept.lent[attribute] = array, array.tobytes()
+        return kept
+
+    def _assign(self, attribute: Attribute, value: Any) -> None:
+        if self._kept is None:
+            raise NotFittedError(f"Call `fit` before you assign `{attribute.name}`.")
+        self._replace(attribute, attribute.write(self, value))
+
+    def _replace(self, attribute: Attribute, block: Any) -> None:
+        """Change one block. The arrays of the others stay open to edits."""
+        assert self._kept is not None
+        kept = Kept(self._kept.model.with_parameters({attribute.key: block}))
+        kept.lent = {own: pair for own, pair in self._kept.lent.items() if own is not attribute}
+        self._kept = kept
 
     @property
-    def _model(self) -> pgm.Model:
-        if not hasattr(self, "model_"):
-            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call `fit` first.")
-        return self.model_
+    def model_(self) -> pgm.Model:
+        return self._current().model
+
+    @model_.setter
+    def model_(self, model: pgm.Model) -> None:
+        columns = tuple(getattr(self, "feature_names_in_", ()))
+        self._kept = Kept(with_columns(model, self._observed, columns) if columns else model)
 
     @property
     def _engine(self) -> "pgm.JunctionTree":
-        return pgm.JunctionTree(self._model)
+        return self._current().engine
 
     @property
     def n_parameters_(self) -> int:
         """The number of free parameters. A model with a symmetry, such as rotation, lowers it."""
-        return pgm.learn.count_parameters(self._model.graph)
+        return pgm.learn.count_parameters(self.model_.graph)
 
     def _table(self, X: Any, reset: bool) -> NDArray[Any] | dict[Any, Any]:
         """`reset` records the columns of `X`; otherwise they must be as recorded."""
-        if not reset:
-            self._model  # noqa: B018
+        if not reset and self._kept is None:
+            self._current()
         return checked_table(self, X, reset)
 
     def _columns(self, X: Any, *, reset: bool = False) -> dict[str, Any]:
@@ -117,7 +163,11 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _matrix(self, X: Any, *, reset: bool = False) -> Floats:
         """`X` as checked (rows, columns) floats."""
-        table = self._table(X, reset)
+        is_ready = type(X) is np.ndarray and X.ndim == 2 and X.size and self._kept and not reset
+        if is_ready and X.shape[1] == self.n_features_in_ and not self._labels_in:
+            table = X
+        else:
+            table = self._table(X, reset)
         if isinstance(table, dict) or table.dtype.kind not in "fiub":
             values = pgm.data.matrix(table if isinstance(table, dict) else dict(enumerate(table.T)))
         else:
@@ -172,15 +222,24 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         """
         settings = {
             "n_init": self.n_init,
-            "max_iter": self.max_iter,
-            "tol": self.tol,
+            "max_iter": self._max_updates,
+            "tol": self._least_gain,
             "rng": generator(self.random_state),
             "n_jobs": getattr(self, "n_jobs", None),
-            "accelerate": self.tol != 0,
+            "accelerate": self._least_gain != 0,
+            "progress": bool(getattr(self, "verbose", False)),
         }
         with self._keeping_interrupted_fit():
             self._adopt(pgm.em(start, frame, **(settings | options)))
         return self
+
+    @property
+    def _max_updates(self) -> Any:
+        return self.max_iter
+
+    @property
+    def _least_gain(self) -> Any:
+        return self.tol
 
     @contextmanager
     def _keeping_interrupted_fit(self) -> Iterator[None]:
@@ -195,6 +254,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         self.n_iter_ = fit.n_iter
         self.converged_ = fit.converged
         self.history_ = fit.history
+        self._fitted_log_likelihood, self._fitted_rows = fit.log_likelihood or 0.0, fit.rows
 
     def log_likelihood(self, X: Any, *args: Any, **kwargs: Any) -> float:
         """The total log-likelihood, on the arguments of `fit`."""
@@ -209,7 +269,9 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         rows: float = (
             row_count(X)
             if isinstance(X, Mapping)
-            else len(pgm.data.as_array(X) if hasattr(X, "toarray") else X)
+            else X.shape[0]
+            if hasattr(X, "toarray")
+            else len(X)
         )
         if sample_weight is not None:
             rows, kwargs["sample_weight"] = (
@@ -252,7 +314,7 @@ class CaseEstimator(DensityMixin, TemplateEstimator):  # type: ignore[misc]
         self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None
     ) -> float:
         """The total log density of the rows."""
-        data = pgm.encode(self._model.graph, self._frame(X), weights=sample_weight)
+        data = pgm.encode(self.model_.graph, self._frame(X), weights=sample_weight)
         scores = self._engine.log_likelihoods(data)
         if data.weights is None:
             return float(scores.sum())
@@ -260,7 +322,7 @@ class CaseEstimator(DensityMixin, TemplateEstimator):  # type: ignore[misc]
 
     def _draws(self, n_samples: int, random_state: RandomState) -> Frame:
         seed = self.random_state if random_state is None else random_state
-        return pgm.sample(self._model, whole_number("n_samples", n_samples), rng=generator(seed))
+        return pgm.sample(self.model_, whole_number("n_samples", n_samples), rng=generator(seed))
 
 
 class SequenceEstimator(TemplateEstimator):

@@ -2,22 +2,34 @@
 
 import functools
 import inspect
+import math
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import issparse
 from sklearn.utils import check_array
 
 import pgm
 
 #: Arguments that have a row for each row of `X`.
 _BESIDE_X = ("y", "sample_weight", "inputs")
+_MAX_DENSE_CELLS = 1 << 28
 
 
 def checked_table(estimator: Any, X: Any, reset: bool) -> NDArray[Any] | dict[Any, Any]:
     """A 2-D array, or a frame's columns in the order of `fit`. `reset` records that order."""
+    if hasattr(X, "to_frame") and hasattr(X, "name"):
+        X = X.to_frame()
+    elif estimator._allows_sparse and issparse(X):
+        if math.prod(X.shape) > _MAX_DENSE_CELLS:
+            raise pgm.DataError(
+                f"A sparse `X` is made dense, and its shape {X.shape} is over the limit of "
+                f"{_MAX_DENSE_CELLS:,} cells. Keep fewer columns, or fewer rows at a time."
+            )
+        X = X.toarray()
     columns = None if type(X) is np.ndarray and X.ndim == 2 else pgm.data.columns_of(X)
     if columns is not None:
         index = pgm.data.row_labels(X)
@@ -98,6 +110,8 @@ def paired(method: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(method)
     def read(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if len(args) == 1 and not (kwargs or is_fit):
+            return method(self, *args)
         given = dict(zip(positional, args, strict=False))
         if len(args) > len(given) or "X" not in {**given, **kwargs} or given.keys() & kwargs.keys():
             return method(self, *args, **kwargs)

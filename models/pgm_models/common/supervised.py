@@ -1,4 +1,4 @@
-"""What the estimators of p(y | x) share: checked targets, and predictions from one factor."""
+"""What the estimators of p(y | x) share: checked targets, and predictions by the engine."""
 
 from numbers import Real
 from typing import Any
@@ -53,13 +53,15 @@ def row_weights(sample_weight: ArrayLike | None, rows: int) -> Floats:
 
 
 class Supervised(Estimator):
-    """An estimator whose `model_` has one factor, of `y` given the input `x`.
+    """An estimator whose `model_` is of `y` given the input `x`.
 
     Attributes:
         classes_: A classifier's sorted labels. The states of `y` are their positions.
     """
 
+    _observed = "x"
     _allows_gaps = False
+    _allows_sparse = True
     _is_classifier = False
     _allows_many_outputs = False
 
@@ -77,7 +79,7 @@ class Supervised(Estimator):
         self, X: Any, y: Any, sample_weight: ArrayLike | None
     ) -> tuple[Floats, NDArray[Any], Floats]:
         """Checked inputs, targets and weights. It forgets any earlier fit."""
-        self.__dict__.pop("model_", None)
+        self._kept = None
         x = self._inputs(X, reset=True)
         weights = row_weights(sample_weight, len(x))
         cells = self._target_cells(y, len(x))
@@ -124,7 +126,7 @@ class Supervised(Estimator):
     def _known_targets(self, y: Any, rows: int) -> NDArray[Any]:
         cells = self._target_cells(y, rows)
         if not self._is_classifier:
-            values, dim = self._numbers(cells), self._model.variables["y"].dim
+            values, dim = self._numbers(cells), self.model_.variables["y"].dim
             if values.shape[1] != dim:
                 raise pgm.DataError(f"`y` has {values.shape[1]} columns. Give {dim}, as in `fit`.")
             return values
@@ -140,23 +142,36 @@ class Supervised(Estimator):
 
     @property
     def _factor(self) -> tuple[Any, Params]:
-        return sole_factor(self._model)
+        return sole_factor(self.model_)
 
     def _response(self, X: Any) -> Floats:
         """The (rows, outputs) means or (rows, classes) probabilities."""
-        family, params = self._factor
-        return np.asarray(family.response(family.predictor(params, self._inputs(X))))
+        return np.asarray(self._engine.query_cases({"x": self._inputs(X)})["y"])
 
     def log_likelihoods(self, X: Any, y: Any) -> Floats:
         """Each row's log p(y | x)."""
-        (family, params), x = self._factor, self._inputs(X)
-        return np.asarray(family.log_prob(params, self._known_targets(y, len(x)), x))
+        x = self._inputs(X)
+        frame = {"x": x, "y": self._known_targets(y, len(x))}
+        return np.asarray(self._engine.log_likelihoods(frame))
 
     def log_likelihood(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
         """The total log p(y | x), with all constants."""
         terms = self.log_likelihoods(X, y)
         weights = row_weights(sample_weight, len(terms))
         return float(weights[weights > 0] @ terms[weights > 0])
+
+
+def distinct_rows(
+    x: Floats, targets: NDArray[Any], weights: Floats
+) -> tuple[Floats, NDArray[Any], Floats]:
+    """Each row once, in sorted order, with the weight of all its copies.
+
+    A random start then depends neither on the order of the rows nor on how copies are given.
+    """
+    kept = np.flatnonzero(weights)
+    rows = np.column_stack([x, targets])[kept]
+    _, first, copies = np.unique(rows, axis=0, return_index=True, return_inverse=True)
+    return x[kept[first]], targets[kept[first]], np.bincount(copies.ravel(), weights[kept])
 
 
 def center_and_spread(values: Floats, weights: Floats) -> tuple[Floats, Floats]:

@@ -6,14 +6,21 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.special import logsumexp, softmax
 from sklearn.base import clone
 from sklearn.utils.metaestimators import available_if
 
 import pgm
-from pgm_models.common.estimator import MAX_ITER, TOL, Floats, RandomState, generator, whole_number
+from pgm_models.common.estimator import (
+    MAX_ITER,
+    TOL,
+    Floats,
+    Frame,
+    RandomState,
+    generator,
+    whole_number,
+)
 from pgm_models.common.responses import ByFamily, squeezed
-from pgm_models.common.supervised import center_and_spread, nonnegative_number
+from pgm_models.common.supervised import center_and_spread, distinct_rows, nonnegative_number
 from pgm_models.experts.graphs import Node, expert_count, read_tree, tree_shape
 from pgm_models.experts.graphs import mixture_of_experts as mixture_of_experts
 from pgm_models.experts.starts import best_start, partitioned_start
@@ -80,7 +87,7 @@ class MixtureOfExperts(ByFamily):
         self._check_family()
         nonnegative_number("alpha", self.alpha)
         restarts = whole_number("n_init", self.n_init)
-        x, targets, weights = self._training_rows(X, y, sample_weight)
+        x, targets, weights = distinct_rows(*self._training_rows(X, y, sample_weight))
         child, (center, spread) = self._child(targets), center_and_spread(x, weights)
         expert = self._expert(targets, weights, center, spread)
         frame, rng = {"x": x, "y": targets}, generator(self.random_state)
@@ -105,7 +112,7 @@ class MixtureOfExperts(ByFamily):
             with self._keeping_interrupted_fit():
                 start = best_start(graph, tree, frame, weights, spread, restarts, rng, **options)
         self._run_em(start, frame, weights=weights)
-        self._review(x[weights > 0], targets[weights > 0], weights[weights > 0])
+        self._review(x, targets, weights)
         return self
 
     def _decayed(self, unit: Any, value: Floats | None = None) -> pgm.Parameter:
@@ -138,8 +145,8 @@ class MixtureOfExperts(ByFamily):
 
     def _review(self, x: Floats, targets: NDArray[Any], weights: Floats) -> None:
         """Record each expert's share, and warn of what the data left undetermined."""
-        log_gates, log_probs = self._log_terms(x, targets)
-        shares = softmax(log_gates + log_probs, axis=1) * weights[:, None]
+        shares = self._shares({"x": x, "y": targets}) * weights[:, None]
+        log_probs = np.column_stack([expert.log_prob(targets, x) for expert in self._root.experts])
         held = shares.sum(axis=0)
         self.weights_ = held / held.sum()
         problems = []
@@ -172,7 +179,7 @@ class MixtureOfExperts(ByFamily):
 
     @property
     def _root(self) -> Node:
-        return read_tree(self._model)
+        return read_tree(self.model_)
 
     @property
     def experts_(self) -> list[dict[str, Floats]]:
@@ -184,22 +191,21 @@ class MixtureOfExperts(ByFamily):
 
     def gate_probabilities(self, X: Any) -> Floats:
         """(rows, experts) p(expert | x), the product of the gates along each path."""
-        return np.exp(self._root.log_gates(self._inputs(X)))
+        return self._shares({"x": self._inputs(X)})
 
     def responsibilities(self, X: Any, y: Any) -> Floats:
         """(rows, experts) p(expert | x, y)."""
         x = self._inputs(X)
-        return np.asarray(softmax(sum(self._log_terms(x, self._known_targets(y, len(x)))), axis=1))
+        return self._shares({"x": x, "y": self._known_targets(y, len(x))})
 
-    def _log_terms(self, x: Floats, targets: NDArray[Any]) -> tuple[Floats, Floats]:
-        root = self._root
-        return root.log_gates(x), np.column_stack([e.log_prob(targets, x) for e in root.experts])
-
-    def log_likelihoods(self, X: Any, y: Any) -> Floats:
-        """Each row's log p(y | x)."""
-        x = self._inputs(X)
-        frame = {"x": x, "y": self._known_targets(y, len(x))}
-        return np.asarray(self._engine.log_likelihoods(frame))
+    def _shares(self, frame: Frame) -> Floats:
+        """(rows, experts) the posterior of each path, whose unused gates are in their first state."""
+        paths = [{z.name: state for z, state in e.path.items()} for e in self._root.experts]
+        gates = tuple(dict.fromkeys(name for path in paths for name in path))
+        if not gates:
+            return np.ones((len(frame["x"]), 1))
+        joint = np.asarray(self._engine.query_cases(frame)[gates if gates[1:] else gates[0]])
+        return joint[:, *([path.get(name, 0) for path in paths] for name in gates)]
 
     def _components(self, X: Any) -> tuple[Floats, Floats, Floats]:
         """The (rows, experts) gates, and (rows, experts, outputs) means and variances."""
@@ -207,13 +213,7 @@ class MixtureOfExperts(ByFamily):
         moments = [expert.family.moments(expert.params, x) for expert in root.experts]
         means = np.stack([mean for mean, _ in moments], axis=1)
         variances = np.stack([np.diagonal(matrix, 0, 1, 2) for _, matrix in moments], axis=1)
-        return np.exp(root.log_gates(x)), means, variances
-
-    def _response(self, X: Any) -> Floats:
-        if self._is_classifier:
-            return np.asarray(self._engine.query_cases({"x": self._inputs(X)})["y"])
-        gates, means, _ = self._components(X)
-        return np.asarray(np.einsum("ne,neo->no", gates, means))
+        return self._shares({"x": x}), means, variances
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """The most probable label, or the mean and, if asked, the standard deviation about it.
@@ -249,20 +249,16 @@ class MixtureOfExperts(ByFamily):
     @_for_regression  # type: ignore[untyped-decorator]
     def predict_density(self, X: Any, values: ArrayLike) -> Floats:
         """(rows, values) p(y | x), for every row at each of these values of y."""
-        root, x, grid = self._root, self._inputs(X), np.atleast_1d(values)
-        grid, log_gates = self._known_targets(grid, len(grid)), root.log_gates(x)
-        experts, logs = root.experts, np.empty((len(x), len(grid)))
-        for column, value in enumerate(grid):
-            y = np.tile(value, (len(x), 1))
-            log_probs = np.column_stack([expert.log_prob(y, x) for expert in experts])
-            logs[:, column] = logsumexp(log_gates + log_probs, axis=1)
-        return np.exp(logs)
+        x, grid = self._inputs(X), np.atleast_1d(values)
+        grid = self._known_targets(grid, len(grid))
+        frame = {"x": np.repeat(x, len(grid), axis=0), "y": np.tile(grid, (len(x), 1))}
+        return np.exp(self._engine.log_likelihoods(frame)).reshape(len(x), len(grid))
 
     def sample(self, X: Any, random_state: RandomState = None) -> NDArray[Any]:
         """One draw of y for each row."""
         x, seed = self._inputs(X), self.random_state if random_state is None else random_state
         draws = np.asarray(
-            pgm.sample(self._model, len(x), given={"x": x}, rng=generator(seed))["y"]
+            pgm.sample(self.model_, len(x), given={"x": x}, rng=generator(seed))["y"]
         )
         if self._is_classifier:
             return np.asarray(self.classes_[draws.astype(np.intp)])

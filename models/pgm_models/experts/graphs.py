@@ -171,6 +171,7 @@ class Node:
     family: Any
     params: Params
     factor: pgm.Factor
+    path: Path
     branches: tuple["Node", ...] = ()
 
     @property
@@ -188,17 +189,6 @@ class Node:
 
     def log_prob(self, y: Any, x: Floats) -> Floats:
         return np.asarray(self.family.log_prob(self.params, y, self.regressors(x)))
-
-    def log_gates(self, x: Floats) -> Floats:
-        """(rows, experts) the log of the product of the gates along each path."""
-        if not self.branches:
-            return np.zeros((len(x), 1))
-        return np.hstack(
-            [
-                self.log_prob(np.full(len(x), state), x)[:, None] + branch.log_gates(x)
-                for state, branch in enumerate(self.branches)
-            ]
-        )
 
 
 def read_tree(model: pgm.Model) -> Node:
@@ -229,7 +219,9 @@ def read_tree(model: pgm.Model) -> Node:
         if not all(isinstance(parent, pgm.Input) for parent in factor.inputs):
             raise _no_tree()
         turns = range(0 if child == output else factor.sizes[-1])
-        return Node(factor.family, params, factor, tuple(node({**path, child: s}) for s in turns))
+        return Node(
+            factor.family, params, factor, path, tuple(node({**path, child: s}) for s in turns)
+        )
 
     return node({})
 

@@ -33,6 +33,8 @@ class CCA(Projection):
     cells are integrated out.
     """
 
+    _observed = "y0"
+
     def __init__(
         self,
         n_components: int = 1,

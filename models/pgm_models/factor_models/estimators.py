@@ -1,5 +1,6 @@
 """Estimators for factor analysis, PCA and mixtures of factor analysers."""
 
+from numbers import Integral, Real
 from typing import Any, NoReturn, Self
 
 import numpy as np
@@ -20,6 +21,7 @@ from pgm_models.common.estimator import (
     row_count,
     whole_number,
 )
+from pgm_models.common.fitted import Attribute
 from pgm_models.factor_models.graphs import (
     factor_analysis,
     mixture_of_factor_analysers,
@@ -76,12 +78,16 @@ def _rotations(factors: int) -> int:
     return factors * (factors - 1) // 2
 
 
+def _transposed(estimator: Any, value: Any) -> Floats:
+    return pgm.data.floats("components_", value).T
+
+
 class Projection(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):  # type: ignore[misc]
     """An estimator that maps rows to their factors."""
 
     @property
     def _n_features_out(self) -> int:
-        return int(self._model.variables["x"].dim)
+        return int(self.model_.variables["x"].dim)
 
     def _scores(self, scores: Any) -> Floats:
         values = (
@@ -100,24 +106,23 @@ class Projection(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator): 
 class _FactorModel(Projection, CaseEstimator):
     """y = mean_ + x @ components_ + independent noise."""
 
-    @property
-    def mean_(self) -> Floats:
-        """(columns,)."""
-        return self._model.parameters["y.mean"]
-
-    @property
-    def components_(self) -> Floats:
-        """(factors, columns) loadings."""
-        return self._model.parameters["y.weights"].T
+    #: (columns,).
+    mean_ = Attribute("y.mean")
+    #: (factors, columns) loadings.
+    components_ = Attribute("y.weights", _transposed, _transposed)
 
     @property
     def n_parameters_(self) -> int:
-        free = self._model.graph.blocks["y.weights"].frozen is None
+        free = self.model_.graph.blocks["y.weights"].frozen is None
         return super().n_parameters_ - free * _rotations(self._n_features_out)
 
     def get_covariance(self) -> Floats:
         """The (columns, columns) covariance that the model implies."""
         return np.asarray(self._engine.query()["y"].covariance)
+
+    def get_precision(self) -> Floats:
+        """Its inverse."""
+        return np.asarray(np.linalg.inv(self.get_covariance()))
 
     def transform(self, X: Any) -> Floats:
         """(rows, factors) the posterior mean of each row's factors."""
@@ -125,7 +130,7 @@ class _FactorModel(Projection, CaseEstimator):
 
     def inverse_transform(self, X: Any) -> Floats:
         """(rows, columns) the mean of the data given these factors."""
-        return self.mean_ + self._scores(X) @ self.components_
+        return np.asarray(self.mean_ + self._scores(X) @ self.components_)
 
     def impute(self, X: Any) -> Floats:
         """A copy of `X` with the posterior mean in each gap."""
@@ -135,7 +140,7 @@ class _FactorModel(Projection, CaseEstimator):
     def sample(self, n_samples: int = 1, random_state: RandomState = None) -> Floats:
         """(n_samples, columns) draws."""
         rng = generator(self.random_state if random_state is None else random_state)
-        draws = pgm.sample(self._model, whole_number("n_samples", n_samples), rng=rng)
+        draws = pgm.sample(self.model_, whole_number("n_samples", n_samples), rng=rng)
         return np.reshape(draws["y"], (n_samples, -1))
 
 
@@ -196,15 +201,18 @@ class FactorAnalysis(_FactorModel):
         graph = factor_analysis(count, values.shape[1], pattern=pattern, **given)
         return self._run_em(graph, {"y": values}, weights=sample_weight)
 
+    #: (columns,).
+    noise_variance_ = Attribute("y.covariance")
+
     @property
-    def noise_variance_(self) -> Floats:
-        """(columns,)."""
-        return self._model.parameters["y.covariance"]
+    def loglike_(self) -> list[float]:
+        """`history_` after each update, under scikit-learn's name."""
+        return list(self.history_[1:])
 
     @property
     def factor_covariance_(self) -> Floats:
         """(factors, factors); the identity unless there is a `pattern`."""
-        return self._model.parameters["x.covariance"]
+        return self.model_.parameters["x.covariance"]
 
 
 class ProbabilisticPCA(_FactorModel):
@@ -242,7 +250,7 @@ class ProbabilisticPCA(_FactorModel):
 
     @property
     def noise_variance_(self) -> float:
-        return float(self._model.parameters["y.covariance"][0])
+        return float(self.model_.parameters["y.covariance"][0])
 
     @property
     def explained_variance_(self) -> Floats:
@@ -257,34 +265,69 @@ class ProbabilisticPCA(_FactorModel):
 class PCA(Projection):
     """The zero-noise limit of `ProbabilisticPCA`: a projection, with no likelihood and no gaps.
 
+    Args:
+        n_components: A count, or a share of the variance below 1 to be exceeded. None keeps all.
+        svd_solver, random_state: As in scikit-learn, but the decomposition is always exact.
+
     Attributes:
         components_: (components, columns) orthonormal axes.
         explained_variance_: The variance along each, with divisor N - 1 as in scikit-learn.
         explained_variance_ratio_: Its share of the total.
+        noise_variance_: The mean variance along the axes that were dropped.
     """
 
     _allows_gaps = False
+    _allows_sparse = True
 
-    def __init__(self, n_components: int | None = None, *, whiten: bool = False) -> None:
+    def __init__(
+        self,
+        n_components: float | None = None,
+        *,
+        whiten: bool = False,
+        svd_solver: str = "auto",
+        random_state: RandomState = None,
+    ) -> None:
         self.n_components = n_components
         self.whiten = whiten
+        self.svd_solver = svd_solver
+        self.random_state = random_state
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Find the axes of (rows, columns) data. `y` is ignored."""
         values = self._matrix(X, reset=True)
-        asked = min(values.shape) if self.n_components is None else self.n_components
-        count = factor_count(asked, values)
-        self.mean_, rows = scaled_rows(values, None)
+        asked: Any = min(values.shape) if self.n_components is None else self.n_components
+        mean, rows = scaled_rows(values, None)
         variances, axes = _principal_axes(rows)
-        self.components_ = axes[:count]
-        self.explained_variance_ = variances[:count] * len(values) / max(len(values) - 1, 1)
-        self.explained_variance_ratio_ = variances[:count] / (variances.sum() or 1.0)
-        loadings = self.components_.T * np.sqrt(self.explained_variance_)
-        graph = probabilistic_pca(
-            count, len(self.mean_), loadings=loadings, means=self.mean_, noise=0
-        )
+        shares = variances / (variances.sum() or 1.0)
+        if isinstance(asked, Real) and not isinstance(asked, Integral) and 0 < float(asked) < 1:
+            asked = min(np.searchsorted(shares.cumsum(), float(asked), "right") + 1, len(shares))
+        count = self.n_components_ = factor_count(asked, values)
+        variances = variances * len(values) / max(len(values) - 1, 1)
+        self._axes, self._variances, self.n_samples_ = axes[:count], variances[:count], len(values)
+        self.explained_variance_ratio_ = shares[:count]
+        self.singular_values_ = np.sqrt(self._variances * (len(values) - 1))
+        self.noise_variance_ = float(variances[count:].sum() / max(len(variances) - count, 1))
+        loadings = self._axes.T * np.sqrt(self._variances)
+        graph = probabilistic_pca(count, len(mean), loadings=loadings, means=mean, noise=0)
         self.model_, self.n_iter_ = pgm.Model(graph), 1
         return self
+
+    def _as_axes(self, loadings: Floats) -> Floats:
+        return self._axes
+
+    def _as_loadings(self, axes: ArrayLike) -> Floats:
+        values = np.array(pgm.data.floats("components_", axes))
+        if values.shape != self._axes.shape or not np.isfinite(values).all():
+            raise pgm.ModelError(f"`components_` needs finite numbers of shape {self._axes.shape}.")
+        self._axes = values
+        return np.asarray(values.T * np.sqrt(self._variances))
+
+    mean_ = Attribute("y.mean")
+    components_ = Attribute("y.weights", _as_axes, _as_loadings)
+
+    @property
+    def explained_variance_(self) -> Floats:
+        return self._variances
 
     @property
     def _units(self) -> Floats | float:
@@ -293,7 +336,7 @@ class PCA(Projection):
 
     def transform(self, X: Any) -> Floats:
         """(rows, components) coordinates along the axes. Whitened, they are the model's `x`."""
-        return (self._matrix(X) - self.mean_) @ self.components_.T / self._units
+        return np.asarray((self._matrix(X) - self.mean_) @ self.components_.T / self._units)
 
     def inverse_transform(self, X: Any) -> Floats:
         """(rows, columns) the points with these coordinates."""
@@ -345,17 +388,17 @@ class MixtureOfFactorAnalysers(GaussianComponents, MixtureEstimator):
     @property
     def means_(self) -> Floats:
         """(components, columns)."""
-        return self._model.parameters["y.mean"]
+        return self.model_.parameters["y.mean"]
 
     @property
     def components_(self) -> Floats:
         """(components, factors, columns) loadings."""
-        return self._model.parameters["y.weights"].transpose(0, 2, 1)
+        return self.model_.parameters["y.weights"].transpose(0, 2, 1)
 
     @property
     def noise_variance_(self) -> Floats:
         """(columns,) if it is tied, and else (components, columns)."""
-        return self._model.parameters["y.covariance"]
+        return self.model_.parameters["y.covariance"]
 
     @property
     def n_parameters_(self) -> int:

@@ -63,7 +63,7 @@ class PathAnalysis(CaseEstimator):
         return path_model(saturated if self.paths is None else self.paths)
 
     def _by_name(self, block: str) -> dict[str, Floats]:
-        model = self._model
+        model = self.model_
         return {name: model.parameters[f"{name}.{block}"] for name in model.variables.names}
 
     @property
@@ -83,7 +83,7 @@ class PathAnalysis(CaseEstimator):
             child.name: {
                 p.name: float(w) for p, w in zip(parents, weights[child.name][0], strict=True)
             }
-            for *parents, child in (factor.scope for factor in self._model.graph.factors)
+            for *parents, child in (factor.scope for factor in self.model_.graph.factors)
         }
 
     def chi_square(self, X: Any) -> ChiSquare:

@@ -95,8 +95,10 @@ def latent_class(
     return pgm.Graph([pgm.conditional(z, pgm.Table(weights)), *answers])
 
 
-def kernel_density(points: ArrayLike, variance: Given = None) -> pgm.Graph:
-    """A mixture with an equally likely Gaussian on each of the (n, dim) points.
+def kernel_density(
+    points: ArrayLike, variance: Given = None, weights: ArrayLike | None = None
+) -> pgm.Graph:
+    """A mixture with a Gaussian on each of the (n, dim) points, by default of equal `weights`.
 
     They share one `variance`, the square of the bandwidth, and nothing else is free.
     """
@@ -105,7 +107,9 @@ def kernel_density(points: ArrayLike, variance: Given = None) -> pgm.Graph:
         len(centres),
         centres.shape[1],
         "spherical",
-        weights=pgm.Parameter(np.ones(len(centres)) / len(centres), frozen=True),
+        weights=pgm.Parameter(
+            np.ones(len(centres)) / len(centres) if weights is None else weights, frozen=True
+        ),
         means=pgm.Parameter(centres, frozen=True),
         covariances=_chosen_by(variance, []),
     )

@@ -5,9 +5,11 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 import pgm
 from pgm_models.common.estimator import MAX_ITER, TOL, Floats, Frame, RandomState
+from pgm_models.common.supervised import row_weights
 from pgm_models.mixtures.estimators import GaussianComponents
 from pgm_models.mixtures.graphs import kernel_density
 
@@ -20,7 +22,9 @@ class KernelDensity(GaussianComponents):
 
     Args:
         bandwidth: The kernels' standard deviation, or "loo" for the one that maximizes the
-            leave-one-out likelihood. That takes time in the square of the rows.
+            leave-one-out likelihood. That takes time in the square of the rows. "scott" and
+            "silverman" are scikit-learn's rules, which suit columns of unit variance.
+        kernel: Only "gaussian".
         random_state: Seeds `sample`.
 
     Attributes:
@@ -33,11 +37,13 @@ class KernelDensity(GaussianComponents):
         self,
         bandwidth: float | str = "loo",
         *,
+        kernel: str = "gaussian",
         tol: float = TOL,
         max_iter: int = MAX_ITER,
         random_state: RandomState = None,
     ) -> None:
         self.bandwidth = bandwidth
+        self.kernel = kernel
         self.tol = tol
         self.max_iter = max_iter
         self.random_state = random_state
@@ -47,35 +53,44 @@ class KernelDensity(GaussianComponents):
         tags.input_tags.allow_nan = False
         return tags
 
-    def fit(self, X: Any, y: Any = None) -> Self:  # type: ignore[override]
+    def fit(self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
         """Put a kernel on each row. Only rows that are scored later may have gaps."""
         points = self._matrix(X, reset=True)
         remedy = "A kernel needs a whole row, with no NaN. Fill the gap, or use GaussianMixture."
         self._refuse_cells(points, np.isnan(points), remedy)
-        rows, dim = points.shape
-        if isinstance(self.bandwidth, int | float | np.number) and 0 < self.bandwidth < np.inf:
-            variance = pgm.Parameter(self.bandwidth**2, frozen=True)
-            self.model_, self.n_iter_ = pgm.Model(kernel_density(points, variance)), 0
+        if self.kernel != "gaussian":
+            raise pgm.DataError(f"`kernel` can only be 'gaussian', not {self.kernel!r}.")
+        weights = row_weights(sample_weight, len(points))
+        points, weights = points[weights > 0], weights[weights > 0]
+        (rows, dim), total, width = points.shape, weights.sum(), self.bandwidth
+        if isinstance(width, str) and width in ("scott", "silverman"):
+            width = (rows * (1 if width == "scott" else (dim + 2) / 4)) ** (-1 / (dim + 4))
+        if isinstance(width, int | float | np.number) and 0 < width < np.inf:
+            graph = kernel_density(points, pgm.Parameter(width**2, frozen=True), weights / total)
+            self.model_, self.n_iter_ = pgm.Model(graph), 0
             return self
-        if self.bandwidth != "loo":
+        if width != "loo":
             raise pgm.DataError(
-                f"`bandwidth` is a positive number or 'loo', not {self.bandwidth!r}."
+                f"`bandwidth` is a positive number, 'loo', 'scott' or 'silverman', not {width!r}."
             )
         if rows < 2:
             raise pgm.DataError("Cannot leave one out of n_samples=1 rows. Give a `bandwidth`.")
         scott = (points.var(axis=0).mean() or 1.0) * rows ** (-2 / (dim + 4))
-        return self._run_em(kernel_density(points, scott), partial(_leaving_one_out, points))
+        graph = kernel_density(points, scott, weights / total)
+        return self._run_em(graph, partial(_leaving_one_out, points, weights), weights="weight")
 
     @property
     def bandwidth_(self) -> float:
-        return float(np.sqrt(self._model.parameters["y.covariance"].item()))
+        return float(np.sqrt(self.model_.parameters["y.covariance"].item()))
 
 
-def _leaving_one_out(points: Floats) -> Iterator[Frame]:
+def _leaving_one_out(points: Floats, weights: Floats) -> Iterator[Frame]:
     """The points, each with soft evidence that rules out its own kernel."""
-    count = len(points)
+    count, total = len(points), weights.sum()
     step = max(_PAIRS_PER_CHUNK // count, 1)
     for first in range(0, count, step):
         rows = np.arange(first, min(first + step, count))
-        others = np.where(rows[:, None] == np.arange(count), 0.0, count / (count - 1))
-        yield {"y": points[rows], "z": others}
+        # A weight counts copies of a row, of which one is left out.
+        left_out = np.minimum(weights[rows], 1.0)[:, None]
+        others = 1 - (rows[:, None] == np.arange(count)) * left_out / weights
+        yield {"y": points[rows], "z": others / (1 - left_out / total), "weight": weights[rows]}

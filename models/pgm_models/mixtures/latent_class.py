@@ -94,7 +94,7 @@ class LatentClass(MixtureEstimator):
     @property
     def probabilities_(self) -> dict[str, Floats]:
         """For each column, the (components, categories) probabilities."""
-        values = self._model.parameters
+        values = self.model_.parameters
         return {name: values[f"{name}.probabilities"] for name in self.categories_}
 
     def sample(
@@ -106,4 +106,4 @@ class LatentClass(MixtureEstimator):
         for column, (name, values) in enumerate(self.categories_.items()):
             by_state = {str(value): value for value in values}
             cells[:, column] = [by_state[state] for state in draws[name]]
-        return cells, np.asarray(draws[self._model.variables[0].name]).astype(np.intp)
+        return cells, np.asarray(draws[self.model_.variables[0].name]).astype(np.intp)

@@ -2,6 +2,8 @@
 
 import warnings
 from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -14,10 +16,12 @@ from pgm_models.common.responses import squeezed
 from pgm_models.common.supervised import (
     Supervised,
     center_and_spread,
+    distinct_rows,
     nonnegative_number,
     row_weights,
     sole_factor,
 )
+from pgm_models.neural.decay import cross_validated_decay
 from pgm_models.neural.graphs import mlp
 
 #: The evidence starts from each of these decays and shares of the targets' variance as noise. The
@@ -43,40 +47,33 @@ class _Run(NamedTuple):
     converged: bool
 
 
+@dataclass(eq=False, repr=False)
 class _Network(Supervised):
     """The fit that the classifier and the regressor share."""
 
-    def __init__(
-        self,
-        hidden_layer_sizes: int | Sequence[int] = (100,),
-        activation: str = "tanh",
-        *,
-        alpha: float | str = 1e-4,
-        solver: str = "l-bfgs",
-        n_init: int = 1,
-        max_iter: int = 1000,
-        tol: float = 1e-6,
-        early_stopping: bool = False,
-        validation_fraction: float = 0.1,
-        random_state: RandomState = None,
-    ) -> None:
-        self.hidden_layer_sizes = hidden_layer_sizes
-        self.activation = activation
-        self.alpha = alpha
-        self.solver = solver
-        self.n_init = n_init
-        self.max_iter = max_iter
-        self.tol = tol
-        self.early_stopping = early_stopping
-        self.validation_fraction = validation_fraction
-        self.random_state = random_state
+    hidden_layer_sizes: int | Sequence[int] = (100,)
+    activation: str = "tanh"
+    _: KW_ONLY
+    alpha: float | str = "cv"
+    solver: str = "l-bfgs"
+    n_init: int = 1
+    max_iter: int = 1000
+    tol: float = 1e-6
+    early_stopping: bool = False
+    validation_fraction: float = 0.1
+    n_iter_no_change: int = 20
+    batch_size: int | str = "auto"
+    learning_rate_init: float | None = None
+    momentum: float = 0.9
+    verbose: bool | int = False
+    random_state: RandomState = None
 
     @property
     def _by_evidence(self) -> bool:
-        if not isinstance(self.alpha, str):
+        if not isinstance(self.alpha, str) or self.alpha == "cv":
             return False
         if self.alpha != "evidence":
-            raise pgm.DataError(f"`alpha` is a number or 'evidence', not {self.alpha!r}.")
+            raise pgm.DataError(f"`alpha` is a number, 'cv' or 'evidence', not {self.alpha!r}.")
         if self.early_stopping:
             raise pgm.DataError("The evidence needs no held-out rows. Set early_stopping=False.")
         return True
@@ -84,7 +81,7 @@ class _Network(Supervised):
     def _graph(self, x: Floats, weights: Floats, distribution: str, **options: Any) -> pgm.Graph:
         """The network, which centres and scales its own inputs."""
         center, spread = center_and_spread(x, weights)
-        if not self._by_evidence:
+        if not isinstance(self.alpha, str):
             # Scaling up a narrow column would scale up its decay, and slow the optimizer.
             spread = spread.clip(min(np.sqrt(nonnegative_number("alpha", self.alpha)), 1.0))
         options |= {"activation": self.activation, "center": center, "scale": spread}
@@ -94,7 +91,10 @@ class _Network(Supervised):
         rng = generator(self.random_state)
         whole_number("max_iter", self.max_iter)
         tol = nonnegative_number("tol", self.tol) * weights.sum()
-        frame, held_out = {"x": x, "y": y}, None
+        if self.alpha == "cv":
+            # A copy of a held-out row must not stay behind.
+            x, y, weights = distinct_rows(x, y, weights)
+        frame, held_out, alpha = {"x": x, "y": y}, None, self.alpha
         if self.early_stopping:
             held = _held_out_rows(self.validation_fraction, weights, rng)
             held_out = {"x": x[held], "y": y[held]}, weights[held]
@@ -104,10 +104,16 @@ class _Network(Supervised):
             objective = pgm.learn.Objective(graph, frame, weights=weights, rng=rng)
             if self._by_evidence:
                 runs += [self._settle(objective, *start) for start in _EVIDENCE_STARTS]
-            else:
-                runs.append(self._climb(objective, held_out, tol, rng))
+                continue
+            model = _with_variance(objective.model, 1.0)
+            if alpha == "cv":
+                decays, keys = partial(_decays, model, 1.0), _weight_keys(model)
+                alpha = cross_validated_decay(model, frame, weights, decays, keys, rng)
+            runs.append(self._climb(objective, float(alpha), held_out, tol, rng))
         best = max(runs, key=lambda run: run.score)
         self.n_iter_, self.history_, self.converged_ = best.n_iter, best.history, best.converged
+        self.loss_curve_ = (-best.history / weights.sum()).tolist()
+        self.loss_ = min(self.loss_curve_)
         if not best.converged and tol > 0:
             warnings.warn(
                 f"The network had not converged after {self.n_iter_} iterations. Raise `max_iter` "
@@ -125,14 +131,18 @@ class _Network(Supervised):
         return best
 
     def _climb(
-        self, objective: "pgm.learn.Objective", held_out: Any, tol: float, rng: np.random.Generator
+        self,
+        objective: "pgm.learn.Objective",
+        alpha: float,
+        held_out: Any,
+        tol: float,
+        rng: np.random.Generator,
     ) -> _Run:
         """Minimize the error plus the decay, with any constant variance held at 1."""
         model = _with_variance(objective.model, 1.0)
         family: Any = model.graph.factors[0].family
-        keys = _weight_keys(model)
-        decay: dict[Any, Any] = dict.fromkeys(keys[1::2], self.alpha)
-        decay["y.weights1"] = float(self.alpha) / np.square(family.scale)
+        keys, self.alpha_ = _weight_keys(model), alpha
+        decay = _decays(model, 1.0 if self.alpha == "cv" else family.scale, alpha)
         validation = held_out and pgm.learn.Objective(model, held_out[0], weights=held_out[1])
         fit = pgm.learn.optimize(
             objective.at(model, decay=decay, keys=keys),
@@ -140,6 +150,13 @@ class _Network(Supervised):
             max_iter=self.max_iter,
             tol=tol,
             validation=validation,
+            patience=self.n_iter_no_change,
+            batch_size=200
+            if self.batch_size == "auto"
+            else whole_number("batch_size", self.batch_size),
+            learning_rate=self.learning_rate_init,
+            momentum=self.momentum,
+            callback=_print_loss if self.verbose else None,
             rng=rng,
             warn=False,
         )
@@ -178,9 +195,9 @@ class _Network(Supervised):
         return self._laplace(x, self._known_targets(y, len(x)), row_weights(sample_weight, len(x)))
 
     def _laplace(self, x: Floats, y: NDArray[Any], weights: Floats) -> "pgm.learn.Laplace":
-        keys = _weight_keys(self._model)
+        keys = _weight_keys(self.model_)
         objective = pgm.learn.Objective(
-            self._model, {"x": x, "y": y}, weights=weights, decay=self.decay_, keys=keys
+            self.model_, {"x": x, "y": y}, weights=weights, decay=self.decay_, keys=keys
         )
         return pgm.learn.laplace(objective, curvature="outer-product", warn=False)
 
@@ -205,15 +222,19 @@ class MLPClassifier(ClassifierMixin, _Network):  # type: ignore[misc]
     Args:
         hidden_layer_sizes: The number of units in each hidden layer.
         activation: "tanh", "logistic", "relu" or "identity".
-        alpha: Adds `alpha / 2 * sum(weights**2)` to the total cross-entropy, with free biases. With
+        alpha: Adds `alpha / 2 * sum(weights**2)` to the total cross-entropy, with free biases. "cv"
+            chooses it by cross-validation, for the weights of the scaled inputs. With
             "evidence", each layer's weights and biases get the decay that the evidence favours.
-        solver: A method of `pgm.learn.optimize`, for a numeric `alpha`.
+        solver: A method of `pgm.learn.optimize`, unless `alpha` is "evidence".
         n_init: The number of restarts. The best objective, validation score or evidence is kept.
         max_iter: The most steps, epochs or rounds of the evidence.
         tol: Stop when steps gain less than this for each row.
-        early_stopping: Whether to hold out `validation_fraction` of the rows, and stop on them.
+        early_stopping: Whether to hold out `validation_fraction` of the rows, and stop on them
+            after `n_iter_no_change` steps with no gain.
+        batch_size, learning_rate_init, momentum: For the solvers "adam", "sgd" and "momentum".
 
     Attributes:
+        alpha_: The number that was given or that "cv" chose.
         decay_: The precision of the Gaussian prior on each block of `model_`.
         posterior_: With "evidence", the Laplace approximation; its `predict` gives error bars.
         log_evidence_: With "evidence", the log evidence.
@@ -243,12 +264,18 @@ class MLPClassifier(ClassifierMixin, _Network):  # type: ignore[misc]
         """The (rows, classes) probabilities under the most probable weights."""
         return self._response(X)
 
+    def predict_log_proba(self, X: Any) -> Floats:
+        """Their logs."""
+        with np.errstate(divide="ignore"):
+            return np.log(self.predict_proba(X))
+
     def predict(self, X: Any) -> NDArray[Any]:
         """The most probable label of each row."""
         positions = self.predict_proba(X).argmax(axis=1)
         return np.asarray(self.classes_[positions])
 
 
+@dataclass(eq=False, repr=False)
 class MLPRegressor(RegressorMixin, _Network):  # type: ignore[misc]
     """A multilayer perceptron with Gaussian noise on each of its outputs.
 
@@ -259,34 +286,7 @@ class MLPRegressor(RegressorMixin, _Network):  # type: ignore[misc]
 
     _allows_many_outputs = True
 
-    def __init__(
-        self,
-        hidden_layer_sizes: int | Sequence[int] = (100,),
-        activation: str = "tanh",
-        *,
-        alpha: float | str = 1e-4,
-        heteroscedastic: bool = False,
-        solver: str = "l-bfgs",
-        n_init: int = 1,
-        max_iter: int = 1000,
-        tol: float = 1e-6,
-        early_stopping: bool = False,
-        validation_fraction: float = 0.1,
-        random_state: RandomState = None,
-    ) -> None:
-        super().__init__(
-            hidden_layer_sizes,
-            activation,
-            alpha=alpha,
-            solver=solver,
-            n_init=n_init,
-            max_iter=max_iter,
-            tol=tol,
-            early_stopping=early_stopping,
-            validation_fraction=validation_fraction,
-            random_state=random_state,
-        )
-        self.heteroscedastic = heteroscedastic
+    heteroscedastic: bool = field(default=False, kw_only=True)
 
     def fit(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> Self:
         """Fit to (rows, columns) inputs and (rows,) or (rows, outputs) targets."""
@@ -322,6 +322,17 @@ class MLPRegressor(RegressorMixin, _Network):  # type: ignore[misc]
 def _weight_keys(model: pgm.Model) -> list[str]:
     """The keys of each layer's bias and weights, in order."""
     return [key for key in model.graph.blocks if key != _VARIANCE]
+
+
+def _decays(model: pgm.Model, scale: Any, alpha: float) -> dict[str, Any]:
+    """`alpha` for every weight, with the first layer's measured per `scale` of its inputs."""
+    return dict.fromkeys(_weight_keys(model)[1::2], alpha) | {
+        "y.weights1": alpha / np.square(scale)
+    }
+
+
+def _print_loss(model: pgm.Model, objective: float) -> None:
+    print(f"loss = {-objective:.8g}")
 
 
 def _with_variance(model: pgm.Model, variance: float) -> pgm.Model:

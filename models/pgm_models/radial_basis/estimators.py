@@ -16,7 +16,7 @@ from pgm_models.common.estimator import (
     whole_number,
 )
 from pgm_models.common.responses import ByFamily
-from pgm_models.common.supervised import nonnegative_number
+from pgm_models.common.supervised import center_and_spread, distinct_rows, nonnegative_number
 from pgm_models.mixtures.graphs import gaussian_mixture
 from pgm_models.radial_basis.graphs import CANONICAL_FAMILIES, Blocks, RadialBasis
 
@@ -25,7 +25,7 @@ _MIXTURE_UPDATES = 10
 
 
 class RBFNetwork(ByFamily):
-    """A radial basis function network. Its bases are round, so give it columns of like scale.
+    """A radial basis function network.
 
     A spherical Gaussian mixture of the inputs places the bases, and a GLM then weighs them.
 
@@ -35,13 +35,14 @@ class RBFNetwork(ByFamily):
         overlap: Each width, as a multiple of its component's root-mean-square radius.
         alpha: Adds `alpha * sum(weights**2)` to the deviance.
         joint: Whether to go on and fit the centres, widths and weights together, by L-BFGS.
+        scale: Whether to measure each column by its spread. Otherwise the bases are round.
         n_init: Restarts of the mixture.
         max_iter: The most steps of the joint fit, or else of the GLM.
         tol: Stop the joint fit when steps gain less than this for each row.
 
     Attributes:
         centers_: (components, columns).
-        widths_: (components,).
+        widths_: (components,), along columns that are divided by `scale_`.
     """
 
     _families = CANONICAL_FAMILIES
@@ -54,6 +55,7 @@ class RBFNetwork(ByFamily):
         overlap: float = 3.0,
         alpha: float = 1e-3,
         joint: bool = False,
+        scale: bool = True,
         n_init: int = 1,
         max_iter: int = MAX_ITER,
         tol: float = 1e-6,
@@ -64,6 +66,7 @@ class RBFNetwork(ByFamily):
         self.overlap = overlap
         self.alpha = alpha
         self.joint = joint
+        self.scale = scale
         self.n_init = n_init
         self.max_iter = max_iter
         self.tol = tol
@@ -75,11 +78,15 @@ class RBFNetwork(ByFamily):
         tol = nonnegative_number("tol", self.tol)
         if not nonnegative_number("overlap", self.overlap):
             raise pgm.DataError("`overlap` must be above 0. Try 3.")
-        x, targets, weights = self._training_rows(X, y, sample_weight)
+        x, targets, weights = distinct_rows(*self._training_rows(X, y, sample_weight))
         units = component_count(self.n_components, int(np.count_nonzero(weights)))
-        child, family = self._child(targets), RadialBasis(units, self.family)
+        spread = center_and_spread(x, weights)[1] if self.scale else np.ones(x.shape[1])
+        scale = spread / np.exp(np.log(spread).mean())
+        child, family = self._child(targets), RadialBasis(units, self.family, scale=scale)
         graph = pgm.Graph([pgm.conditional(child, family, inputs=[pgm.Input("x", x.shape[1])])])
-        model, stage = self._weighed(graph, self._placed(units, x, weights), x, targets, weights)
+        placed = dict(self._placed(units, x / scale, weights))
+        placed["centers"] = placed["centers"] * scale
+        model, stage = self._weighed(graph, placed, x, targets, weights)
         self.n_iter_, self.converged_ = stage.n_iter, stage.converged
         if self.joint:
             noise = np.reshape(model.parameters.get("y.dispersion", 1.0), (-1, 1))
@@ -136,11 +143,16 @@ class RBFNetwork(ByFamily):
 
     @property
     def centers_(self) -> Floats:
-        return self._model.parameters["y.centers"]
+        return self.model_.parameters["y.centers"]
 
     @property
     def widths_(self) -> Floats:
-        return np.exp(self._model.parameters["y.log_widths"])
+        return np.exp(self.model_.parameters["y.log_widths"])
+
+    @property
+    def scale_(self) -> Floats:
+        """(columns,) their relative spreads, whose geometric mean is 1."""
+        return np.array(self._factor[0].scale)
 
     def bases(self, X: Any) -> Floats:
         """The (rows, components) values of the basis functions."""

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from scipy.spatial.distance import cdist
 
 import pgm
@@ -31,6 +31,7 @@ class RadialBasis(pgm.Family):
             softmax has an output for every state.
         centers: (units, width of the regressors).
         log_widths: (units,).
+        scale: (width,) the unit in which each regressor's distances are measured. None is 1.
         bias, weights, dispersion, on: Those of the GLM.
     """
 
@@ -45,6 +46,7 @@ class RadialBasis(pgm.Family):
         weights: Given = None,
         dispersion: Given = None,
         on: Any = None,
+        scale: ArrayLike | None = None,
     ) -> None:
         super().__init__(
             centers=centers,
@@ -59,9 +61,21 @@ class RadialBasis(pgm.Family):
             )
         self.units, self.distribution = whole_number("units", units), distribution
         self._output = pgm.GLM(distribution, baseline=distribution != "softmax", on=on)
+        self.scale = None if scale is None else pgm.data.floats("scale", scale).tolist()
+        if self.scale is not None and not (np.isfinite(self._units) & (self._units > 0)).all():
+            raise pgm.ModelError("`scale` must hold a positive number for each regressor.")
+
+    @property
+    def _units(self) -> Floats:
+        return np.asarray(1.0 if self.scale is None else self.scale)
+
+    def _squared_distances(self, params: Blocks, x: Floats) -> Floats:
+        squares = cdist(x / self._units, params["centers"] / self._units, "sqeuclidean")
+        return np.asarray(squares * _precisions(params))
 
     def settings(self) -> dict[str, Any]:
-        return super().settings() | ({} if self._output.on is None else {"on": self._output.on})
+        settings = super().settings() | {"on": self._output.on, "scale": self.scale}
+        return {name: value for name, value in settings.items() if value is not None}
 
     def bound(self, signature: pgm.Signature, *, by_name: bool = True) -> Self:
         family = copy.copy(self)
@@ -83,6 +97,10 @@ class RadialBasis(pgm.Family):
         return pgm.Signature(signature.children, (pgm.Input("bases", self.units),))
 
     def shapes(self, signature: pgm.Signature) -> Mapping[str, pgm.Shape]:
+        if self._units.shape not in ((), (signature.width,)):
+            raise pgm.ModelError(
+                f"`scale` needs one number for each of {signature.width} regressors."
+            )
         return {
             "centers": pgm.Shape((self.units, signature.width)),
             "log_widths": pgm.Shape((self.units,)),
@@ -91,7 +109,7 @@ class RadialBasis(pgm.Family):
 
     def bases(self, params: Blocks, x: Floats) -> Floats:
         """The (rows, units) values of the basis functions."""
-        return np.exp(-0.5 * _squared_distances(params, x))
+        return np.exp(-0.5 * self._squared_distances(params, x))
 
     def init(
         self,
@@ -105,7 +123,7 @@ class RadialBasis(pgm.Family):
         chosen = rng.choice(
             len(x), self.units, int(np.count_nonzero(weights)) < self.units, weights / weights.sum()
         )
-        reach = np.sqrt(x.var(axis=0).sum()) or 1.0
+        reach = np.sqrt((x / self._units).var(axis=0).sum()) or 1.0
         first = {"centers": x[chosen], "log_widths": np.full(self.units, np.log(reach / 2))}
         second = self._second_layer(signature)
         return {**first, **self._output.init(second, y, self.bases(first, x), weights, rng)}
@@ -126,7 +144,7 @@ class RadialBasis(pgm.Family):
         return self._output.response(predictor)
 
     def gradient(self, params: Blocks, y: NDArray[Any], x: Floats, weights: Floats) -> Blocks:
-        squares = _squared_distances(params, x)
+        squares = self._squared_distances(params, x)
         bases = np.exp(-0.5 * squares)
         score = self._output.score(params, y, bases)
         pull = weights[:, None] * (score @ params["weights"]) * bases
@@ -134,17 +152,13 @@ class RadialBasis(pgm.Family):
         shift = pull.T @ (x - origin) - pull.sum(axis=0)[:, None] * (params["centers"] - origin)
         return {
             **self._output.gradient(params, y, bases, weights),
-            "centers": shift * _precisions(params)[:, None],
+            "centers": shift * _precisions(params)[:, None] / self._units**2,
             "log_widths": (pull * squares).sum(axis=0),
         }
 
 
 def _precisions(params: Blocks) -> Floats:
     return np.asarray(np.exp(-2 * params["log_widths"].clip(-_MAX_LOG_WIDTH, _MAX_LOG_WIDTH)))
-
-
-def _squared_distances(params: Blocks, x: Floats) -> Floats:
-    return np.asarray(cdist(x, params["centers"], "sqeuclidean") * _precisions(params))
 
 
 pgm.register_family(RadialBasis)

@@ -8,7 +8,6 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import nnls
-from scipy.special import logsumexp
 from sklearn.base import clone, is_classifier
 
 import pgm
@@ -128,27 +127,18 @@ class Committee(ByFamily):
 
     @property
     def weights_(self) -> Floats:
-        return self._model.parameters["member.probabilities"]
+        return self.model_.parameters["member.probabilities"]
 
     def _member_responses(self, X: Any) -> Floats:
         """(members, rows, outputs or classes)."""
         x = self._inputs(X)
         return np.stack([member._response(x) for member in self.members_])
 
-    def _response(self, X: Any) -> Floats:
-        return np.tensordot(self.weights_, self._member_responses(X), axes=1)
-
-    def log_likelihoods(self, X: Any, y: Any) -> Floats:
-        """Each row's log p(y | x), under the mixture of the members."""
-        x = self._inputs(X)
-        logs = np.column_stack([member.log_likelihoods(x, y) for member in self.members_])
-        return np.asarray(logsumexp(logs, axis=1, b=self.weights_))
-
     def _residuals(self, X: Any, y: Any, sample_weight: ArrayLike | None) -> Floats:
         """(members, rows * outputs), scaled so that their squares sum to a mean over the rows."""
         responses = self._member_responses(X)
         rows = responses.shape[1]
-        targets = indicators(self._known_targets(y, rows), self._model.variables["y"])
+        targets = indicators(self._known_targets(y, rows), self.model_.variables["y"])
         weights = row_weights(sample_weight, rows)
         scaled = (responses - targets) * np.sqrt(weights / weights.sum())[:, None]
         return np.asarray(scaled.reshape(len(responses), -1))
@@ -167,7 +157,7 @@ class Committee(ByFamily):
         # The w >= 0 with the least |R w|**2 + (sum(w) - 1)**2 is a multiple of the best shares.
         shares = nnls(np.vstack([root, np.ones(len(residuals))]), np.eye(len(root) + 1)[-1])[0]
         changed: Self = copy.copy(self)
-        changed.model_ = self._model.with_parameters(
+        changed.model_ = self.model_.with_parameters(
             {"member.probabilities": shares / shares.sum()}
         )
         return changed

@@ -10,6 +10,7 @@ from sklearn.utils.metaestimators import available_if
 
 import pgm
 from pgm_models.common.estimator import Floats, RandomState, whole_number
+from pgm_models.common.fitted import Attribute
 from pgm_models.common.responses import ByFamily
 from pgm_models.common.supervised import nonnegative_number
 
@@ -42,6 +43,29 @@ class GLM(ByFamily):
     """
 
     _allows_many_outputs = False
+
+    def _reported(self, block: Floats) -> Any:
+        """A block's one row, or a row for every class of a softmax."""
+        if self.family != "softmax":
+            return block[0]
+        return np.concatenate(
+            [np.zeros((len(self.classes_) - len(block), *block.shape[1:])), block]
+        )
+
+    def _unreported(self, value: ArrayLike) -> Floats:
+        values = pgm.data.floats("coefficients", value)
+        assert self._kept is not None
+        has_baseline = self.family == "softmax" and self._kept.model.graph.factors[
+            0
+        ].family.settings().get("baseline", True)
+        return values[1:] - values[0] if has_baseline and values.ndim else values
+
+    coef_ = Attribute("y.weights", _reported, _unreported)
+    intercept_ = Attribute("y.bias", _reported, _unreported)
+
+    @property
+    def _observed(self) -> str:  # type: ignore[override]
+        return "x" if self.basis is None else ""
 
     def __init__(
         self,
@@ -93,10 +117,8 @@ class GLM(ByFamily):
         errors, rank = family.standard_errors(fit.params, x, weights, **options)
         self.dispersion_ = self._pearson_dispersion(x, targets, weights, rank)
         scale = np.sqrt(max(self.dispersion_, np.finfo(float).tiny))
-        self.coef_, self.intercept_ = self._reported(fit.params["weights"], fit.params["bias"])
-        self.standard_errors_, self.intercept_standard_error_ = self._reported(
-            scale * errors["weights"], scale * errors["bias"]
-        )
+        self.standard_errors_ = self._reported(scale * errors["weights"])
+        self.intercept_standard_error_ = self._reported(scale * errors["bias"])
         self._warn(fit.diverges, self._is_on_edge(x), np.isinf(errors["weights"]).any(axis=0))
         return self
 
@@ -128,12 +150,6 @@ class GLM(ByFamily):
         chi_square = weights @ ((targets - mean)[:, 0] ** 2 / variance[:, 0, 0])
         spare = weights.sum() - rank
         return float(chi_square / spare) if spare > 0 else np.inf
-
-    def _reported(self, matrix: Floats, bias: Floats) -> tuple[Floats, Any]:
-        if self.family != "softmax":
-            return np.array(matrix[0]), float(bias[0])
-        missing = len(self.classes_) - len(bias)
-        return np.pad(matrix, [(missing, 0), (0, 0)]), np.pad(bias, (missing, 0))
 
     def _is_on_edge(self, x: Floats) -> bool:
         """Whether a link that needs a positive predictor has been driven to zero in some row."""

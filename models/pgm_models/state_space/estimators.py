@@ -74,7 +74,7 @@ class LinearDynamicalSystem(SequenceEstimator):
     def _inputs(self, inputs: Any, steps: int, reset: bool = False) -> Frame:
         if inputs is None:
             return {}
-        if not reset and "u" not in self._model.variables.names:
+        if not reset and "u" not in self.model_.variables.names:
             raise pgm.DataError("This system was fitted without `inputs`. Leave them out.")
         columns = pgm.data.columns_of(inputs)
         values = pgm.data.floats("inputs", stacked(self, "inputs", columns) if columns else inputs)
@@ -125,33 +125,33 @@ class LinearDynamicalSystem(SequenceEstimator):
 
     @property
     def n_parameters_(self) -> int:
-        states = self._model.variables["x"].dim
-        return int(super().n_parameters_ - self._basis_is_free(self._model.graph) * states**2)
+        states = self.model_.variables["x"].dim
+        return int(super().n_parameters_ - self._basis_is_free(self.model_.graph) * states**2)
 
     @property
     def transition_(self) -> Floats:
         """(states, states + inputs)."""
-        return np.asarray(self._model.sets(0)["weights"][0])
+        return np.asarray(self.model_.sets(0)["weights"][0])
 
     @property
     def transition_covariance_(self) -> Floats:
         """(states, states)."""
-        return np.asarray(self._model.sets(0)["covariance"][0])
+        return np.asarray(self.model_.sets(0)["covariance"][0])
 
     @property
     def emission_(self) -> Floats:
         """(columns, states + inputs)."""
-        return np.asarray(self._model.sets(1)["weights"][0])
+        return np.asarray(self.model_.sets(1)["weights"][0])
 
     @property
     def emission_covariance_(self) -> Floats:
         """By `covariance_type`: (columns, columns), (columns,) or (1,)."""
-        return np.asarray(self._model.sets(1)["covariance"][0])
+        return np.asarray(self.model_.sets(1)["covariance"][0])
 
     @property
     def offset_(self) -> Floats:
         """(columns,)."""
-        return np.asarray(self._model.sets(1)["mean"][0])
+        return np.asarray(self.model_.sets(1)["mean"][0])
 
     def log_likelihood(
         self, X: Any, y: Any = None, *, lengths: ArrayLike | None = None, inputs: Any = None
@@ -186,7 +186,7 @@ class LinearDynamicalSystem(SequenceEstimator):
     ) -> tuple[Floats, Floats]:
         """The means and covariances of the observations in the `steps` steps after `X`."""
         future = self._inputs(future_inputs, whole_number("steps", steps)) or None
-        if future is None and "u" in self._model.variables.names:
+        if future is None and "u" in self.model_.variables.names:
             raise pgm.DataError(f"This system has inputs. Give {steps} rows of `future_inputs`.")
         ahead = self._engine.forecast(self._driven(X, inputs), steps, inputs=future)["y"]
         return ahead.mean, ahead.covariance
@@ -203,5 +203,5 @@ class LinearDynamicalSystem(SequenceEstimator):
         steps = whole_number("n_samples", n_samples)
         rng = generator(self.random_state if random_state is None else random_state)
         given = self._inputs(inputs, steps) or None
-        draws = pgm.sample(self._model, 1, rng=rng, given=given, steps=steps)
+        draws = pgm.sample(self.model_, 1, rng=rng, given=given, steps=steps)
         return np.reshape(draws["y"], (steps, -1)), np.reshape(draws["x"], (steps, -1))

@@ -91,7 +91,7 @@ class DecisionTree(ByFamily):
 
     @property
     def splits_(self) -> AxisSplits:
-        splits = self._model.graph.factors[0].family
+        splits = self.model_.graph.factors[0].family
         assert isinstance(splits, AxisSplits)
         return splits
 
@@ -112,7 +112,7 @@ class DecisionTree(ByFamily):
 
     @property
     def _leaf_values(self) -> Floats:
-        return self._model.sets(1)["probabilities" if self._is_classifier else "mean"]
+        return self.model_.sets(1)["probabilities" if self._is_classifier else "mean"]
 
     def _response(self, X: Any) -> Floats:
         return self._leaf_values[self.apply(X)]
@@ -122,11 +122,11 @@ class DecisionTree(ByFamily):
         leaves = self.apply(X)
         targets = self._known_targets(y, len(leaves))
         if self._is_classifier:
-            return np.asarray(self._model.log_table(1)[0, leaves, targets])
+            return np.asarray(self.model_.log_table(1)[0, leaves, targets])
         residuals = targets - self._leaf_values[leaves]
-        noise = {name: value[0] for name, value in self._model.sets(1).items()}
+        noise = {name: value[0] for name, value in self.model_.sets(1).items()}
         noise["mean"] = np.zeros(residuals.shape[1])
-        return self._model.graph.factors[1].family.log_prob(noise, residuals, residuals[:, :0])
+        return self.model_.graph.factors[1].family.log_prob(noise, residuals, residuals[:, :0])
 
     def rules(self) -> str:
         """The tree as indented text."""

@@ -85,13 +85,6 @@ def test_a_grid_search_over_a_pipeline(estimator, name, poor, good):
     assert search.best_params_ == {key: good}
 
 
-def inapplicable(estimator):
-    name = "check_sample_weight_equivalence_on_dense_data"
-    if isinstance(estimator, MixtureOfExperts | RBFNetwork):
-        return {name: "A start sees a weighted row and its copies differently."}
-    return {}
-
-
 @parametrize_with_checks(
     [
         GaussianClassifier("diag"),
@@ -103,7 +96,6 @@ def inapplicable(estimator):
         DecisionTree("softmax", min_samples_leaf=1),
         Committee(GLM("softmax", alpha=0.1), 2, bootstrap=False),
     ],
-    expected_failed_checks=inapplicable,
 )
 def test_scikit_learn_conventions(estimator, check):
     check(estimator)
