@@ -75,7 +75,7 @@ class Assignable(TemplateEstimator):
                 raise pgm.ModelError("A stationary start follows `transmat_`. Assign that instead.")
             emitted = graph.variables["y"]
             known = {"s": pgm.data.axis_of(emitted)} if isinstance(emitted, pgm.Discrete) else {}
-            self._replace(block, self._ordered(given, **known)[block])
+            self._replace(block, {block.key: self._ordered(given, **known)[block]})
         elif len(assigned) == len(self._blocks):
             sized = assigned[self._sized_by]
             shape = np.shape(getattr(sized, "values", sized))

@@ -12,7 +12,7 @@ from sklearn import exceptions
 from sklearn.base import BaseEstimator, DensityMixin
 
 import pgm
-from pgm_models.common.fitted import Attribute, Kept, sealing, with_columns
+from pgm_models.common.fitted import Attribute, Kept, contents, sealing, with_columns
 from pgm_models.common.inputs import checked_table, paired, reads_rows
 
 Floats: TypeAlias = NDArray[np.float64]
@@ -113,21 +113,21 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         if kept is None:
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call `fit` first.")
         for attribute, (array, agreed) in tuple(kept.lent.items()):
-            if array.tobytes() != agreed:
+            if contents(array) != agreed:
                 self._assign(attribute, array)
                 kept = self._kept or kept
-                kept.lent[attribute] = array, array.tobytes()
+                kept.lent[attribute] = array, contents(array)
         return kept
 
     def _assign(self, attribute: Attribute, value: Any) -> None:
         if self._kept is None:
             raise NotFittedError(f"Call `fit` before you assign `{attribute.name}`.")
-        self._replace(attribute, attribute.write(self, value))
+        self._replace(attribute, attribute.blocks(self, value))
 
-    def _replace(self, attribute: Attribute, block: Any) -> None:
-        """Change one block. The arrays of the others stay open to edits."""
+    def _replace(self, attribute: Attribute, blocks: dict[str, Any]) -> None:
+        """Change one attribute. The arrays of the others stay open to edits."""
         assert self._kept is not None
-        kept = Kept(self._kept.model.with_parameters({attribute.key: block}))
+        kept = Kept(self._kept.model.with_parameters(blocks))
         kept.lent = {own: pair for own, pair in self._kept.lent.items() if own is not attribute}
         self._kept = kept
 

@@ -3,14 +3,12 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
 import pgm
 
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 
 class Kept:
@@ -19,7 +17,7 @@ class Kept:
     def __init__(self, model: pgm.Model) -> None:
         self.model = model
         #: By attribute, the array and its bytes when it last agreed with the model.
-        self.lent: dict[Attribute, tuple[NDArray[Any], bytes]] = {}
+        self.lent: dict[Attribute, tuple[Any, bytes]] = {}
 
     @cached_property
     def engine(self) -> "pgm.JunctionTree":
@@ -49,6 +47,14 @@ class Attribute:
     def __set_name__(self, owner: type, name: str) -> None:
         self.name = name
 
+    def lend(self, estimator: Any, model: pgm.Model) -> Any:
+        """Its value, in memory of its own."""
+        return np.array(self.read(estimator, model.parameters[self.key]))[()]
+
+    def blocks(self, estimator: Any, value: Any) -> dict[str, Any]:
+        """The parameters that an assignment changes."""
+        return {self.key: self.write(estimator, value)}
+
     def __get__(self, estimator: Any, owner: type | None = None) -> Any:
         if estimator is None:
             return self
@@ -58,17 +64,23 @@ class Attribute:
             estimator.model_  # noqa: B018
         kept = estimator._kept
         if self not in kept.lent:
-            value = self.read(estimator, kept.model.parameters[self.key])
-            if not np.ndim(value):
+            value = self.lend(estimator, kept.model)
+            if np.isscalar(value):
                 return value
-            value = np.array(value)
-            kept.lent[self] = value, value.tobytes()
+            kept.lent[self] = value, contents(value)
         return kept.lent[self][0]
 
     def __set__(self, estimator: Any, value: Any) -> None:
         # `a.means_ *= 2` assigns the array that it has edited, which the next question will notice.
         if estimator._kept is None or value is not estimator._kept.lent.get(self, (None,))[0]:
             estimator._assign(self, value)
+
+
+def contents(value: Any) -> bytes:
+    """The bytes of an array, or of a list of them."""
+    if type(value) is list:
+        return b"".join(np.asarray(item).tobytes() for item in value)
+    return bytes(value.tobytes())
 
 
 def _refuse(*args: Any, **kwargs: Any) -> NoReturn:

@@ -46,7 +46,8 @@ class MixtureOfExperts(ByFamily):
         link: As for `GLM`.
         hidden_layer_sizes: Makes each expert an MLP with these tanh layers.
         alpha: The precision of a Gaussian prior on the weights of gates and experts, in units of
-            each column's spread. 0 is maximum likelihood.
+            each column's spread. 0 is maximum likelihood. None is 1 for a classifier, and
+            otherwise 0.1 for MLP experts and 0 for linear ones.
         n_init: The number of restarts, of which the best is kept. Each begins from the most
             promising of several partitions of the rows.
         tol: The least gain in the total log-likelihood for which EM goes on.
@@ -64,7 +65,7 @@ class MixtureOfExperts(ByFamily):
         link: str | None = None,
         *,
         hidden_layer_sizes: int | Sequence[int] = (),
-        alpha: float = 0.0,
+        alpha: float | None = None,
         n_init: int = 3,
         max_iter: int = MAX_ITER,
         tol: float = TOL,
@@ -85,7 +86,6 @@ class MixtureOfExperts(ByFamily):
     def fit(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> Self:
         """Fit to (rows, columns) inputs, and a label or (rows, outputs) targets."""
         self._check_family()
-        nonnegative_number("alpha", self.alpha)
         restarts = whole_number("n_init", self.n_init)
         x, targets, weights = distinct_rows(*self._training_rows(X, y, sample_weight))
         child, (center, spread) = self._child(targets), center_and_spread(x, weights)
@@ -105,7 +105,7 @@ class MixtureOfExperts(ByFamily):
             if (count := expert_count(tree)) > (rows := np.count_nonzero(weights)):
                 raise pgm.DataError(
                     f"`branching` gives {count} experts, but the data have only n_samples={rows} "
-                    "rows. Ask for fewer experts, or give more rows."
+                    "distinct rows. Ask for fewer experts, or give more rows."
                 )
             graph = mixture_of_experts(x.shape[1], tree, expert=expert, gate=gate, outputs=child)
             options = {"max_iter": self.max_iter, "tol": self.tol, "n_jobs": self.n_jobs}
@@ -115,9 +115,15 @@ class MixtureOfExperts(ByFamily):
         self._review(x, targets, weights)
         return self
 
+    @property
+    def _alpha(self) -> float:
+        if self.alpha is not None:
+            return nonnegative_number("alpha", self.alpha)
+        return 1.0 if self._is_classifier else 0.1 * bool(np.size(self.hidden_layer_sizes))
+
     def _decayed(self, unit: Any, value: Floats | None = None) -> pgm.Parameter:
         """Weights that `alpha` pulls towards zero, measured in `unit`."""
-        prior = pgm.Normal(0.0, np.square(unit) / self.alpha) if self.alpha else None
+        prior = pgm.Normal(0.0, np.square(unit) / self._alpha) if self._alpha else None
         return pgm.Parameter(value, prior=prior)
 
     def _expert(self, targets: Any, weights: Floats, center: Floats, spread: Floats) -> pgm.Family:
@@ -133,7 +139,7 @@ class MixtureOfExperts(ByFamily):
         if is_plain:
             return pgm.LinearGaussian(weights=self._decayed(unit / spread))
         # A prior must treat all classes alike, so then none is the baseline.
-        baseline = not (self.alpha and self.family == "softmax")
+        baseline = not (self._alpha and self.family == "softmax")
         return pgm.GLM(self.family, self.link, weights=self._decayed(1 / spread), baseline=baseline)
 
     def _grown(self, x: Floats, targets: NDArray[Any], weights: Floats) -> AxisSplits:
@@ -157,13 +163,13 @@ class MixtureOfExperts(ByFamily):
             )
         losses = -(shares * np.where(shares > 0, log_probs, 0.0)).sum(axis=0)
         sure = ~empty & (losses < _SEPARATED_LOSS * held)
-        if self._is_classifier and not self.alpha and sure.any():
+        if self._is_classifier and not self._alpha and sure.any():
             problems.append(
                 f"The classes are separable in the rows of the experts "
                 f"{np.flatnonzero(sure).tolist()}, so the likelihood has no maximum and some "
                 "weights are arbitrarily large. Set `alpha` above 0."
             )
-        if not self.alpha and (names := self._collinear_columns(x, weights)):
+        if not self._alpha and (names := self._collinear_columns(x, weights)):
             problems.append(
                 f"The columns {names[:10]}{' and more' * (len(names) > 10)} are collinear or "
                 "constant, so the data do not determine their weights. Drop some, or set `alpha` "
@@ -199,7 +205,7 @@ class MixtureOfExperts(ByFamily):
         return self._shares({"x": x, "y": self._known_targets(y, len(x))})
 
     def _shares(self, frame: Frame) -> Floats:
-        """(rows, experts) the posterior of each path, whose unused gates are in their first state."""
+        """(rows, experts) the posterior of each path, with unused gates in their first state."""
         paths = [{z.name: state for z, state in e.path.items()} for e in self._root.experts]
         gates = tuple(dict.fromkeys(name for path in paths for name in path))
         if not gates:

@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Integral
 from typing import Any, TypeAlias
 
@@ -171,8 +171,8 @@ class Node:
     family: Any
     params: Params
     factor: pgm.Factor
-    path: Path
     branches: tuple["Node", ...] = ()
+    path: Path = field(default_factory=dict)
 
     @property
     def nodes(self) -> list["Node"]:
@@ -220,7 +220,7 @@ def read_tree(model: pgm.Model) -> Node:
             raise _no_tree()
         turns = range(0 if child == output else factor.sizes[-1])
         return Node(
-            factor.family, params, factor, path, tuple(node({**path, child: s}) for s in turns)
+            factor.family, params, factor, tuple(node({**path, child: s}) for s in turns), path
         )
 
     return node({})

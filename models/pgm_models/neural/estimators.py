@@ -6,6 +6,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
 from typing import Any, NamedTuple, Self
 
+from pgm_models.neural.layers import Layers
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import ClassifierMixin, RegressorMixin
@@ -201,19 +202,9 @@ class _Network(Supervised):
         )
         return pgm.learn.laplace(objective, curvature="outer-product", warn=False)
 
-    @property
-    def coefs_(self) -> list[Floats]:
-        """Each layer's (inputs, units) weights, the first in the units of `X`."""
-        family, params = self._factor
-        first, *rest = (params[f"weights{n + 1}"] for n in range(len(family.hidden) + 1))
-        return [(first / family.scale).T, *(matrix.T for matrix in rest)]
-
-    @property
-    def intercepts_(self) -> list[Floats]:
-        """Each layer's biases, to go with `coefs_`."""
-        family, params = self._factor
-        first, *rest = (params[f"bias{n + 1}"] for n in range(len(family.hidden) + 1))
-        return [first - family.center @ self.coefs_[0], *rest]
+    #: Each layer's (inputs, units) weights, the first in the units of `X`, and its biases.
+    coefs_ = Layers("weights")
+    intercepts_ = Layers("bias")
 
 
 class MLPClassifier(ClassifierMixin, _Network):  # type: ignore[misc]

@@ -22,6 +22,8 @@ from pgm_models.radial_basis.graphs import CANONICAL_FAMILIES, Blocks, RadialBas
 
 #: The mixture only places the bases, so it need not converge.
 _MIXTURE_UPDATES = 10
+#: Columns whose spreads are within this ratio have been scaled already.
+_ALIKE = 1.25
 
 
 class RBFNetwork(ByFamily):
@@ -30,12 +32,12 @@ class RBFNetwork(ByFamily):
     A spherical Gaussian mixture of the inputs places the bases, and a GLM then weighs them.
 
     Args:
-        n_components: The number of basis functions.
+        n_components: The number of basis functions, but at most one for each distinct row.
         family: "gaussian", "poisson", or "bernoulli" or "softmax" to classify.
         overlap: Each width, as a multiple of its component's root-mean-square radius.
         alpha: Adds `alpha * sum(weights**2)` to the deviance.
         joint: Whether to go on and fit the centres, widths and weights together, by L-BFGS.
-        scale: Whether to measure each column by its spread. Otherwise the bases are round.
+        scale: Whether to measure each column by its spread, where those differ.
         n_init: Restarts of the mixture.
         max_iter: The most steps of the joint fit, or else of the GLM.
         tol: Stop the joint fit when steps gain less than this for each row.
@@ -78,10 +80,11 @@ class RBFNetwork(ByFamily):
         tol = nonnegative_number("tol", self.tol)
         if not nonnegative_number("overlap", self.overlap):
             raise pgm.DataError("`overlap` must be above 0. Try 3.")
-        x, targets, weights = distinct_rows(*self._training_rows(X, y, sample_weight))
-        units = component_count(self.n_components, int(np.count_nonzero(weights)))
-        spread = center_and_spread(x, weights)[1] if self.scale else np.ones(x.shape[1])
-        scale = spread / np.exp(np.log(spread).mean())
+        x, targets, weights = self._training_rows(X, y, sample_weight)
+        units = component_count(self.n_components, int(np.ceil(weights).sum()))
+        x, targets, weights = distinct_rows(x, targets, weights)
+        units = min(units, len(x))
+        scale = self._relative_spreads(x, weights)
         child, family = self._child(targets), RadialBasis(units, self.family, scale=scale)
         graph = pgm.Graph([pgm.conditional(child, family, inputs=[pgm.Input("x", x.shape[1])])])
         placed = dict(self._placed(units, x / scale, weights))
@@ -109,6 +112,13 @@ class RBFNetwork(ByFamily):
             cause = cause if stage.diverges else "The output weights had not converged"
             warnings.warn(f"{cause}. Raise `alpha`.", pgm.ConvergenceWarning, stacklevel=2)
         return self
+
+    def _relative_spreads(self, x: Floats, weights: Floats) -> Floats:
+        spread, varies = center_and_spread(x, weights)[1], np.ptp(x, axis=0) > 0
+        logs = np.log(spread[varies])
+        if not self.scale or not logs.size or np.ptp(logs) < np.log(_ALIKE):
+            return np.ones(len(spread))
+        return np.where(varies, spread / np.exp(logs.mean()), 1.0)
 
     def _placed(self, units: int, x: Floats, weights: Floats) -> Blocks:
         """The centres and widths, from a mixture."""

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+from scipy.special import logsumexp
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import nnls
@@ -133,6 +134,16 @@ class Committee(ByFamily):
         """(members, rows, outputs or classes)."""
         x = self._inputs(X)
         return np.stack([member._response(x) for member in self.members_])
+
+    def _response(self, X: Any) -> Floats:
+        # Asked of `model_`, this would join the hidden variables of all the members.
+        return np.tensordot(self.weights_, self._member_responses(X), axes=1)
+
+    def log_likelihoods(self, X: Any, y: Any) -> Floats:
+        """Each row's log p(y | x), under the mixture of the members."""
+        x = self._inputs(X)
+        logs = np.column_stack([member.log_likelihoods(x, y) for member in self.members_])
+        return np.asarray(logsumexp(logs, axis=1, b=self.weights_))
 
     def _residuals(self, X: Any, y: Any, sample_weight: ArrayLike | None) -> Floats:
         """(members, rows * outputs), scaled so that their squares sum to a mean over the rows."""

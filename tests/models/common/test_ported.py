@@ -4,6 +4,7 @@ import copy
 import pickle
 import warnings
 
+from scipy import sparse
 import numpy as np
 import pandas as pd
 import pytest
@@ -154,7 +155,7 @@ def test_an_edit_that_the_form_cannot_hold_is_refused():
     [
         (pgm_models.GaussianMixture(), "precisions_"),
         (pgm_models.GaussianClassifier("diag"), "covariances_"),
-        (pgm_models.MLPClassifier(2, alpha=1.0), "coefs_"),
+        (pgm_models.MixtureOfExperts(1), "experts_"),
         (pgm_models.RBFNetwork(2), "widths_"),
     ],
 )
@@ -162,6 +163,34 @@ def test_a_computed_attribute_refuses_edits(estimator, name):
     value = getattr(estimator.fit(X, X[:, 0] > 1), name)
     with pytest.raises(ValueError, match=r"read-only|would be lost"):
         value[0] = value[0] * 2
+
+
+@pytest.mark.parametrize("family", ["gaussian", "bernoulli", "softmax"])
+def test_coefficients_copy_and_take_edits(family):
+    y = np.sin(9 * X[:, 0]) + X[:, 1] > 2
+    old, new = (pgm_models.GLM(family).fit(X, own) for own in (y, ~y))
+    new.coef_, new.intercept_ = old.coef_, old.intercept_
+    assert_allclose(new.log_likelihoods(X, y), old.log_likelihoods(X, y))
+    new.coef_[...] = 0
+    assert np.ptp(1.0 * new.predict(X)) == 0
+
+
+def test_a_networks_layers_copy_and_take_edits():
+    old, new = (pgm_models.MLPRegressor(2, alpha=1.0).fit(X * s + s, X[:, 0]) for s in (1, 3))
+    new.intercepts_, new.coefs_ = old.intercepts_, old.coefs_
+    assert_allclose(new.predict(X), old.predict(X))
+    new.coefs_[1] = np.zeros((2, 1))
+    new.intercepts_[1][0] = 7
+    assert_allclose(new.predict(X), 7)
+
+
+@pytest.mark.parametrize("kind", [pgm_models.BernoulliClassifier, pgm_models.DecisionTree])
+def test_sparse_input(kind):
+    bits, y = 1.0 * (X > 1), X[:, 0] > 2
+    dense, thin = (kind().fit(x, y).predict(x) for x in (bits, sparse.csr_array(bits)))
+    assert_allclose(thin, dense)
+    with pytest.raises(pgm.DataError, match="over the limit"):
+        kind().fit(sparse.csr_array((80, 10**8)), y)
 
 
 @pytest.mark.parametrize("form", FORMS)

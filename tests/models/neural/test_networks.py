@@ -170,7 +170,8 @@ def test_missing_inputs_are_integrated_out_without_bias():
     fitted.set_params(n_draws=20_000)
     assert fitted.predict([[1, np.nan], [1, 1]]) == pytest.approx([2.2, 3], abs=0.15)
     expected = stats.norm(2.2, np.sqrt(0.25 + 4 * 0.64)).logpdf(1.0)
-    assert fitted.log_likelihood([[1, np.nan]], [1.0]) == pytest.approx(expected, abs=0.1)
+    with pytest.warns(pgm.PgmWarning, match="Monte Carlo"):
+        assert fitted.log_likelihood([[1, np.nan]], [1.0]) == pytest.approx(expected, abs=0.1)
 
 
 def test_a_classifier_with_missing_inputs_returns_labels():
