@@ -10,7 +10,6 @@ import numpy as np
 import pgm
 
 
-
 class Kept:
     """A fitted model, its engine, and the arrays that its attributes have handed out."""
 
@@ -125,12 +124,12 @@ def sealing(attribute: property) -> property:
 def with_columns(model: pgm.Model, name: str, columns: tuple[str, ...]) -> pgm.Model:
     """The model whose vector `name` reads these columns, unless one names another variable."""
     graph = model.graph
-    if name not in graph.variables:
+    if graph.variables.find(name) is None:
         return model
     vector = graph.variables[name]
     if getattr(vector, "columns", None) != () or getattr(vector, "dim", 0) != len(columns):
         return model
-    if any(column != name and column in graph.variables for column in columns):
+    if any(column != name and graph.variables.find(column) is not None for column in columns):
         return model
 
     def named(members: Any) -> Any:

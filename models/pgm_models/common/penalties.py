@@ -10,7 +10,7 @@ from pgm_models.common.estimator import Floats
 
 
 class _Matrices(pgm.InverseWishart):
-    signed = ("dof", "scale")
+    signed = ("dof", "scale")  # type: ignore[assignment]
 
     def check(self, block: Any) -> None:
         """Any `dof` will do."""

@@ -171,7 +171,8 @@ def distinct_rows(
     kept = np.flatnonzero(weights)
     rows = np.column_stack([x, targets])[kept]
     _, first, copies = np.unique(rows, axis=0, return_index=True, return_inverse=True)
-    return x[kept[first]], targets[kept[first]], np.bincount(copies.ravel(), weights[kept])
+    totals = np.bincount(copies.ravel(), weights[kept]).astype(np.float64)
+    return x[kept[first]], targets[kept[first]], totals
 
 
 def center_and_spread(values: Floats, weights: Floats) -> tuple[Floats, Floats]:

@@ -211,7 +211,8 @@ class MixtureOfExperts(ByFamily):
         if not gates:
             return np.ones((len(frame["x"]), 1))
         joint = np.asarray(self._engine.query_cases(frame)[gates if gates[1:] else gates[0]])
-        return joint[:, *([path.get(name, 0) for path in paths] for name in gates)]
+        states = [[path.get(name, 0) for path in paths] for name in gates]
+        return joint.reshape(len(joint), -1)[:, np.ravel_multi_index(states, joint.shape[1:])]
 
     def _components(self, X: Any) -> tuple[Floats, Floats, Floats]:
         """The (rows, experts) gates, and (rows, experts, outputs) means and variances."""

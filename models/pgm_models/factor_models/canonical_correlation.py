@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 import pgm
 from pgm_models.common.estimator import MAX_ITER, TOL, Floats, RandomState
+from pgm_models.common.supervised import distinct_rows, row_weights
 from pgm_models.factor_models.estimators import LEAST_NOISE, Projection, factor_count, scaled_rows
 from pgm_models.factor_models.graphs import cca
 
@@ -72,7 +73,10 @@ class CCA(Projection):
         count = min(factor_count(self.n_components, view) for view in views.values())
         graph = cca(count, [view.shape[1] for view in views.values()])
         data = pgm.encode(graph, views, weights=sample_weight)
-        mean, rows = scaled_rows(np.hstack([*views.values()]), sample_weight)
+        # With few rows the fit is degenerate, and rounding must not tell copies from weights.
+        weights = row_weights(data.weights, data.rows)
+        views["y0"], views["y1"], weights = distinct_rows(views["y0"], views["y1"], weights)
+        mean, rows = scaled_rows(np.hstack([*views.values()]), weights)
         covariance, split = rows.T @ rows, self.n_features_in_
         variances = np.diag(covariance)
         covariance = covariance + np.diag(np.where(variances > 0, 1e-12 * variances, LEAST_NOISE))
@@ -84,7 +88,7 @@ class CCA(Projection):
             loadings = covariance[at, at] @ own[:, :count] * roots
             start[f"{name}.mean"], start[f"{name}.weights"] = mean[at], loadings
             start[f"{name}.covariance"] = covariance[at, at] - loadings @ loadings.T
-        return self._run_em(pgm.Model(graph, start), data)
+        return self._run_em(pgm.Model(graph, start), views, weights=weights)
 
     def _pairs(self) -> list[Floats]:
         implied = self._engine.query()["y0", "y1"].covariance

@@ -1,22 +1,14 @@
 """What a fitted hidden Markov model answers, under hmmlearn's names."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import replace
+from collections.abc import Callable
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 import pgm
-from pgm_models.common.estimator import (
-    Floats,
-    Frame,
-    RandomState,
-    generator,
-    given_lengths,
-    whole_number,
-)
+from pgm_models.common.estimator import Floats, RandomState, generator, given_lengths, whole_number
 from pgm_models.hmm.learning import ChainLearner
 
 
@@ -29,7 +21,7 @@ class HiddenMarkovModel(ChainLearner):
     def n_features(self) -> int | None:
         """The number of columns, or of symbols. A fit or an assignment sets it."""
         if self._kept is None:
-            return vars(self).get("n_features")
+            return self.__dict__.get("n_features")
         return int(
             self._kept.model.parameters[self._blocks[2].key].shape[-1]
             if self._has_symbols
@@ -42,7 +34,7 @@ class HiddenMarkovModel(ChainLearner):
             raise pgm.ModelError(
                 f"This model has {self.n_features} features. Fit it to change that."
             )
-        vars(self)["n_features"] = value
+        self.__dict__["n_features"] = value
 
     def _ask(self, question: Callable[..., Any], X: Any, y: Any, lengths: ArrayLike | None) -> Any:
         frame = self._frame(X)

@@ -1,5 +1,6 @@
 """Latent class analysis."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -96,6 +97,35 @@ class LatentClass(MixtureEstimator):
         """For each column, the (components, categories) probabilities."""
         values = self.model_.parameters
         return {name: values[f"{name}.probabilities"] for name in self.categories_}
+
+    def predict_proba(self, X: Any) -> Floats:
+        """(rows, components) posteriors. A fractional number that `fit` did not see is a gap.
+
+        Measurements seldom repeat. Any other new category is more likely a slip, and is refused.
+        """
+        frame, name = dict(self._frame(X)), self.model_.variables[0].name
+        try:
+            return np.asarray(self._engine.query_cases(frame)[name])
+        except (pgm.UnknownNameError, pgm.ImpossibleEvidenceError):
+            unseen = [cell for column in frame for cell in self._blank_unseen(frame, column)]
+            if not unseen:
+                raise
+        warnings.warn(
+            f"{unseen[0]} is a number that `fit` did not see. The {len(unseen)} such cells count "
+            "as gaps.",
+            pgm.PgmWarning,
+            stacklevel=2,
+        )
+        return np.asarray(self._engine.query_cases(frame)[name])
+
+    def _blank_unseen(self, frame: dict[str, Any], name: str) -> list[str]:
+        """Empty the fractional numbers that no class can give, and say where they were."""
+        possible = np.flatnonzero(self.model_.parameters[f"{name}.probabilities"].sum(axis=0))
+        known = {self.categories_[name][state] for state in possible}
+        cells = pgm.data.as_array(frame[name]).tolist()
+        bad = [isinstance(cell, float) and cell % 1 > 0 and cell not in known for cell in cells]
+        frame[name] = [None if is_bad else cell for cell, is_bad in zip(cells, bad, strict=True)]
+        return [f"Column {name!r}, row {row}: {cells[row]!r}" for row in np.flatnonzero(bad)]
 
     def sample(
         self, n_samples: int = 1, random_state: RandomState = None

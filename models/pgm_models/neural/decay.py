@@ -23,7 +23,7 @@ def cross_validated_decay(
     model: pgm.Model,
     frame: Frame,
     weights: Floats,
-    decays: Callable[[float], dict[str, Any]],
+    decays: Callable[[float], dict[Any, Any]],
     keys: list[str],
     rng: np.random.Generator,
 ) -> float:

@@ -6,7 +6,6 @@ from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
 from typing import Any, NamedTuple, Self
 
-from pgm_models.neural.layers import Layers
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import ClassifierMixin, RegressorMixin
@@ -24,6 +23,7 @@ from pgm_models.common.supervised import (
 )
 from pgm_models.neural.decay import cross_validated_decay
 from pgm_models.neural.graphs import mlp
+from pgm_models.neural.layers import Layers
 
 #: The evidence starts from each of these decays and shares of the targets' variance as noise. The
 #: first leads to smooth networks; the second keeps units alive where that would leave a line.
@@ -315,7 +315,7 @@ def _weight_keys(model: pgm.Model) -> list[str]:
     return [key for key in model.graph.blocks if key != _VARIANCE]
 
 
-def _decays(model: pgm.Model, scale: Any, alpha: float) -> dict[str, Any]:
+def _decays(model: pgm.Model, scale: Any, alpha: float) -> dict[Any, Any]:
     """`alpha` for every weight, with the first layer's measured per `scale` of its inputs."""
     return dict.fromkeys(_weight_keys(model)[1::2], alpha) | {
         "y.weights1": alpha / np.square(scale)

@@ -170,7 +170,7 @@ def rbf_network(
     distribution: str = "gaussian",
     *,
     outputs: int = 1,
-    **blocks: Given,
+    **blocks: Any,
 ) -> pgm.Graph:
     """x -> y, through Gaussian basis functions. `blocks` go to `RadialBasis`.
 

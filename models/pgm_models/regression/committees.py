@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from scipy.special import logsumexp
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import nnls
+from scipy.special import logsumexp
 from sklearn.base import clone, is_classifier
 
 import pgm

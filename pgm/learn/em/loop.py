@@ -3,7 +3,7 @@
 import os
 import threading
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -49,7 +49,7 @@ def em(
     n_init: int = 1,
     rng: Seed = None,
     accelerate: bool = False,
-    variance_floor: float = VARIANCE_FLOOR,
+    variance_floor: float | Mapping[str, float] = VARIANCE_FLOOR,
     callback: Callable[[Fit], object] | None = None,
     progress: bool = False,
     checkpoint: str | os.PathLike[str] | None = None,
@@ -71,7 +71,8 @@ def em(
         n_init: Restarts of the unset parameters. The best with the fewest collapsed variances wins.
         rng: Seeds the starts.
         accelerate: Extrapolate along EM's path where that helps. The objective still never falls.
-        variance_floor: The least variance, as a share of the squared spread of its data.
+        variance_floor: The least variance, as a share of the squared spread of its data; or
+            a dict of least variances by variable, in its own units.
         callback: Sees the fit after each update. If it returns True, fitting stops.
         progress: Show a progress bar on standard error.
         checkpoint: A file that keeps the fit's state. If it exists, the fit resumes from it.
@@ -89,7 +90,9 @@ def em(
         raise DataError(f"`callback` is a function that takes a Fit, not {callback!r}.")
     n_jobs, seed = thread_count(n_jobs), _seed(rng)
     max_iter, n_init = count_of("max_iter", max_iter, 0), count_of("n_init", n_init)
-    tol, variance_floor = number_below("tol", tol), number_below("variance_floor", variance_floor)
+    tol = number_below("tol", tol)
+    if not isinstance(variance_floor, Mapping):
+        variance_floor = number_below("variance_floor", variance_floor)
     graph = model.graph if isinstance(model, Model) else model
     has_choices = isinstance(model, Graph) and bool(unset_keys(graph))
     restarts = n_init if has_choices else 1

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from pgm.arguments import number_below
 from pgm.arrays import FloatArray
 from pgm.data.encoded import GAP, Data
 from pgm.errors import ImpossibleEvidenceError, ModelError, UnsupportedError
@@ -22,6 +23,7 @@ from pgm.learn.em.fingerprint import graph_digest
 from pgm.learn.em.m_step import MStep, needs_rows
 from pgm.learn.em.sources import DistantRows, InMemory, Source
 from pgm.learn.starts import initialization
+from pgm.learn.starts.initialization import VARIANCE_FLOOR
 from pgm.learn.starts.subsample import variance_floors
 from pgm.plan.budget import Budget
 
@@ -40,7 +42,7 @@ class Problem:
         self,
         start: Model | Graph,
         source: Source,
-        variance_floor: float,
+        variance_floor: float | Mapping[str, float],
         fresh_e_steps: bool,
         max_memory: Any,
     ) -> None:
@@ -58,7 +60,13 @@ class Problem:
         self.unset = initialization.unset_keys(graph) if self._given is None else []
         self._floors: Mapping[int, FloatArray] = {}
         if not graph.is_discrete:
-            self._floors = source.on_sample(partial(variance_floors, graph, share=variance_floor))
+            least = variance_floor if isinstance(variance_floor, Mapping) else {}
+            share = VARIANCE_FLOOR if isinstance(variance_floor, Mapping) else variance_floor
+            floors = source.on_sample(partial(variance_floors, graph, share=share))
+            for name, floor in least.items():
+                if (number := graph.variables.number(name)) in floors:
+                    floors[number] = floors[number].clip(number_below("variance_floor", floor))
+            self._floors = floors
         self._m_step = MStep(graph, self._floors)
         self._distant = [g for g in self._m_step.groups if self._stays_with_data(g)]
 

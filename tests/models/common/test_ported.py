@@ -4,12 +4,12 @@ import copy
 import pickle
 import warnings
 
-from scipy import sparse
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from pytest import approx
+from scipy import sparse
 from sklearn import base, decomposition, exceptions, mixture, neighbors
 
 import pgm
@@ -93,6 +93,13 @@ def test_a_prior_on_rates_adds_events_and_steps():
     assert hmm.lambdas_.item() == approx(15 / 5)
 
 
+def test_min_covar_is_a_floor():
+    with pytest.warns(pgm.PgmWarning, match="at its floor"):
+        hmm = pgm_models.GaussianHMM(2, min_covar=2.0, random_state=0).fit(X * [1, 10])
+    assert hmm.covars_[:, 0, 0] == approx(2)
+    assert hmm.covars_[:, 1, 1].max() < 200
+
+
 def test_decoding_and_sampling():
     ours, theirs = gaussians("diag", algorithm="map")
     assert ours.decode(X)[0] == approx(theirs.decode(X)[0])
@@ -162,7 +169,7 @@ def test_an_edit_that_the_form_cannot_hold_is_refused():
 def test_a_computed_attribute_refuses_edits(estimator, name):
     value = getattr(estimator.fit(X, X[:, 0] > 1), name)
     with pytest.raises(ValueError, match=r"read-only|would be lost"):
-        value[0] = value[0] * 2
+        value[0] = value[-1]
 
 
 @pytest.mark.parametrize("family", ["gaussian", "bernoulli", "softmax"])

@@ -160,7 +160,7 @@ def test_an_expert_with_no_rows_is_named():
 )
 def test_degenerate_data_give_a_finite_fit_and_a_warning(family, x, y, words):
     with pytest.warns(pgm.PgmWarning, match=words):
-        fitted = MixtureOfExperts(family=family, n_init=1, random_state=0).fit(x, y)
+        fitted = MixtureOfExperts(family=family, n_init=1, alpha=0, random_state=0).fit(x, y)
     assert np.isfinite(fitted.log_likelihood(x, y))
 
 

@@ -179,7 +179,6 @@ def test_paths_read_named_columns_of_any_frame():
 )
 def test_scikit_learns_checks(estimator):
     failures = {
-        "check_sample_weight_equivalence_on_dense_data": "More columns than rows: no maximum.",
         "check_transformer_n_iter": "It expects a list from any class that is named CCA.",
     }
     check_estimator(

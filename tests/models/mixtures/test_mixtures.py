@@ -85,9 +85,16 @@ def test_pipelines_searches_and_pickles():
     ids=lambda estimator: type(estimator).__name__,
 )
 def test_scikit_learns_checks(estimator):
-    unseen = {"check_sample_weight_equivalence_on_dense_data": "It predicts unseen categories."}
-    expected = unseen if isinstance(estimator, LatentClass) else None
-    check_estimator(estimator, expected_failed_checks=expected)
+    check_estimator(estimator)
+
+
+def test_an_unseen_measurement_says_nothing_of_the_class():
+    fitted = LatentClass(2, alpha=1, random_state=0).fit([[0.5, 1], [1.5, 2]] * 5)
+    with pytest.warns(pgm.PgmWarning, match="row 0: 0.7"):
+        found = fitted.predict_proba([[0.7, 2]])
+    assert found == pytest.approx(fitted.predict_proba([[None, 2]]))
+    with pytest.raises(pgm.DataError, match="row 0"):
+        fitted.score([[0.7, 2]])
 
 
 def test_ctrl_c_leaves_the_estimator_fitted(monkeypatch):

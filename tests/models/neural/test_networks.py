@@ -6,6 +6,8 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import signal, stats
 from sklearn import neural_network
+from sklearn.datasets import load_diabetes
+from sklearn.metrics import log_loss
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -14,8 +16,10 @@ import pgm
 from pgm_models import (
     GLM,
     MissingInputs,
+    MixtureOfExperts,
     MLPClassifier,
     MLPRegressor,
+    RBFNetwork,
     mlp,
     receptive_fields,
     stochastic_mlp,
@@ -38,6 +42,35 @@ def test_the_evidence_beats_a_linear_classifier_on_ripleys_data(reference_data, 
     network = MLPClassifier(hidden_layer_sizes=(6,), alpha="evidence", random_state=seed)
     network.fit(train[["xs", "ys"]], train.yc)
     assert (network.predict(test[["xs", "ys"]]) != test.yc).sum() <= 100
+
+
+@pytest.mark.parametrize("unit", [1e-6, 1e3])
+def test_default_classifiers_are_calibrated_in_any_units(reference_data, unit):
+    train, test = (pd.read_csv(reference_data / f"datasets/pima_{p}.csv") for p in ("tr", "te"))
+    names = [name for name in train if name not in ("type", "rownames")]
+    units = unit ** (np.arange(len(names)) % 2)
+    peer = make_pipeline(StandardScaler(), neural_network.MLPClassifier(random_state=0))
+
+    def loss(model):
+        model.fit(train[names] * units, train["type"])
+        return log_loss(test["type"], model.predict_proba(test[names] * units))
+
+    with warnings.catch_warnings(action="ignore"):
+        theirs = loss(peer)
+    assert loss(MLPClassifier(random_state=0)) < min(theirs, 0.52)
+    assert loss(RBFNetwork(family="bernoulli", random_state=0)) < 0.52
+    # The base rate gives 0.63.
+    assert loss(MixtureOfExperts(family="bernoulli", n_init=1, tol=1e-2, random_state=0)) < 0.58
+
+
+def test_the_default_decay_suits_the_noise():
+    x, y = load_diabetes(return_X_y=True, scaled=False)
+    noisy = MLPRegressor(20, random_state=0).fit(x[:300], y[:300])
+    smooth = MLPRegressor(20, tol=1e-4, random_state=0).fit(X[:100], WAVE[:100])
+    assert noisy.score(x[300:], y[300:]) > 0.42
+    assert smooth.score(X[100:], WAVE[100:]) > 0.9
+    xor = [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 0]
+    assert MLPClassifier(random_state=0).fit(*xor).score(*xor) == 1
 
 
 def test_the_objective_and_the_weights_are_those_of_scikit_learn():
