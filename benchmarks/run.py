@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 SUITES = (
-    "networks", "circuits", "wide", "learning", "smoothing", "sampling", "supervised", "reading",
+    "everyday", "networks", "circuits", "wide", "learning", "smoothing", "sampling", "supervised", "reading",
     "command_line", "equivalence", "limits",
 )  # fmt: skip
 
