@@ -69,7 +69,9 @@ def poisson_plate(children: int) -> Pair:
     rates = rng.gamma(4.0, size=(children, 1)) * rng.uniform(0.99, 1.01, (children, 3))
     z, counts = pgm.Discrete("z", 3), pgm.Plate(pgm.Count("y"), children)
     emission = pgm.conditional(counts, pgm.Poisson(rates[:, :, None]), switch=[z])
-    engine = pgm.JunctionTree(pgm.Model(pgm.Graph([pgm.conditional(z, pgm.Table(prior)), emission])))
+    engine = pgm.JunctionTree(
+        pgm.Model(pgm.Graph([pgm.conditional(z, pgm.Table(prior)), emission]))
+    )
 
     def formula(y: np.ndarray) -> np.ndarray:
         logs = np.log(prior) + stats.poisson.logpmf(y[:, None], rates).sum(axis=0)
@@ -127,7 +129,9 @@ def slow_chain(states: int, steps: int) -> tuple[np.ndarray, dict[str, np.ndarra
 
 
 def chain_model(values: dict[str, np.ndarray]) -> pgm.Model:
-    named = dict(zip(("start", "transitions", "means", "covariances"), values.values(), strict=True))
+    named = dict(
+        zip(("start", "transitions", "means", "covariances"), values.values(), strict=True)
+    )
     return pgm.Model(pgm_models.gaussian_hmm(len(named["means"]), **named))
 
 

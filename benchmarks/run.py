@@ -4,10 +4,10 @@ import subprocess
 import sys
 from pathlib import Path
 
-SUITES = (
-    "everyday", "networks", "circuits", "wide", "learning", "smoothing", "sampling", "supervised", "reading",
-    "command_line", "equivalence", "limits",
-)  # fmt: skip
+#: Every other file here is a suite.
+SUITES = sorted(
+    {path.stem for path in Path(__file__).parent.glob("*.py")} - {"harness", "plot", "run"}
+)
 
 if __name__ == "__main__":
     flags = [argument for argument in sys.argv[1:] if argument.startswith("-")]
