@@ -1,8 +1,14 @@
-"""Smoothing a long linear dynamical system, from the data to each step's mean and covariance."""
+"""Kalman filters: smoothing, one step at a time, small fits, and the first run's compilation."""
 
+import os
+import resource
+import subprocess
+import sys
+import tempfile
 from collections.abc import Iterator
+from typing import NamedTuple
 
-from harness import Row, main, seconds
+from harness import Row, in_turn, main
 
 import numpy as np
 from statsmodels.tsa.statespace import kalman_smoother
@@ -10,14 +16,35 @@ from statsmodels.tsa.statespace import kalman_smoother
 import pgm
 from pgm_models import linear_dynamical_system
 
+FIRST_KALMAN = """
+import numpy as np, pgm, pgm_models
+y = np.random.default_rng(0).normal(size=(2, 300, 2))
+frame = {"y": 0.3 * y[0].cumsum(axis=0) + y[1]}
+fit = pgm.em(pgm_models.linear_dynamical_system(2, 2), frame, lengths=[300], rng=0)
+assert np.isfinite(pgm.JunctionTree(fit.model).query_sequence(frame)["x"].covariance).all()
+"""
+FIRST_HMM = """
+import numpy as np, hmmlearn.hmm
+y = np.random.default_rng(0).normal(np.repeat([0, 3, 0], 100))[:, None]
+hmmlearn.hmm.GaussianHMM(2, random_state=0).fit(y)
+"""
 
-def compare(steps: int, dim: int) -> Row:
+
+class Problem(NamedTuple):
+    model: pgm.Model
+    series: np.ndarray
+    transition: np.ndarray
+    drift: np.ndarray
+    emission: np.ndarray
+    noise: np.ndarray
+
+
+def problem(steps: int, dim: int, missing: float = 0.0) -> Problem:
     rng = np.random.default_rng(dim)
     transition = 0.9 * np.linalg.qr(rng.normal(size=(dim, dim)))[0]
     emission = rng.normal(size=(dim, dim))
     roots = rng.normal(size=(2, dim, dim))
     drift, noise = roots @ roots.transpose(0, 2, 1) / dim + 0.1 * np.eye(dim)
-    start = np.zeros(dim), np.eye(dim)
     model = pgm.Model(
         linear_dynamical_system(
             dim,
@@ -27,11 +54,16 @@ def compare(steps: int, dim: int) -> Row:
             emission=emission,
             emission_covariance=noise,
             offset=np.zeros(dim),
-            start=start,
+            start=(np.zeros(dim), np.eye(dim)),
         )
     )
     series = pgm.sample(model, 1, rng=rng, steps=steps)["y"].reshape(steps, dim)
+    series = np.where(rng.random(series.shape) < missing, np.nan, series)
+    return Problem(model, series, transition, drift, emission, noise)
 
+
+def smoothing(steps: int, dim: int, missing: float = 0.0) -> Row:
+    model, series, transition, drift, emission, noise = problem(steps, dim, missing)
     # The peer is asked for no more than we give, and is set up outside the timing.
     peer = kalman_smoother.KalmanSmoother(
         dim,
@@ -44,7 +76,7 @@ def compare(steps: int, dim: int) -> Row:
         smoother_output=kalman_smoother.SMOOTHER_STATE | kalman_smoother.SMOOTHER_STATE_COV,
     )
     peer.bind(series)
-    peer.initialize_known(*start)
+    peer.initialize_known(np.zeros(dim), np.eye(dim))
 
     def ours() -> tuple[float, pgm.RealMarginal]:
         posterior = pgm.JunctionTree(model).query_sequence({"y": series})
@@ -56,12 +88,75 @@ def compare(steps: int, dim: int) -> Row:
     np.testing.assert_allclose(state.covariance, theirs.smoothed_state_cov.T, atol=1e-6)
     del state, theirs
     work = f"smoothing {steps:,} steps, {dim} dimensions"
-    return Row(work, seconds(ours), "statsmodels", seconds(peer.smooth))
+    work += f", {missing:.0%} of cells missing" * (missing > 0)
+    own, other = in_turn(ours, peer.smooth)
+    return Row(work, own, "statsmodels", other)
+
+
+def online(dim: int, read: bool, steps: int = 300) -> Row:
+    model, series, transition, drift, emission, noise = problem(steps, dim)
+    engine, constant = pgm.JunctionTree(model), dim * np.log(2 * np.pi)
+
+    def ours() -> tuple[float, np.ndarray, np.ndarray]:
+        running = engine.online()
+        for value in series:
+            now = running.update({"y": value})
+            if read:
+                now["x"]
+        return now.log_evidence, now["x"].mean, now["x"].covariance
+
+    def plain() -> tuple[float, np.ndarray, np.ndarray]:
+        total, mean, covariance = 0.0, np.zeros(dim), np.eye(dim)
+        for step, value in enumerate(series):
+            if step:
+                mean, covariance = transition @ mean, transition @ covariance @ transition.T + drift
+            cross, gap = covariance @ emission.T, value - emission @ mean
+            spread = emission @ cross + noise
+            inverse = np.linalg.inv(spread)
+            total -= 0.5 * (constant + np.linalg.slogdet(spread)[1] + gap @ inverse @ gap)
+            gain = cross @ inverse
+            mean, covariance = mean + gain @ gap, covariance - gain @ (emission @ covariance)
+        return total, mean, covariance
+
+    for found, expected in zip(ours(), plain(), strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-8)
+    own, other = in_turn(ours, plain)
+    work = f"online().update, {dim} dimensions" + ", then its moments" * read
+    return Row(work, own / steps, "NumPy", other / steps)
+
+
+def fitting(steps: int, dim: int, iterations: int = 50) -> Row:
+    frame, graph = {"y": problem(steps, dim).series}, linear_dynamical_system(dim, dim)
+
+    def ours() -> pgm.Fit:
+        return pgm.em(graph, frame, lengths=[steps], rng=0, max_iter=iterations, tol=0)
+
+    history = ours().history
+    assert (np.diff(history) > -1e-8).all()
+    work = f"EM iteration, {steps} steps, {dim} dimensions"
+    return Row(work, in_turn(ours)[0] / len(history))
+
+
+def cold_seconds(script: str) -> float:
+    """The CPU time of a new process with an empty kernel cache."""
+    before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+    with tempfile.TemporaryDirectory() as folder:
+        settings = os.environ | {"NUMBA_CACHE_DIR": folder}
+        subprocess.run([sys.executable, "-c", script], env=settings, check=True)
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
 
 
 def comparisons(quick: bool) -> Iterator[Row]:
-    for dim in (2, 4, 16):
-        yield compare(3000 if quick else 100_000, dim)
+    for missing in (0.0, 0.1):
+        for dim in (2, 4, 16):
+            yield smoothing(1000 if quick else 100_000, dim, missing)
+        yield smoothing(300, 2, missing)
+    for dim, read in ((2, False), (2, True), (16, False)):
+        yield online(dim, read)
+    yield fitting(300, 2)
+    if not quick:
+        work = "first fit and smooth, 300 steps, CPU time"
+        yield Row(work, cold_seconds(FIRST_KALMAN), "hmmlearn's HMM", cold_seconds(FIRST_HMM))
 
 
 if __name__ == "__main__":

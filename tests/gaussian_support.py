@@ -8,7 +8,7 @@ from scipy.stats import multivariate_normal
 
 import pgm
 from pgm import Discrete, Graph, Input, LinearGaussian, Real, Table, conditional
-from pgm.infer.gaussian import gaussian_terms
+from pgm.infer.exact.gaussian import gaussian_terms
 from pgm.infer.terms import Setting
 from pgm.lower.evidence import relevant
 from pgm.plan.budget import Budget

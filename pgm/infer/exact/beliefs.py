@@ -1,6 +1,7 @@
 """Assembles the posteriors of solved chunks into arrays over all rows."""
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from itertools import combinations
 from typing import Any
 
@@ -71,10 +72,17 @@ class RowBeliefs:
             self._moments[variables] = RealMarginal(*parts[0])
         return self._moments[variables]
 
+    @cached_property
+    def _holders(self) -> dict[int, int]:
+        """The number of the first term that gives each variable, which is alike in all chunks."""
+        terms = reversed([*enumerate(self._solved[0].chunk.terms)])
+        return {variable: at for at, term in terms for variable in term.variables}
+
     def _joint(self, solved: Solved, variables: tuple[int, ...]) -> tuple[Any, ...]:
-        for term, bound, posterior in solved.posteriors():
-            if set(variables) <= set(term.variables):
-                return tuple(bound.moments(variables, posterior, self._filtered))
+        holders = {self._holders.get(variable) for variable in variables}
+        if len(holders) == 1 and (at := holders.pop()) is not None:
+            posterior = solved.inputs.tables[solved.chunk.operands.places[at]]
+            return tuple(solved.bound[at].moments(variables, posterior, self._filtered))
         if len(variables) == 1:
             return self._predicted(solved, variables[0])
         return self._side_by_side(solved, variables)
@@ -84,8 +92,7 @@ class RowBeliefs:
         graph, terms = self._setting.graph, solved.chunk.terms
         groups: dict[int, list[int]] = {}
         for at, variable in enumerate(variables):
-            holders = (n for n, term in enumerate(terms) if variable in term.variables)
-            groups.setdefault(next(holders, -1 - at), []).append(at)
+            groups.setdefault(self._holders.get(variable, -1 - at), []).append(at)
         ends = np.cumsum([0, *(graph.variables[variable].width for variable in variables)])
         mean = np.zeros((solved.chunk.count, ends[-1]))
         covariance, mixed = np.zeros((*mean.shape, ends[-1])), []

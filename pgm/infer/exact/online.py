@@ -14,10 +14,11 @@ from pgm.infer.exact.beliefs import RowBeliefs
 from pgm.infer.exact.cases import solve_cases
 from pgm.infer.exact.chains import solve_chain
 from pgm.infer.exact.factor_terms import require_marginals
+from pgm.infer.exact.gaussian.stepper import Stepper, StepPosterior
+from pgm.infer.exact.gaussian.streaming import Message, find_bundles, newest_terms
 from pgm.infer.exact.passes import ExactPass
 from pgm.infer.exact.run import Run, Solved, Want
 from pgm.infer.exact.workspace import Workspace
-from pgm.infer.gaussian.streaming import Message, find_bundles, newest_terms
 from pgm.infer.posterior import Posterior, of_rows
 
 
@@ -36,11 +37,11 @@ class OnlineFilter:
         if not isinstance(model, Model):
             raise ModelError(f"OnlineFilter needs a pgm.Model, not a {type(model).__name__}.")
         self.model, self.steps, self.log_evidence = model, 0, 0.0
-        self._bundles = find_bundles(model.graph)
         self._workspace = Workspace()
         self._recent = Data(np.empty((len(model.variables), 0), np.int32))
         self._discrete: FloatArray | None = None
         self._gaussian: dict[int, Sequence[Message]] = {}
+        self._message: Message | None = None
 
     def __repr__(self) -> str:
         return f"<OnlineFilter after {self.steps} steps, log evidence {self.log_evidence:.6g}>"
@@ -50,6 +51,24 @@ class OnlineFilter:
 
         The result's `log_evidence` is that of all steps so far.
         """
+        stepper = Stepper.of(self.model.graph)
+        if stepper is None:
+            return self._update(evidence)
+        segment, values = stepper.advance(self.model, self.steps, evidence, self._message)
+        self._count(segment.log_densities.item())
+        self._message = segment.message
+        return StepPosterior(stepper, segment, values, self.log_evidence)
+
+    def _count(self, log_density: float) -> None:
+        if log_density == -np.inf:
+            raise ImpossibleEvidenceError(
+                f"The evidence of step {self.steps} is impossible after the steps before it. "
+                "Correct it, or skip the step with update({})."
+            )
+        self.steps += 1
+        self.log_evidence += log_density
+
+    def _update(self, evidence: Evidence | None) -> Posterior:
         graph, model, incoming = self.model.graph, self.model, self._discrete
         rows = self._recent.followed_by(self._with_constants(encode_evidence(graph, evidence)))
         window, last = replace(rows, lengths=np.array([rows.rows])), slice(rows.rows - 1, rows.rows)
@@ -65,15 +84,11 @@ class OnlineFilter:
             return solved, message
 
         try:
-            terms, carriers = newest_terms(step.setting, self._bundles, self._gaussian)
+            terms, carriers = newest_terms(step.setting, find_bundles(graph), self._gaussian)
             solved, message = solve()
         except UnsupportedError as error:
             raise type(error)(f"At step {self.steps}, here row {rows.rows - 1}: {error}") from None
-        if solved.log_rows[0] == -np.inf:
-            raise ImpossibleEvidenceError(
-                f"The evidence of step {self.steps} is impossible after the steps before it. "
-                "Correct it, or skip the step with update({})."
-            )
+        self._count(float(solved.log_rows[0]))
 
         def joint(variables: tuple[int, ...]) -> FloatArray:
             probed = solve(variables)[0]
@@ -84,8 +99,6 @@ class OnlineFilter:
         # One row beyond the longest lag keeps later steps apart from every starting one.
         recent = rows.cases(max(rows.rows - graph.lag - 1, 0), rows.rows)
         self._recent, self._discrete = replace(recent, likelihoods={}), message
-        self.steps += 1
-        self.log_evidence += float(solved.log_rows[0])
         resolve = of_rows(RowBeliefs(step.setting, step.step, [solved], True, joint).resolve, 0)
         marginals = np.minimum(solved.inputs.marginals[:, 0], 1.0)
         return Posterior(graph, marginals, self.log_evidence, resolve)

@@ -18,10 +18,10 @@ from pgm.infer.exact.beliefs import RowBeliefs
 from pgm.infer.exact.cases import choose_cases, solve_cases
 from pgm.infer.exact.chains import choose_chain, solve_chain
 from pgm.infer.exact.factor_terms import FactorTerm, groups, require_marginals, soft_terms
+from pgm.infer.exact.gaussian import gaussian_entries, gaussian_terms, spans_time
 from pgm.infer.exact.run import Chunk, Link, Rows, Run, Solved, Want
 from pgm.infer.exact.table_terms import TableTerm, table_entries
 from pgm.infer.exact.workspace import Workspace
-from pgm.infer.gaussian import gaussian_entries, gaussian_terms, spans_time
 from pgm.infer.terms import Setting, Term
 from pgm.kernels import instructions as op
 from pgm.kernels.tiles import STRETCHES, stretch_length

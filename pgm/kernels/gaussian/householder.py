@@ -9,12 +9,14 @@ import math
 from pgm.arrays import FloatArray, IntArray
 from pgm.kernels.compiler import subroutine
 from pgm.kernels.gaussian.arrays import TINY
+from pgm.kernels.gaussian.hints import keep_small
 from pgm.kernels.gaussian.vectors import (
     LANES,
     absolute,
     address,
     fma,
     load,
+    shifted,
     significant,
     splat,
     store,
@@ -44,20 +46,17 @@ def reflect(
 
     Returns the pivot, which has changed places with the top row, or -1 if the column was zero.
     """
-    stride, cells, values, lines = (
-        array.shape[1],
-        address(array),
-        address(entries),
-        address(offsets),
-    )
+    keep_small()
+    stride, cells = array.shape[1], address(array)
+    values, lines = address(entries), address(offsets)
     count, pivot, largest, squares = 0, top, 0.0, 0.0
     for row in range(top, end):
         entry = cells[row * stride + column]
         values[count], lines[count] = entry, row * stride
         count += entry != 0
         squares += entry * entry
-        pivot = row if abs(entry) > largest else pivot
-        largest = max(largest, abs(entry))
+        if abs(entry) > largest:
+            pivot, largest = row, abs(entry)
     if largest < TINY:
         return -1
     pivot = flat if flat >= 0 else pivot
@@ -65,6 +64,25 @@ def reflect(
     norm = abs(lead) if flat >= 0 else math.sqrt(squares)
     inverse, scale = splat(1 / norm), splat(1 / (norm + abs(lead)))
     sign, floor = splat(math.copysign(1.0, lead)), splat(cancelled)
+    # With no rounding to clear away, two vectors go at once.
+    while cancelled == 0 and first + LANES < stride:
+        left, right = shifted(cells, first), shifted(cells, first + LANES)
+        one = two = splat(0.0)
+        for k in range(count):
+            weight, line = splat(values[k]), lines[k]
+            one, two = fma(weight, load(left, line), one), fma(weight, load(right, line), two)
+        one, two, line = one * inverse, two * inverse, pivot * stride
+        step, other = fma(sign, load(left, line), one), fma(sign, load(right, line), two)
+        step, other = step * scale, other * scale
+        for k in range(count):
+            weight, line = splat(-values[k]), lines[k]
+            store(left, line, fma(weight, step, load(left, line)))
+            store(right, line, fma(weight, other, load(right, line)))
+        store(left, pivot * stride, load(left, top * stride))
+        store(right, pivot * stride, load(right, top * stride))
+        store(left, top * stride, one)
+        store(right, top * stride, two)
+        first += 2 * LANES
     for at in range(first, stride, LANES):
         own = sign * load(cells, pivot * stride + at)
         projection, size = splat(0.0), splat(0.0)
@@ -87,6 +105,7 @@ def reflect(
 @subroutine
 def same_root(one: FloatArray, other: FloatArray, steps: int) -> bool:
     """Whether two upper triangular roots agree to rounding, after a recursion of so many steps."""
+    keep_small()
     margin = min(_ULP * steps, _SAME)
     for j in range(len(one)):
         for i in range(j, one.shape[1]):

@@ -15,16 +15,8 @@ from typing import NamedTuple
 
 from pgm.arrays import FloatArray, IntArray
 from pgm.kernels.compiler import borrowing_kernel, subroutine
-from pgm.kernels.gaussian.arrays import (
-    AGREEMENT,
-    COLUMNS,
-    DIM,
-    HALF_LOG_TAU,
-    PARAMETERS,
-    TINY,
-    WIDTH,
-    plain,
-)
+from pgm.kernels.gaussian.arrays import COLUMNS, DIM, HALF_LOG_TAU, PARAMETERS, TINY, WIDTH, plain
+from pgm.kernels.gaussian.hints import keep_small
 from pgm.kernels.gaussian.householder import reflect, same_root
 from pgm.kernels.gaussian.vectors import (
     LANES,
@@ -36,6 +28,7 @@ from pgm.kernels.gaussian.vectors import (
     significant,
     splat,
     store,
+    total,
 )
 
 #: The updates that no step makes: the message that a run of rows begins with, and no message.
@@ -91,12 +84,17 @@ def _predict(
     root: FloatArray,
     array: FloatArray,
     flat: IntArray,
-) -> tuple[int, float]:
-    """Fill a step's array. Returns the number of noises, and the fresh ones' log density at 0."""
+) -> tuple[int, float, float]:
+    """Fill a step's array.
+
+    Returns the number of noises, the fresh ones' log density at zero, and the summed sizes of all
+    entries over the least fresh noise.
+    """
+    keep_small()
     table, stride, cells, blocks = step.table, array.shape[1], address(array), address(parameters)
     for at in range(0, array.size, LANES):
         store(cells, at, splat(0.0))
-    count, height = len(root), 0.0
+    count, height, least = len(root), 0.0, math.inf
     for j in range(len(flat)):
         flat[j] = j < count and root[j, count] != 0
     for j in range(count):
@@ -127,10 +125,14 @@ def _predict(
         for j in range(dim):
             spread = blocks[noise + dim * dim + j]
             if spread > 0:
-                for i in range(j, dim):
+                for i in range(dim):
                     cells[count * stride + child + i] = blocks[noise + j * dim + i]
+                least = spread if spread < least else least
                 count, height = count + 1, height - math.log(spread) - HALF_LOG_TAU
-    return count, height
+    size = splat(0.0)
+    for at in range(0, count * stride, LANES):
+        size = size + absolute(load(cells, at))
+    return count, height, total(size) / least
 
 
 @subroutine
@@ -145,6 +147,7 @@ def _triangularize(
     offsets: IntArray,
 ) -> float:
     """Reflect the observed columns, then the carried ones. Returns the update's constant."""
+    keep_small()
     facts, array, flat = updates.facts[update], updates.arrays[update], updates.flat[update]
     observed, end, flats = 0, facts[NOISES], 0
     for number in range(len(step.table)):
@@ -187,6 +190,7 @@ def run_filter(
     step: Slice,
     parameters: FloatArray,
     cancelled: float,
+    mild: float,
     sets: IntArray,
     values: FloatArray,
     patterns: IntArray,
@@ -206,8 +210,10 @@ def run_filter(
     `message` (carried + 1, carried + 1) is a root and then the carried means, and is replaced by
     that of the last row. `candidates` (patterns, 2) is scratch. Each row gets its update in
     `chosen`, its filtered `means` (rows + 1, padded columns) and its log density. `residuals` gets
-    the atoms' (rows, columns), and may be empty if no noise is zero.
+    the atoms' (rows, columns), and may be empty if no noise is zero. A step whose entries span a
+    ratio below `mild` loses few digits, so nothing in it is `cancelled`.
     """
+    keep_small()
     facts, table, carried = updates.facts, step.table, len(step.carried)
     stride, cells, blocks = means.shape[1], address(means), address(parameters)
     for j in range(carried):
@@ -237,12 +243,13 @@ def run_filter(
             facts[update, PATTERN], facts[update, SOURCE] = pattern, source
             facts[update, CHILD] = facts[update, REPEAT] = -1
             facts[update, SIBLING], facts[source, CHILD] = facts[source, CHILD], update
-            facts[update, NOISES], height = _predict(
+            facts[update, NOISES], height, span = _predict(
                 step, parameters, cancelled, sets[pattern], seen, updates.roots[source],
                 updates.arrays[update], updates.flat[update],
             )  # fmt: skip
+            floor = 0.0 if span < mild else cancelled
             constant = _triangularize(
-                step, cancelled, sets[pattern], seen, updates, update, entries, offsets
+                step, floor, sets[pattern], seen, updates, update, entries, offsets
             )
             updates.constants[update, 0], updates.constants[update, 1] = constant, height - constant
         chosen[row], here = update, row * stride
@@ -265,11 +272,11 @@ def run_filter(
                     line = fma(splat(value), weight, line)
                 at = here + step.columns[named + width] + i
                 store(cells, at, load(cells, at) + line)
-        total, gains = updates.constants[update, 0], address(updates.arrays[update])
+        density, gains = updates.constants[update, 0], address(updates.arrays[update])
         for j in range(facts[update, INNOVATIONS]):
             column = facts[update, FACTS + j]
             white = (seen[column] - cells[here + column]) / gains[j * stride + column]
-            total -= 0.0 if updates.flat[update, j] else 0.5 * white * white
+            density -= 0.0 if updates.flat[update, j] else 0.5 * white * white
             for at in range(0, stride, LANES):
                 line = fma(splat(white), load(gains, j * stride + at), load(cells, here + at))
                 store(cells, here + at, line)
@@ -281,63 +288,8 @@ def run_filter(
                 cells[here + column] = seen[column]
         for i in range(carried):
             message[carried, i] = cells[here + step.carried[i, 0]]
-        log_densities[row] = total
+        log_densities[row] = density
     for j in range(carried):
         for i in range(carried + 1):
             message[j, i] = updates.roots[update, j, i]
     return count
-
-
-@borrowing_kernel
-def judge_atoms(
-    step: Slice,
-    parameters: FloatArray,
-    sets: IntArray,
-    values: FloatArray,
-    steps: IntArray,
-    updates: Updates,
-    chosen: IntArray,
-    means: FloatArray,
-    residuals: FloatArray,
-    carried_sizes: FloatArray,
-    sizes: FloatArray,
-    log_densities: FloatArray,
-) -> None:
-    """Rule out each filtered row in which an atom misses its value by more than rounding.
-
-    This follows `run_filter` with the summed sizes of the terms of each mean, in `sizes`.
-    `carried_sizes` has those of the carried means, then the largest mean so far.
-    """
-    table, carried = step.table, len(step.carried)
-    for row in range(len(chosen)):
-        seen, facts, gains = values[row], updates.facts[chosen[row]], updates.arrays[chosen[row]]
-        largest = carried_sizes[carried] if steps[row] else 0.0
-        for column in range(step.states):
-            sizes[column], largest = 0.0, max(largest, abs(means[row, column]))
-        for i in range(carried if steps[row] else 0):
-            sizes[step.carried[i, 1]] = carried_sizes[i]
-        for number in range(len(table)):
-            own, named = sets[facts[PATTERN], number], table[number, COLUMNS]
-            dim, width = table[number, DIM], table[number, WIDTH]
-            start = table[number, PARAMETERS] + own * dim * (2 + width + dim)
-            for i in range(dim if own >= 0 else 0):
-                child = step.columns[named + width + i]
-                sizes[child] = abs(parameters[start + i]) + abs(means[row, child])
-                for k in range(width):
-                    parent = step.columns[named + k]
-                    size = abs(seen[parent]) if math.isfinite(seen[parent]) else sizes[parent]
-                    sizes[child] += abs(parameters[start + (k + 1) * dim + i]) * size
-        for j in range(facts[INNOVATIONS]):
-            white = sizes[facts[FACTS + j]] / gains[j, facts[FACTS + j]]
-            for column in range(step.states):
-                sizes[column] += abs(gains[j, column]) * white
-        for j in range(facts[ATOMS]):
-            if abs(residuals[row, facts[-1 - j]]) > AGREEMENT * sizes[facts[-1 - j]]:
-                log_densities[row] = -math.inf
-        # Sums of sizes can grow exponentially where the errors, which have signs, do not.
-        most = (16 + 4 * math.sqrt(steps[row])) * largest
-        for i in range(carried):
-            column = step.carried[i, 0]
-            known = math.isfinite(seen[column])
-            carried_sizes[i] = abs(seen[column]) if known else min(sizes[column], most)
-        carried_sizes[carried] = largest

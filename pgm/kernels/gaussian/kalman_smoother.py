@@ -9,6 +9,7 @@ import math
 from pgm.arrays import BoolArray, FloatArray, IntArray
 from pgm.kernels.compiler import borrowing_kernel
 from pgm.kernels.gaussian.arrays import COLUMNS, DIM, FULL_SCATTER, TOTALS, WIDTH, plain
+from pgm.kernels.gaussian.hints import keep_small
 from pgm.kernels.gaussian.householder import reflect, same_root
 from pgm.kernels.gaussian.kalman_filter import CARRIED, INNOVATIONS, NOISES, Slice, Updates
 from pgm.kernels.gaussian.vectors import (
@@ -40,6 +41,7 @@ def smooth_means(
     noise at the final row, and is left holding that of the row before the first. Rows that are
     `last` take nothing from the row after.
     """
+    keep_small()
     stride, source = filtered.shape[1], address(filtered)
     for path in range(len(paths)):
         cells = address(paths[path])
@@ -79,6 +81,7 @@ def smooth_covariances(
     `covariances` needs a vector of room after the last. A column that depends on a flat noise has
     infinite variance. Returns the number of covariances.
     """
+    keep_small()
     root, earlier, carried, size = roots[0], roots[1], roots.shape[1], covariances.shape[1]
     stride, cells, floor = work.shape[1], address(work), splat(cancelled)
     count, age, settled, tracked = 0, plain(0), False, states // LANES * LANES
@@ -143,6 +146,7 @@ def gather_moments(
     totals: FloatArray,
 ) -> None:
     """Add each row's smoothed moments to `totals`, which is as in `moments`. `gaps` is scratch."""
+    keep_small()
     table, mass = step.table, 0.0
     for row in range(len(which)):
         weight = weights[row]

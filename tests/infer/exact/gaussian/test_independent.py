@@ -11,7 +11,7 @@ from scipy.stats import multivariate_normal, norm
 import pgm
 from gaussian_support import assert_matches_dense, randomized, setting_of, terms_of, with_gaps
 from pgm import Discrete, Graph, Input, LinearGaussian, Plate, Real, Table, conditional
-from pgm.infer.gaussian import gaussian_terms, spans_time
+from pgm.infer.exact.gaussian import gaussian_terms, spans_time
 
 z, g, u = Discrete("z", 3), Discrete("g", 2), Input("u", 2)
 TABLES = [conditional(z, Table()), conditional(g, Table())]

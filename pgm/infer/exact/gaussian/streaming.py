@@ -9,10 +9,11 @@ from pgm.arrays import FloatArray, IntArray
 from pgm.data.encoded import GAP, Data
 from pgm.errors import UnsupportedError
 from pgm.graph.graph import Graph
-from pgm.infer.gaussian.components import Survey
-from pgm.infer.gaussian.conditionals import distinct
-from pgm.infer.gaussian.independent import IndependentTerm
-from pgm.infer.gaussian.sequential import SequentialTerm
+from pgm.infer.exact.gaussian.components import Survey
+from pgm.infer.exact.gaussian.conditionals import distinct
+from pgm.infer.exact.gaussian.independent import IndependentTerm
+from pgm.infer.exact.gaussian.sequential import SequentialTerm
+from pgm.infer.exact.gaussian.system import System
 from pgm.infer.terms import Setting, Term
 from pgm.plan.budget import Budget
 
@@ -33,6 +34,11 @@ class Bundle(NamedTuple):
 
 def find_bundles(graph: Graph) -> list[Bundle]:
     """The bundles of a graph, from the groups that it has when everything is hidden."""
+    bundles: list[Bundle] = graph.kept.get(Bundle, lambda: _bundles(graph))
+    return bundles
+
+
+def _bundles(graph: Graph) -> list[Bundle]:
     shape = len(graph.variables), graph.lag + 1
     data = Data(np.full(shape, GAP), lengths=np.array(shape[1:]))
     survey = Survey(
@@ -57,14 +63,21 @@ def newest_terms(
         variables, lags = np.divmod(bundle.carried, table.lags)
         if (survey.gaps[variables] & (np.arange(last + 1) >= last - lags[:, None])).any():
             uncertain[number] = variables.tolist()
-    owners = {variable: number for number, own in uncertain.items() for variable in own}
+
+    def plan() -> list[tuple[int | None, System]]:
+        owners = {variable: number for number, own in uncertain.items() for variable in own}
+        systems = []
+        for members in survey.groups(uncertain.values()):
+            owner = next((owners[v] for v in table.child[members].tolist() if v in owners), None)
+            systems.append(
+                (owner, survey.system(members, *() if owner is None else bundles[owner]))
+            )
+        return systems
+
     terms: list[Term] = []
     carriers: dict[int, Term] = {}
-    for members in survey.groups(uncertain.values()):
-        owner = next((owners[v] for v in table.child[members].tolist() if v in owners), None)
-        component = survey.component(
-            survey.system(members, *bundles[owner] if owner is not None else ())
-        )
+    for owner, system in survey.kept(tuple(uncertain), plan):
+        component = survey.component(system)
         if owner is None:
             kind = SequentialTerm if component.system.spans_time else IndependentTerm
             terms.append(kind(setting, component, rows))

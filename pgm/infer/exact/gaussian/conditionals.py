@@ -1,22 +1,18 @@
 """A graph's linear-Gaussian conditionals as integer arrays, made once for each graph."""
 
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from pgm.arrays import IntArray
 from pgm.graph.graph import Graph
 from pgm.graph.timing import FOREVER
+from pgm.lower.network import Network
+from pgm.scopes import ranges
+from pgm.threads import Recent
 
 #: How many patterns of observation keep their plans.
-_KEPT_PLANS = 32
-
-
-def ranges(starts: IntArray, counts: IntArray) -> IntArray:
-    """The `counts[i]` numbers from each of `starts[i]` on, end to end."""
-    ends = np.cumsum(counts)
-    return np.asarray(np.repeat(starts - ends + counts, counts) + np.arange(counts.sum()))
+KEPT_PLANS = 32
 
 
 def distinct(numbers: IntArray) -> IntArray:
@@ -24,19 +20,11 @@ def distinct(numbers: IntArray) -> IntArray:
     return np.asarray(numbers[np.sort(np.unique(numbers, return_index=True)[1])])
 
 
-def remember(plans: dict[Any, Any], key: Any, plan: Any) -> Any:
-    """Keep a plan, within a bound on their number. Threads may share `plans`."""
-    if len(plans) >= _KEPT_PLANS:
-        plans.clear()
-    plans[key] = plan
-    return plan
-
-
 class Conditionals:
     """Every copy of a linear-Gaussian factor, parents first, with an *edge* for each of its scope.
 
     A diffuse start is one more edge of its variable's first conditional, which applies until that
-    does. Nothing here refers to the graph, so that it can be freed.
+    does.
 
     Attributes:
         factor, child, first_set, start, stop: By conditional; the last two are its span of steps.
@@ -49,7 +37,8 @@ class Conditionals:
         during: (2, edges) the span of steps of each.
         widths, constant, modelled: By variable; the last is whether it is a child here.
         first_step: By variable, when its first conditional applies.
-        plans: The components for each recent pattern of observation.
+        places: By factor, where each of its blocks is in the `layout`.
+        kept: The systems of each recent pattern of observation.
     """
 
     def __init__(self, graph: Graph) -> None:
@@ -58,7 +47,12 @@ class Conditionals:
         members = np.diff(graph.variables.starts)
         self.widths = np.repeat(np.array([v.width for v in prototypes], dtype=np.int64), members)
         self.constant = np.repeat(np.array([v.constant for v in prototypes], dtype=bool), members)
-        self.plans: dict[Any, Any] = {}
+        self.kept: Recent[Any] = Recent(KEPT_PLANS)
+        self.layout = layout = Network.of(graph).parameters
+        self.places = {
+            number: {name: layout.places(number, name) for name in graph.bindings[number]}
+            for number in graph.gaussian_factors
+        }
         #: By factor: its dim, its width, whether all its scatter is needed, and its sets.
         self.shapes = np.zeros((len(graph.factors), 4), dtype=np.int64)
         places: list[tuple[int, int]] = []
@@ -105,6 +99,11 @@ class Conditionals:
         self.link &= self.modelled[self.variable]
         self.real = self.sizes[self.variable] == 0
 
+    @classmethod
+    def of(cls, graph: Graph) -> "Conditionals":
+        table: Conditionals = graph.kept.get(cls, lambda: cls(graph))
+        return table
+
     def edges(self, members: IntArray) -> IntArray:
         """The edges of some conditionals."""
         return ranges(self.bounds[members], self.bounds[members + 1] - self.bounds[members])
@@ -112,11 +111,3 @@ class Conditionals:
     def name(self, member: int) -> str:
         """The name of a conditional's factor."""
         return self.factors[int(self.factor[member])].name
-
-
-_CONDITIONALS: WeakKeyDictionary[Graph, Conditionals] = WeakKeyDictionary()
-
-
-def conditionals_of(graph: Graph) -> Conditionals:
-    found = _CONDITIONALS.get(graph)
-    return found or _CONDITIONALS.setdefault(graph, Conditionals(graph))

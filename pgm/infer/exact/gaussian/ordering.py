@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from pgm.arrays import BoolArray, IntArray
-from pgm.infer.gaussian.conditionals import ranges
-from pgm.infer.gaussian.system import System
+from pgm.infer.exact.gaussian.system import System
 from pgm.kernels.gaussian.arrays import COLUMNS, Triangle
+from pgm.scopes import ranges
 from pgm.structure.ordering import find_order
 
 

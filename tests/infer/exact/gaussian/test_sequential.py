@@ -15,7 +15,7 @@ from gaussian_support import (
     with_gaps,
 )
 from pgm import Discrete, Graph, LinearGaussian, Real, Table, conditional
-from pgm.infer.gaussian import sequential, spans_time
+from pgm.infer.exact.gaussian import sequential, spans_time
 
 x, y, s = Real("x", 2), Real("y", 2), Discrete("s", 2)
 
@@ -55,7 +55,8 @@ def test_covariances_are_reused_once_they_settle():
     (term,) = terms_of(setting_of(model, frame_of(rng, 5000, 0)))
     segment = term.forward(term.system.parameters(model, inverted=False), 0, slice(0, 5000), None)
     assert segment.chosen.max() < 100
-    assert len(term.covariances(segment, term.last, range(2), np.zeros((2, 2, 2)), 0.0)[0]) < 200
+    distinct, _ = term.kalman.covariances(segment, term.last, range(2), np.zeros((2, 2, 2)), 0.0)
+    assert len(distinct) < 200
 
 
 def test_an_observed_moving_average_is_smoothed_stably():

@@ -1,8 +1,8 @@
 """Exact elimination of real variables whose conditionals are linear-Gaussian."""
 
-from pgm.infer.gaussian.components import components
-from pgm.infer.gaussian.independent import IndependentTerm
-from pgm.infer.gaussian.sequential import SequentialTerm
+from pgm.infer.exact.gaussian.components import components
+from pgm.infer.exact.gaussian.independent import IndependentTerm
+from pgm.infer.exact.gaussian.sequential import SequentialTerm
 from pgm.infer.terms import Setting, Term
 
 __all__ = ["gaussian_entries", "gaussian_terms", "spans_time"]

@@ -9,6 +9,7 @@ import pytest
 import pgm
 from gaussian_support import SLICES, gaussian, randomized, with_gaps
 from pgm import Discrete, Graph, LinearGaussian, Real, Table, conditional
+from pgm.infer.exact.gaussian.system import System
 
 z, c = Discrete("z", 3), Discrete("c", 2)
 x, y, w = Real("x", 2), Real("y", 2), Real("w")
@@ -26,6 +27,10 @@ GRAPHS = SLICES | {
     ),
     "switching regression": Graph(
         [CHAIN, gaussian(w, w.prev, switch=[z])], initial=[OPENING, pgm.diffuse(w)]
+    ),
+    "lags": Graph(
+        [gaussian(x, x.lagged(2), w.prev, pgm.Input("u")), gaussian(w, x), gaussian(y, w, y.prev)],
+        initial=[gaussian(x), gaussian(y)],
     ),
     "diffuse": Graph([gaussian(x, x.prev), gaussian(w, x)], initial=[pgm.diffuse(x)]),
 }
@@ -128,3 +133,58 @@ def test_a_constant_is_given_once():
     )
     with pytest.raises(pgm.DataError, match="'level' is constant"):
         online.update({"level": [2.0, np.nan], "u": 0})
+
+
+def test_plates_on_a_chain():
+    xs, ys = pgm.Plate(Real("a"), 3), pgm.Plate(Real("b"), 3)
+    factors = [
+        conditional(xs, LinearGaussian(), inputs=[w.prev]),
+        conditional(w, LinearGaussian(), inputs=[w.prev]),
+        conditional(ys, LinearGaussian(), inputs=[xs], shared=True),
+    ]
+    rng = np.random.default_rng(8)
+    model = randomized(
+        Graph(factors, initial=[conditional(xs, LinearGaussian()), gaussian(w)]), rng
+    )
+    engine, series = pgm.JunctionTree(model), with_gaps(rng, (5, 3), 0.3)
+    batch, online = engine.filter_sequence({"b": series}), engine.online()
+    now = [online.update({"b": row}) for row in series][-1]
+    assert now.log_evidence == pytest.approx(batch.log_evidence)
+    np.testing.assert_allclose(now["a[2]"].mean, batch["a[2]"].mean[-1])
+
+
+def test_any_form_of_evidence_gives_the_same_step():
+    engine = pgm.JunctionTree(randomized(GRAPHS["lags"], np.random.default_rng(6)))
+    forms = [
+        {"u": 2.0, "y": np.array([1.0, np.nan])},
+        {"u": 2, "y": [1, None]},
+        {"u": np.array([2.0]), y: np.array([1, np.nan], np.float32), "w": np.nan},
+    ]
+    expected = engine.filter_sequence({"u": [2.0], "y": np.array([[1, np.nan]])})["y", "x"]
+    for evidence in forms:
+        now = engine.online().update(evidence)
+        np.testing.assert_allclose(now["y", "x"].mean, expected.mean[0])
+        np.testing.assert_allclose(now["y", "x"].covariance, expected.covariance[0], atol=1e-12)
+        assert (now["u"].mean, now["u"].variance) == (2, 0)
+
+
+@pytest.mark.parametrize(
+    "evidence",
+    [{}, {"u": np.nan}, {"u": 1.0, "w": np.inf}, {"u": 1.0, "y": 1.0}, {"u": 1.0, "y": np.ones(3)}],
+)
+def test_bad_numbers_are_refused(evidence):
+    online = pgm.JunctionTree(randomized(GRAPHS["lags"], np.random.default_rng(6))).online()
+    with pytest.raises(pgm.DataError, match=r"'[uwy]"):
+        online.update(evidence)
+    assert online.steps == 0
+
+
+@pytest.mark.parametrize("name", ["lags", "both"])
+def test_a_settled_filter_plans_nothing(name, monkeypatch):
+    online = pgm.JunctionTree(randomized(GRAPHS[name], np.random.default_rng(7))).online()
+    evidence = {key: 1.0 for key in "uw" if key in online.model.variables} | {"y": np.ones(2)}
+    for _ in range(5):
+        online.update(evidence)
+    monkeypatch.setattr(System, "__init__", None)
+    fork = copy.copy(online)
+    assert online.update(evidence).log_evidence == fork.update(evidence).log_evidence

@@ -1,8 +1,8 @@
 """The Gaussian term of rows that hidden real values link through time."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
@@ -10,13 +10,13 @@ from pgm.arrays import BoolArray, FloatArray, IntArray
 from pgm.errors import DataError
 from pgm.graph.model import Model
 from pgm.graph.statistics import Statistics
-from pgm.infer.gaussian.components import Component
-from pgm.infer.gaussian.observations import Observations
+from pgm.infer.exact.gaussian.components import Component
+from pgm.infer.exact.gaussian.kalman import Kalman, Segment
+from pgm.infer.exact.gaussian.observations import Observations
 from pgm.infer.terms import Setting
-from pgm.kernels.gaussian import kalman_filter, kalman_smoother
 from pgm.kernels.gaussian.arrays import BARREN, NEEDED, SETS, Parameters
-from pgm.kernels.gaussian.kalman_filter import ATOMS, CARRIED, FACTS, INNOVATIONS, Slice, Updates
-from pgm.kernels.gaussian.vectors import LANES
+from pgm.kernels.gaussian.kalman_filter import ATOMS, CARRIED, INNOVATIONS, Updates
+from pgm.kernels.gaussian.kalman_smoother import gather_moments
 
 #: A segment has as many rows as could each have an update of their own in this many bytes.
 SEGMENT_BYTES = 1 << 23
@@ -24,20 +24,6 @@ SEGMENT_BYTES = 1 << 23
 KEPT_BYTES = 1 << 28
 #: With no more branches than this, each one's parameter sets are worked out only once.
 _FEW_BRANCHES = 64
-
-
-class Segment(NamedTuple):
-    """The forward pass of one branch over some rows. See `run_filter`.
-
-    The last line of `message` is the `carried_sizes` of `judge_atoms`.
-    """
-
-    rows: slice
-    updates: Updates
-    chosen: IntArray
-    means: FloatArray
-    log_densities: FloatArray
-    message: FloatArray
 
 
 class SequentialTerm:
@@ -54,7 +40,7 @@ class SequentialTerm:
         self.system = system = component.system
         self.scope, self.variables = system.scope, system.variables
         self.observations = seen = Observations(setting, component, rows)
-        self.slice = Slice(system.table, system.columns, system.carried, system.states)
+        self.kalman = Kalman(system)
         self.steps = setting.data.steps[rows]
         self.values = np.zeros((seen.count, system.width + system.codes.shape[1]))
         self.values[:, : system.width] = seen.values.T
@@ -62,10 +48,7 @@ class SequentialTerm:
         if system.diffuse:
             own = self.values[:, : system.own]
             own[np.isnan(own) & (self.steps[:, None] < system.diffuse_steps)] = np.inf
-        carried = len(system.carried)
-        #: The shape of an update's array.
-        self.shape = carried + system.own + 1, -(-(system.states + carried) // LANES) * LANES
-        length = max(16, SEGMENT_BYTES // (8 * self.shape[0] * self.shape[1]))
+        length = max(16, SEGMENT_BYTES // (8 * math.prod(self.kalman.shape)))
         self.segments = [
             slice(first, min(first + length, seen.count)) for first in range(0, seen.count, length)
         ]
@@ -101,75 +84,26 @@ class SequentialTerm:
         self, parameters: Parameters, branch: int, rows: slice, message: FloatArray | None
     ) -> Segment:
         """Filter some rows, given the message of the row before."""
-        (noises, stride), states = self.shape, self.system.states
-        count, carried = rows.stop - rows.start, len(self.system.carried)
-        updates = Updates(
-            np.empty((count + 2, FACTS + 2 * states), dtype=np.int64),
-            np.empty((count + 2, 2)),
-            np.empty((count + 2, noises, stride)),
-            np.empty((count + 2, noises), dtype=np.int8),
-            np.empty((count + 2, carried, carried + 1)),
+        sets, patterns = self.sets(branch, BARREN), self.observations.patterns[rows]
+        segment = self.kalman.forward(
+            parameters, sets, self.values_of(branch, rows), patterns, self.steps[rows], message
         )
-        message = np.zeros((carried + 2, carried + 1)) if message is None else message.copy()
-        sets, values, steps = (
-            self.sets(branch, BARREN),
-            self.values_of(branch, rows),
-            self.steps[rows],
-        )
-        chosen, table = np.empty(count, dtype=np.int64), np.empty(count)
-        means = np.empty((count + 1, stride))
-        residuals = np.empty((count * parameters.singular, states))
-        made = kalman_filter.run_filter(
-            self.slice, parameters.values, parameters.cancelled, sets, values,
-            self.observations.patterns[rows], steps, updates, np.empty((len(sets), 2), np.int64),
-            np.empty(noises), np.empty(noises, np.int64), message, chosen, means, residuals, table,
-        )  # fmt: skip
-        if parameters.singular:
-            kalman_filter.judge_atoms(
-                self.slice, parameters.values, sets, values, steps, updates, chosen, means,
-                residuals, message[-1], np.empty(states), table,
-            )  # fmt: skip
-        if 2 * made < count and len(self.segments) * self.system.branches > 1:
-            updates = Updates._make(array[:made].copy() for array in updates)
-        return Segment(rows, updates, chosen, means, table, message)
+        if 2 * segment.made < len(patterns) and len(self.segments) * self.system.branches > 1:
+            used = Updates._make(array[: segment.made].copy() for array in segment.updates)
+            return segment._replace(updates=used)
+        return segment
 
-    def paths(
-        self, segment: Segment, last: BoolArray, messages: FloatArray, noise: FloatArray
-    ) -> FloatArray:
-        """(paths, rows, padded columns) draws, or smoothed means if `noise` is empty."""
-        paths = np.empty((len(messages), len(last), self.shape[1]))
-        kalman_smoother.smooth_means(
-            self.system.states, segment.updates, segment.chosen, last, segment.means, noise,
-            messages, paths,
-        )  # fmt: skip
-        return paths
-
-    def covariances(
-        self, segment: Segment, last: BoolArray, columns: range, roots: FloatArray, cancelled: float
-    ) -> tuple[FloatArray, IntArray]:
-        """The distinct covariances of some columns, and the one of each row."""
-        covariances = np.empty((len(last) + LANES, len(columns), len(columns)))
-        which, noises = np.empty(len(last), dtype=np.int64), self.shape[0]
-        count = kalman_smoother.smooth_covariances(
-            self.system.states, cancelled, segment.updates, segment.chosen, last, columns.start,
-            roots, np.zeros(self.shape), np.empty(noises), np.empty(noises, np.int64), covariances,
-            which,
-        )  # fmt: skip
-        return covariances[:count], which
-
-    def require_proper(self, segment: Segment) -> None:
+    def require_proper(self, segment: Segment, part: slice) -> None:
         """Refuse a posterior that is still flat in some direction."""
         if not self.system.diffuse:
             return
         updates, chosen, system = segment.updates, segment.chosen, self.system
         rows = np.flatnonzero(updates.flat[: chosen.max() + 1].max(axis=1)[chosen])
-        ends = updates.facts[
-            chosen[rows], np.where(self.last[segment.rows][rows], INNOVATIONS, CARRIED)
-        ]
-        flat = (updates.flat[chosen[rows]] > 0) & (np.arange(self.shape[0]) >= ends[:, None])
+        ends = updates.facts[chosen[rows], np.where(self.last[part][rows], INNOVATIONS, CARRIED)]
+        flat = (updates.flat[chosen[rows]] > 0) & (np.arange(self.kalman.shape[0]) >= ends[:, None])
         for at, noise in np.argwhere(flat)[:1]:
             column = np.argmax(updates.arrays[chosen[rows[at]], noise, : system.states] != 0)
-            row = self.observations.rows.start + segment.rows.start + rows[at]
+            row = self.observations.rows.start + part.start + rows[at]
             name = system.conditionals.variables[int(system.owners[column])].name
             raise DataError(
                 f"The sequence with row {row} does not determine {name!r} from a diffuse start. "
@@ -210,36 +144,36 @@ class BoundSequentialTerm:
             self.messages.append(segment.message)
         self.log_table = seen.checked(table, atoms)
 
-    def _backwards(self, branch: int, proper: bool = True) -> Iterator[Segment]:
+    def _backwards(self, branch: int, proper: bool = True) -> Iterator[tuple[slice, Segment]]:
         term = self._term
         for rows, kept in zip(term.segments[::-1], self._passes[branch][::-1], strict=True):
             if not isinstance(kept, Segment):
                 kept = term.forward(self._parameters, branch, rows, kept)
             if proper:
-                term.require_proper(kept)
-            yield kept
+                term.require_proper(kept, rows)
+            yield rows, kept
 
     def _posteriors(
         self, branch: int, columns: range, filtered: bool
     ) -> Iterator[tuple[slice, FloatArray, FloatArray, IntArray]]:
         """By segment from the end: its rows, all means, and `covariances` of some columns."""
-        term, carried = self._term, len(self._system.carried)
+        term, kalman, carried = self._term, self._term.kalman, self._term.kalman.carried
         mean, roots = np.zeros((1, carried)), np.zeros((2, carried, carried))
-        for segment in self._backwards(branch, proper=not filtered):
+        for rows, segment in self._backwards(branch, proper=not filtered):
             if filtered:
                 last, means = np.ones(len(segment.chosen), dtype=bool), segment.means[:-1]
             else:
-                last = term.last[segment.rows]
-                means = term.paths(segment, last, mean, _NO_NOISE)[0]
+                last = term.last[rows]
+                means = kalman.paths(segment, last, mean, _NO_NOISE)[0]
             cancelled = self._parameters.cancelled
-            yield segment.rows, means, *term.covariances(segment, last, columns, roots, cancelled)
+            yield rows, means, *kalman.covariances(segment, last, columns, roots, cancelled)
 
     def log_peaks(self) -> FloatArray:
         self._seen.require_available(self._term.variables)
         peaks = np.empty(self.log_table.shape)
         for branch, line in enumerate(peaks):
-            for segment in self._backwards(branch):
-                line[segment.rows] = segment.updates.constants[segment.chosen, 1]
+            for rows, segment in self._backwards(branch):
+                line[rows] = segment.updates.constants[segment.chosen, 1]
         return peaks
 
     def statistics(self, weights: FloatArray) -> Mapping[int, Statistics]:
@@ -249,21 +183,19 @@ class BoundSequentialTerm:
             for rows, means, spreads, which in self._posteriors(
                 branch, range(system.states), False
             ):
-                kalman_smoother.gather_moments(
-                    term.slice, term.sets(branch, NEEDED), term.values_of(branch, rows),
+                gather_moments(
+                    term.kalman.slice, term.sets(branch, NEEDED), term.values_of(branch, rows),
                     self._seen.patterns[rows], weights[branch, rows].copy(), means, spreads, which,
                     gaps, totals,
                 )  # fmt: skip
-        return system.statistics(self._seen.require_numbers(totals))
+        return system.statistics(self._system.require_numbers(totals))
 
     def moments(
         self, variables: Sequence[int], posterior: FloatArray, filtered: bool
     ) -> tuple[FloatArray, FloatArray]:
         columns = self._seen.own_columns(variables)
-        span, mixture = (
-            range(min(columns), max(columns) + 1),
-            Mixture(self._seen.count, len(columns)),
-        )
+        span = range(min(columns), max(columns) + 1)
+        mixture = Mixture(self._seen.count, len(columns))
         for branch in np.flatnonzero(posterior.any(axis=1)).tolist():
             for rows, means, covariances, which in self._posteriors(branch, span, filtered):
                 own, picked = means[:, span.start : span.stop], covariances
@@ -271,9 +203,9 @@ class BoundSequentialTerm:
                     at = np.array(columns) - span.start
                     own, picked = own[:, at], covariances[:, at[:, None], at]
                 mixture.add(
-                    rows, posterior[branch, rows], own, self._seen.require_numbers(picked), which
+                    rows, posterior[branch, rows], own, self._system.require_numbers(picked), which
                 )
-        return self._seen.require_numbers(mixture.means), mixture.covariances
+        return self._system.require_numbers(mixture.means), mixture.covariances
 
     def complete(
         self, states: IntArray, rng: np.random.Generator | None
@@ -283,13 +215,13 @@ class BoundSequentialTerm:
         for branch in np.unique(states).tolist():
             paths = np.flatnonzero((states == branch).any(axis=1))
             messages = np.zeros((len(paths), len(self._system.carried)))
-            for segment in self._backwards(branch):
-                rows, shape = segment.rows, (len(paths), len(segment.chosen), term.shape[0] - 1)
+            for rows, segment in self._backwards(branch):
+                shape = len(paths), len(segment.chosen), term.kalman.shape[0] - 1
                 noise = _NO_NOISE if rng is None else rng.standard_normal(shape)
-                drawn = term.paths(segment, term.last[rows], messages, noise)
+                drawn = term.kalman.paths(segment, term.last[rows], messages, noise)
                 path, row = np.nonzero(states[paths, rows] == branch)
                 values[paths[path], rows.start + row] = drawn[path, row, :own]
-        return self._seen.by_variable(self._seen.require_numbers(values))
+        return self._seen.by_variable(self._system.require_numbers(values))
 
 
 class Mixture:

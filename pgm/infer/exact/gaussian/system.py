@@ -1,7 +1,6 @@
 """The columns and parameter sets of some conditionals: all that does not depend on the rows."""
 
 import math
-import weakref
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
@@ -9,13 +8,16 @@ from typing import Any
 import numpy as np
 
 from pgm.arrays import BoolArray, FloatArray, IntArray
+from pgm.errors import UnsupportedError
 from pgm.graph.model import Model
 from pgm.graph.statistics import Moments
 from pgm.graph.timing import FOREVER
-from pgm.infer.gaussian.conditionals import Conditionals, distinct, ranges
+from pgm.infer.exact.gaussian.conditionals import KEPT_PLANS, Conditionals, distinct
 from pgm.infer.terms import Slot
 from pgm.kernels.gaussian.arrays import COLUMNS, DIM, WIDTH, Parameters
-from pgm.kernels.gaussian.cholesky import factor_noise
+from pgm.kernels.gaussian.cholesky import root_noise, whiten_noise
+from pgm.scopes import ranges
+from pgm.threads import Recent
 
 #: `Parameters.cancelled`. It is wider where an exact zero decides the rank of the system.
 _CANCELLED, _CANCELLED_FOR_RANK = 4e-15, 1e-13
@@ -44,7 +46,7 @@ class System:
         sources: The (variable, lag, first column, end column) that are read from data.
         switches: The (conditional, variable, lag, stride) of each switch that is.
         carried: (any, 2) as in `Slice`.
-        plans: Whatever terms have worked out from it.
+        kept: Whatever terms have worked out from it.
     """
 
     def __init__(
@@ -78,8 +80,7 @@ class System:
         )
         self._place_columns(edges[table.stride[edges] == 0], carried, present)
         self._place_factors()
-        self.plans: dict[Any, Any] = {}
-        self._bound: tuple[Any, ...] = lambda: None, None, None
+        self.kept: Recent[Any] = Recent(KEPT_PLANS)
 
     def _place_columns(self, edges: IntArray, carried: IntArray | None, present: BoolArray) -> None:
         table, lags = self.conditionals, self.conditionals.lags
@@ -125,13 +126,13 @@ class System:
         self._blocks = np.stack([dim, width, sets, count, values], axis=1)
         self._factors = np.stack([factors, dim, width, count, values, totals], axis=1).tolist()
         own = (table.factors[number] for number in factors.tolist())
-        forms = [f.applies.ravel().tolist() * f.parameter_copies for f in own]
-        self.applies = np.array([form for each in forms for form in each], dtype=np.int8)
+        forms = [f.applies.tobytes() * f.parameter_copies for f in own]
+        self.applies = np.frombuffer(b"".join(forms), dtype=np.int8)
         self.table = np.stack([dim, width, full, size, sets, values, totals], axis=1)[kinds]
         sizes = self.table[:, DIM] + self.table[:, WIDTH]
         self.table[:, COLUMNS] = np.cumsum(sizes) - sizes
         self.equation_count, self.largest = int(self.table[:, DIM].sum()), int(size.max())
-        self._largest_dim = int(dim.max())
+        self._largest_dim, self._key = int(dim.max()), (factors.tobytes(), self.diffuse)
 
     @cached_property
     def column_ranges(self) -> dict[int, range]:
@@ -162,26 +163,44 @@ class System:
         return np.hstack(parts)
 
     def parameters(self, model: Model, *, inverted: bool) -> Parameters:
-        """A model's values, which are kept until another model asks."""
-        owner, form, found = self._bound
-        if owner() is not model or form != inverted:
-            found = self._bind(model, inverted)
-            self._bound = weakref.ref(model), inverted, found
-        return found  # type: ignore[no-any-return]
+        """A model's values. Systems with the same factors share them."""
+        bound = model.kept.get(System, lambda: Recent(KEPT_PLANS + len(self.conditionals.places)))
+        found: Parameters = bound.get((self._key, inverted), lambda: self._bind(model, inverted))
+        return found
 
     def _bind(self, model: Model, inverted: bool) -> Parameters:
-        values, forms = np.zeros(self._value_size), self.applies.copy()
+        table, values, forms = self.conditionals, np.zeros(self._value_size), self.applies.copy()
+        vector = table.layout.vector(model)
         for number, dim, width, count, start, _ in self._factors:
-            family = model.graph.factors[number].family
-            mean, weights, covariance = family.linear_gaussian(model.sets(number))
+            sets = {name: vector[places] for name, places in table.places[number].items()}
+            mean, weights, covariance = table.factors[number].family.linear_gaussian(sets)
             own = values[start : start + count * dim * (2 + width + dim)].reshape(count, -1, dim)
             own[:, 0], own[:, 1 + width : -1] = mean, covariance
             if width:
                 own[:, 1 : 1 + width] = weights.transpose(0, 2, 1)
-        lower = np.empty((self._largest_dim, self._largest_dim))
-        ratio, singular = factor_noise(values, forms, self._blocks, lower, inverted)
+        room = np.empty((self._largest_dim + 1, self._largest_dim))
+        if inverted:
+            ratio, singular = whiten_noise(values, forms, self._blocks, room)
+        else:
+            ratio, singular = 1.0, root_noise(values, forms, self._blocks, room)
         cancelled = _CANCELLED_FOR_RANK if singular or self.diffuse else _CANCELLED
         return Parameters(values, forms, cancelled, bool(singular), bool(ratio > _STIFF))
+
+    def require_numbers(self, result: FloatArray) -> FloatArray:
+        """Refuse a result in which a kernel left NaN."""
+        if self.gapped and np.isnan(result).any():
+            raise self.lost()
+        return result
+
+    def lost(self) -> UnsupportedError:
+        cause = (
+            "overflow: their mean or variance grows past floating point. Check the weights of "
+            "the transition, or rescale the data."
+            if self.spans_time
+            else "rounding or overflow, as happens along a long chain of noiseless "
+            "conditionals. Give them some noise, or write the chain as a slice graph."
+        )
+        return UnsupportedError(f"The hidden values joined to {self.name} are lost to {cause}")
 
     def statistics(self, totals: FloatArray) -> Mapping[int, Moments]:
         """Each factor's share of the kernels' flat totals."""

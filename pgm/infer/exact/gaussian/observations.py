@@ -7,7 +7,7 @@ import numpy as np
 from pgm.arrays import Array, BoolArray, FloatArray, IntArray
 from pgm.display import format_bytes
 from pgm.errors import BudgetError, UnsupportedError
-from pgm.infer.gaussian.components import Component
+from pgm.infer.exact.gaussian.components import Component
 from pgm.infer.terms import Setting
 from pgm.kernels.gaussian.arrays import BARREN, NEEDED, OFF
 
@@ -120,22 +120,7 @@ class Observations:
                 early = self.data.steps[self.rows] < slot.lag
                 possible &= (seen < 0) | early | (seen == states[:, None])
             table[atoms < np.where(possible, atoms, 0).max(axis=0)] = -np.inf
-        return self.require_numbers(table)
-
-    def require_numbers(self, result: FloatArray) -> FloatArray:
-        """Refuse a result in which a kernel left NaN."""
-        if self.system.gapped and np.isnan(result).any():
-            cause = (
-                "overflow: their mean or variance grows past floating point. Check the weights of "
-                "the transition, or rescale the data."
-                if self.system.spans_time
-                else "rounding or overflow, as happens along a long chain of noiseless "
-                "conditionals. Give them some noise, or write the chain as a slice graph."
-            )
-            raise UnsupportedError(
-                f"The hidden values joined to {self.system.name} are lost to {cause}"
-            )
-        return result
+        return self.system.require_numbers(table)
 
 
 def _number_patterns(flags: BoolArray, states: IntArray) -> tuple[IntArray, IntArray]:

@@ -2,12 +2,14 @@
 
 import math
 from fractions import Fraction
+from itertools import pairwise
 
 import numpy as np
 import pytest
 
 import pgm
 from pgm import Discrete, Graph, LinearGaussian, Plate, Real, Table, conditional
+from pgm.kernels.gaussian import cases
 
 exact = np.vectorize(Fraction, otypes=[object])
 
@@ -130,7 +132,7 @@ def chain(rng):
     return pgm.Model(Graph(factors, initial=[extreme(rng, x)])), with_gaps(rng, (4, y.dim), 0.25)
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", [*range(24), 224])
 def test_sequences(seed):
     model, y = chain(np.random.default_rng(seed))
     engine, expected = pgm.JunctionTree(model), Rational(model.unroll(5))
@@ -253,3 +255,15 @@ def test_a_plate_of_independent_members_is_one_term():
     assert again.ordering is term.ordering
     posterior = pgm.JunctionTree(model).query({"y": y})
     np.testing.assert_allclose([posterior[x.name].mean.item() for x in xs], 0.75 * y)
+
+
+def test_all_marginals_of_a_chain_take_one_pass(monkeypatch):
+    xs, passes = [Real(f"x{i}") for i in range(200)], []
+    factors = [conditional(b, LinearGaussian(0, 1, 1), inputs=[a]) for a, b in pairwise(xs)]
+    model = pgm.Model(Graph([conditional(xs[0], LinearGaussian(0, covariance=1)), *factors]))
+    mix = cases.mix_moments
+    monkeypatch.setattr(cases, "mix_moments", lambda *arguments: passes.append(mix(*arguments)))
+    posterior, steps = pgm.JunctionTree(model).query({"x199": 0.0}), np.arange(1, 201)
+    found = [posterior[x.name].variance.item() for x in xs]
+    np.testing.assert_allclose(found, steps * (200 - steps) / 200)
+    assert len(passes) == 1

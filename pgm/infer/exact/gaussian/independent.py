@@ -8,12 +8,11 @@ import numpy as np
 from pgm.arrays import FloatArray, IntArray
 from pgm.graph.model import Model
 from pgm.graph.statistics import Statistics
-from pgm.infer.gaussian.components import Component
-from pgm.infer.gaussian.conditionals import ranges, remember
-from pgm.infer.gaussian.observations import Observations
-from pgm.infer.gaussian.ordering import Ordering, find_ordering
-from pgm.infer.gaussian.runs import find_runs
-from pgm.infer.gaussian.sequential import SequentialTerm
+from pgm.infer.exact.gaussian.components import Component
+from pgm.infer.exact.gaussian.observations import Observations
+from pgm.infer.exact.gaussian.ordering import Ordering, find_ordering
+from pgm.infer.exact.gaussian.runs import find_runs
+from pgm.infer.exact.gaussian.sequential import SequentialTerm
 from pgm.infer.terms import BoundTerm, Setting
 from pgm.kernels.gaussian import cases as kernels
 from pgm.kernels.gaussian.arrays import (
@@ -27,6 +26,7 @@ from pgm.kernels.gaussian.arrays import (
 )
 from pgm.kernels.gaussian.moments import Scratch
 from pgm.kernels.gaussian.tiles import padded_lines
+from pgm.scopes import ranges
 
 #: About how many operations a kernel does before it returns, so that Ctrl-C is heard.
 _WORK_PER_CALL = 1 << 28
@@ -54,9 +54,8 @@ class IndependentTerm:
             np.copyto(own, stand_ins[:, None], where=gaps)
         self.runs = find_runs(seen.patterns, system.width)
         self.values = self.runs.sorted(seen.values)
-        key = self.unknown.tobytes()
-        self.ordering: Ordering = system.plans.get(key) or remember(
-            system.plans, key, find_ordering(system, self.unknown)
+        self.ordering: Ordering = system.kept.get(
+            self.unknown.tobytes(), lambda: find_ordering(system, self.unknown)
         )
         self.equations, self.triangle = self.equations_in(self.ordering), self.ordering.triangle
 
@@ -159,7 +158,7 @@ class BoundIndependentTerm:
             gather = partial(kernels.gather_points, term.equations, self._parameters)
         for batch in term.batches():
             gather(term.values, runs.table[batch], weights, scratch, totals)
-        return self._system.statistics(self._seen.require_numbers(totals))
+        return self._system.statistics(self._system.require_numbers(totals))
 
     def moments(
         self, variables: Sequence[int], posterior: FloatArray, filtered: bool
@@ -178,13 +177,13 @@ class BoundIndependentTerm:
             means, covariances = self._mix(
                 ordering, np.array(columns), np.array(shape[2:]), posterior
             )
-            return seen.require_numbers(means), covariances.reshape(shape)
+            return self._system.require_numbers(means), covariances.reshape(shape)
         if known is None or not np.array_equal(known[0], posterior):
             known = self._marginals = self._all_marginals(posterior)
         _, means, covariances, places = known
         first, pair = places[:, columns[0]]
         return (
-            seen.require_numbers(means[:, first : first + shape[1]].copy()),
+            self._system.require_numbers(means[:, first : first + shape[1]].copy()),
             covariances[:, pair : pair + shape[1] ** 2].reshape(shape).copy(),
         )
 
@@ -234,5 +233,5 @@ class BoundIndependentTerm:
             kernels.draw_cells(
                 *solver, np.empty((len(values), runs.lanes)), values, table, chosen, noise
             )
-            values = runs.restored(seen.require_numbers(values))
+            values = runs.restored(self._system.require_numbers(values))
         return seen.by_variable(values.T.reshape(*states.shape, len(values)))

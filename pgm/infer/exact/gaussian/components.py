@@ -1,22 +1,24 @@
 """Groups linear-Gaussian conditionals into sets that are independent given the discrete values."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from pgm.arrays import BoolArray, IntArray
 from pgm.errors import BudgetError, UnsupportedError
-from pgm.infer.gaussian.conditionals import conditionals_of, distinct, remember
-from pgm.infer.gaussian.system import System
+from pgm.infer.exact.gaussian.conditionals import Conditionals, distinct
+from pgm.infer.exact.gaussian.system import System
 from pgm.infer.terms import Setting
 
 #: The most joint switch states, times conditionals, that one component may have.
 MAX_BRANCH_ENTRIES = 1 << 25
 #: Up to this many rows, a term's fixed cost outweighs that of a pattern for every row.
 _FEW_ROWS = 256
+
+Plan = TypeVar("Plan")
 
 
 class Component(NamedTuple):
@@ -53,7 +55,7 @@ class Survey:
 
     def __init__(self, setting: Setting, first_row: int = 0) -> None:
         self.setting, self._first_row, data = setting, first_row, setting.data
-        self.table = table = conditionals_of(setting.graph)
+        self.table = table = Conditionals.of(setting.graph)
         self.gaps = data.codes < 0
         self._present = np.zeros(len(self.gaps), dtype=bool)
         for variable, value in data.values.items():
@@ -85,15 +87,16 @@ class Survey:
     def _needed(self, edges: IntArray) -> BoolArray:
         return np.asarray(self.setting.needed[self.table.child[self.table.owner[edges]]])
 
-    def components(self) -> list[Component]:
-        """One for each group. Their systems are kept with the graph, by what decides them."""
+    def kept(self, purpose: Hashable, plan: Callable[[], Plan]) -> Plan:
+        """Systems, which are kept with the graph by the facts that decide them."""
         facts = self.setting.given, self._present, self._gapped, self._ragged, self.live
-        key = self._many, np.concatenate([*facts, self.informed]).tobytes()
-        systems = self.table.plans.get(key)
-        if systems is None:
-            systems = [self.system(members) for members in self.groups()]
-            if self._reusable:
-                remember(self.table.plans, key, systems)
+        key = purpose, self._many, np.concatenate([*facts, self.informed]).tobytes()
+        found, reusable = self.table.kept.get(key, lambda: (plan(), self._reusable))
+        return found if reusable or not self._reusable else plan()
+
+    def components(self) -> list[Component]:
+        """One for each group."""
+        systems = self.kept(None, lambda: [self.system(members) for members in self.groups()])
         return [self.component(system) for system in systems]
 
     def groups(self, together: Iterable[Sequence[int]] = ()) -> list[IntArray]:
