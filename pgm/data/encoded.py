@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from pgm.arrays import Array, BoolArray, FloatArray, IntArray
+from pgm.data.groups import Groups
 from pgm.graph.timing import FOREVER
 
 GAP = -1
@@ -63,6 +64,7 @@ class Data:
         likelihoods: (rows, states) soft evidence.
         weights: (rows,) row weights, the same along a sequence. None means 1.
         lengths: The sequences' lengths. None means that each row is a case.
+        groups: For a grouped graph, those of the rows. They are then all one case.
     """
 
     codes: IntArray
@@ -70,6 +72,7 @@ class Data:
     likelihoods: Mapping[int, FloatArray] = field(default_factory=dict)
     weights: FloatArray | None = None
     lengths: IntArray | None = None
+    groups: Groups | None = None
 
     @property
     def rows(self) -> int:
@@ -79,7 +82,7 @@ class Data:
     def bounds(self) -> IntArray:
         """The first row of each case or sequence, then the number of rows."""
         if self.lengths is None:
-            return np.arange(self.rows + 1)
+            return np.arange(0, self.rows + 1, max(self.rows, 1) if self.groups else 1)
         return np.concatenate([[0], np.cumsum(self.lengths)])
 
     @cached_property
@@ -105,6 +108,7 @@ class Data:
             {variable: value[rows] for variable, value in self.likelihoods.items()},
             None if self.weights is None else self.weights[rows],
             None if self.lengths is None else self.lengths[first:end],
+            self.groups and self.groups.take(rows),
         )
 
     def followed_by(self, other: "Data") -> "Data":

@@ -23,6 +23,7 @@ from pgm.data.columns import (
     state_codes,
 )
 from pgm.data.encoded import GAP, Data, Values
+from pgm.data.groups import read_groups
 from pgm.data.names import check_unused, own_columns, warned_of
 from pgm.data.sequences import read_lengths, read_weights, spread_constants
 from pgm.errors import DataError
@@ -55,7 +56,17 @@ def encode(
     else:
         columns, rows = named_columns(frame)
         spent = [name for name in (lengths, weights) if isinstance(name, str)]
+        spent += [name for view in graph.views for name in view.via]
         data = _encode_columns(graph, columns, rows, spent + warned_of(frame))
+        if graph.views:
+            data = replace(data, groups=read_groups(graph.views, columns, rows))
+    if graph.views:
+        if weights is not None or not (lengths is None or np.array_equal(lengths, [data.rows])):
+            raise DataError(
+                "Rows in groups are all one case, so they take no `weights` or `lengths`. Repeat "
+                "a row, or a group under a new label, to count it twice."
+            )
+        return data
     labels = None if weights is None else row_labels(frame)
     if lengths is not None or (graph.is_slice and data.lengths is None):
         sizes, labels = read_lengths(lengths, columns, data.rows)
@@ -68,6 +79,8 @@ def encode(
 
 def encode_evidence(graph: Graph, evidence: Evidence | None) -> Data:
     """Encode one case."""
+    if graph.views and any(view.via != view.per for view in graph.views):
+        raise DataError("This graph joins groups through `.at`. Give `query_cases` a table.")
     codes = np.full((len(graph.variables), 1), GAP, dtype=np.int32)
     values: dict[int, FloatArray] = {}
     likelihoods, blocks = {}, dict[int, FloatArray]()

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from pgm.arrays import FloatArray, IntArray
-from pgm.containers.cells import as_array, factorize, floats, is_gap
+from pgm.containers.cells import as_array, factorize, floats
 from pgm.containers.frames import columns_of, in_row_order, row_labels
 from pgm.data.columns import column_named, named_columns, numbers
 from pgm.data.encoded import GAP, Data
+from pgm.data.groups import is_blank
 from pgm.errors import DataError
 from pgm.graph.graph import Graph
 from pgm.graph.variables import Discrete
@@ -21,7 +22,7 @@ def sequence_lengths(name: str, column: Any) -> tuple[IntArray, list[Any]]:
     distinct, inverse = factorize(column, name)
     # Equal labels of different types, such as 1 and 1.0, are one.
     seen: dict[Any, int] = {}
-    same = [GAP if _is_blank(label) else seen.setdefault(label, len(seen)) for label in distinct]
+    same = [GAP if is_blank(label) else seen.setdefault(label, len(seen)) for label in distinct]
     codes = np.array([*same, GAP])[inverse]
     for row in np.flatnonzero(codes == GAP)[:1]:
         raise DataError(f"Column {name!r}, row {row} is empty. Label every step.")
@@ -32,10 +33,6 @@ def sequence_lengths(name: str, column: Any) -> tuple[IntArray, list[Any]]:
             f"{name!r}, and by time within each sequence."
         )
     return np.diff(starts, append=len(codes)), [labels[code] for code in codes[starts].tolist()]
-
-
-def _is_blank(label: Any) -> bool:
-    return is_gap(label) or label != label or (isinstance(label, str) and not label)
 
 
 def read_lengths(lengths: Any, columns: Mapping[str, Any], rows: int) -> tuple[IntArray, Any]:

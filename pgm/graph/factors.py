@@ -108,6 +108,10 @@ class Factor:
     def name(self) -> str:
         """A short label for messages, such as `p(wet | rain)` or `f(a, b)`."""
         labels = [v.name + (f"[t-{v.lag}]" if v.lag else "") for v in self.scope]
+        labels = [
+            f"{n}[{', '.join(v.via)}]" if v.via else n
+            for n, v in zip(labels, self.scope, strict=True)
+        ]
         split = len(labels) - len(self.children)
         parents = labels[:split] if split <= 6 else [*labels[:5], "..."]
         given = f" | {', '.join(parents)}" if parents else ""

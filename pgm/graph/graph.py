@@ -13,6 +13,7 @@ from pgm.errors import ModelError
 from pgm.graph.arcs import check_children, topological_order
 from pgm.graph.blocks import resolve_blocks
 from pgm.graph.factors import Factor, Member, Start
+from pgm.graph.grouping import views
 from pgm.graph.limits import MAX_VARIABLES, too_large
 from pgm.graph.registry import Variables
 from pgm.graph.rewriting import renamed_parts, unrolled_parts
@@ -56,6 +57,7 @@ class Graph(Summarized):
         blocks: The parameter blocks by key.
         bindings: For each factor, where its blocks are, by their names in its family.
         derived: For each stationary start's factor, the factor of its transition.
+        views: The columns that put rows in groups; empty if no variable has `per`.
         order: The numbers of the variables, parents first.
         kept: What engines have derived from it.
     """
@@ -94,6 +96,7 @@ class Graph(Summarized):
         self.is_slice = bool(
             self.lag or early or any(v.constant for v in self.variables.prototypes)
         )
+        self.views = views(self.variables.prototypes, self.factors, self.is_slice)
         self.spans = tuple(
             factor_spans(repeated, opening, starts)
             if self.is_slice
@@ -113,7 +116,7 @@ class Graph(Summarized):
         """The (copies, arity) numbers of a factor's variables."""
         if not factor.is_plate:
             row = [self.variables.number(variable) for variable in factor.scope]
-            if len(set(zip(row, (v.lag for v in factor.scope), strict=True))) < len(row):
+            if len(set(zip(row, ((v.lag, v.via) for v in factor.scope), strict=True))) < len(row):
                 raise ModelError(f"{factor.name} names a variable twice. List each once.")
             return np.array([row], dtype=np.int64)
         numbers = np.empty((factor.copies, len(factor.members)), dtype=np.int64)
@@ -123,7 +126,8 @@ class Graph(Summarized):
                 numbers[:, column] = first + member.positions
             else:
                 numbers[:, column] = self.variables.number(member)
-        slots = np.sort(numbers * (self.lag + 1) + [v.lag for v in factor.scope], axis=1)
+        places = [(v.lag, v.via) for v in factor.scope]
+        slots = np.sort(numbers * len(places) + list(map(places.index, places)), axis=1)
         if (slots[:, 1:] == slots[:, :-1]).any():
             raise ModelError(f"A copy of {factor.name} names a variable twice. List each once.")
         return numbers

@@ -1,5 +1,6 @@
 """A model: a graph with a value for every parameter."""
 
+import copy
 import math
 from collections.abc import Mapping
 from dataclasses import replace
@@ -86,6 +87,12 @@ class Model(Summarized):
         model._graph, model._values = self.graph, dict(self._values)
         model.kept = Recent(16)
         model._assign(parameters)
+        return model
+
+    def on(self, graph: Graph) -> "Model":
+        """These values, unchecked, for a graph that has the same blocks."""
+        model = copy.copy(self)
+        model._graph, model.kept = graph, Recent(16)
         return model
 
     def sets(self, factor: int) -> Params:

@@ -21,14 +21,23 @@ _BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
 
 @dataclass(frozen=True, repr=False)
 class Variable:
-    """A named quantity. `lag` counts steps back in time; `constant` holds it over a sequence."""
+    """A named quantity. `lag` counts steps back in time; `constant` holds it over a sequence.
+
+    With `per`, the name of a column or several, rows that have the same labels there share one
+    value of it. `per=[]` gives all rows one value.
+    """
 
     name: str
     _: KW_ONLY
     lag: int = 0
     constant: bool = False
+    per: Any = None
+    #: The columns that stand in for those of `per`; see `at`.
+    via: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
+        if self.per is not None:
+            object.__setattr__(self, "per", _column_names(self.name, self.per))
         if not isinstance(self.name, str) or not self.name:
             raise ModelError(f"A variable's name is a non-empty string, not {self.name!r}.")
         if self.lag < 0 or (self.lag and self.constant):
@@ -52,8 +61,17 @@ class Variable:
 
     @property
     def now(self) -> Self:
-        """This variable at the current step."""
-        return replace(self, lag=0) if self.lag else self
+        """This variable at the current step, and in its row's own group."""
+        return replace(self, lag=0, via=()) if self.lag or self.via else self
+
+    def at(self, *columns: str) -> Self:
+        """This variable in the group that other columns name, such as the far end of an edge."""
+        if not self.per or len(columns) != len(self.per):
+            raise ModelError(
+                f"{self.name!r} has per={self.per}, so it cannot be taken at {list(columns)}. Name "
+                "one column for each of its own."
+            )
+        return replace(self, via=() if columns == self.per else _column_names(self.name, columns))
 
     @property
     def width(self) -> int:
@@ -66,7 +84,16 @@ class Variable:
     def __repr__(self) -> str:
         constant = ", constant=True" if self.constant else ""
         lag = "" if not self.lag else ".prev" if self.lag == 1 else f".lagged({self.lag})"
-        return f"pgm.{type(self).__name__}({self.name!r}{self._arguments()}{constant}){lag}"
+        per = "" if self.per is None else f", per={list(self.per)}"
+        lag += f".at({', '.join(map(repr, self.via))})" if self.via else ""
+        return f"pgm.{type(self).__name__}({self.name!r}{self._arguments()}{constant}{per}){lag}"
+
+
+def _column_names(name: str, given: Any) -> tuple[str, ...]:
+    names = tuple(given) if isinstance(given, list | tuple) else (given,)
+    if not all(isinstance(column, str) for column in names) or len(set(names)) < len(names):
+        raise ModelError(f"Name the columns of the groups of {name!r}, each once, not {given!r}.")
+    return names
 
 
 @dataclass(frozen=True, repr=False, init=False)
@@ -76,9 +103,16 @@ class Discrete(Variable):
     states: tuple[str, ...] = ()
 
     def __init__(
-        self, name: str, states: int | Iterable[Any], *, lag: int = 0, constant: bool = False
+        self,
+        name: str,
+        states: int | Iterable[Any],
+        *,
+        lag: int = 0,
+        constant: bool = False,
+        per: Any = None,
+        via: tuple[str, ...] = (),
     ) -> None:
-        super().__init__(name, lag=lag, constant=constant)
+        super().__init__(name, lag=lag, constant=constant, per=per, via=via)
         if isinstance(states, str) or not isinstance(states, Integral | Iterable):
             raise ModelError(f"Give the states of {name!r} as a list or a count, not {states!r}.")
         count = len(states) if isinstance(states, range) else states

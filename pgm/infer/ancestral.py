@@ -17,6 +17,7 @@ from pgm.graph.arcs import arcs
 from pgm.graph.graph import Graph, Instance
 from pgm.graph.model import Model, one_set
 from pgm.graph.variables import Count, Discrete, Input
+from pgm.lower.plates import Plates
 
 
 def sample(
@@ -43,6 +44,8 @@ def sample(
             count_of(name, count)
     if steps is not None and not graph.is_slice:
         raise DataError("`steps` is for slice graphs, and this graph names no earlier value.")
+    if graph.views and (given is None or n not in (None, 1)):
+        raise DataError("A grouped graph draws one table. Pass its groups' columns as `given`.")
     if given is None:
         if graph.is_slice and steps is None:
             raise DataError("Give `steps`, the length of each sequence to draw.")
@@ -61,7 +64,8 @@ def sample(
         from pgm.infer.exact.passes import ExactPass
 
         data = ExactPass(graph, data).complete(model, 1, random)[1]
-    return decoded(graph, complete(model, data, random))
+    drawn = decoded(graph, complete(model, data, random))
+    return {**data.groups.columns(), **drawn} if data.groups else drawn
 
 
 def repeated(data: Data, times: int) -> Data:
@@ -87,6 +91,8 @@ def decoded(graph: Graph, data: Data) -> dict[str, Array]:
 def complete(model: Model, data: Data, rng: np.random.Generator) -> Data:
     """Fill every gap with a draw given its parents."""
     graph = model.graph
+    if data.groups:
+        return _complete_table(model, Plates(graph, data), rng)
     codes = data.codes.copy()
     values = {
         number: data.values[number].copy()
@@ -111,6 +117,22 @@ def complete(model: Model, data: Data, rng: np.random.Generator) -> Data:
             for variable in variables:
                 filler.fill(variable, rows[gaps[variable][rows]], int(steps[rows[0]]))
     return replace(data, codes=codes, values=values)
+
+
+def _complete_table(model: Model, plates: Plates, rng: np.random.Generator) -> Data:
+    """As `complete`, with one draw for each group."""
+    graph, codes, values = model.graph, plates.table.codes.copy(), {}
+    filler = _Filler(model, codes, {}, rng)
+    filler.columns = [plates.values(number).copy() for number in range(len(codes))]
+    filler.named = {n: plates.copies(f) for n, f in enumerate(graph.factors) if f.directed}
+    for number in graph.order.tolist():
+        filler.fill(number, np.flatnonzero(filler.gaps(number, slice(None))), 0)
+        column = filler.columns[number][plates.of_rows(graph.variables[number])]
+        if column.ndim == 1:
+            codes[number] = column
+        else:
+            values[number] = column
+    return replace(plates.table, codes=codes, values=values)
 
 
 def _carried(graph: Graph) -> set[int]:
@@ -142,6 +164,8 @@ class _Filler:
             if self.graph.factors[instance.factor].directed:
                 self.conditionals[instance.variables[-1]].append(instance)
         self._tables: dict[int, Array] = {}
+        #: In a long table, `Plates.copies` by factor.
+        self.named: dict[int, list[IntArray]] = {}
 
     def gaps(self, variable: int, rows: Any) -> Array:
         column = self.columns[variable][rows]
@@ -204,8 +228,10 @@ class _Filler:
 
     def _draw(self, instance: Instance, rows: IntArray) -> None:
         factor, column = self.graph.factors[instance.factor], self.columns[instance.variables[-1]]
-        pairs = zip(instance.variables[:-1], instance.lags, strict=False)
-        parents = [self.columns[variable][rows - lag] for variable, lag in pairs]
+        named = self.named.get(instance.factor)
+        places = (own[rows] for own in named) if named else (rows - lag for lag in instance.lags)
+        pairs = zip(instance.variables[:-1], places, strict=False)
+        parents = [self.columns[variable][own] for variable, own in pairs]
         switches, copy = parents[: len(factor.switches)], instance.copy % factor.parameter_copies
         applies = np.broadcast_to(factor.applies[tuple(switches)], len(rows))
         if factor.is_table:

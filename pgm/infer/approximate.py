@@ -18,6 +18,7 @@ from pgm.errors import ConvergenceWarning, DataError, ModelError
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
 from pgm.graph.statistics import Expectations
+from pgm.infer.grouped import on_table
 from pgm.infer.posterior import Marginal, Posterior, RealMarginal
 from pgm.plan.approximate.sites import Sites
 
@@ -84,7 +85,9 @@ class IterativeEngine(Generic[Result]):
 
     def query_cases(self, frame: Any, max_iter: int = 1000, tol: float = 1e-9) -> Result:
         """The posterior of each row."""
-        return self._checked(many_cases(self.model.graph, frame), "cases", max_iter, tol)
+        data = many_cases(self.model.graph, frame)
+        found: Result = on_table(self, data, lambda e, own: e._checked(own, "cases", max_iter, tol))
+        return found
 
     def query_sequence(
         self, frame: Any, lengths: ArrayLike | None = None, max_iter: int = 1000, tol: float = 1e-9

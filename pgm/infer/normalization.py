@@ -1,6 +1,7 @@
 """From log Z given a case to its log probability, given the inputs."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from pgm.errors import UnsupportedError
 from pgm.graph.factors import Start
 from pgm.graph.graph import Graph
 from pgm.graph.timing import FOREVER
+from pgm.lower.plates import Plates
 
 
 def has_potentials(graph: Graph) -> bool:
@@ -46,6 +48,9 @@ def inputs_alone(graph: Graph, data: Data, given: Iterable[int] = ()) -> tuple[D
             )
     values = {number: value for number, value in data.values.items() if known[number]}
     soft = {number: value for number, value in data.likelihoods.items() if known[number]}
+    if data.groups:
+        codes = np.where(known[:, None], data.codes, GAP)
+        return replace(data, codes=codes, values=values, likelihoods=soft), np.zeros(1, np.int64)
     lengths, seen = np.diff(data.bounds), data.codes[known & (graph.variables.sizes > 0)]
     firsts = positions = np.arange(len(lengths))
     if not (values or soft or (len(seen) and data.lengths is not None)):
@@ -72,6 +77,10 @@ def uniform_log_z(graph: Graph, data: Data) -> FloatArray:
     rows, parents = np.zeros(data.rows), set(graph.covariates)
     for number in np.flatnonzero((first > 0) & (graph.variables.sizes > 1)).tolist():
         alone = first[number] == FOREVER and number not in parents
+        if data.groups and data.rows:
+            members = np.count_nonzero((Plates(graph, data).values(number) < 0) | alone)
+            rows[0] += members * np.log(graph.variables.sizes[number])
+            continue
         uniform = ((data.codes[number] < 0) | alone) & (data.steps < first[number])
         if graph.variables[number].constant:
             uniform &= data.steps == 0
@@ -102,4 +111,5 @@ def take_cases(data: Data, cases: IntArray) -> Data:
         {number: value[rows] for number, value in data.likelihoods.items()},
         None if data.weights is None else data.weights[rows],
         None if data.lengths is None else lengths,
+        data.groups and data.groups.take(rows),
     )

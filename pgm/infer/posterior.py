@@ -184,6 +184,36 @@ class RealMarginal:
         return np.array(self.mean, dtype=dtype, copy=copy)
 
 
+class GroupPosterior(Mapping[Any, Any]):
+    """One variable's belief in each of its groups, by label.
+
+    Attributes:
+        stacked: All of them, with a leading axis in the order of the labels.
+    """
+
+    def __init__(self, name: str, labels: Sequence[Any], stacked: Any) -> None:
+        self._name, self.stacked = name, stacked
+        self._numbers = {label: number for number, label in enumerate(labels)}
+
+    def __getitem__(self, label: Any) -> Any:
+        if label not in self._numbers:
+            offer = nearest_names(str(label), list(map(str, self._numbers)))
+            raise UnknownNameError(f"{self._name!r} has no group {label!r} in these data. {offer}")
+        at, found = self._numbers[label], self.stacked
+        if isinstance(found, RealMarginal):
+            return RealMarginal(found.mean[at], found.covariance[at])
+        return found[at]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._numbers)
+
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+    def __repr__(self) -> str:
+        return f"<Posterior of {self._name!r} in {len(self)} groups>"
+
+
 Resolver = Callable[[tuple[int, ...]], Marginal | RealMarginal]
 Lookup = dict[str, tuple[slice, tuple[Discrete, ...]]]
 _LOOKUPS: WeakKeyDictionary[Graph, Lookup] = WeakKeyDictionary()
@@ -263,6 +293,14 @@ class Posterior(Summarized, Mapping[Any, Any]):
         if self._resolve is None:
             raise UnsupportedError(f"The {self.method} posterior has no answer for {key!r}.")
         return self._resolve(numbers)
+
+    def by_group(self, name: str | Variable) -> GroupPosterior:
+        """For a long table, the beliefs about a variable that has `per`, by its groups' labels."""
+        find = getattr(self._resolve, "by_group", None)
+        if find is None:
+            raise DataError("This posterior has no groups. Give `query_cases` a grouped table.")
+        found: GroupPosterior = find(self.graph.variables.number(name))
+        return found
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.graph.variables.names)

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from pgm.arrays import FloatArray, IntArray
 from pgm.data.encoded import GAP, Data
 from pgm.data.encoding import Evidence, encode, encode_evidence
-from pgm.errors import DataError, ImpossibleEvidenceError, ModelError
+from pgm.errors import DataError, ImpossibleEvidenceError, ModelError, UnsupportedError
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
 from pgm.infer.posterior import Explanation, Marginal, Posterior, RealMarginal, labelled
@@ -66,6 +66,8 @@ class Enumeration:
     def query_cases(self, frame: Any) -> EnumeratedPosterior:
         """The posterior in each row of a frame, in which any cell may be missing."""
         data = encode(self._plain_graph(), frame)
+        if data.groups:
+            raise UnsupportedError("Enumeration takes no groups. Write a variable for each one.")
         cases = [
             self._possible(self.model, data.cases(row, row + 1), f"Row {row}")
             for row in range(data.rows)

@@ -82,6 +82,8 @@ def _dump_group(group: Variable | Plate) -> dict[str, Any]:
         )
     if variable.constant:
         entry["constant"] = True
+    if variable.per is not None:
+        entry["per"] = variable.per
     if isinstance(group, Plate):
         entry["plate"] = group.shape
     return entry
@@ -127,6 +129,8 @@ def _dump_member(member: Member) -> Any:
     if isinstance(member, Selection):
         positions = dump_array(np.asarray(member.positions))
         return {"plate": member.plate.name, "positions": positions, "lag": int(member.lag)}
+    if member.via:
+        return {"name": member.name, "at": member.via}
     return {"name": member.name, "lag": int(member.lag)} if member.lag else member.name
 
 
@@ -273,6 +277,8 @@ class _Reader:
     def _member(self, entry: Any) -> Any:
         if isinstance(entry, str):
             return self.variables[entry]
+        if "at" in entry:
+            return self.variables[typed(entry["name"], str)].at(*typed(entry["at"], list))
         if "plate" not in entry:
             return self.variables[typed(entry["name"], str)].lagged(typed(entry["lag"], int))
         plate, positions = self.plates[entry["plate"]], load_array(entry["positions"])
@@ -286,14 +292,15 @@ class _Reader:
 
 def _load_group(entry: Any) -> Variable | Plate:
     name, constant = entry["name"], typed(entry.get("constant", False), bool)
+    per = entry.get("per")
     variable: Variable
     if entry["kind"] == "discrete":
         states = [typed(state, str) for state in typed(entry["states"], list)]
-        variable = Discrete(name, states, constant=constant)
+        variable = Discrete(name, states, constant=constant, per=per)
     else:
         kind = _VECTORS[entry["kind"]]
         columns = tuple(typed(column, str) for column in typed(entry["columns"], list))
-        variable = kind(name, whole(entry["dim"]), columns=columns, constant=constant)
+        variable = kind(name, whole(entry["dim"]), columns=columns, constant=constant, per=per)
     return Plate(variable, tuple(map(whole, entry["plate"]))) if "plate" in entry else variable
 
 

@@ -78,13 +78,23 @@ class RowBeliefs:
         terms = reversed([*enumerate(self._solved[0].chunk.terms)])
         return {variable: at for at, term in terms for variable in term.variables}
 
+    def each(self, variables: range) -> RealMarginal:
+        """In a single row, the marginals of like real variables, one after another."""
+        (solved,), parts = self._solved, {}
+        for term, bound, posterior in solved.posteriors():
+            for v in filter(variables.__contains__, term.variables):
+                parts[v] = bound.moments((v,), posterior, False)
+        if not parts:
+            return RealMarginal(*self._predicted(solved, variables))
+        return RealMarginal(*map(np.concatenate, zip(*(parts[v] for v in variables), strict=True)))
+
     def _joint(self, solved: Solved, variables: tuple[int, ...]) -> tuple[Any, ...]:
         holders = {self._holders.get(variable) for variable in variables}
         if len(holders) == 1 and (at := holders.pop()) is not None:
             posterior = solved.inputs.tables[solved.chunk.operands.places[at]]
             return tuple(solved.bound[at].moments(variables, posterior, self._filtered))
         if len(variables) == 1:
-            return self._predicted(solved, variables[0])
+            return self._predicted(solved, range(variables[0], variables[0] + 1))
         return self._side_by_side(solved, variables)
 
     def _side_by_side(self, solved: Solved, variables: tuple[int, ...]) -> tuple[Any, ...]:
@@ -133,17 +143,17 @@ class RowBeliefs:
             centred.append(means - np.einsum("rs,srd->rd", joint, means))
         return np.asarray(np.einsum("rs,sra,srb->rab", joint, *centred))
 
-    def _predicted(self, solved: Solved, variable: int) -> tuple[Any, ...]:
-        """A variable of another family: its value, or else its mixture over the parents' states."""
-        values, rows = self._setting.data.values, solved.chunk.rows
-        shape = (solved.chunk.count, self._setting.graph.variables[variable].width)
-        seen = values[variable][rows] if variable in values else np.full(shape, np.nan)
-        gaps = np.isnan(seen)
+    def _predicted(self, solved: Solved, variables: range) -> tuple[Any, ...]:
+        """Variables of another family: values, or else mixtures over the parents' states."""
+        variable, rows = variables[0], solved.chunk.rows
+        width = self._setting.graph.variables[variable].width
+        seen = self._setting.data.lines(np.array(variables), 0, rows, width)
+        gaps, shape = np.isnan(seen), seen.shape
         components = [
             component
             for _, bound, posterior in solved.posteriors()
             if isinstance(bound, BoundFactor)
-            for component in bound.predictions(variable, posterior, np.asarray(gaps.any(axis=1)))
+            for component in bound.predictions(variables, posterior, np.asarray(gaps.any(axis=1)))
         ]
         mean, covariance, mass = np.zeros(shape), np.zeros((*shape, shape[1])), np.zeros(shape[0])
         for at, weights, means, _ in components:

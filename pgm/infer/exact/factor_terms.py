@@ -298,18 +298,25 @@ class BoundFactor(DiscreteTerm):
         return {term.group.number: Rows(tuple(batches))}
 
     def predictions(
-        self, variable: int, posterior: FloatArray, rows: BoolArray
+        self, variables: range, posterior: FloatArray, rows: BoolArray
     ) -> Iterator[tuple[Any, ...]]:
-        """(rows, weights, means, covariances) of a child's mixture components, within `rows`."""
+        """(rows, weights, means, covariances) of some children's mixture components.
+
+        The children's rows lie end to end, and only `rows` among them are wanted.
+        """
         term = self.term
-        mask = ((term.group.variables[:, -1:] == variable) & rows).ravel() & term.active
+        places = (term.group.variables[:, -1:] - variables.start) * term.count + np.arange(
+            term.count
+        )
+        places = places.ravel()
+        mask = (places >= 0) & (places < len(rows)) & rows.take(places, mode="clip") & term.active
         if not mask.any():
             return
         if (mask & ~term.has_inputs).any():
             raise term.hidden_parent(mask & ~term.has_inputs)
         weights = term.by_line(posterior)
         for states, lines, sets, _, x in term.cells(mask, mixed=False):
-            at = np.arange(len(mask))[lines] % term.count
+            at = places[lines]
             for (number,), line in zip(sets, weights[_cross(states, lines)], strict=True):
                 yield at, line, *term.factor.family.moments(one_set(self._sets, number), x)
 

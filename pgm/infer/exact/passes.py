@@ -10,7 +10,7 @@ import numpy as np
 
 from pgm.arrays import BoolArray, FloatArray, IntArray
 from pgm.data.encoded import Data
-from pgm.errors import ImpossibleEvidenceError
+from pgm.errors import ImpossibleEvidenceError, UnsupportedError
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
 from pgm.graph.statistics import Expectations, pooled
@@ -22,11 +22,13 @@ from pgm.infer.exact.gaussian import gaussian_entries, gaussian_terms, spans_tim
 from pgm.infer.exact.run import Chunk, Link, Rows, Run, Solved, Want
 from pgm.infer.exact.table_terms import TableTerm, table_entries
 from pgm.infer.exact.workspace import Workspace
+from pgm.infer.grouped import TableBeliefs
 from pgm.infer.terms import Setting, Term
 from pgm.kernels import instructions as op
 from pgm.kernels.tiles import STRETCHES, stretch_length
 from pgm.lower.evidence import always_observed, relevant
 from pgm.lower.network import MAX_LOOKUP, Network
+from pgm.lower.plates import Plates
 from pgm.lower.step import Step
 from pgm.plan.plan import Plan
 from pgm.scopes import at
@@ -48,7 +50,12 @@ class ExactPass:
         general: Keep observed variables in the plan, so that it serves any other evidence too.
         reads: Let terms read the discrete variables that are always observed.
         needed: In place of `relevant`. Every variable that is always observed then leaves the plan.
+
+    Attributes:
+        plates: For a long table with groups. `graph` and `data` are then its plain ones.
     """
+
+    plates: Plates | None = None
 
     def __init__(
         self,
@@ -61,6 +68,9 @@ class ExactPass:
         reads: bool = True,
         needed: BoolArray | None = None,
     ) -> None:
+        if graph.views and data.rows > (data.groups is None):
+            self.plates = Plates(graph, data)
+            graph, data, general = self.plates.graph, self.plates.data, False
         self.graph, self.data, self._probe, self._general = graph, data, probe, general
         self.network = network = Network.of(graph)
         self.workspace = workspace = workspace.for_one_pass() if workspace else Workspace()
@@ -88,7 +98,8 @@ class ExactPass:
         if general and data.rows == 1 and not graph.is_slice and reads:
             self._soft, carried = carried, self._soft
         gaps = None if needed.all() else needed
-        self.rows = Rows(data, step, workspace, seen, gaps, general, carried)
+        lowered = graph if self.plates else None
+        self.rows = Rows(data, step, workspace, seen, gaps, general, carried, lowered)
 
     @cached_property
     def pieces(self) -> list[list[Chunk]]:
@@ -171,7 +182,10 @@ class ExactPass:
 
     def expectations(self, model: Model) -> Expectations:
         """The exact E-step."""
+        found = self._expectations(model)
+        return self.plates.expectations(found) if self.plates else found
 
+    def _expectations(self, model: Model) -> Expectations:
         def visit(solved: Solved) -> tuple[Expectations, FloatArray]:
             log_rows, weights = solved.log_rows, solved.inputs.weights
             if self.data.weights is not None:
@@ -224,20 +238,28 @@ class ExactPass:
             partial(_slot_name, self.graph, step.slots), self.workspace.budget
         )
 
-    def beliefs(self, model: Model, filtered: bool = False) -> RowBeliefs:
+    def beliefs(self, model: Model, filtered: bool = False) -> RowBeliefs | TableBeliefs:
         """Every row's posterior, given its whole sequence or, if `filtered`, the rows up to it."""
         if self._groups:
             require_marginals(t for piece in self.pieces for chunk in piece for t in chunk.terms)
         run = Run(self.rows, model, Want.FILTERED if filtered else Want.MARGINALS)
         solved, joint = self._solve(run, _possible), partial(self.joint, model, filtered)
-        return RowBeliefs(self.setting, self.step, solved, filtered, joint)
+        found = RowBeliefs(self.setting, self.step, solved, filtered, joint)
+        if self.plates is None:
+            return found
+        if filtered:
+            raise UnsupportedError("Rows in groups have no order to filter in. Use `query_cases`.")
+        return TableBeliefs(self.plates, found.probabilities()[:, 0], found.each, found.log_rows)
 
     def joint(self, model: Model, filtered: bool, variables: tuple[int, ...]) -> FloatArray:
         """The (rows, *states) posterior of some discrete variables."""
+        if self.plates:
+            raise UnsupportedError("Grouped data give the posterior of one variable at a time.")
         options: Any = {"probe": variables, "general": self._general}
         probed = ExactPass(self.graph, self.data, self.workspace, **options).beliefs(
             model, filtered
         )
+        assert isinstance(probed, RowBeliefs)
         return probed.probed().reshape(self.data.rows, *self.network.sizes[list(variables)])
 
     def choices(
@@ -282,11 +304,12 @@ class ExactPass:
                     if variable not in values:
                         values[variable] = np.full((count, data.rows, value.shape[-1]), np.nan)
                     values[variable][:, rows] = value
-        return self.by_case([log_rows]), Data(
+        filled = Data(
             codes.reshape(len(codes), count * data.rows),
             {variable: value.reshape(-1, value.shape[-1]) for variable, value in values.items()},
             lengths=None if data.lengths is None else np.tile(data.lengths, count),
         )
+        return self.by_case([log_rows]), self.plates.tables(filled) if self.plates else filled
 
     def _joint_states(self, paths: IntArray, term: Any) -> IntArray:
         states, scope = np.zeros(paths.shape[1::-1], np.int64), np.array(term.scope, np.int64)

@@ -9,6 +9,7 @@ import numpy as np
 
 from pgm.arrays import BoolArray, FloatArray, IntArray, safe_log
 from pgm.data.encoded import Data
+from pgm.graph.graph import Graph
 from pgm.graph.model import Model
 from pgm.infer.exact.solver import Solver
 from pgm.infer.exact.workspace import Workspace
@@ -99,6 +100,7 @@ class Rows:
         needed: From `relevant`, if counts may be wanted.
         reused: Whether many calls are likely to bring other evidence for the same tables.
         soft: Soft evidence of a single row, which its indicators carry, to need no new plan.
+        lowered: The plain graph of a long table, which models of the grouped one are put on.
     """
 
     data: Data
@@ -108,12 +110,15 @@ class Rows:
     needed: BoolArray | None
     reused: bool
     soft: Mapping[int, FloatArray]
+    lowered: Graph | None = None
 
 
 class Run:
     """Threads may share it. `summed` are the step's variables that are never chosen."""
 
     def __init__(self, rows: Rows, model: Model, want: Want, summed: IntArray = NONE) -> None:
+        if rows.lowered is not None:
+            model = model.on(rows.lowered)
         self.rows, self.model, self.want, self.summed = rows, model, want, summed
         self.step, self.workspace, self.tables = rows.step, rows.workspace, rows.step.bind(model)
         self.goal = _GOALS.get(want, Goal.CHOICES)

@@ -17,10 +17,12 @@ from pgm.graph.model import Model
 from pgm.graph.statistics import Expectations, Statistics, pooled
 from pgm.infer import approximate
 from pgm.infer.approximate import EStep, Layout
+from pgm.infer.grouped import on_table
 from pgm.infer.sampling.chains import Chains
 from pgm.infer.sampling.metropolis import has_barren_parent
 from pgm.infer.sampling.posterior import SampledPosterior
 from pgm.kernels.sites import count_entries
+from pgm.lower.plates import Plates
 from pgm.plan.approximate.grounding import Grounding, joined
 from pgm.threads import thread_count
 
@@ -96,7 +98,13 @@ class Gibbs:
     def query_cases(self, frame: Any, *, start: Any = None, **options: Any) -> SampledPosterior:
         """The posterior of each row. The options are those of `query`; `start` is a frame."""
         data = approximate.many_cases(self.model.graph, frame)
-        return self._sample(data, "cases", self._start(start, data), **options)
+        begin = self._start(start, data)
+        if begin is not None and begin.groups:
+            begin = Plates(self.model.graph, begin).data
+        found: SampledPosterior = on_table(
+            self, data, lambda engine, own: engine._sample(own, "cases", begin, **options)
+        )
+        return found
 
     def query_sequence(
         self, frame: Any, lengths: ArrayLike | None = None, *, start: Any = None, **options: Any

@@ -35,6 +35,8 @@ def graph_digest(start: Model | Graph) -> str:
         held = None if value is None else value[frozen]
         prior = block.prior and (block.prior, block.prior.settings())
         parts.append([key, block.shape, np.flatnonzero(frozen), held, block.index, prior])
+    if graph.views:
+        parts.append([(v.per, v.via) for factor in graph.factors for v in factor.scope])
     text = json.dumps(parts, default=_plain)
     return hashlib.sha256(text.encode()).hexdigest()
 
@@ -54,6 +56,8 @@ def data_digest(data: Data) -> int:
         for number, array in arrays.items():
             for entry, column in enumerate(array.T):
                 rows += _cells(column, ~np.isnan(column), kind, number, entry)
+    for number, own in enumerate(data.groups.numbers.values() if data.groups else ()):
+        rows += _cells(own, own >= 0, 3, number, 1)
     weights = case_weights(data)
     cases = np.add.reduceat(_mixed(rows), data.bounds[:-1]) + _cells(weights, weights > 0, 3, 0, 0)
     return int(_mixed(cases)[weights > 0].sum())

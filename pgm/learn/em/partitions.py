@@ -21,11 +21,19 @@ from pgm.learn.em.fingerprint import data_digest
 from pgm.learn.gradient.likelihood import Likelihood
 from pgm.learn.gradient.weighted_rows import WeightedRows
 from pgm.learn.starts.subsample import sampled
+from pgm.lower.plates import on_plates
 from pgm.plan.budget import Budget
 
 EStep: TypeAlias = Callable[[Model], Expectations]
 Prepare: TypeAlias = Callable[[Graph, Data], EStep]
 Values: TypeAlias = Mapping[str, FloatArray]
+
+
+class Shared(NamedTuple):
+    """The label of a group of rows."""
+
+    per: tuple[str, ...]
+    label: Any
 
 
 class Size(NamedTuple):
@@ -35,7 +43,7 @@ class Size(NamedTuple):
         rows: How many have weight.
         weight: Their total weight, with a plate's members counted as rows.
         log_z: What an E-step's log-likelihood overcounts, for variables that have no conditional.
-        labels: Those of its sequences.
+        labels: Those of its sequences or groups.
         seen: (variables,) which are ever observed.
     """
 
@@ -67,7 +75,7 @@ class Partition:
     def e_step(self) -> EStep:
         if not self.data.rows:
             return lambda model: Expectations(0.0, {})
-        return self.prepare(self.graph, self.data)
+        return on_plates(self.prepare, self.graph, self.data)
 
     def size(self) -> Size:
         weights = np.ones(self.data.rows) if self.data.weights is None else self.data.weights
@@ -135,4 +143,6 @@ class Reader:
         data, labels = encode(self.graph, frame, lengths=self.lengths, weights=self.weights), []
         if isinstance(self.lengths, str):
             labels = sequence_lengths(self.lengths, named_columns(frame)[0][self.lengths])[1]
+        if groups := data.groups:
+            labels = [Shared(per, name) for per in groups.labels for name in groups.names(per)]
         return Partition(self.graph, data, self.prepare, tuple(labels))

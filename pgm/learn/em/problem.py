@@ -25,6 +25,7 @@ from pgm.learn.em.sources import DistantRows, InMemory, Source
 from pgm.learn.starts import initialization
 from pgm.learn.starts.initialization import VARIANCE_FLOOR
 from pgm.learn.starts.subsample import variance_floors
+from pgm.lower.plates import on_plates
 from pgm.plan.budget import Budget
 
 #: The estimated time that one exact pass may take, after a fit by approximate ones.
@@ -93,7 +94,7 @@ class Problem:
         if isinstance(self._source, InMemory):
             partition = self._source.partition
             return (
-                partition.prepare(self.graph, partition.data)
+                on_plates(partition.prepare, self.graph, partition.data)
                 if self._fresh_e_steps
                 else partition.e_step
             )

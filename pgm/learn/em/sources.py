@@ -16,7 +16,7 @@ from pgm.errors import DataError
 from pgm.graph.model import Model
 from pgm.graph.statistics import Expectations
 from pgm.infer.workers import find_client, is_dask_frame, numbered, submit_all
-from pgm.learn.em.partitions import Partition, Reader, Size
+from pgm.learn.em.partitions import Partition, Reader, Shared, Size
 from pgm.learn.gradient.weighted_rows import WeightedRows
 from pgm.learn.starts.subsample import joined
 
@@ -42,6 +42,11 @@ class Source:
                 "The data have no rows, or every weight is zero. Give at least one row."
             )
         for label, count in Counter(x for size in sizes for x in size.labels).most_common(1):
+            if count > 1 and isinstance(label, Shared):
+                raise DataError(
+                    f"The group {label.label!r} of per={list(label.per)} has rows in several "
+                    "chunks or partitions. Keep each group within one, or pass a single frame."
+                )
             if count > 1:
                 raise DataError(
                     f"The rows of the sequence {label!r} are not together. Sort the data by "

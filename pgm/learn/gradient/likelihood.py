@@ -130,9 +130,9 @@ def given_numbers(graph: Graph, given: Iterable[str]) -> Iterator[int]:
 
 def soft_views(graph: Graph, data: Data, targets: Mapping[str, ArrayLike]) -> tuple[Data, ...]:
     """The data once for each state of the one variable that has soft targets."""
-    if len(targets) > 1 or data.lengths is not None:
+    if len(targets) > 1 or data.lengths is not None or data.groups:
         raise UnsupportedError(
-            "Soft targets serve one variable, in cases that are not sequences. Repeat each case "
+            "Soft targets serve one variable, in rows that are cases of their own. Repeat each "
             "with hard targets, and pass their probabilities as `weights`."
         )
     [(name, given)] = targets.items()

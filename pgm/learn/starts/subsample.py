@@ -6,6 +6,7 @@ import numpy as np
 
 from pgm.arrays import FloatArray
 from pgm.data.encoded import Data
+from pgm.data.groups import Groups
 from pgm.errors import DataError
 from pgm.graph.graph import Graph
 from pgm.graph.variables import Real
@@ -42,6 +43,7 @@ def sampled(graph: Graph, data: Data, first: int, total: int) -> Data:
         {variable: value[rows] for variable, value in data.likelihoods.items()},
         np.ones(len(rows)) if data.weights is None else data.weights[rows],
         lengths,
+        data.groups and data.groups.take(rows),
     )
 
 
@@ -64,6 +66,7 @@ def joined(parts: Sequence[Data]) -> Data:
         stacked("likelihoods", 1.0),
         np.concatenate([part.weights for part in parts if part.weights is not None]),
         np.concatenate(lengths) if lengths else None,
+        parts[0].groups and Groups.joined([part.groups for part in parts if part.groups]),
     )
 
 

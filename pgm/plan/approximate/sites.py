@@ -11,6 +11,7 @@ import numpy as np
 
 from pgm.arrays import Array, BoolArray, FloatArray, IntArray
 from pgm.data.encoded import Data, Values
+from pgm.errors import UnsupportedError
 from pgm.graph.factors import MAX_DERIVED_TABLE, Factor
 from pgm.graph.graph import Graph
 from pgm.graph.variables import Discrete, Variable
@@ -37,6 +38,8 @@ class Sites:
     """
 
     def __init__(self, graph: Graph, data: Data, prune: bool) -> None:
+        if data.groups:
+            raise UnsupportedError("This method takes no grouped data. Use `query_cases`.")
         self.graph, self.data = graph, data
         self.network = network = Network.of(graph)
         widths, self._constant = network.widths, network.is_constant
