@@ -34,6 +34,7 @@ __all__ = ["Evidence", "by_name", "checked_evidence", "encode", "encode_evidence
 
 #: By variable name: a state, a weight for each state (soft evidence), or a number or vector.
 Evidence: TypeAlias = Mapping[Any, Any]
+_MANY_FINDINGS = 16
 
 
 def encode(
@@ -83,8 +84,12 @@ def encode_evidence(graph: Graph, evidence: Evidence | None) -> Data:
         raise DataError("This graph joins groups through `.at`. Give `query_cases` a table.")
     codes = np.full((len(graph.variables), 1), GAP, dtype=np.int32)
     values: dict[int, FloatArray] = {}
-    likelihoods, blocks = {}, dict[int, FloatArray]()
-    for number, finding in _findings(graph, evidence, partial(_read_plate, codes, blocks)).items():
+    likelihoods, blocks = dict[int, FloatArray](), dict[int, FloatArray]()
+    findings = _findings(graph, evidence, partial(_read_plate, codes, blocks))
+    likelihoods.update(_plain_likelihoods(graph, findings))
+    for number, finding in findings.items():
+        if number in likelihoods:
+            continue
         variable = graph.variables[number]
         if isinstance(variable, Vector):
             values[number] = _checked_values(variable, _one_row(variable, finding))
@@ -93,6 +98,21 @@ def encode_evidence(graph: Graph, evidence: Evidence | None) -> Data:
         else:
             codes[number] = variable.index(finding)
     return Data(codes, _joined(graph, values, blocks), likelihoods)
+
+
+def _plain_likelihoods(graph: Graph, findings: dict[int, Any]) -> dict[int, FloatArray]:
+    """Many like arrays of weights, checked at once. Reading them singly names any fault."""
+    if len(findings) < _MANY_FINDINGS:
+        return {}
+    arrays = {n: own for n, own in findings.items() if type(own) is np.ndarray and own.ndim == 1}
+    sizes = graph.variables.sizes[list(arrays)].tolist()
+    if len({*sizes, *map(len, arrays.values())}) != 1 or not sizes[0]:
+        return {}
+    if {own.dtype.char for own in arrays.values()} != {"d"}:
+        return {}
+    weights = np.concatenate(list(arrays.values())).reshape(len(arrays), 1, -1)
+    is_sound = ((weights >= 0) & (weights < np.inf)).all()
+    return dict(zip(arrays, weights, strict=True)) if is_sound else {}
 
 
 def _read_plate(
@@ -193,7 +213,8 @@ def _findings(
     return {
         number: finding
         for number, finding in found.items()
-        if not is_gap(finding) and not _is_blank(variables[number], finding)
+        if (type(finding) is np.ndarray and finding.ndim)
+        or not (is_gap(finding) or _is_blank(variables[number], finding))
     }
 
 

@@ -105,3 +105,14 @@ def test_a_nearly_matching_column_is_warned_of():
 def test_bad_data(graph, frame, options, words):
     with pytest.raises(pgm.DataError, match=words):
         encode(graph, frame, **options)
+
+
+def test_many_arrays_of_soft_evidence_are_read_and_checked():
+    bits = [pgm.Discrete(f"x{number}", 2) for number in range(20)]
+    model = pgm.Model(pgm.Graph([pgm.conditional(bit, pgm.Table([0.5, 0.5])) for bit in bits]))
+    evidence = {bit.name: np.array([1.0, number]) for number, bit in enumerate(bits)}
+    found = pgm.LoopyPropagation(model).query(evidence | {"x0": 1})
+    assert [found[name][0] for name in ("x0", "x3", "x19")] == pytest.approx([0, 0.25, 0.05])
+    for bad in [1, -1.0], [1, np.nan], [1, 2, 3.0]:
+        with pytest.raises(pgm.DataError, match="'x7'"):
+            pgm.LoopyPropagation(model).query(evidence | {"x7": np.array(bad)})

@@ -7,6 +7,7 @@ import numpy as np
 from pgm.arrays import Array, FloatArray
 from pgm.infer.sampling.starts import check_findings
 from pgm.kernels.sampling.neighbourhoods import breadth_first
+from pgm.kernels.simd import LANES
 from pgm.kernels.sites import SiteNetwork
 from pgm.kernels.variational.belief_propagation import Messages, propagate, table_beliefs
 from pgm.kernels.variational.diagrams import FLOOR, propagate_batches
@@ -51,6 +52,8 @@ class Propagation:
         self._loops = len(scopes.site) + component.max(initial=-1) + 1 > len(free) + len(outward)
         self._start = bounds(sites.sizes[scopes.site])
         self._discrete = np.flatnonzero(sites.sizes)
+        kinds = np.unique(sites.sizes[self._discrete])
+        self._common_size = int(kinds[0]) if len(kinds) == 1 else 0
         self._like: list[LikeTables] = []
         degrees = np.bincount(scopes.site[arities[scopes.owner] > 1])
         colourable = degrees @ degrees <= _PAIRS_PER_ENTRY * degrees.sum()
@@ -58,7 +61,12 @@ class Propagation:
             self._like = like_tables(SiteNetwork(sites.sizes, sites.slot, tables, grounding.units))
             lone = np.flatnonzero(arities[scopes.owner] == 1)
             sizes = sites.sizes[scopes.site[lone]]
-            self._lone = np.repeat(lone, sizes), ranges(0 * sizes, sizes)
+            entries, states = self._lone = np.repeat(lone, sizes), ranges(0 * sizes, sizes)
+            self._lone_places = (
+                scopes.owner[entries],
+                scopes.stride[entries] * states,
+                sites.slot[scopes.site[entries]] + states,
+            )
             self._constant = np.flatnonzero(arities == 0)
 
     def solve(
@@ -79,6 +87,8 @@ class Propagation:
                 found = self._in_probabilities(grounding, net, *limits, tol, counted)
         found = found or self._in_logarithms(grounding, net, *limits, tol)
         sites = grounding.sites
+        if sites.hidden[self._discrete].all():
+            return found
         hidden = np.repeat(sites.hidden, sites.sizes)
         return found._replace(
             beliefs=np.where(hidden, found.beliefs, sites.indicators(sites.codes))
@@ -109,23 +119,21 @@ class Propagation:
         tol: float,
         counted: bool,
     ) -> FixedPoint | None:
-        tables, scopes, (entries, states) = net.tables, net.tables.scopes, self._lone
-        logs = tables.values[tables.base[scopes.owner[entries]] + scopes.stride[entries] * states]
-        prior: Array = np.bincount(net.slot[scopes.site[entries]] + states, logs, net.slot[-1])
+        tables, (owners, offsets, slots) = net.tables, self._lone_places
+        lone = tables.values[tables.base[owners] + offsets]
+        prior: Array = np.bincount(slots, lone, net.slot[-1])
         running = self._normalized(net, prior)[0]
-        parts = [_Batches(like.compiled(net), net) for like in self._like]
+        parts = [_Batches(like.compiled(net)) for like in self._like]
         iterations, residual = 0, np.inf
         while iterations < max_iter and residual > tol:
             residual = max([part.renew(running, damping) for part in parts])
             iterations += 1
         # The beliefs again, from logarithms, show whatever overflow or underflow has done.
-        logs = np.concatenate([logs, *(np.log(part.messages) for part in parts)])
-        entries = joined([entries, *(part.compiled.entries for part in parts)])
-        states = joined([states, *(part.compiled.states for part in parts)])
-        slots = net.slot[scopes.site[entries]] + states
-        totals: Array = np.bincount(slots, logs, net.slot[-1])
+        logs = np.concatenate([np.log(part.messages[part.compiled.listed]) for part in parts])
+        slots = joined(part.compiled.slots for part in parts)
+        totals: Array = prior + np.bincount(slots, logs, net.slot[-1])
         beliefs, site_logs = self._normalized(net, totals)
-        floored = slots[len(self._lone[0]) :][logs[len(self._lone[0]) :] < np.log(2 * FLOOR)]
+        floored = slots[logs < np.log(2 * FLOOR)]
         intact = np.abs(beliefs - running).max() <= _NEGLIGIBLE * (1 + iterations)
         if not intact or (beliefs[floored] > _NEGLIGIBLE).any():
             return None
@@ -135,14 +143,17 @@ class Propagation:
         log_z += np.bincount(tables.case[constant], tables.values[tables.base[constant]], cases)
         for part in parts:
             part.renew(beliefs, 1.0)
-            sums = np.log(part.totals) + part.compiled.tops
+            sums = np.log(part.totals[part.compiled.lanes]) + part.compiled.tops
             log_z += np.bincount(tables.case[part.compiled.tables], sums, cases)
         if not np.isfinite(log_z).all():
             return None
         counts = None
         if counted:
             messages, counts = self._messages(grounding), np.zeros(len(tables.values))
-            messages.values[self._start[entries] + states], messages.totals[:] = logs, totals
+            entries = joined([self._lone[0], *(part.compiled.entries for part in parts)])
+            states = joined([self._lone[1], *(part.compiled.states for part in parts)])
+            messages.values[self._start[entries] + states] = np.concatenate([lone, logs])
+            messages.totals[:] = totals
             table_beliefs(net, messages, grounding.case_weights, counts, np.zeros(cases))
         return FixedPoint(beliefs, log_z, counts, iterations, residual)
 
@@ -160,6 +171,12 @@ class Propagation:
 
     def _normalized(self, net: SiteNetwork, logs: FloatArray) -> tuple[FloatArray, FloatArray]:
         """Probabilities for all states, and the log of each discrete site's total."""
+        if self._common_size:
+            # NumPy reduces a few long rows far faster than many short runs.
+            grid = np.ascontiguousarray(logs.reshape(-1, self._common_size).T)
+            top = grid.max(axis=0)
+            totals = (weights := np.exp(grid - top)).sum(axis=0)
+            return (weights / totals).T.ravel(), top + np.log(totals)
         starts, sizes = net.slot[self._discrete], net.sizes[self._discrete]
         top = np.maximum.reduceat(logs, starts)
         weights = np.exp(logs - np.repeat(top, sizes))
@@ -170,15 +187,21 @@ class Propagation:
 class _Batches:
     """The messages of like tables, and their working space."""
 
-    def __init__(self, compiled: Compiled, net: SiteNetwork) -> None:
+    def __init__(self, compiled: Compiled) -> None:
         self.compiled, diagram = compiled, compiled.diagram
-        self.messages: FloatArray = 1 / net.sizes[net.tables.scopes.site[compiled.entries]]
-        self.totals = np.empty(len(compiled.tables))
-        lanes, nodes = np.diff(diagram.batches).max(), diagram.edges[:, 0].max(initial=0) + 1
-        self._space = np.empty((2, nodes, lanes)), np.empty((2, diagram.axes[-1] + 2, lanes))
+        self.messages, self.totals = compiled.uniform.copy(), np.empty(diagram.which.size)
+        nodes = diagram.edges[:, 0].max(initial=0) + 1
+        self._space = _vectors(2, nodes), _vectors(2, diagram.axes[-1])
 
     def renew(self, beliefs: FloatArray, damping: float) -> float:
         diagram = self.compiled.diagram
         return propagate_batches(
             diagram, self.messages, beliefs, damping, *self._space, self.totals
         )
+
+
+def _vectors(arrays: int, length: int) -> FloatArray:
+    """Scratch in which no vector straddles two cache lines."""
+    space = np.empty((arrays * length + 1) * LANES)
+    first = -space.ctypes.data % (8 * LANES) // 8
+    return space[first : first - LANES].reshape(arrays, length, LANES)

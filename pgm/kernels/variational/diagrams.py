@@ -6,10 +6,9 @@ and those that are all zero are left out. One pass up and one down then give all
 
 from typing import NamedTuple
 
-import numpy as np
-
 from pgm.arrays import Array, FloatArray, IntArray
 from pgm.kernels.compiler import borrowing_kernel
+from pgm.kernels.simd import LANES, address, fma, load, maximum, shifted, splat, store, zero_below
 
 #: No message falls below `FLOOR`, so each can be divided out of a belief. One that is heading under
 #: `_VANISHING` is not damped.
@@ -22,15 +21,14 @@ class Diagram(NamedTuple):
     Attributes:
         leaves: (leaves, distinct tables): the values of the first nodes. The root is the last.
         edges: (edges, 3) a node, its child and their row, from the leaves up.
-        batches: The bounds of runs of tables that share no site.
-        which: Each table's column of `leaves`.
-        slots: For each batch, (axes, its tables) where each site starts in a list of all states.
+        which: (batches, LANES) each table's column of `leaves`. A batch's tables share no site,
+            but spare lanes repeat its last, and so write what that writes.
+        slots: (batches, rows, LANES) places in a list of all states.
     """
 
     axes: IntArray
     leaves: FloatArray
     edges: IntArray
-    batches: IntArray
     which: Array
     slots: Array
 
@@ -45,80 +43,73 @@ def propagate_batches(
     rows: FloatArray,
     totals: FloatArray,
 ) -> float:
-    """Renew `messages`, (rows, tables) for each batch; returns the largest undamped change.
+    """Renew `messages`, laid out as `slots`; returns the largest undamped change.
 
-    `totals` takes each table's sum under what it hears. `nodes`, (2, nodes, lanes), and `rows`,
-    (2, rows + 2, lanes), are scratch.
+    `totals` takes each table's sum under what it hears. `nodes`, (2, nodes, LANES), and `rows`,
+    (2, rows, LANES), are scratch.
     """
-    axes, leaves, edges, batches, which, slots = diagram
-    up, down, heard, fresh = nodes[0], nodes[1], rows[0], rows[1]
-    arity, height, root = len(axes) - 1, axes[-1], len(up) - 1
-    scale, norm, moved = heard[height], heard[height + 1], fresh[height]
-    for lane in range(len(moved)):
-        moved[lane] = 0.0
-    for batch in range(len(batches) - 1):
-        first, lanes = batches[batch], batches[batch + 1] - batches[batch]
-        for axis in range(arity):
-            slot = slots[first * arity + axis * lanes :]
-            for row in range(axes[axis], axes[axis + 1]):
-                old, state = messages[first * height + row * lanes :], np.uint64(row - axes[axis])
-                for lane in range(lanes):
-                    heard[row, lane] = beliefs[slot[lane] + state]
-                for lane in range(lanes):
-                    heard[row, lane] /= old[lane]
-                    fresh[row, lane] = 0.0
-        columns = which[first:]
-        for node in range(len(up)):
-            for lane in range(lanes):
-                up[node, lane] = 0.0
-                down[node, lane] = node == root
+    axes, leaves, edges, which, slots = diagram
+    up, down, heard, fresh = (
+        address(nodes[0]),
+        address(nodes[1]),
+        address(rows[0]),
+        address(rows[1]),
+    )
+    believed, ends, links = address(beliefs), address(axes), address(edges)
+    size, root = axes[-1] * LANES, (nodes.shape[1] - 1) * LANES
+    zero, one, moved = splat(0.0), splat(1.0), splat(0.0)
+    for batch in range(len(slots)):
+        slot, old = shifted(address(slots), batch * size), shifted(address(messages), batch * size)
+        for at in range(0, size, LANES):
+            for lane in range(LANES):
+                heard[at + lane] = believed[slot[at + lane]]
+        for at in range(0, root + LANES, LANES):
+            store(up, at, zero)
+            store(down, at, zero)
+        store(down, root, one)
         for node in range(len(leaves)):
-            for lane in range(lanes):
-                up[node, lane] = leaves[node, columns[lane]]
-        for edge in range(len(edges)):
-            above, below, weight = up[edges[edge, 0]], up[edges[edge, 1]], heard[edges[edge, 2]]
-            for lane in range(lanes):
-                above[lane] += weight[lane] * below[lane]
-        for edge in range(len(edges) - 1, -1, -1):
-            above, below, weight = down[edges[edge, 0]], down[edges[edge, 1]], heard[edges[edge, 2]]
-            rest, out = up[edges[edge, 1]], fresh[edges[edge, 2]]
-            for lane in range(lanes):
-                below[lane] += above[lane] * weight[lane]
-            for lane in range(lanes):
-                out[lane] += above[lane] * rest[lane]
-        total = totals[first:]
-        for lane in range(lanes):
-            total[lane] = up[root, lane]
+            for lane in range(LANES):
+                up[node * LANES + lane] = leaves[node, which[batch, lane]]
+        for at in range(0, size, LANES):
+            store(heard, at, load(heard, at) / load(old, at))
+            store(fresh, at, zero)
+        for edge in range(0, edges.size, 3):
+            above, below, at = links[edge] * LANES, links[edge + 1] * LANES, links[edge + 2] * LANES
+            store(up, above, fma(load(heard, at), load(up, below), load(up, above)))
+        store(address(totals), batch * LANES, load(up, root))
         if damping == 1.0:
             continue
-        for axis in range(arity):
-            slot = slots[first * arity + axis * lanes :]
-            for lane in range(lanes):
-                scale[lane] = norm[lane] = 0.0
-            for row in range(axes[axis], axes[axis + 1]):
-                for lane in range(lanes):
-                    scale[lane] += fresh[row, lane]
-            for row in range(axes[axis], axes[axis + 1]):
-                old, weight, out = messages[first * height + row * lanes :], heard[row], fresh[row]
-                for lane in range(lanes):
-                    new, before = out[lane] / scale[lane], old[lane]
-                    shift = weight[lane] * (out[lane] / total[lane] - before)
-                    moved[lane] = max(moved[lane], abs(new - before), abs(shift))
-                    out[lane] = new
-                for lane in range(lanes):
-                    new = out[lane]
-                    damped = (1.0 - damping) * new + damping * old[lane]
-                    old[lane] = damped if new > _VANISHING else max(new, FLOOR)
-                for lane in range(lanes):
-                    weight[lane] *= old[lane]
-                    norm[lane] += weight[lane]
-            for row in range(axes[axis], axes[axis + 1]):
-                state = np.uint64(row - axes[axis])
-                for lane in range(lanes):
-                    heard[row, lane] /= norm[lane]
-                for lane in range(lanes):
-                    beliefs[slot[lane] + state] = heard[row, lane]
+        for edge in range(edges.size - 3, -1, -3):
+            above, below, at = links[edge] * LANES, links[edge + 1] * LANES, links[edge + 2] * LANES
+            outer = load(down, above)
+            store(down, below, fma(outer, load(heard, at), load(down, below)))
+            store(fresh, at, fma(outer, load(up, below), load(fresh, at)))
+        share = one / load(up, root)
+        for axis in range(len(axes) - 1):
+            first, end, scale, norm = ends[axis] * LANES, ends[axis + 1] * LANES, zero, zero
+            for at in range(first, end, LANES):
+                scale = scale + load(fresh, at)
+            scale = one / scale
+            for at in range(first, end, LANES):
+                out, before, weight = load(fresh, at), load(old, at), load(heard, at)
+                new, shift = out * scale, weight * (out * share - before)
+                change = maximum(new - before, before - new)
+                moved = maximum(moved, maximum(change, maximum(shift, zero - shift)))
+                # Minus the damping, or zero for a message that vanishes.
+                lasting = zero_below(new, splat(_VANISHING)) * splat(-1 / _VANISHING)
+                pull = maximum(lasting, splat(-damping))
+                new = maximum(fma(pull, new - before, new), splat(FLOOR))
+                store(old, at, new)
+                store(heard, at, weight * new)
+                norm = fma(weight, new, norm)
+            norm = one / norm
+            for at in range(first, end, LANES):
+                store(heard, at, load(heard, at) * norm)
+        for at in range(0, size, LANES):
+            for lane in range(LANES):
+                believed[slot[at + lane]] = heard[at + lane]
+    store(heard, 0, moved)
     largest = 0.0
-    for lane in range(len(moved)):
-        largest = max(largest, moved[lane])
+    for lane in range(LANES):
+        largest = max(largest, heard[lane])
     return largest

@@ -6,13 +6,11 @@ import numpy as np
 
 from pgm.arrays import Array, FloatArray, IntArray
 from pgm.kernels.sampling.neighbourhoods import colours
+from pgm.kernels.simd import LANES
 from pgm.kernels.sites import SiteNetwork
 from pgm.kernels.variational.diagrams import Diagram
 from pgm.plan.approximate.grounding import joined, linked_scopes
 from pgm.scopes import bounds, ranges
-
-#: A batch has at most this many tables, and about this many nodes in all, to stay in cache.
-_LANES, _NODES = 128, 1 << 14
 
 
 class Compiled(NamedTuple):
@@ -20,14 +18,21 @@ class Compiled(NamedTuple):
 
     Attributes:
         tops: The log of what each table was divided by.
-        entries, states: For each message value, its entry of the scopes, and its state there.
+        lanes, listed: Where each table, and each of its message values, is among the batches.
+        entries, states, slots: For each such value, its entry of the scopes, its state there, and
+            its place in a list of all states.
+        uniform: The messages to start from.
     """
 
     diagram: Diagram
     tables: IntArray
     tops: FloatArray
+    lanes: IntArray
+    listed: IntArray
     entries: IntArray
     states: IntArray
+    slots: IntArray
+    uniform: FloatArray
 
 
 class LikeTables:
@@ -43,7 +48,10 @@ class LikeTables:
         dual = linked_scopes(len(tables), counts, owners, owners, linked)
         colour = colours(dual, np.arange(len(tables)))
         order = np.argsort(colour, kind="stable")
-        self._tables, self._entries, self._colour = tables[order], entries[order], colour[order]
+        self._tables, self._entries, counts = tables[order], entries[order], np.bincount(colour)
+        padded = -(-counts // LANES) * LANES
+        self._lanes = ranges(bounds(padded)[:-1], counts)
+        self._batches = np.searchsorted(self._lanes, np.arange(padded.sum()), "right") - 1
         self._last: tuple[IntArray, IntArray, FloatArray, Compiled] | None = None
 
     def compiled(self, net: SiteNetwork) -> Compiled:
@@ -61,16 +69,19 @@ class LikeTables:
         tops = np.nan_to_num(values.max(axis=1), neginf=0.0)
         tables, table = _distinct(np.exp(values - tops[:, None]))
         leaves, edges = _diagram(tables, self._shape)
-        lanes = int(np.clip(_NODES // (edges[:, 0].max(initial=0) + 1), 4, _LANES))
-        rank = np.arange(len(base)) - np.searchsorted(self._colour, self._colour)
-        batches = np.append(np.flatnonzero(rank % lanes == 0), len(base))
-        axes, sizes = bounds(self._shape), self._shape
-        slots = net.slot[net.tables.scopes.site[_by_batch(self._entries, batches)]]
-        which = table[layout].astype(np.uint32)
-        diagram = Diagram(axes, leaves, edges, batches, which, slots.astype(np.uint64))
-        entries = _by_batch(np.repeat(self._entries, sizes, axis=1), batches)
-        states = _by_batch(np.tile(ranges(0 * sizes, sizes), (len(base), 1)), batches)
-        compiled = Compiled(diagram, self._tables, tops[layout], entries, states)
+        axes, sizes, batches = bounds(self._shape), self._shape, self._batches.reshape(-1, LANES)
+        entries = np.repeat(self._entries, sizes, axis=1)
+        states = np.broadcast_to(ranges(0 * sizes, sizes), entries.shape)
+        slots = net.slot[net.tables.scopes.site[entries]] + states
+        by_lane = np.ascontiguousarray(slots[batches].swapaxes(1, 2))
+        diagram = Diagram(axes, leaves, edges, table[layout][batches].astype(np.uint32), by_lane)
+        batch, lane = np.divmod(self._lanes[:, None], LANES)
+        listed = (batch * axes[-1] + np.arange(axes[-1])) * LANES + lane
+        uniform = np.tile(np.repeat(1 / sizes, sizes * LANES), len(batches))
+        compiled = Compiled(
+            diagram, self._tables, tops[layout], self._lanes,
+            listed.ravel(), entries.ravel(), states.ravel(), slots.ravel(), uniform,
+        )  # fmt: skip
         self._last = base, positions, values, compiled
         return compiled
 
@@ -109,13 +120,3 @@ def _distinct(rows: Array) -> tuple[Array, IntArray]:
     whole = rows.view(np.dtype((np.void, rows.itemsize * rows.shape[1]))).ravel()
     _, first, numbers = np.unique(whole, return_index=True, return_inverse=True)
     return rows[first], numbers
-
-
-def _by_batch(values: IntArray, batches: IntArray) -> IntArray:
-    """(tables, columns) values, laid out as (columns, its tables) for each batch in turn."""
-    lanes, columns = np.diff(batches), values.shape[1]
-    first, width = np.repeat(batches[:-1], lanes)[:, None], np.repeat(lanes, lanes)[:, None]
-    out = np.empty(values.size, dtype=np.int64)
-    lane = np.arange(len(values))[:, None] - first
-    out[first * columns + np.arange(columns) * width + lane] = values
-    return out

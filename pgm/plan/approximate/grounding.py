@@ -113,7 +113,8 @@ class Grounding:
             return None
         other = copy.copy(self)
         other.data, other.sites = data, sites
-        other.tables = self.tables._replace(base=other._bases())
+        if not np.array_equal(sites.codes, old.codes):
+            other.tables = self.tables._replace(base=other._bases())
         vars(other).pop("_listed", None)
         return other
 
