@@ -85,6 +85,7 @@ nav:
   - Checking:
       - verifying.md
       - reductions.md
+      - identifiability.md
       - property-testing.md
   - Files and tools:
       - formats.md

@@ -1,9 +1,10 @@
-"""The cost of deciding equivalence, beside one query, and its growth along a chain."""
+"""The cost of deciding equivalence, beside one query, and at every length beside EM."""
 
 from collections.abc import Iterator
+from functools import partial
 from time import perf_counter
 
-from harness import Row, main, reference_data, seconds
+from harness import Row, in_turn, main, reference_data, seconds
 
 import numpy as np
 
@@ -62,5 +63,37 @@ def comparisons(quick: bool) -> Iterator[Row]:
         yield from decided(work, chain.unroll(steps), hmm, "equivalent", "junction-tree")
 
 
+def every_length(quick: bool) -> Iterator[Row]:
+    rng = np.random.default_rng(0)
+    states, steps = (20, 100) if quick else (200, 10_000)
+    for symbols in (4, 30):
+        start, transitions, emissions = (
+            rng.dirichlet(np.ones(size), rows)
+            for size, rows in ((states, ()), (states, states), (symbols, states))
+        )
+        one = hmm_of(start, transitions, emissions)
+        # Shuffled, with state 0 split in two.
+        order = np.append(rng.permutation(states), 0)
+        shares = np.where(order == 0, 0.5, 1.0)
+        moves = transitions[np.ix_(order, order)] * shares
+        same = hmm_of(start[order] * shares, moves, emissions[order])
+        moves[3, moves[3].argmax()] -= 1e-4
+        moves[3, moves[3].argmin()] += 1e-4
+        other = hmm_of(start[order] * shares, moves, emissions[order])
+        engine = pgm.JunctionTree(one)
+        data = pgm.encode(one.graph, {"y": pgm.sample(one, steps=steps, rng=0)["y"]})
+        e_steps = 100 * seconds(partial(engine.expectations, data))
+        for change, b, verdict in (("split", same, "equivalent"), ("nudged", other, "different")):
+            decide = partial(pgm.verify.equivalent, one, b, over=["y"])
+            assert decide().verdict == verdict
+            work = f"{states} states, {symbols} symbols, {change}, at every length"
+            yield Row(work, in_turn(decide)[0], f"100 E-steps on {steps:,} steps", e_steps)
+
+
+def hmm_of(start: np.ndarray, transitions: np.ndarray, emissions: np.ndarray) -> pgm.Model:
+    tables = {"start": start, "transitions": transitions, "emissions": emissions}
+    return pgm.Model(pgm_models.categorical_hmm(*emissions.shape, **tables))
+
+
 if __name__ == "__main__":
-    main(comparisons)
+    main(comparisons, every_length)

@@ -1,7 +1,7 @@
 """What EM returns."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeAlias
 
 from pgm.arrays import FloatArray
@@ -31,6 +31,7 @@ class Fit(Summarized):
         restart: Which restart this is, from 0.
         restarts: The last entry of every restart's history.
         hidden: The variables of which the data have nothing.
+        rank: The number of parameters that the others identify, once `identified` has found it.
     """
 
     model: Model
@@ -43,6 +44,7 @@ class Fit(Summarized):
     restart: int = 0
     restarts: tuple[float, ...] = ()
     hidden: tuple[str, ...] = ()
+    rank: int | None = None
 
     @property
     def n_iter(self) -> int:
@@ -54,7 +56,14 @@ class Fit(Summarized):
 
     @property
     def n_parameters(self) -> int:
-        return count_parameters(self.model.graph)
+        return count_parameters(self.model.graph) if self.rank is None else self.rank
+
+    def identified(self, steps: int | None = None) -> "Fit":
+        """This fit, counting the rank that `pgm.verify.identifiable` finds as its parameters."""
+        from pgm.learn.identifiability import all_but, identifiable
+
+        observed = all_but(self.model.graph, self.hidden)
+        return replace(self, rank=identifiable(self.model, observed, steps=steps).rank)
 
     @property
     def aic(self) -> float | None:

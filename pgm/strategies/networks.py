@@ -8,17 +8,15 @@ node without links must take no more than four.
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
 from hypothesis import strategies as st
 
-from pgm.arrays import FloatArray
 from pgm.errors import DataError
 from pgm.families.gaussian import LinearGaussian
 from pgm.families.table import Table
 from pgm.graph.factors import Factor, conditional, potential
+from pgm.graph.generic import constrained
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
-from pgm.graph.parameters import Block
 from pgm.graph.variables import Discrete, Real, Variable
 from pgm.strategies.arrays import Recipe, built, parameter_values, recipes, sometimes
 from pgm.strategies.graphs import bounded_lists, linked, links
@@ -243,25 +241,5 @@ def models_of(draw: st.DrawFn, graph: Graph, *, zeros: bool = False) -> Model:
         if not block.is_set and key not in derived:
             is_plain = block.frozen is None and block.index is None
             value = draw(parameter_values(block.shape, block.constraint, zeros=zeros and is_plain))
-            values[key] = value if is_plain else _constrained(block, value)
+            values[key] = value if is_plain else constrained(block, value)
     return Model(graph, values)
-
-
-def _constrained(block: Block, value: FloatArray) -> FloatArray:
-    """A value with the block's frozen entries put in, and its tied ones made equal."""
-    free = np.ones(block.shape, dtype=bool) if block.frozen is None else ~block.frozen
-    fixed = np.where(free, 0.0, 0.0 if block.value is None else block.value)
-    value = np.where(free, value, 0.0)
-    if block.constraint == "covariance":
-        # Heavy diagonals stay positive definite whichever other entries are zeroed or averaged.
-        value += free * np.eye(block.shape[-1]) * np.abs(value).sum()
-    # Rows are scaled and ties averaged in turn, until both hold.
-    for _ in range(200 if block.constraint == "simplex" and block.index is not None else 1):
-        if block.constraint == "simplex":
-            room, total = 1 - fixed.sum(axis=-1, keepdims=True), value.sum(axis=-1, keepdims=True)
-            value *= room.clip(0) / np.where(total > 0, total, 1.0)
-        if block.index is not None:
-            tied = (block.index >= 0) & free
-            groups = np.unique(block.index[tied], return_inverse=True)[1]
-            value[tied] = (np.bincount(groups, value[tied]) / np.bincount(groups))[groups]
-    return np.asarray(fixed + value)

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from pgm.arrays import Array, IntArray
-from pgm.errors import DataError, ModelError
+from pgm.errors import ModelError
 from pgm.graph.graph import Graph, Instance
 from pgm.graph.model import Model
 from pgm.graph.variables import Discrete, Input, Variable
@@ -27,7 +27,7 @@ _ROUNDING = 1e-14
 
 @dataclass(frozen=True, eq=False)
 class Side:
-    """One plain model, seen through the common numbering.
+    """One model, seen through the common numbering.
 
     Attributes:
         stands_for: For each of its variables, the common variables that it joins into one.
@@ -200,6 +200,16 @@ class _Named:
         return list(dict.fromkeys(number for name in listed for number in self.numbers(name)))
 
     @cached_property
+    def covariates(self) -> set[int]:
+        """A slice's discrete inputs: the parents that no factor models."""
+        own = self.declared.covariates if self.declared.is_slice else []
+        return set(own if self.steps is None else self._unrolled[:, own].ravel().tolist())
+
+    def inputs(self) -> list[int]:
+        variables = enumerate(self.model.variables)
+        return [n for n, v in variables if isinstance(v, Input) or n in self.covariates]
+
+    @cached_property
     def _unrolled(self) -> IntArray:
         return unrolled_numbers(self.declared, self.steps or 1)
 
@@ -212,14 +222,20 @@ def align(
     given: Any = (),
     names: Names | None = None,
     states: States | None = None,
-    steps: int | None = None,
+    steps: tuple[int | None, int | None] = (None, None),
 ) -> Pair:
-    """Match the models' variables and states. The arguments are those of `equivalent`."""
-    first, second = _plain(a, steps), _plain(b, steps)
+    """Match the models' variables and states. The arguments are those of `equivalent`.
+
+    `steps` says how far to unroll each model. Two that are not unrolled match step by step.
+    """
+    first, second = (
+        _Named(model.graph, model if own is None else model.unroll(own), own)
+        for model, own in zip((a, b), steps, strict=True)
+    )
     links = _links(first, second, names or {})
-    models = _with_all_inputs(first.model, second.model, links)
+    models = _with_all_inputs(first, second, links)
     renamings = {v: table for name, table in (states or {}).items() for v in first.numbers(name)}
-    conditions = set(first.all_numbers(given))
+    conditions = set(first.all_numbers(given)) | _discrete_inputs(first, second, links)
     asked = None if over is None else {*first.all_numbers(over), *conditions}
     sizes, widths = models[0].variables.sizes.tolist(), [v.width for v in models[0].variables]
     ours, stands_for = list(models[0].variables), []
@@ -252,16 +268,6 @@ def align(
     return pair
 
 
-def _plain(model: Model, steps: int | None) -> _Named:
-    if not model.graph.is_slice:
-        return _Named(model.graph, model, None)
-    if steps is None:
-        raise DataError("A slice graph has a distribution for each length. Choose one with steps=.")
-    if not isinstance(steps, int | np.integer):
-        raise DataError(f"`steps` is a whole number of at least 1, not {steps!r}.")
-    return _Named(model.graph, model.unroll(steps), steps)
-
-
 def _links(first: _Named, second: _Named, names: Names) -> dict[int, Scope]:
     """For variables of the second model, those of the first that they stand for."""
     links: dict[int, Scope] = {}
@@ -288,23 +294,32 @@ def _links(first: _Named, second: _Named, names: Names) -> dict[int, Scope]:
     return links
 
 
-def _with_all_inputs(first: Model, second: Model, links: dict[int, Scope]) -> tuple[Model, Model]:
+def _with_all_inputs(first: _Named, second: _Named, links: dict[int, Scope]) -> tuple[Model, Model]:
     """Give each model the inputs that only the other has, to ignore, and add them to `links`."""
     taken = {variable for scope in links.values() for variable in scope}
-    ours = [n for n, v in enumerate(first.variables) if isinstance(v, Input) and n not in taken]
-    theirs = [n for n, v in enumerate(second.variables) if isinstance(v, Input) and n not in links]
-    links |= {len(second.variables) + at: (number,) for at, number in enumerate(ours)}
-    links |= {number: (len(first.variables) + at,) for at, number in enumerate(theirs)}
+    ours = [number for number in first.inputs() if number not in taken]
+    theirs = [number for number in second.inputs() if number not in links]
+    a, b = first.model, second.model
+    links |= {len(b.variables) + at: (number,) for at, number in enumerate(ours)}
+    links |= {number: (len(a.variables) + at,) for at, number in enumerate(theirs)}
 
     def extended(model: Model, inputs: list[Variable]) -> Model:
         if not inputs:
             return model
-        return Model(Graph(model.to_graph().factors, variables=[*model.variables.groups, *inputs]))
+        graph = model.to_graph()
+        variables = [*model.variables.groups, *inputs]
+        return Model(Graph(graph.repeated, initial=graph.initial, variables=variables))
 
     return (
-        extended(first, [second.variables[number] for number in theirs]),
-        extended(second, [first.variables[number] for number in ours]),
+        extended(a, [b.variables[number] for number in theirs]),
+        extended(b, [a.variables[number] for number in ours]),
     )
+
+
+def _discrete_inputs(first: _Named, second: _Named, links: dict[int, Scope]) -> set[int]:
+    """The linked variables that one model, or both, take as inputs."""
+    theirs = {variable for own in second.covariates for variable in links[own]}
+    return first.covariates | theirs
 
 
 def _state_order(ours: list[Any], theirs: Any, renaming: Mapping[str, str]) -> list[int]:

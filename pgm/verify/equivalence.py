@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -10,20 +11,15 @@ import numpy as np
 
 from pgm.arguments import generator
 from pgm.arrays import Seed
-from pgm.errors import BudgetError, DataError, ModelError
+from pgm.errors import DataError, ModelError
 from pgm.graph.model import Model
 from pgm.plan.budget import parse_size
-from pgm.verify.alignment import Names, Pair, States, align
+from pgm.verify.alignment import Names, States, align
 from pgm.verify.budget import Budget
-from pgm.verify.cancellation import by_cancellation, by_constant_ratio
-from pgm.verify.discrete import by_passes
-from pgm.verify.moments import by_moments
-from pgm.verify.quadratic import by_quadratics
-from pgm.verify.refutation import by_sampling
+from pgm.verify.chains.lengths import Chains
+from pgm.verify.lags import with_copies
+from pgm.verify.plain.methods import decide
 from pgm.verify.report import Report
-
-#: Each gives a report, or None if it does not apply or cannot settle the question.
-_METHODS = (by_cancellation, by_passes, by_constant_ratio, by_moments, by_quadratics)
 
 
 def equivalent(
@@ -52,11 +48,13 @@ def equivalent(
         given: Variables to condition on, wherever both models allow their values. Inputs always
             are.
         names: Names in `b` by name in `a`, where they differ. A tuple of variables may map to one
-            that lists their joint states in row-major order, or stacks their real entries.
+            that lists their joint states in row-major order, or stacks their real entries. They
+            may be earlier values, such as `z.prev` or "z.prev".
         states: By variable, states in `b` by state in `a`, where their names differ.
-        steps: How many steps of a slice graph to compare; `z` becomes `z[0]`, `z[1]`, ....
-        tol: The largest |log p_a - log p_b| that counts as equal. For Gaussians it bounds the
-            difference between whitened moments.
+        steps: How many steps of a slice graph to compare; `z` becomes `z[0]`, `z[1]`, .... By
+            default, every length. A plain model with a slice's names is repeated at each step.
+        tol: The largest |log p_a - log p_b| that counts as equal; over every length, for each
+            step. For Gaussians it bounds the difference between whitened moments.
         max_memory: Bytes, or a size such as "8GB". By default, a share of what is free.
         samples: How many assignments to try if no proof fits.
         rng: Seeds those.
@@ -79,10 +77,19 @@ def equivalent(
     tables = states.values() if isinstance(states, Mapping) else [] if states is None else [None]
     if not all(isinstance(table, Mapping) for table in tables):
         raise DataError(f"`states` is a dict such as {{'z': {{'0': 'off'}}}}, not {states!r}.")
-    pair = align(a, b, over=over, given=given, names=names, states=states, steps=steps)
+    if steps is not None and (not isinstance(steps, int | np.integer) or steps < 1):
+        raise DataError(f"`steps` is a whole number of at least 1, not {steps!r}.")
     memory = None if max_memory is None else int(min(parse_size(max_memory), 2**62))
-    report = _decide(pair, Budget(float(tol), memory, int(samples), generator(rng)))
-    return replace(report, variables=len(pair.free), tol=float(tol))
+    budget = Budget(float(tol), memory, int(samples), generator(rng))
+    a, b, names, copies = with_copies(a, b, names or {})
+    over, given = None if over is None else _listed(over, copies), _listed(given, copies)
+    states = {n: table for name, table in (states or {}).items() for n in _listed(name, copies)}
+    aligned = partial(align, a, b, over=over, given=given, names=names, states=states)
+    if a.graph.is_slice or b.graph.is_slice:
+        report = Chains(a, b, aligned, budget).compare(None if steps is None else int(steps))
+    else:
+        report = decide(aligned(), budget)
+    return replace(report, tol=float(tol))
 
 
 def assert_equivalent(a: Model, b: Model, **options: Any) -> Report:
@@ -94,14 +101,7 @@ def assert_equivalent(a: Model, b: Model, **options: Any) -> Report:
     return report
 
 
-def _decide(pair: Pair, budget: Budget) -> Report:
-    refusals = []
-    for method in _METHODS:
-        try:
-            report = method(pair, budget)
-        except BudgetError as error:
-            refusals.append(f"A proof is over budget. {error}")
-            continue
-        if report is not None:
-            return report
-    return by_sampling(pair, budget, [*refusals, "No exact method settles these models."][0])
+def _listed(names: Any, copies: Mapping[str, list[str]]) -> list[Any]:
+    """The names, each with the copies of its earlier values."""
+    listed = [names] if isinstance(names, str) or not isinstance(names, Iterable) else list(names)
+    return listed + [c for name in listed for c in copies.get(str(getattr(name, "name", name)), [])]

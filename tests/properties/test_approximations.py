@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import pgm
 from pgm.strategies import bayesian_networks, hybrid_networks, markov_networks, possible_evidence
 from pgm.verify import Enumeration, check_sampler
-from pgm.verify.engines import require_same_posterior
+from pgm.verify.checks.engines import require_same_posterior
 from properties_support import plated_networks, sequences
 
 pytestmark = pytest.mark.filterwarnings("ignore::pgm.ConvergenceWarning")
@@ -36,14 +36,21 @@ def test_loopy_propagation_is_exact_on_trees(model, data):
     assert found.log_evidence == pytest.approx(expected.log_evidence, 1e-8, 1e-8)
 
 
-@given(discrete, st.data())
-def test_loopy_propagation_gives_distributions_on_any_graph(model, data):
-    found = pgm.LoopyPropagation(model).query(data.draw(possible_evidence(model)), max_iter=50)
-    assert not found.exact
-    assert np.isfinite(found.log_evidence)
-    for name in found:
-        assert found[name].min() >= 0
-        assert found[name].sum() == pytest.approx(1)
+def test_loopy_propagation_converges_in_four_runs_of_five_and_always_gives_distributions():
+    converged = []
+
+    @given(discrete, st.data())
+    def run(model, data):
+        found = pgm.LoopyPropagation(model).query(data.draw(possible_evidence(model)), max_iter=50)
+        assert not found.exact
+        assert np.isfinite(found.log_evidence)
+        for name in found:
+            assert found[name].min() >= 0
+            assert found[name].sum() == pytest.approx(1)
+        converged.append(found.converged)
+
+    run()
+    assert np.mean(converged) >= 0.8
 
 
 @given(discrete | hybrid_networks(max_discrete=0), st.data())
@@ -72,17 +79,22 @@ def test_mean_field_bounds_sequences(problem):
     assert -np.inf < np.sum(bound) <= truth + 1e-8 * (1 + abs(truth))
 
 
-@given(
-    st.one_of(bayesian_networks(extreme=False), markov_networks(extreme=False), plated_networks()),
-    st.data(),
-)
-def test_gibbs_finds_discrete_posteriors_or_says_that_it_has_not_mixed(model, data):
-    evidence = data.draw(possible_evidence(model))
-    found = pgm.Gibbs(model, chains=8, rng=0).query(evidence, sweeps=3000)
-    expected = Enumeration(model).query(evidence)
-    assert_within_support(found, expected)
-    if found.converged:
-        require_same_posterior(found, expected, 0.08)
+def test_gibbs_converges_in_four_runs_of_five_and_is_then_right():
+    converged = []
+    models = bayesian_networks(extreme=False) | markov_networks(extreme=False) | plated_networks()
+
+    @given(models, st.data())
+    def run(model, data):
+        evidence = data.draw(possible_evidence(model))
+        found = pgm.Gibbs(model, chains=8, rng=0).query(evidence, sweeps=3000)
+        expected = Enumeration(model).query(evidence)
+        assert_within_support(found, expected)
+        converged.append(found.converged)
+        if found.converged:
+            require_same_posterior(found, expected, 0.08)
+
+    run()
+    assert np.mean(converged) >= 0.8
 
 
 @pytest.mark.parametrize("blocks", [None, "auto"])

@@ -15,7 +15,7 @@ from pgm.strategies import (
     possible_evidence,
 )
 from pgm.verify import Enumeration
-from pgm.verify.engines import require_best, require_same_posterior
+from pgm.verify.checks.engines import require_best, require_same_posterior
 from properties_support import assert_frequencies, plated_networks, some_names
 
 TOL = 1e-9

@@ -9,7 +9,7 @@ import pgm
 from pgm.graph.statistics import Counts
 from pgm.strategies import data_with_gaps, slice_graphs, weight_tables
 from pgm.verify import Enumeration
-from pgm.verify.engines import require_same_posterior
+from pgm.verify.checks.engines import require_same_posterior
 from properties_support import first_rows, rich_slices, sequences
 
 TOL = 1e-9

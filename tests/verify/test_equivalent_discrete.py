@@ -136,19 +136,24 @@ def test_relabelled_hidden_states_need_a_mapping_or_summing_out():
     assert not equivalent(hmm(), relabelled, steps=6)
     assert equivalent(hmm(), relabelled, steps=6, over="y")
     assert equivalent(hmm(), relabelled, steps=200, states={"z": {"2": "0", "0": "1", "1": "2"}})
-    report = equivalent(hmm(), relabelled, steps=200, over="y", samples=50, max_memory="4MB")
+    assert equivalent(hmm(), relabelled, steps=200, over="y")
+    unrolled = hmm().unroll(200), relabelled.unroll(200)
+    seen = [f"y[{step}]" for step in range(200)]
+    report = equivalent(*unrolled, over=seen, samples=50, max_memory="4MB")
     assert (report.verdict, report.samples, bool(report)) == ("not refuted", 50, False)
 
 
 def test_equal_joints_prove_marginals_that_are_too_large_to_list():
-    assert_equivalent(hmm(), regauged_chain(), steps=100, over=["y"], max_memory="4MB")
+    unrolled = hmm().unroll(100), regauged_chain().unroll(100)
+    assert_equivalent(*unrolled, over=[f"y[{step}]" for step in range(100)], max_memory="4MB")
 
 
 def test_sampling_refutes_marginals_that_are_too_large_to_list():
     other = hmm(transitions=TRANSITIONS[::-1])
-    report = equivalent(hmm(), other, steps=60, over=["y"], samples=20, max_memory="4MB")
+    unrolled, seen = (hmm().unroll(60), other.unroll(60)), [f"y[{step}]" for step in range(60)]
+    report = equivalent(*unrolled, over=seen, samples=20, max_memory="4MB")
     assert report.method == "sampling"
-    assert_true_counterexample(report, hmm().unroll(60), other.unroll(60), pgm.JunctionTree)
+    assert_true_counterexample(report, *unrolled, pgm.JunctionTree)
 
 
 def test_posteriors_of_long_chains_are_compared_without_normalizers():
@@ -214,7 +219,7 @@ def test_the_report_shows_its_method_and_counterexample():
         (coin(), {"tol": float("nan")}, "tol"),
         (coin(), {"samples": 0}, "samples"),
         (coin().graph, {}, "second argument is a Graph"),
-        (hmm(), {}, "steps"),
+        (hmm(), {}, "share no variable"),
         (model(pgm.potential([A], [1, 0]), pgm.potential([A], [0, 1])), {}, "no distribution"),
         (coin(Z, START), {"names": {"a": "z"}}, "states"),
     ],

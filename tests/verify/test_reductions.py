@@ -33,7 +33,8 @@ def assert_same_likelihood(a, b, frame):
 def test_an_hmm_is_a_boltzmann_chain(original, data):
     chain = reductions.hmm_to_boltzmann_chain(original)
     assert not any(factor.directed for factor in chain.graph.factors)
-    assert_equivalent(original, chain, steps=data.draw(st.integers(1, 30)))
+    assert_equivalent(original, chain)
+    assert_equivalent(original, chain, steps=data.draw(st.integers(1, 6)))
     frame = data.draw(data_with_gaps(original, max_rows=20, hidden=["z"]))
     engines = pgm.JunctionTree(original), pgm.JunctionTree(chain)
     assert_same_likelihood(original, chain, frame)
@@ -44,6 +45,7 @@ def test_an_hmm_is_a_boltzmann_chain(original, data):
 
 @given(slice_graphs(max_real=1) | slice_graphs(), st.integers(1, 4))
 def test_any_slice_graph_has_a_moral_network(original, steps):
+    assert_equivalent(original, reductions.moral_network(original))
     assert_equivalent(original, reductions.moral_network(original), steps=steps)
 
 
@@ -53,7 +55,7 @@ def test_a_stationary_start_becomes_a_potential():
             3, 2, start="stationary", transitions=TRANSITIONS, emissions=EMISSIONS
         )
     )
-    assert_equivalent(original, reductions.hmm_to_boltzmann_chain(original), steps=4)
+    assert_equivalent(original, reductions.hmm_to_boltzmann_chain(original))
 
 
 @given(strategies.boltzmann_chains(), st.integers(1, 12))
@@ -118,7 +120,8 @@ def test_a_positive_binary_model_is_a_boltzmann_machine(network):
 @given(strategies.gaussian_mixtures(), st.data())
 def test_a_mixture_is_an_hmm_with_equal_rows(mixture, data):
     sequence = reductions.mixture_to_hmm(mixture)
-    assert_equivalent(mixture.unroll(20), sequence, steps=20)
+    assert_equivalent(mixture, sequence)
+    assert_equivalent(mixture.unroll(3), sequence, steps=3)
     assert_same_likelihood(mixture, sequence, data.draw(data_with_gaps(mixture, hidden=["z"])))
 
 
@@ -129,7 +132,8 @@ coupled_hmms = models_of(pgm_models.coupled_hmm(2, 2), zeros=True)
 def test_a_factorial_hmm_is_a_product_hmm(factorial, data):
     chains = tuple(name for name in factorial.variables.names if name.startswith("z"))
     joined = reductions.factorial_to_product_hmm(factorial)
-    assert_equivalent(factorial, joined, steps=8, names={chains: "z"})
+    assert_equivalent(factorial, joined, names={chains: "z"})
+    assert_equivalent(factorial, joined, steps=3, names={chains: "z"})
     assert_same_likelihood(factorial, joined, data.draw(data_with_gaps(factorial, hidden=chains)))
 
 
@@ -162,10 +166,10 @@ def test_a_linear_dynamical_system_is_one_gaussian(lds, steps, data):
 @given(strategies.linear_dynamical_systems(), strategies.factor_analysers())
 def test_factor_analysis_is_one_step(lds, analyser):
     first_step = reductions.lds_to_factor_analysis(lds)
-    assert_equivalent(lds, first_step.unroll(1), steps=1, over="y")
+    assert_equivalent(lds, first_step, steps=1, over="y")
     factors = Enumeration(first_step).query()["x"]
     np.testing.assert_allclose(factors.covariance, np.eye(len(factors.mean)))
-    assert_equivalent(reductions.factor_analysis_to_lds(analyser), analyser.unroll(3), steps=3)
+    assert_equivalent(reductions.factor_analysis_to_lds(analyser), analyser)
 
 
 @given(models_of(pgm_models.probabilistic_pca(2, 4)), pgm.strategies.real_arrays((4,)))

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress
 
@@ -21,6 +21,7 @@ from pgm.learn.gradient.objective import Curvature, Objective
 from pgm.learn.gradient.packing import Packing
 from pgm.learn.gradient.targets import along, balanced_step, set_coordinates
 from pgm.learn.gradient.transforms import ElementwiseTransform
+from pgm.learn.identifiability import unidentified
 
 #: A scaled curvature below these cannot be told from zero: if exact, or from differences.
 _EXACT_RESOLUTION, _DIFFERENCE_RESOLUTION = 1e-13, 1e-8
@@ -220,7 +221,17 @@ def laplace(
         least = objective.precisions if curvature == "outer-product" else 0.0
         spectrum = Spectrum.of(objective.precision(objective.vector, curvature), resolution, least)
     packing, point = objective.packing, objective.vector
+    flat = [
+        key
+        for key, part in packing.slices.items()
+        if key not in objective.priors and not objective.precisions[part].all()
+    ]
     defect = _defect(packing, spectrum)
+    # Just short of a maximum, the Hessian hides a direction in which nothing changes.
+    if (lost := unidentified(packing, objective.hidden, flat)).any():
+        spectrum = replace(spectrum, undetermined=spectrum.undetermined | lost)
+        listed = ", ".join(list(compress(packing.names, lost))[:6])
+        defect = defect or f"The observed variables do not identify parameters such as {listed}."
     if defect and (names := objective.offset_columns()):
         defect = f"The columns {names[:6]} lie too far from zero; centre them. {defect}"
     if warn and defect:
@@ -239,11 +250,6 @@ def laplace(
         peak += _EDGE_SHORTFALL * len(
             np.unique(tie_numbers(packing.model.graph.blocks[key])[entries])
         )
-    flat = [
-        key
-        for key, part in packing.slices.items()
-        if key not in objective.priors and not objective.precisions[part].all()
-    ]
     likelihood = objective.log_likelihood(objective.model)
     return Laplace(
         packing, likelihood, tuple(flat), spectrum, peak, defect or _unnormalized(objective)

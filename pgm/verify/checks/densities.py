@@ -11,7 +11,7 @@ from pgm.graph.factors import Factor
 from pgm.graph.family import Params
 from pgm.graph.variables import Count, Discrete
 from pgm.reference.integration import Masses, by_importance, on_counts, on_line
-from pgm.verify.search import require
+from pgm.verify.checks.search import require
 
 _DRAWS = 20_000
 #: The chance that a correct family fails one comparison.

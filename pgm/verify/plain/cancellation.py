@@ -17,7 +17,7 @@ from pgm.reference.density import Values, configurations, parameter_sets
 from pgm.reference.tables import LogTable, merged, summed_out
 from pgm.verify.alignment import Pair, Side
 from pgm.verify.budget import Budget
-from pgm.verify.discrete import BOUND, NEGLIGIBLE, Ratio
+from pgm.verify.plain.discrete import BOUND, NEGLIGIBLE, Ratio
 from pgm.verify.report import Report
 
 #: Parameters whose relative difference is this small differ by rounding alone.
@@ -127,7 +127,7 @@ def _described(
     seen = instance.variables[len(factor.switches) :]
     if not factor.family.has("linear_gaussian"):
         layout = [(side.stands_for[v], list(side.orders.get(v, ()))) for v in seen]
-        settings = {k: _by_value(v) for k, v in vars(factor.family).items() if k != "given"}
+        settings = {k: by_value(v) for k, v in vars(factor.family).items() if k != "given"}
         kind = (type(factor.family), settings, layout)
         return kind, applies, {name: block[selected] for name, block in sets.items()}
     mean, weights, covariance = (part[selected] for part in factor.family.linear_gaussian(sets))
@@ -143,12 +143,12 @@ def _described(
     return set(blocks), applies, {**blocks, "mean": mean, "covariance": covariance}
 
 
-def _by_value(setting: Any) -> Any:
+def by_value(setting: Any) -> Any:
     """What compares equal for equal settings. A built-in family's parts define no equality."""
     if isinstance(setting, np.ndarray):
         return setting.tolist()
     if type(setting).__module__.startswith("pgm.families.") and hasattr(setting, "__dict__"):
-        return type(setting), {name: _by_value(part) for name, part in vars(setting).items()}
+        return type(setting), {name: by_value(part) for name, part in vars(setting).items()}
     return setting
 
 

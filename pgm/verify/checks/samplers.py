@@ -19,7 +19,7 @@ from pgm.reference.cases import plain_value
 from pgm.reference.density import Values, log_product
 from pgm.strategies.graphs import subsets
 from pgm.strategies.networks import bayesian_networks, markov_networks
-from pgm.verify.search import Passed, check_models, name_of, require, search
+from pgm.verify.checks.search import Passed, check_models, name_of, require, search
 
 Step: TypeAlias = Callable[
     [Model, dict[str, Any], dict[str, Any], np.random.Generator], Mapping[str, Any]

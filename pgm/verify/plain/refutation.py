@@ -24,11 +24,14 @@ _ROUNDING = 1e-12
 _MAX_VALUES, _MAX_WORK = 1 << 23, 1e10
 
 
-def by_sampling(pair: Pair, budget: Budget, reason: str) -> Report:
-    """Different if a sampled assignment shows it, and otherwise not refuted."""
-    half = max(_affordable(pair, budget.samples) // 2, 1)
-    drawn = [side.common_values(_draws(side, half, budget)) for side in pair.sides]
-    points = {v: np.concatenate([drawn[0][v], drawn[1][v]]) for v in pair.compared}
+def by_sampling(
+    pair: Pair, budget: Budget, reason: str, points: dict[int, Array] | None = None
+) -> Report:
+    """Different if one of `points`, by default a sample, shows it, and otherwise not refuted."""
+    if points is None:
+        half = max(_affordable(pair, budget.samples) // 2, 1)
+        drawn = [side.common_values(_draws(side, half, budget)) for side in pair.sides]
+        points = {v: np.concatenate([drawn[0][v], drawn[1][v]]) for v in pair.compared}
     baselines = None
     try:
         logs = _log_weights(pair, points, budget)

@@ -15,8 +15,8 @@ from pgm.graph.graph import Graph
 from pgm.graph.parameters import Block, Constraint
 from pgm.graph.variables import Count, Discrete, Variable
 from pgm.strategies.arrays import parameter_values
-from pgm.verify.densities import check_density, check_forms
-from pgm.verify.search import Passed, require, search
+from pgm.verify.checks.densities import check_density, check_forms
+from pgm.verify.checks.search import Passed, require, search
 
 _ROWS = 60
 

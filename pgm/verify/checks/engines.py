@@ -11,8 +11,8 @@ from pgm.graph.model import Model
 from pgm.infer.posterior import Posterior, RealMarginal
 from pgm.strategies.networks import bayesian_networks, markov_networks
 from pgm.strategies.observations import data_with_gaps, possible_evidence
+from pgm.verify.checks.search import Passed, check_models, name_of, require, search
 from pgm.verify.enumeration import Enumeration
-from pgm.verify.search import Passed, check_models, name_of, require, search
 
 
 def check_engine(

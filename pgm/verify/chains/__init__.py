@@ -1,0 +1,1 @@
+"""Compares slice graphs at every length."""

@@ -1,0 +1,1 @@
+"""Property checks for a family, an engine or a sampler."""

@@ -1,0 +1,1 @@
+"""Compares models that are not slices, or that have been unrolled."""
