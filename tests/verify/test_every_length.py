@@ -348,3 +348,13 @@ def test_bad_questions():
         equivalent(a, b, steps=0)
     report = equivalent(a, b, max_memory=1000, samples=2)
     assert (report.verdict, "over budget" in report.note) == ("not refuted", True)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_reported_bound_holds_on_every_short_sequence(seed):
+    rng, own = np.random.default_rng(seed), tables(3, 2, seed)
+    blurred = [part * np.exp(rng.uniform(-1e-6, 1e-6, part.shape)) for part in split(*own)]
+    a, b = hmm(*own), hmm(*(part / part.sum(axis=-1, keepdims=True) for part in blurred))
+    bound = assert_equivalent(a, b, over="y", tol=1e-4).difference
+    for steps in (1, 3, 6):
+        assert 0 < equivalent(a, b, over="y", steps=steps, tol=0).difference <= steps * bound
