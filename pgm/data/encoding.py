@@ -67,7 +67,7 @@ def encode(
                 "Rows in groups are all one case, so they take no `weights` or `lengths`. Repeat "
                 "a row, or a group under a new label, to count it twice."
             )
-        return data
+        lengths = None
     labels = None if weights is None else row_labels(frame)
     if lengths is not None or (graph.is_slice and data.lengths is None):
         sizes, labels = read_lengths(lengths, columns, data.rows)
@@ -75,11 +75,24 @@ def encode(
         data = spread_constants(graph, data)
     if weights is not None:
         data = replace(data, weights=read_weights(weights, columns, data, labels))
+    return _with_valid_parameters(graph, data) if graph.reading and columns else data
+
+
+def _with_valid_parameters(graph: Graph, data: Data, anywhere: bool = False) -> Data:
+    """Check the inputs that are read as blocks, wherever their factors apply."""
+    for number, family in graph.reading.items():
+        factor, rows = graph.factors[number], slice(0, data.rows)
+        applies = np.flatnonzero(data.during(graph.spans[number], rows) | anywhere)
+        for read in family.reads:
+            at = len(factor.switches) + read.source
+            used = (applies - factor.scope[at].lag).clip(0)
+            for source in np.unique(graph.scopes[number][:, at]).tolist():
+                family.check(read, graph.variables[source].name, data.values[source], used)
     return data
 
 
-def encode_evidence(graph: Graph, evidence: Evidence | None) -> Data:
-    """Encode one case."""
+def encode_evidence(graph: Graph, evidence: Evidence | None, ranges: bool = True) -> Data:
+    """Encode one case. `ranges` checks those of the inputs that are read as parameters."""
     if graph.views and any(view.via != view.per for view in graph.views):
         raise DataError("This graph joins groups through `.at`. Give `query_cases` a table.")
     codes = np.full((len(graph.variables), 1), GAP, dtype=np.int32)
@@ -97,7 +110,8 @@ def encode_evidence(graph: Graph, evidence: Evidence | None) -> Data:
             likelihoods[number] = soft_evidence(variable, finding)[None]
         else:
             codes[number] = variable.index(finding)
-    return Data(codes, _joined(graph, values, blocks), likelihoods)
+    data = Data(codes, _joined(graph, values, blocks), likelihoods)
+    return _with_valid_parameters(graph, data, True) if graph.reading and ranges else data
 
 
 def _plain_likelihoods(graph: Graph, findings: dict[int, Any]) -> dict[int, FloatArray]:

@@ -27,6 +27,8 @@ def _filled(y: Array) -> tuple[FloatArray, FloatArray]:
 
 def _log_powers(base: FloatArray, exponents: FloatArray) -> FloatArray:
     """log prod(base ** exponents) along each row, where 0 ** 0 is 1."""
+    if base.ndim > 1:
+        return np.asarray((exponents * safe_log(np.where(exponents == 0, 1.0, base))).sum(axis=1))
     zero = base == 0
     total = np.dot(exponents, np.where(zero, 0.0, safe_log(base)))
     if zero.any():
@@ -139,6 +141,7 @@ class Bernoulli(OnOff, MeanFamily):
     """
 
     block, conjugate, highest = "probability", Beta, 1.0
+    row_blocks = (block,)
 
     def __init__(self, probability: Given = None, *, on: On = None) -> None:
         super().__init__(probability=probability)
@@ -167,8 +170,8 @@ class Bernoulli(OnOff, MeanFamily):
     def sample(self, params: Params, x: FloatArray, rng: np.random.Generator) -> Array:
         """(n, dim) zeros and ones; (n,) if dim is 1, which suits either kind of child."""
         chance = params["probability"]
-        shape = (len(x), len(chance)) if len(chance) > 1 else len(x)
-        return self._counted(np.asarray(rng.random(shape) < chance, dtype=np.int64))
+        drawn = np.asarray(rng.random((len(x), chance.shape[-1])) < chance, dtype=np.int64)
+        return self._counted(drawn if chance.shape[-1] > 1 else drawn[:, 0])
 
     def moments(self, params: Params, x: FloatArray) -> tuple[FloatArray, FloatArray]:
         chance = params["probability"]
@@ -187,6 +190,7 @@ class Poisson(MeanFamily):
     """
 
     block, conjugate, highest = "rate", Gamma, np.inf
+    row_blocks = (block,)
 
     def __init__(self, rate: Given = None) -> None:
         super().__init__(rate=rate)
@@ -204,10 +208,12 @@ class Poisson(MeanFamily):
 
         rate, (counts, seen) = params["rate"], _filled(y)
         constant = gammaln(counts + 1).sum(axis=1)
-        return np.asarray(_log_powers(rate, counts) - np.dot(seen, rate) - constant)
+        return np.asarray(
+            _log_powers(rate, counts) - np.einsum("...d,...d->...", seen, rate) - constant
+        )
 
     def sample(self, params: Params, x: FloatArray, rng: np.random.Generator) -> Array:
-        return rng.poisson(params["rate"], (len(x), len(params["rate"]))).astype(np.float64)
+        return rng.poisson(params["rate"], (len(x), params["rate"].shape[-1])).astype(np.float64)
 
     def moments(self, params: Params, x: FloatArray) -> tuple[FloatArray, FloatArray]:
         return _independent_moments(params["rate"], params["rate"], len(x))
@@ -220,5 +226,6 @@ class Poisson(MeanFamily):
 def _independent_moments(
     mean: FloatArray, variance: FloatArray, rows: int
 ) -> tuple[FloatArray, FloatArray]:
-    dim = len(mean)
-    return np.broadcast_to(mean, (rows, dim)), np.broadcast_to(np.diag(variance), (rows, dim, dim))
+    dim = mean.shape[-1]
+    covariance = variance[..., None] * np.eye(dim)
+    return np.broadcast_to(mean, (rows, dim)), np.broadcast_to(covariance, (rows, dim, dim))

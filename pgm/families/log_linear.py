@@ -24,7 +24,7 @@ class LogLinear(Family):
         features: Fixed numbers, shape (*states of each variable, features).
     """
 
-    directed = False
+    directed, linear = False, ("weights", "slopes")
 
     def __init__(
         self, weights: Given = None, slopes: Given = None, *, features: ArrayLike | None = None

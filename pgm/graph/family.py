@@ -11,7 +11,7 @@ from pgm.containers.labels import snapshot
 from pgm.errors import ModelError, UnsupportedError
 from pgm.graph.differences import numerical_gradient
 from pgm.graph.parameters import Parameter, Shape
-from pgm.graph.variables import Discrete, Variable
+from pgm.graph.variables import Discrete, Input, Variable
 
 if TYPE_CHECKING:
     from pgm.graph.closed_form import Group, Maximizer
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 #: Blocks by name. Unless a method says "sets", they are those of one parameter set.
 Params: TypeAlias = Mapping[str, FloatArray]
-Given: TypeAlias = ArrayLike | Parameter | None
+Given: TypeAlias = ArrayLike | Parameter | Input | None
 
 
 class Signature(NamedTuple):
@@ -66,6 +66,10 @@ class Family:
     skips_gaps = False
     #: Whether `y` may also be (n, states) probabilities, scored by minus the cross-entropy.
     soft_targets = False
+    #: The blocks a and B, if it sees those and `x` only through a + B @ x.
+    linear: tuple[str, str] | None = None
+    #: The blocks that `log_prob`, `sample`, `moments` and `gradient` take with an axis of rows.
+    row_blocks: tuple[str, ...] = ()
     _off_states: tuple[int, ...] = ()
 
     def __init__(self, **given: Given) -> None:
@@ -237,7 +241,7 @@ class Family:
 class Weights(Family):
     """An undirected factor as a table of non-negative weights, one axis for each variable."""
 
-    directed = False
+    directed, row_blocks = False, ("weights",)
 
     def __init__(self, weights: Given = None) -> None:
         super().__init__(weights=weights)
@@ -257,7 +261,8 @@ class Weights(Family):
         return {"weights": np.exp(rng.normal(0, 0.1, self.shapes(signature)["weights"].shape))}
 
     def log_prob(self, params: Params, y: Array, x: FloatArray) -> FloatArray:
-        return np.broadcast_to(safe_log(params["weights"][tuple(y.T)]), len(y))
+        rows = [np.arange(len(y))] * (params["weights"].ndim > y.shape[1])
+        return np.broadcast_to(safe_log(params["weights"][(*rows, *y.T)]), len(y))
 
     def log_table(self, sets: Params, factor: "Factor") -> FloatArray:
         return safe_log(sets["weights"])

@@ -13,6 +13,7 @@ from pgm.errors import ModelError
 from pgm.graph.arcs import check_children, topological_order
 from pgm.graph.blocks import resolve_blocks
 from pgm.graph.factors import Factor, Member, Start
+from pgm.graph.from_data import FromData
 from pgm.graph.grouping import views
 from pgm.graph.limits import MAX_VARIABLES, too_large
 from pgm.graph.registry import Variables
@@ -58,6 +59,7 @@ class Graph(Summarized):
         bindings: For each factor, where its blocks are, by their names in its family.
         derived: For each stationary start's factor, the factor of its transition.
         views: The columns that put rows in groups; empty if no variable has `per`.
+        reading: By factor number, the families that read parameters from the data.
         order: The numbers of the variables, parents first.
         kept: What engines have derived from it.
     """
@@ -97,6 +99,9 @@ class Graph(Summarized):
             self.lag or early or any(v.constant for v in self.variables.prototypes)
         )
         self.views = views(self.variables.prototypes, self.factors, self.is_slice)
+        self.reading = {
+            n: f.family for n, f in enumerate(self.factors) if isinstance(f.family, FromData)
+        }
         self.spans = tuple(
             factor_spans(repeated, opening, starts)
             if self.is_slice
@@ -163,7 +168,9 @@ class Graph(Summarized):
     def gaussian_factors(self) -> frozenset[int]:
         """The linear-Gaussian factors, less any whose child also has another kind."""
         linear = {
-            n for n, factor in enumerate(self.factors) if factor.family.has("linear_gaussian")
+            n
+            for n, factor in enumerate(self.factors)
+            if factor.family.has("linear_gaussian_rows" if n in self.reading else "linear_gaussian")
         }
         other = np.zeros(len(self.variables), dtype=bool)
         for number in set(range(len(self.factors))) - linear if linear else ():

@@ -1,6 +1,6 @@
 """Parameters as users declare them, and the checked blocks that a graph makes of them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
@@ -44,16 +44,19 @@ class Parameter:
     Arrays are copied. One with labels, such as a Series, a crosstab or a dict, is read by them.
 
     Attributes:
-        value: Shape (*states of `by`, *the family's shape). None leaves it to be learned.
+        value: Shape (*states of `by`, *the family's shape). None leaves it to be learned, and an
+            `Input` reads it from each row.
         key: Blocks with equal keys are one block, and pool their statistics.
         by: The switches that select among its sets. None means all, and `[]` none.
         frozen: True, or a mask of the entries that learning leaves at their value.
         zeros: A mask of the entries that are zero, and stay so.
         index: Entries with the same number, from 0, are tied. Negative numbers tie nothing.
         prior: Makes learning find the posterior mode.
+        read: In a block of weights, the `Input` that holds those of each of some regressors. The
+            other options are then for the columns that remain.
     """
 
-    value: ArrayLike | None = None
+    value: Any = None
     _: KW_ONLY
     key: str | None = None
     by: Sequence[Variable | int] | None = None
@@ -61,6 +64,7 @@ class Parameter:
     zeros: ArrayLike | None = None
     index: ArrayLike | None = None
     prior: Prior | None = None
+    read: Mapping[Any, Any] | None = None
 
     def __post_init__(self) -> None:
         for name in _ARRAYS:
@@ -158,7 +162,7 @@ class Block:
                 f"{self.owner} must be a rectangular array of numbers with shape {self.shape}."
             ) from error
         if isinstance(given, Labelled):
-            given = self.by_position(Parameter(given)).value  # type: ignore[arg-type]
+            given = self.by_position(Parameter(given)).value
         array: Array = np.array(given, dtype=dtype, order="C")
         if array.shape == self.shape:
             return read_only(array)

@@ -129,7 +129,7 @@ def _after(
     stays = ~is_set[scopes[:, -1]] if factor.directed else np.ones(len(scopes), dtype=bool)
     inputs = scopes[:, len(factor.switches) : len(factor.switches) + len(factor.inputs)]
     # A Gaussian can be the hidden parent of a Gaussian, even with no variance, but of nothing else.
-    is_gaussian = factor.family.has("linear_gaussian")
+    is_gaussian = any(map(factor.family.has, ("linear_gaussian", "linear_gaussian_rows")))
     must_go = [
         isinstance(parent, Count) or (isinstance(parent, Real) and not is_gaussian)
         for parent in factor.signature.inputs

@@ -18,6 +18,13 @@ from pgm.graph.variables import Real
 _LEAST_SHRINKAGE = 1e-12
 
 
+def _solved(matrix: FloatArray, rows: FloatArray) -> FloatArray:
+    """Each row over the matrix, or over one of its own."""
+    if matrix.ndim == 2:
+        return np.asarray(np.linalg.solve(matrix, rows.T).T)
+    return np.asarray(np.linalg.solve(matrix, rows[..., None])[..., 0])
+
+
 class LinearGaussian(Family):
     """y ~ N(mean + weights @ x, covariance).
 
@@ -28,6 +35,8 @@ class LinearGaussian(Family):
             variance if "spherical". `Parameter(by=[])` ties it across the switches' states.
         structure: The form of the covariance.
     """
+
+    linear, row_blocks = ("mean", "weights"), ("covariance",)
 
     def __init__(
         self,
@@ -104,18 +113,19 @@ class LinearGaussian(Family):
     def moments(self, params: Params, x: FloatArray) -> tuple[FloatArray, FloatArray]:
         covariance = self._matrix(params)
         mean = params["mean"] + x @ params["weights"].T
-        return mean, np.broadcast_to(covariance, (len(x), *covariance.shape))
+        return mean, np.broadcast_to(covariance, (len(x), *covariance.shape[-2:]))
 
     def log_prob(self, params: Params, y: Array, x: FloatArray) -> FloatArray:
         root = self._root(params)
-        white = np.linalg.solve(root, (y - self.moments(params, x)[0]).T)
-        constant = np.log(np.diag(root)).sum() + 0.5 * len(root) * np.log(2 * np.pi)
-        return np.asarray(-0.5 * (white**2).sum(axis=0) - constant)
+        white = _solved(root, y - self.moments(params, x)[0])
+        constant = np.log(np.diagonal(root, 0, -2, -1) * np.sqrt(2 * np.pi)).sum(axis=-1)
+        return np.asarray(-0.5 * (white**2).sum(axis=1) - constant)
 
     def sample(self, params: Params, x: FloatArray, rng: np.random.Generator) -> Array:
         values, vectors = np.linalg.eigh(self._matrix(params))
-        noise = rng.standard_normal((len(x), len(values))) * np.sqrt(values.clip(0))
-        return np.asarray(self.moments(params, x)[0] + noise @ vectors.T)
+        noise = rng.standard_normal((len(x), values.shape[-1])) * np.sqrt(values.clip(0))
+        turned = noise @ vectors.T if vectors.ndim == 2 else (vectors @ noise[..., None])[..., 0]
+        return np.asarray(self.moments(params, x)[0] + turned)
 
     def update(self, params: Params, y: Array, x: FloatArray, weights: FloatArray) -> Params:
         if not weights.any():
@@ -129,6 +139,9 @@ class LinearGaussian(Family):
         return {"mean": mean[0], "weights": slopes[0], "covariance": self._compact(covariance)}
 
     def gradient(self, params: Params, y: Array, x: FloatArray, weights: FloatArray) -> Params:
+        if (matrix := self._matrix(params)).ndim > 2:
+            weighted = _solved(matrix, y - self.moments(params, x)[0]).T * weights
+            return {"mean": weighted.sum(axis=1), "weights": weighted @ x}
         inverse_root = np.linalg.inv(self._root(params))
         precision = inverse_root.T @ inverse_root
         pulls = (y - self.moments(params, x)[0]) @ precision

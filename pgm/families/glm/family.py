@@ -51,6 +51,8 @@ class GLM(Layered):
             otherwise the second state is on. An input counts as 1 where it is on.
     """
 
+    linear = "bias", "weights"
+
     def __init__(
         self,
         distribution: str = "gaussian",

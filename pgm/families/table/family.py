@@ -18,6 +18,8 @@ from pgm.graph.variables import Discrete
 class Table(Family):
     """A probability for each state: one axis for each switch, and the child's axis last."""
 
+    row_blocks = ("probabilities",)
+
     def __init__(self, probabilities: Given = None) -> None:
         super().__init__(probabilities=probabilities)
 
@@ -38,7 +40,8 @@ class Table(Family):
         return {"probabilities": smoothed / smoothed.sum()}
 
     def log_prob(self, params: Params, y: Array, x: FloatArray) -> FloatArray:
-        return safe_log(params["probabilities"])[y]
+        row = params["probabilities"]
+        return safe_log(row)[y] if row.ndim == 1 else safe_log(row[np.arange(len(y)), y])
 
     def log_table(self, sets: Params, factor: Factor) -> FloatArray:
         return safe_log(sets["probabilities"])
@@ -48,7 +51,7 @@ class Table(Family):
 
     def sample(self, params: Params, x: FloatArray, rng: np.random.Generator) -> Array:
         row = params["probabilities"]
-        return draw_states(np.broadcast_to(row, (len(x), len(row))), rng)
+        return draw_states(np.broadcast_to(row, (len(x), row.shape[-1])), rng)
 
     def update(self, params: Params, y: Array, x: FloatArray, weights: FloatArray) -> Params:
         counts = np.bincount(y, weights, len(params["probabilities"]))

@@ -18,6 +18,7 @@ from pgm.families.noisy_or import NoisyOr
 from pgm.families.table import Table
 from pgm.formats.saved.values import dump_array, load_array, typed
 from pgm.graph.family import Family, Weights
+from pgm.graph.from_data import FromData
 from pgm.graph.priors import Prior
 from pgm.queries.constants import FixedCount, WithConstants
 
@@ -38,7 +39,7 @@ _BUILT_IN: dict[str, type[Any]] = {
             Table,
             Weights,
         ),
-        *(FixedCount, WithConstants),
+        *(FixedCount, FromData, WithConstants),
         *(priors.Beta, priors.Dirichlet, priors.Gamma, priors.InverseGamma),
         *(priors.InverseWishart, priors.Normal),
     )

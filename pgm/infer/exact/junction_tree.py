@@ -227,7 +227,7 @@ class JunctionTree:
         """The size and cost of a query, without running it. For a slice graph, of one step."""
         graph, variables = self._graph, self.model.variables
         inputs = {v.name: np.zeros(v.dim) for v in variables.groups if isinstance(v, Input)}
-        data = encode_evidence(graph, {**inputs, **checked_evidence(evidence)})
+        data = encode_evidence(graph, {**inputs, **checked_evidence(evidence)}, ranges=False)
         if graph.is_slice:
             steps = graph.lag + 2
             data = replace(ancestral.repeated(data, steps), lengths=np.array([steps]))

@@ -227,7 +227,7 @@ def run_filter(
         source, pattern, seen = update if steps[row] else plain(EMPTY), patterns[row], values[row]
         update = facts[source, REPEAT]
         if update < 0 or facts[update, PATTERN] != pattern:
-            update = facts[source, CHILD]
+            update = facts[source, CHILD] if candidates[pattern, 0] >= 0 else plain(-1)
             while update >= 0 and facts[update, PATTERN] != pattern:
                 update = facts[update, SIBLING]
         # The pattern's newest update, and the last that a repeated root led to.

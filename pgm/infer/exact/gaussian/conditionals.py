@@ -7,6 +7,7 @@ import numpy as np
 from pgm.arrays import IntArray
 from pgm.graph.graph import Graph
 from pgm.graph.timing import FOREVER
+from pgm.graph.variables import Input
 from pgm.lower.network import Network
 from pgm.scopes import ranges
 from pgm.threads import Recent
@@ -27,7 +28,7 @@ class Conditionals:
     does.
 
     Attributes:
-        factor, child, first_set, start, stop: By conditional; the last two are its span of steps.
+        factor, copy, child, first_set, start, stop: By conditional; the last two are its steps.
         bounds: Where each conditional's edges start, then their number.
         owner, variable, lag: By edge.
         slot: By edge, `variable * lags + lag`.
@@ -43,10 +44,11 @@ class Conditionals:
 
     def __init__(self, graph: Graph) -> None:
         self.variables, self.factors, self.lags = graph.variables, graph.factors, graph.lag + 1
+        self.scopes, self.reading = graph.scopes, graph.reading
         self.sizes, prototypes = graph.variables.sizes, graph.variables.prototypes
-        members = np.diff(graph.variables.starts)
-        self.widths = np.repeat(np.array([v.width for v in prototypes], dtype=np.int64), members)
-        self.constant = np.repeat(np.array([v.constant for v in prototypes], dtype=bool), members)
+        counts = np.diff(graph.variables.starts)
+        self.widths = np.repeat(np.array([v.width for v in prototypes], dtype=np.int64), counts)
+        self.constant = np.repeat(np.array([v.constant for v in prototypes], dtype=bool), counts)
         self.kept: Recent[Any] = Recent(KEPT_PLANS)
         self.layout = layout = Network.of(graph).parameters
         self.places = {
@@ -60,16 +62,22 @@ class Conditionals:
         facts = []
         for number in sorted(graph.gaussian_factors):
             factor, span, scope = graph.factors[number], graph.spans[number], graph.scopes[number]
-            width, noise = factor.signature.width, graph.bindings[number].get("covariance")
-            full = width > 0 or noise is None or len(graph.blocks[noise.key].set_shape) > 1
+            reads, members = number in graph.reading, factor.scope
+            if reads:
+                # Its inputs are in the parameters of each row; see `RowSystem`.
+                scope = scope[:, [not isinstance(v, Input) for v in members]]
+                members = tuple(v for v in members if not isinstance(v, Input))
+            width = sum(v.width for v in members[len(factor.switches) : -1])
+            noise = graph.bindings[number].get("covariance")
+            full = reads or width > 0 or noise is None or len(graph.blocks[noise.key].set_shape) > 1
             self.shapes[number] = factor.signature.dim, width, full, factor.set_count
             strides = [1]
             for size in factor.switch_shape[::-1]:
                 strides.insert(0, size * strides[0])
-            per_copy = 0 if factor.shared else strides[0]
+            per_copy = 0 if factor.shared or reads else strides[0]
             facts.append((number, span.start, span.stop, per_copy, len(places), *scope.shape))
             strides += [0] * scope.shape[1]
-            places += zip((v.lag for v in factor.scope), strides[1:], strict=False)
+            places += zip((v.lag for v in members), strides[1:], strict=False)
             scopes.append(scope.ravel())
         by_factor = np.array(facts, dtype=np.int64).reshape(-1, 7)
         copies, named = by_factor[:, 5], np.concatenate(scopes)
@@ -77,7 +85,8 @@ class Conditionals:
         ends = np.cumsum(fields[6])
         order = np.argsort(np.argsort(graph.order)[named[ends - 1]], kind="stable")
         self.factor, self.start, self.stop, per_copy, place, _, arity = fields[:, order]
-        self.child, self.first_set = named[ends[order] - 1], per_copy * copy[order]
+        self.child, self.copy = named[ends[order] - 1], copy[order]
+        self.first_set = per_copy * self.copy
 
         self.first_step = np.full(len(self.sizes), FOREVER)
         np.minimum.at(self.first_step, self.child, self.start)

@@ -40,9 +40,9 @@ class IndependentTerm:
     """A sparse elimination for each branch and pattern of row."""
 
     def __init__(self, setting: Setting, component: Component, rows: slice) -> None:
-        self.system = system = component.system
-        self.scope, self.variables = system.scope, system.variables
         self.observations = seen = Observations(setting, component, rows)
+        self.system = system = seen.system
+        self.scope, self.variables = system.scope, system.variables
         self._dense = partial(SequentialTerm, setting, component, rows)
         self.unknown = np.asarray(seen.hidden.any(axis=0))
         if system.gapped:

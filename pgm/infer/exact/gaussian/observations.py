@@ -8,6 +8,7 @@ from pgm.arrays import Array, BoolArray, FloatArray, IntArray
 from pgm.display import format_bytes
 from pgm.errors import BudgetError, UnsupportedError
 from pgm.infer.exact.gaussian.components import Component
+from pgm.infer.exact.gaussian.row_system import RowSystem
 from pgm.infer.terms import Setting
 from pgm.kernels.gaussian.arrays import BARREN, NEEDED, OFF
 
@@ -26,17 +27,32 @@ class Observations:
         roles, sets: (patterns, conditionals), as in `Equations`.
     """
 
+    patterns: IntArray
+    hidden: BoolArray
+    roles: Array
+    sets: IntArray
+
     def __init__(self, setting: Setting, component: Component, rows: slice) -> None:
+        if component.system.reading:
+            component = component._replace(system=RowSystem(component.system, setting.data, rows))
         self.system, self.unavailable = system, _ = component
         self.data, self.rows, self.count = setting.data, rows, rows.stop - rows.start
         self._check_memory(setting.budget.memory)
         self.values = self._read()
+        self._find_patterns(setting)
+        if system.row_sets is not None:
+            own, self.patterns = self.patterns, np.arange(self.count)
+            self.hidden, self.roles = self.hidden[own], self.roles[own]
+            self.sets = self.sets[own] + system.row_sets
+
+    def _find_patterns(self, setting: Setting) -> None:
+        system, rows = self.system, self.rows
         shape = len(system.members), self.count
         if not (system.gapped or system.timed or system.switches.size):
-            self.patterns: IntArray = np.zeros(self.count, int)
-            self.hidden: BoolArray = np.zeros((1, system.own), bool)
+            self.patterns = np.zeros(self.count, int)
+            self.hidden = np.zeros((1, system.own), bool)
             self.roles = np.full((1, shape[0]), NEEDED, dtype=np.int8)
-            self.sets: IntArray = np.zeros((1, shape[0]), dtype=np.int64)
+            self.sets = np.zeros((1, shape[0]), dtype=np.int64)
             return
         hidden: BoolArray = np.isnan(self.values[: system.own])
         needed, active = setting.needed[system.children, rows], np.ones(shape, dtype=bool)

@@ -37,9 +37,9 @@ class SequentialTerm:
     incoming: Sequence[FloatArray] | None = None
 
     def __init__(self, setting: Setting, component: Component, rows: slice) -> None:
-        self.system = system = component.system
-        self.scope, self.variables = system.scope, system.variables
         self.observations = seen = Observations(setting, component, rows)
+        self.system = system = seen.system
+        self.scope, self.variables = system.scope, system.variables
         self.kalman = Kalman(system)
         self.steps = setting.data.steps[rows]
         self.values = np.zeros((seen.count, system.width + system.codes.shape[1]))

@@ -61,7 +61,7 @@ class Stepper:
 
     @classmethod
     def _plan(cls, graph: Graph) -> "Stepper | None":
-        if not graph.is_slice or len(graph.gaussian_factors) < len(graph.factors):
+        if not graph.is_slice or graph.reading or len(graph.gaussian_factors) < len(graph.factors):
             return None
         table, variables = Conditionals.of(graph), graph.variables
         inputs = np.repeat(

@@ -47,7 +47,11 @@ class System:
         switches: The (conditional, variable, lag, stride) of each switch that is.
         carried: (any, 2) as in `Slice`.
         kept: Whatever terms have worked out from it.
+        reading: Its factors that read parameters from the data. Rows then need a `RowSystem`.
+        row_sets: In that, (rows, conditionals) what each row adds to the number of a set.
     """
+
+    row_sets: IntArray | None = None
 
     def __init__(
         self,
@@ -79,7 +83,7 @@ class System:
             [owners, table.variable[read], table.lag[read], table.stride[read]]
         )
         self._place_columns(edges[table.stride[edges] == 0], carried, present)
-        self._place_factors()
+        self._place_factors({})
         self.kept: Recent[Any] = Recent(KEPT_PLANS)
 
     def _place_columns(self, edges: IntArray, carried: IntArray | None, present: BoolArray) -> None:
@@ -114,19 +118,25 @@ class System:
         sources = np.stack([variables, lag, bounds[:plain], bounds[1 : plain + 1]], axis=1)
         self.sources = sources[present[variables] | (table.sizes[variables] > 0)].tolist()
 
-    def _place_factors(self) -> None:
-        """Give each factor its place among the sets, the parameters and the totals."""
+    def _place_factors(self, counts: Mapping[int, int]) -> None:
+        """Give each factor its place among the sets, the parameters and the totals.
+
+        `counts` replaces the number of sets of some.
+        """
         table = self.conditionals
         factors, kinds = np.unique(table.factor[self.members], return_inverse=True)
         dim, width, full, count = table.shapes[factors].T
+        self.reading = [number for number in table.reading if number in factors]
+        for number, given in counts.items():
+            count[factors == number] = given
         size = dim + width
         lengths = count * np.stack([0 * dim + 1, dim * (2 + size), 1 + size + size * size])
         sets, values, totals = np.cumsum(lengths, axis=1) - lengths
         _, self._value_size, self.total_size = lengths.sum(axis=1).tolist()
         self._blocks = np.stack([dim, width, sets, count, values], axis=1)
         self._factors = np.stack([factors, dim, width, count, values, totals], axis=1).tolist()
-        own = (table.factors[number] for number in factors.tolist())
-        forms = [f.applies.tobytes() * f.parameter_copies for f in own]
+        own = ((table.factors[number].applies, n) for number, _, _, n, *_ in self._factors)
+        forms = [applies.tobytes() * (n // applies.size) for applies, n in own]
         self.applies = np.frombuffer(b"".join(forms), dtype=np.int8)
         self.table = np.stack([dim, width, full, size, sets, values, totals], axis=1)[kinds]
         sizes = self.table[:, DIM] + self.table[:, WIDTH]
@@ -173,7 +183,7 @@ class System:
         vector = table.layout.vector(model)
         for number, dim, width, count, start, _ in self._factors:
             sets = {name: vector[places] for name, places in table.places[number].items()}
-            mean, weights, covariance = table.factors[number].family.linear_gaussian(sets)
+            mean, weights, covariance = self._form(number, sets)
             own = values[start : start + count * dim * (2 + width + dim)].reshape(count, -1, dim)
             own[:, 0], own[:, 1 + width : -1] = mean, covariance
             if width:
@@ -185,6 +195,9 @@ class System:
             ratio, singular = 1.0, root_noise(values, forms, self._blocks, room)
         cancelled = _CANCELLED_FOR_RANK if singular or self.diffuse else _CANCELLED
         return Parameters(values, forms, cancelled, bool(singular), bool(ratio > _STIFF))
+
+    def _form(self, number: int, sets: Mapping[str, FloatArray]) -> tuple[FloatArray, ...]:
+        return self.conditionals.factors[number].family.linear_gaussian(sets)
 
     def require_numbers(self, result: FloatArray) -> FloatArray:
         """Refuse a result in which a kernel left NaN."""
