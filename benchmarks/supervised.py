@@ -1,18 +1,27 @@
-"""Logistic regression and a multilayer perceptron, beside scikit-learn, to the same loss."""
+"""Logistic regression and multilayer perceptrons, beside scikit-learn."""
 
 import warnings
 from collections.abc import Iterator
 
-from harness import Row, main, seconds
+from harness import Row, in_turn, main, seconds
 
 import numpy as np
-from sklearn import datasets, exceptions, linear_model, metrics, neural_network
+from sklearn import (
+    datasets,
+    exceptions,
+    linear_model,
+    metrics,
+    model_selection,
+    neural_network,
+    pipeline,
+    preprocessing,
+)
 
-import pgm
 import pgm_models
 
 ALPHA = 0.1
 HIDDEN = (100,)
+DATA_SETS = ("iris", "wine", "breast_cancer", "digits", "diabetes")
 
 
 def logistic_regression(rows: int, correlation: float) -> Row:
@@ -30,8 +39,8 @@ def logistic_regression(rows: int, correlation: float) -> Row:
     return Row(work, times[0], "scikit-learn lbfgs", times[1])
 
 
-def network(solver: str, max_iter: int) -> Row:
-    """Theirs runs first. Ours then takes the fewest steps that reach its penalized loss."""
+def network(solver: str, steps: int) -> Iterator[Row]:
+    """One objective and one budget of steps, set beforehand. Each side stops by its own rule."""
     x, y = datasets.load_digits(return_X_y=True)
     x = x / 16
 
@@ -41,27 +50,40 @@ def network(solver: str, max_iter: int) -> Row:
 
     # Its stochastic solvers weigh alpha against each minibatch, and not against all rows.
     alpha = ALPHA if solver == "lbfgs" else ALPHA * 200 / len(x)
-    theirs = neural_network.MLPClassifier(
-        HIDDEN, "tanh", solver=solver, alpha=alpha, max_iter=max_iter, random_state=0
-    )
-    their_time = seconds(lambda: theirs.fit(x, y))
-    ours = pgm_models.MLPClassifier(
-        HIDDEN, alpha=ALPHA, max_iter=2 * max_iter, tol=0, random_state=0
-    )
-    reached = -ours.fit(x, y).history_ <= loss(theirs)
-    assert reached.any(), (loss(ours), loss(theirs))
-    ours.set_params(max_iter=int(reached.argmax()))
-    our_time = seconds(lambda: ours.fit(x, y))
-    assert loss(ours) <= loss(theirs)
-    return Row("MLP 64-100-10 on digits", our_time, f"scikit-learn {solver}", their_time)
+    options = {"max_iter": steps, "random_state": 0}
+    theirs = neural_network.MLPClassifier(HIDDEN, "tanh", solver=solver, alpha=alpha, **options)
+    ours = pgm_models.MLPClassifier(HIDDEN, alpha=ALPHA, **options)
+    times = in_turn(lambda: ours.fit(x, y), lambda: theirs.fit(x, y))
+    assert np.isclose(loss(ours), ours.loss_ * len(x))
+    work, peer = f"MLP 64-100-10 on digits, at most {steps} steps", f"scikit-learn {solver}"
+    yield Row(work, times[0], peer, times[1])
+    yield Row(f"{work}, loss reached", loss(ours), peer, loss(theirs), "nats")
+
+
+def default_network(name: str) -> Iterator[Row]:
+    """Both with their defaults, and theirs behind a scaler, judged on 40% of the rows."""
+    x, y = getattr(datasets, f"load_{name}")(return_X_y=True)
+    x, new_x, y, new_y = model_selection.train_test_split(x, y, test_size=0.4, random_state=0)
+    kind = "MLPRegressor" if name == "diabetes" else "MLPClassifier"
+    ours, theirs = (getattr(side, kind)(random_state=0) for side in (pgm_models, neural_network))
+    theirs = pipeline.make_pipeline(preprocessing.StandardScaler(), theirs)
+    times = in_turn(lambda: ours.fit(x, y), lambda: theirs.fit(x, y), at_least=1)
+    if name == "diabetes":
+        errors, what = [1 - m.score(new_x, new_y) for m in (ours, theirs)], "1 - R²"
+    else:
+        errors = [metrics.log_loss(new_y, m.predict_proba(new_x)) for m in (ours, theirs)]
+        what = "log loss"
+    yield Row(f"default MLP on {name}", times[0], "scikit-learn", times[1])
+    yield Row(f"default MLP on {name}, held-out {what}", errors[0], "scikit-learn", errors[1], "")
 
 
 def comparisons(quick: bool) -> Iterator[Row]:
-    with warnings.catch_warnings():
-        for category in (exceptions.ConvergenceWarning, pgm.ConvergenceWarning):
-            warnings.simplefilter("ignore", category)
+    with warnings.catch_warnings(action="ignore", category=exceptions.ConvergenceWarning):
         rows = [logistic_regression(5_000 if quick else 200_000, rho) for rho in (0.0, 0.5)]
-        rows += [network(solver, 10 if quick else 200) for solver in ("lbfgs", "adam")]
+        for solver in ("lbfgs", "adam"):
+            rows += network(solver, 10 if quick else 200)
+        for name in DATA_SETS[: 1 if quick else None]:
+            rows += default_network(name)
     yield from rows
 
 

@@ -24,7 +24,7 @@ from .converters import from_sklearn as from_sklearn
 from .experts.estimators import MixtureOfExperts as MixtureOfExperts
 from .experts.estimators import mixture_of_experts as mixture_of_experts
 from .factor_models.canonical_correlation import CCA as CCA
-from .factor_models.estimators import PCA as PCA
+from .factor_models.principal_components import PCA as PCA
 from .factor_models.estimators import FactorAnalysis as FactorAnalysis
 from .factor_models.estimators import MixtureOfFactorAnalysers as MixtureOfFactorAnalysers
 from .factor_models.estimators import ProbabilisticPCA as ProbabilisticPCA

@@ -144,6 +144,10 @@ class Family:
         each = ({name: own[number] for name, own in sets.items()} for (number,) in numbers)
         return np.array([self.log_prob(params, y, x) for params in each])
 
+    def state_log_probs(self, params: Params, x: FloatArray) -> FloatArray:
+        """The (states, n) log probabilities of a discrete child, where they share their work."""
+        raise self._lacks("state_log_probs")
+
     def table_block(self) -> str:
         """The name of the block whose entries are those of `log_table`, without the logarithm."""
         raise self._lacks("table_block")

@@ -9,6 +9,7 @@ import pgm
 from pgm_models.boltzmann.graphs import boltzmann_machine, restricted_boltzmann_machine
 from pgm_models.common.binary_units import BinaryEstimator, log_odds
 from pgm_models.common.estimator import Floats, Frame, RandomState, generator, whole_number
+from pgm_models.common.fitted import Attribute
 
 _STARTING_WEIGHT = 0.1
 #: A fully linked machine's E-step is exact up to this many hidden units, and sampled beyond.
@@ -127,17 +128,13 @@ class RestrictedBoltzmannMachine(_Machine):
     def _e_step(self, frame: Frame, rng: np.random.Generator) -> Any:
         return pgm.Gibbs.e_step(rng=rng) if np.isnan(frame["v"]).any() else None
 
-    @property
-    def components_(self) -> Floats:
-        return self.model_.parameters["v,h.weights"].reshape(self.n_features_in_, -1).T
-
-    @property
-    def intercept_visible_(self) -> Floats:
-        return self.model_.parameters["v.biases"].ravel()
-
-    @property
-    def intercept_hidden_(self) -> Floats:
-        return self.model_.parameters["h.biases"].ravel()
+    components_ = Attribute(
+        "v,h.weights",
+        lambda rbm, block: block.reshape(rbm.n_features_in_, -1).T,
+        lambda rbm, value: np.transpose(value).ravel(),
+    )
+    intercept_visible_ = Attribute("v.biases", lambda rbm, block: block.ravel())
+    intercept_hidden_ = Attribute("h.biases", lambda rbm, block: block.ravel())
 
     def transform(self, X: Any) -> Floats:
         """(rows, hidden) P(on): exact for a complete row, and by mean field for one with gaps."""

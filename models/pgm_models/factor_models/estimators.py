@@ -1,4 +1,4 @@
-"""Estimators for factor analysis, PCA and mixtures of factor analysers."""
+"""Estimators for factor analysis, probabilistic PCA and mixtures of factor analysers."""
 
 from numbers import Integral, Real
 from typing import Any, NoReturn, Self
@@ -32,6 +32,7 @@ from pgm_models.mixtures.graphs import Given
 
 #: A closed-form start leaves at least this share of a variance to the noise.
 LEAST_NOISE = 1e-7
+_ORTHOMAX = {"varimax": 1.0, "quartimax": 0.0}
 
 
 def factor_count(count: Any, values: Floats, name: str = "n_components") -> int:
@@ -58,7 +59,7 @@ def scaled_rows(values: Floats, weights: ArrayLike | None) -> tuple[Floats, Floa
     return origin + offset, np.nan_to_num(values - origin - offset) * np.sqrt(shares / shares.sum())
 
 
-def _principal_axes(rows: Floats) -> tuple[Floats, Floats]:
+def principal_axes(rows: Floats) -> tuple[Floats, Floats]:
     """The variances along the axes, falling, and the axes with their largest entry positive."""
     _, spreads, axes = np.linalg.svd(np.linalg.qr(rows, mode="r"), full_matrices=False)
     largest = np.take_along_axis(axes, np.abs(axes).argmax(axis=1)[:, None], axis=1)
@@ -67,11 +68,23 @@ def _principal_axes(rows: Floats) -> tuple[Floats, Floats]:
 
 def _isotropic_fit(rows: Floats, count: int) -> tuple[Floats, float]:
     """The loadings and the one noise variance that best explain some `scaled_rows`."""
-    (variances, axes), dim = _principal_axes(rows), rows.shape[1]
+    (variances, axes), dim = principal_axes(rows), rows.shape[1]
     # With a factor for every column, any noise below the least variance fits equally well.
     noise = variances[count:].sum() / (dim - count) if count < dim else variances[-1] / 2
     noise = max(noise, LEAST_NOISE * (variances[0] or 1.0) / dim)
     return axes[:count].T * np.sqrt((variances[:count] - noise).clip(0)), float(noise)
+
+
+def _rotated(loadings: Floats, gamma: float) -> Floats:
+    """The loadings after the orthogonal turn that maximizes the orthomax criterion."""
+    turned, size = loadings, np.abs(loadings).max()
+    for _step in range(1000):
+        slope = turned**3 - gamma * turned * np.mean(turned**2, axis=0)
+        left, _, right = np.linalg.svd(loadings.T @ slope)
+        turned, before = loadings @ left @ right, turned
+        if np.abs(turned - before).max() <= 1e-9 * size:
+            break
+    return turned
 
 
 def _rotations(factors: int) -> int:
@@ -150,6 +163,7 @@ class FactorAnalysis(_FactorModel):
     Args:
         n_components: The number of factors; by default those of `pattern`, or else one.
         pattern: A (columns, factors) mask that makes it confirmatory, as in `factor_analysis`.
+        rotation: "varimax" or "quartimax" turns exploratory factors towards simple loadings.
         n_init: One start is at the principal axes of the correlations; more are random.
         loadings_init: A (columns, factors) start, or a `pgm.Parameter`; likewise the noise's.
     """
@@ -159,6 +173,7 @@ class FactorAnalysis(_FactorModel):
         n_components: int | None = None,
         *,
         pattern: ArrayLike | None = None,
+        rotation: str | None = None,
         tol: float = TOL,
         max_iter: int = MAX_ITER,
         n_init: int = 1,
@@ -169,6 +184,7 @@ class FactorAnalysis(_FactorModel):
     ) -> None:
         self.n_components = n_components
         self.pattern = pattern
+        self.rotation = rotation
         self.tol = tol
         self.max_iter = max_iter
         self.n_init = n_init
@@ -180,6 +196,10 @@ class FactorAnalysis(_FactorModel):
     def fit(self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
         """Fit to (rows, columns) data with NaN for gaps. `y` is ignored."""
         values = self._matrix(X, reset=True)
+        if self.rotation not in (None, *_ORTHOMAX):
+            raise pgm.DataError(f"`rotation` is one of {list(_ORTHOMAX)}, not {self.rotation!r}.")
+        if self.rotation and (self.pattern is not None or isinstance(self.loadings_init, pgm.Parameter)):
+            raise pgm.DataError("A rotation would undo the constraints on the loadings. Drop it.")
         default = 1 if self.pattern is None else np.atleast_2d(self.pattern).shape[1]
         count = factor_count(default if self.n_components is None else self.n_components, values)
         k = pgm.data.Axis.unnamed(count)
@@ -199,7 +219,10 @@ class FactorAnalysis(_FactorModel):
                 "noise": noise * spreads**2,
             }
         graph = factor_analysis(count, values.shape[1], pattern=pattern, **given)
-        return self._run_em(graph, {"y": values}, weights=sample_weight)
+        self._run_em(graph, {"y": values}, weights=sample_weight)
+        if self.rotation:
+            self.components_ = _rotated(self.components_.T, _ORTHOMAX[self.rotation]).T
+        return self
 
     #: (columns,).
     noise_variance_ = Attribute("y.covariance")
@@ -260,93 +283,6 @@ class ProbabilisticPCA(_FactorModel):
     @property
     def n_parameters_(self) -> int:
         return super().n_parameters_ - bool(self._n_features_out == self.n_features_in_)
-
-
-class PCA(Projection):
-    """The zero-noise limit of `ProbabilisticPCA`: a projection, with no likelihood and no gaps.
-
-    Args:
-        n_components: A count, or a share of the variance below 1 to be exceeded. None keeps all.
-        svd_solver, random_state: As in scikit-learn, but the decomposition is always exact.
-
-    Attributes:
-        components_: (components, columns) orthonormal axes.
-        explained_variance_: The variance along each, with divisor N - 1 as in scikit-learn.
-        explained_variance_ratio_: Its share of the total.
-        noise_variance_: The mean variance along the axes that were dropped.
-    """
-
-    _allows_gaps = False
-    _allows_sparse = True
-
-    def __init__(
-        self,
-        n_components: float | None = None,
-        *,
-        whiten: bool = False,
-        svd_solver: str = "auto",
-        random_state: RandomState = None,
-    ) -> None:
-        self.n_components = n_components
-        self.whiten = whiten
-        self.svd_solver = svd_solver
-        self.random_state = random_state
-
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Find the axes of (rows, columns) data. `y` is ignored."""
-        values = self._matrix(X, reset=True)
-        asked: Any = min(values.shape) if self.n_components is None else self.n_components
-        mean, rows = scaled_rows(values, None)
-        variances, axes = _principal_axes(rows)
-        shares = variances / (variances.sum() or 1.0)
-        if isinstance(asked, Real) and not isinstance(asked, Integral) and 0 < float(asked) < 1:
-            asked = min(np.searchsorted(shares.cumsum(), float(asked), "right") + 1, len(shares))
-        count = self.n_components_ = factor_count(asked, values)
-        variances = variances * len(values) / max(len(values) - 1, 1)
-        self._axes, self._variances, self.n_samples_ = axes[:count], variances[:count], len(values)
-        self.explained_variance_ratio_ = shares[:count]
-        self.singular_values_ = np.sqrt(self._variances * (len(values) - 1))
-        self.noise_variance_ = float(variances[count:].sum() / max(len(variances) - count, 1))
-        loadings = self._axes.T * np.sqrt(self._variances)
-        graph = probabilistic_pca(count, len(mean), loadings=loadings, means=mean, noise=0)
-        self.model_, self.n_iter_ = pgm.Model(graph), 1
-        return self
-
-    def _as_axes(self, loadings: Floats) -> Floats:
-        return self._axes
-
-    def _as_loadings(self, axes: ArrayLike) -> Floats:
-        values = np.array(pgm.data.floats("components_", axes))
-        if values.shape != self._axes.shape or not np.isfinite(values).all():
-            raise pgm.ModelError(f"`components_` needs finite numbers of shape {self._axes.shape}.")
-        self._axes = values
-        return np.asarray(values.T * np.sqrt(self._variances))
-
-    mean_ = Attribute("y.mean")
-    components_ = Attribute("y.weights", _as_axes, _as_loadings)
-
-    @property
-    def explained_variance_(self) -> Floats:
-        return self._variances
-
-    @property
-    def _units(self) -> Floats | float:
-        spreads = np.sqrt(self.explained_variance_)
-        return np.where(spreads > 1e-12 * spreads[0], spreads, 1.0) if self.whiten else 1.0
-
-    def transform(self, X: Any) -> Floats:
-        """(rows, components) coordinates along the axes. Whitened, they are the model's `x`."""
-        return np.asarray((self._matrix(X) - self.mean_) @ self.components_.T / self._units)
-
-    def inverse_transform(self, X: Any) -> Floats:
-        """(rows, columns) the points with these coordinates."""
-        return np.asarray((self._scores(X) * self._units) @ self.components_ + self.mean_)
-
-    def log_likelihood(self, X: Any, *args: Any, **kwargs: Any) -> NoReturn:
-        raise pgm.UnsupportedError(
-            "PCA has no likelihood: with no noise, a point off its subspace is impossible. Use "
-            "ProbabilisticPCA."
-        )
 
 
 class MixtureOfFactorAnalysers(GaussianComponents, MixtureEstimator):

@@ -240,6 +240,8 @@ class CategoricalHMM(HiddenMarkovModel):
         return {**super().get_params(deep), "n_features": vars(self)["n_features"]}
 
     def _frame(self, X: Any, *, reset: bool = False) -> Frame:
+        if isinstance(X, np.ndarray) and X.ndim == 2 and len(X) == 1:
+            X = X.T  # hmmlearn takes one sequence as a row too.
         columns = self._columns(X, reset=reset)
         if len(columns) != 1:
             raise pgm.DataError(f"`X` must have one column of symbols, not {len(columns)}.")

@@ -115,6 +115,9 @@ class ChainLearner(SequenceEstimator, Assignable):
             if isinstance(start, str):
                 continue
             start = start if isinstance(start, pgm.Parameter) else pgm.Parameter(start)
+            if start.value is None and start.zeros is None and set(block.axes) == {"k"}:
+                shape = (self.n_components,) * len(block.axes)
+                start = replace(start, value=np.full(shape, 1 / self.n_components))
             if start.value is None:
                 graph = template(**{own.argument: value for own, value in starts.items()})
                 rng = generator(self.random_state)

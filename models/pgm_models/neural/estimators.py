@@ -64,6 +64,7 @@ class _Network(Supervised):
     validation_fraction: float = 0.1
     n_iter_no_change: int = 20
     batch_size: int | str = "auto"
+    learning_rate: str = "adaptive"
     learning_rate_init: float | None = None
     momentum: float = 0.9
     verbose: bool | int = False
@@ -91,6 +92,8 @@ class _Network(Supervised):
     def _best_run(self, graph: pgm.Graph, x: Floats, y: NDArray[Any], weights: Floats) -> _Run:
         rng = generator(self.random_state)
         whole_number("max_iter", self.max_iter)
+        if self.learning_rate not in ("adaptive", "constant", "invscaling"):
+            raise pgm.DataError("`learning_rate` names a schedule. Give `learning_rate_init` a rate.")
         tol = nonnegative_number("tol", self.tol) * weights.sum()
         if self.alpha == "cv":
             # A copy of a held-out row must not stay behind.
@@ -114,7 +117,7 @@ class _Network(Supervised):
         best = max(runs, key=lambda run: run.score)
         self.n_iter_, self.history_, self.converged_ = best.n_iter, best.history, best.converged
         self.loss_curve_ = (-best.history / weights.sum()).tolist()
-        self.loss_ = min(self.loss_curve_)
+        self.loss_, self.n_layers_ = min(self.loss_curve_), len(_weight_keys(best.model)) // 2 + 1
         if not best.converged and tol > 0:
             warnings.warn(
                 f"The network had not converged after {self.n_iter_} iterations. Raise `max_iter` "
@@ -223,6 +226,7 @@ class MLPClassifier(ClassifierMixin, _Network):  # type: ignore[misc]
         early_stopping: Whether to hold out `validation_fraction` of the rows, and stop on them
             after `n_iter_no_change` steps with no gain.
         batch_size, learning_rate_init, momentum: For the solvers "adam", "sgd" and "momentum".
+        learning_rate: Any of scikit-learn's schedules. The rate is always cut when steps stall.
 
     Attributes:
         alpha_: The number that was given or that "cv" chose.

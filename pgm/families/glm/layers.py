@@ -77,6 +77,8 @@ class Layered(OnOff):
     def has(self, ability: str) -> bool:
         if ability == "moments":
             return self._output.name != "softmax"
+        if ability == "state_log_probs":
+            return type(self).log_prob is Layered.log_prob
         return super().has(ability)
 
     def has_on_states(self, signature: Signature) -> bool:
@@ -100,6 +102,17 @@ class Layered(OnOff):
             outputs = self._forward(params, x[run])[-1]
             log_probs[run] = self._output.evaluate(outputs, self._targets(params, y[run]))[0]
         return log_probs
+
+    def state_log_probs(self, params: Params, x: FloatArray) -> FloatArray:
+        outputs = self._outputs(params, x)
+        if self._output.name != "softmax":
+            bits = (self._targets(params, np.full(len(x), state)) for state in (0, 1))
+            return np.array([self._output.evaluate(outputs, bit)[0] for bit in bits])
+        logits = np.zeros((outputs.shape[1] + self._output.has_baseline, len(x)))
+        logits[len(logits) - outputs.shape[1] :] = outputs.T
+        logits -= logits.max(axis=0)
+        logits -= np.log(np.exp(logits).sum(axis=0))
+        return logits[::-1] if self._flips else logits
 
     def sample(self, params: Params, x: FloatArray, rng: np.random.Generator) -> Array:
         return self._ordered(self._output.draw(*self._mean_and_dispersion(params, x), rng))

@@ -270,8 +270,17 @@ class BoundFactor(DiscreteTerm):
     def log_table(self) -> FloatArray:
         term, group, family = self.term, self.term.group, self.term.factor.family
         table: FloatArray = np.zeros((group.states, len(term.active)))
+        is_listed = len(term.factor.sizes) - 1 in group.hidden and family.has("state_log_probs")
+        last = None
         for states, lines, sets, y, x in term.lasting_cells(term.evaluated):
-            table[_cross(states, lines)] = family.log_probs(self._sets, sets, y, x)
+            if not is_listed:
+                table[_cross(states, lines)] = family.log_probs(self._sets, sets, y, x)
+                continue
+            # The cells of a hidden child's states follow each other, and share their `x`.
+            if x is not last:
+                each = (one_set(self._sets, number) for (number,) in sets)
+                last, logs = x, np.array([family.state_log_probs(own, x) for own in each])
+            table[_cross(states, lines)] = logs[:, y[0]]
         if term.blind is not None:
             for states, lines, *_ in term.cells(term.blind, mixed=True):
                 table[_cross(states, lines)] = -math.log(term.factor.sizes[-1])

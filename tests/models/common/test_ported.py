@@ -236,6 +236,17 @@ def test_pca_keeps_a_share_of_the_variance(share):
     ours, theirs = (p.PCA(share, svd_solver="full").fit(wide) for p in (pgm_models, decomposition))
     for name in ("n_components_", "components_", "singular_values_", "noise_variance_"):
         assert_allclose(getattr(ours, name), getattr(theirs, name), atol=1e-10)
+    assert_allclose(ours.score_samples(wide), theirs.score_samples(wide))
+    assert_allclose(ours.get_covariance(), theirs.get_covariance())
+
+
+@pytest.mark.parametrize("rotation", ["varimax", "quartimax"])
+def test_rotated_factors(rotation):
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(300, 2)) @ rng.normal(size=(2, 6)) + rng.normal(size=(300, 6))
+    ours = pgm_models.FactorAnalysis(2, rotation=rotation).fit(rows)
+    theirs = decomposition.FactorAnalysis(2, rotation=rotation, tol=1e-7).fit(rows)
+    assert_allclose(*(np.sort(abs(m.components_), axis=0) for m in (ours, theirs)), atol=0.01)
 
 
 @pytest.mark.parametrize("names", [["growth", "prices"], ["x", "y"]])
