@@ -24,7 +24,6 @@ from .converters import from_sklearn as from_sklearn
 from .experts.estimators import MixtureOfExperts as MixtureOfExperts
 from .experts.estimators import mixture_of_experts as mixture_of_experts
 from .factor_models.canonical_correlation import CCA as CCA
-from .factor_models.principal_components import PCA as PCA
 from .factor_models.estimators import FactorAnalysis as FactorAnalysis
 from .factor_models.estimators import MixtureOfFactorAnalysers as MixtureOfFactorAnalysers
 from .factor_models.estimators import ProbabilisticPCA as ProbabilisticPCA
@@ -34,6 +33,7 @@ from .factor_models.graphs import mixture_of_factor_analysers as mixture_of_fact
 from .factor_models.graphs import path_model as path_model
 from .factor_models.graphs import probabilistic_pca as probabilistic_pca
 from .factor_models.path_analysis import PathAnalysis as PathAnalysis
+from .factor_models.principal_components import PCA as PCA
 from .hmm.emissions import GMMHMM as GMMHMM
 from .hmm.emissions import CategoricalHMM as CategoricalHMM
 from .hmm.emissions import GaussianHMM as GaussianHMM

@@ -1,7 +1,6 @@
 """Estimators for factor analysis, probabilistic PCA and mixtures of factor analysers."""
 
-from numbers import Integral, Real
-from typing import Any, NoReturn, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -198,7 +197,9 @@ class FactorAnalysis(_FactorModel):
         values = self._matrix(X, reset=True)
         if self.rotation not in (None, *_ORTHOMAX):
             raise pgm.DataError(f"`rotation` is one of {list(_ORTHOMAX)}, not {self.rotation!r}.")
-        if self.rotation and (self.pattern is not None or isinstance(self.loadings_init, pgm.Parameter)):
+        if self.rotation and (
+            self.pattern is not None or isinstance(self.loadings_init, pgm.Parameter)
+        ):
             raise pgm.DataError("A rotation would undo the constraints on the loadings. Drop it.")
         default = 1 if self.pattern is None else np.atleast_2d(self.pattern).shape[1]
         count = factor_count(default if self.n_components is None else self.n_components, values)

@@ -5,32 +5,17 @@ from typing import Any, NoReturn, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 import pgm
-from pgm_models.common.estimator import (
-    MAX_ITER,
-    TOL,
-    CaseEstimator,
-    Estimator,
-    Floats,
-    Frame,
-    RandomState,
-    component_count,
-    generator,
-    row_count,
-    whole_number,
-)
+from pgm_models.common.estimator import Floats, RandomState
 from pgm_models.common.fitted import Attribute
-from pgm_models.factor_models.graphs import (
-    factor_analysis,
-    mixture_of_factor_analysers,
-    probabilistic_pca,
+from pgm_models.factor_models.estimators import (
+    Projection,
+    factor_count,
+    principal_axes,
+    scaled_rows,
 )
-from pgm_models.mixtures.estimators import GaussianComponents, MixtureEstimator
-from pgm_models.mixtures.graphs import Given
-
-from pgm_models.factor_models.estimators import Projection, factor_count, principal_axes, scaled_rows
+from pgm_models.factor_models.graphs import probabilistic_pca
 
 
 class PCA(Projection):
@@ -118,7 +103,9 @@ class PCA(Projection):
         """The probabilistic PCA whose noise is `noise_variance_`."""
         model, noise = self.model_, self.noise_variance_
         loadings = self._axes.T * np.sqrt((self._variances - noise).clip(0))
-        return pgm.JunctionTree(model.with_parameters({"y.weights": loadings, "y.covariance": noise}))
+        return pgm.JunctionTree(
+            model.with_parameters({"y.weights": loadings, "y.covariance": noise})
+        )
 
     def get_covariance(self) -> Floats:
         """The (columns, columns) covariance of the kept axes and `noise_variance_`."""
@@ -137,5 +124,3 @@ class PCA(Projection):
             "PCA has no likelihood: with no noise, a point off its subspace is impossible. Use "
             "ProbabilisticPCA."
         )
-
-

@@ -93,7 +93,9 @@ class _Network(Supervised):
         rng = generator(self.random_state)
         whole_number("max_iter", self.max_iter)
         if self.learning_rate not in ("adaptive", "constant", "invscaling"):
-            raise pgm.DataError("`learning_rate` names a schedule. Give `learning_rate_init` a rate.")
+            raise pgm.DataError(
+                "`learning_rate` names a schedule. Give `learning_rate_init` a rate."
+            )
         tol = nonnegative_number("tol", self.tol) * weights.sum()
         if self.alpha == "cv":
             # A copy of a held-out row must not stay behind.

@@ -243,7 +243,9 @@ def test_pca_keeps_a_share_of_the_variance(share):
 @pytest.mark.parametrize("rotation", ["varimax", "quartimax"])
 def test_rotated_factors(rotation):
     rng = np.random.default_rng(0)
-    rows = rng.normal(size=(300, 2)) @ rng.normal(size=(2, 6)) + rng.normal(size=(300, 6))
+    rows = rng.normal(size=(300, 2)) @ [[2, 2, 2, 1, 0, 1], [0, 1, 0, 2, 2, 2]] + rng.normal(
+        size=(300, 6)
+    )
     ours = pgm_models.FactorAnalysis(2, rotation=rotation).fit(rows)
     theirs = decomposition.FactorAnalysis(2, rotation=rotation, tol=1e-7).fit(rows)
     assert_allclose(*(np.sort(abs(m.components_), axis=0) for m in (ours, theirs)), atol=0.01)
