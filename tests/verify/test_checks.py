@@ -126,13 +126,9 @@ def test_an_engine_that_transposes_transitions_is_caught_and_shrunk():
     def engine(network):
         return Enumeration(with_blocks(network, lambda key, table: transposed(table)))
 
-    def shrunk_size(seed):
-        with pytest.raises(CheckError, match="enumeration gives") as caught:
-            check_engine(engine, slice_graphs(), seed=seed)
-        return len(caught.value.example["model"].variables)
-
-    # Shrinking can stop at a local minimum, and its start depends on the modules that are loaded.
-    assert any(shrunk_size(seed) == 1 for seed in range(8))
+    with pytest.raises(CheckError, match="enumeration gives") as caught:
+        check_engine(engine, slice_graphs())
+    assert len(caught.value.example["model"].variables) == 1
 
 
 def test_the_failing_example_can_be_pasted():
