@@ -34,6 +34,8 @@ class Marginal(np.ndarray[Any, np.dtype[np.float64]]):
     def __getitem__(self, key: Any) -> Any:
         table: Any = np.asarray(self)
         variables = getattr(self, "variables", ())
+        if type(key) is str and table.ndim == 1 and variables:
+            return table[variables[0].index(key)]
         parts = key if isinstance(key, tuple) else (key,)
         if variables and parts and all(isinstance(part, str) for part in parts):
             if len(parts) != len(variables):

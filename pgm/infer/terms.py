@@ -5,9 +5,9 @@ Real variables are eliminated first. What that leaves, like any factor with obse
 posterior, from which the term distributes moments and statistics.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -41,6 +41,18 @@ class Setting:
     budget: Budget
 
 
+class Repeated(NamedTuple):
+    """A term of one row, for other values of the same variables.
+
+    Attributes:
+        cells: Where it reads variables, other than in the row of the data.
+        fill: Writes its log table.
+    """
+
+    cells: Sequence[tuple[int, FloatArray]]
+    fill: Callable[[], object]
+
+
 class BoundTerm(Protocol):
     """A term under given parameters. H is the number of joint states of its scope, row-major."""
 
@@ -50,6 +62,9 @@ class BoundTerm(Protocol):
 
         Along a sequence, each row's entry is conditional on the rows before.
         """
+
+    def repeated(self, table: FloatArray) -> Repeated | None:
+        """The way to fill an (H, 1) `table` again and again, if there is a quick one."""
 
     def log_peaks(self) -> FloatArray | float:
         """(H, rows) log posterior densities of the hidden real values at their mode.
@@ -80,6 +95,9 @@ class BoundTerm(Protocol):
 
 class DiscreteTerm:
     """What a bound term says when it has no real variables of its own."""
+
+    def repeated(self, table: FloatArray) -> Repeated | None:
+        return None
 
     def log_peaks(self) -> float:
         return 0.0

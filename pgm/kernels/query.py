@@ -7,7 +7,7 @@ import numpy as np
 from pgm.arrays import FloatArray, IntArray
 from pgm.kernels.compiler import borrowing_kernel
 from pgm.kernels.contract import run_plain
-from pgm.kernels.instructions import BACKWARD, ROOT, SEED, VARYING, VARYING_ADJOINT
+from pgm.kernels.instructions import BACKWARD, ROOT, ROOT_SIZE, SEED, VARYING, VARYING_ADJOINT
 from pgm.kernels.simd import address, shifted
 
 
@@ -16,38 +16,61 @@ def answer(
     code: IntArray,
     pool: IntArray,
     header: IntArray,
-    offsets: IntArray,
+    ends: IntArray,
+    places: IntArray,
     buffer: FloatArray,
-    states: FloatArray,
+    logs: FloatArray,
     least: float,
+    lowest: float,
+    states: FloatArray,
+    message: FloatArray,
 ) -> float:
-    """Replace the weight of each state by its posterior, and return log Z.
+    """Replace the weight of each state by its posterior, pass any log message on, and return log Z.
 
-    A weight of -1 observes that state. If Z is below `least`, so that underflow could matter,
-    return NaN and leave `states` as it was.
+    `ends` divides the varying input into tables, and then indicators. `logs` add to the tables at
+    their `places`. A weight of -1 observes that state. Underflow cannot matter if Z is at least
+    `least`, or if the logs of the tables' least positive entries sum to `lowest` or more. Otherwise
+    it returns NaN.
     """
-    weights, bounds, entries = address(states), address(offsets), address(buffer)
+    weights, bounds, entries = address(states), address(ends), address(buffer)
     values, adjoints = shifted(entries, header[VARYING]), shifted(entries, header[VARYING_ADJOINT])
-    # A step with no terms has one varying table, of no variables.
-    values[0] = 1.0
-    values, adjoints = shifted(values, 1), shifted(adjoints, 1)
+    first, tables, shift, depth = bounds[len(ends) - 1] - len(states), 0, 0.0, 0.0
+    for entry in range(first):
+        values[entry] = address(message)[entry] if entry < len(message) else 0.0
+    for entry in range(len(logs)):
+        values[address(places)[entry]] += address(logs)[entry]
+    while bounds[tables] < first:
+        top, bottom = -np.inf, np.inf
+        for entry in range(bounds[tables], bounds[tables + 1]):
+            if values[entry] > -np.inf:
+                top, bottom = max(top, values[entry]), min(bottom, values[entry])
+        if not -np.inf < top < np.inf:
+            return np.nan
+        for entry in range(bounds[tables], bounds[tables + 1]):
+            values[entry] = math.exp(values[entry] - top)
+        tables, shift, depth = tables + 1, shift + top, depth + (bottom - top)
     for state in range(len(states)):
-        values[state] = weights[state]
-    for variable in range(len(offsets) - 1):
-        for state in range(bounds[variable], bounds[variable + 1]):
-            if weights[state] < 0.0:
+        values[first + state] = weights[state]
+    for variable in range(tables, len(ends) - 1):
+        for entry in range(bounds[variable], bounds[variable + 1]):
+            if weights[entry - first] < 0.0:
                 for other in range(bounds[variable], bounds[variable + 1]):
-                    values[other] = other == state
+                    values[other] = other == entry
     run_plain(address(code), address(pool), entries, np.int64(0), header[BACKWARD])
-    z = entries[header[ROOT]]
-    if not z >= least:
+    root, z = shifted(entries, header[ROOT]), 0.0
+    for entry in range(header[ROOT_SIZE]):
+        z += root[entry]
+    if not (z >= least or (z > 0.0 and depth >= lowest)):
         return np.nan
-    entries[header[SEED]] = 1.0 / z
+    for entry in range(len(message)):
+        address(message)[entry] = math.log(root[entry] / z) if root[entry] > 0.0 else -np.inf
+    for entry in range(header[ROOT_SIZE]):
+        entries[header[SEED] + entry] = 1.0 / z
     run_plain(address(code), address(pool), entries, header[BACKWARD], len(code))
-    for variable in range(len(offsets) - 1):
+    for variable in range(tables, len(ends) - 1):
         mass = 0.0
-        for state in range(bounds[variable], bounds[variable + 1]):
-            mass += values[state] * adjoints[state]
-        for state in range(bounds[variable], bounds[variable + 1]):
-            weights[state] = values[state] * adjoints[state] / mass
-    return math.log(z)
+        for entry in range(bounds[variable], bounds[variable + 1]):
+            mass += values[entry] * adjoints[entry]
+        for entry in range(bounds[variable], bounds[variable + 1]):
+            weights[entry - first] = values[entry] * adjoints[entry] / mass
+    return math.log(z) + shift

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pgm.arrays import Array, BoolArray, FloatArray, IntArray, safe_log, split_by
-from pgm.errors import BudgetError, ModelError, UnsupportedError
+from pgm.errors import BudgetError, ModelError, PgmError, UnsupportedError
 from pgm.graph.model import Model, one_set
 from pgm.graph.statistics import Batch, Rows, Statistics
-from pgm.infer.terms import DiscreteTerm, Setting, Term
+from pgm.infer.terms import DiscreteTerm, Repeated, Setting, Term
 from pgm.lower.network import Network
 from pgm.lower.step import Scopes, Slot
 from pgm.scopes import distinct, row_major
@@ -158,7 +158,7 @@ class FactorTerm:
         if len(factor.sizes) - 1 in group.hidden and not self.counted.all():
             self.evaluated, blind = self.has_inputs, self.active & ~self.has_inputs
             self.blind = blind if blind.any() else None
-        self._cells: dict[int, list[Cell]] = {}
+        self.kept_cells: dict[int, list[Cell]] = {}
 
     def _without_gaps(self) -> BoolArray:
         """Refuse a needed line with a real gap. Returns the active ones with whole parents."""
@@ -239,9 +239,9 @@ class FactorTerm:
         mixed, first = self.factor.family.has("log_probs"), len(self.factor.switches)
         if any(first <= at < first + len(self.factor.inputs) for at in self.group.hidden):
             return self.cells(mask, mixed)
-        if id(mask) not in self._cells:
-            self._cells[id(mask)] = list(self.cells(mask, mixed))
-        return self._cells[id(mask)]
+        if id(mask) not in self.kept_cells:
+            self.kept_cells[id(mask)] = list(self.cells(mask, mixed))
+        return self.kept_cells[id(mask)]
 
     def by_line(self, posterior: FloatArray) -> FloatArray:
         """(joint hidden states, lines) from the term's (entries, rows) posterior, as a copy."""
@@ -296,6 +296,17 @@ class BoundFactor(DiscreteTerm):
         if len(group.firsts) < len(group.copies):
             table = np.add.reduceat(table, group.firsts, axis=1)
         return table.transpose(1, 0, 2).reshape(-1, term.count)
+
+    def repeated(self, table: FloatArray) -> Repeated | None:
+        def fill() -> None:
+            self.term.kept_cells.clear()
+            try:
+                table[:] = self.log_table
+            except PgmError:  # The general pass raises it, with the right row.
+                table.fill(np.nan)
+
+        # The columns of a single copy are views of the data.
+        return Repeated((), fill) if len(self.term.group.copies) == 1 else None
 
     def statistics(self, weights: FloatArray) -> Mapping[int, Statistics]:
         term, weights = self.term, self.term.by_line(weights)

@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Iterable
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,23 +15,15 @@ from pgm.data.encoding import Evidence, checked_evidence, encode, encode_evidenc
 from pgm.errors import DataError, ImpossibleEvidenceError, ModelError, PgmWarning, UnsupportedError
 from pgm.graph.model import Model
 from pgm.graph.statistics import Expectations
-from pgm.graph.variables import Discrete, Input, Variable
+from pgm.graph.variables import Input, Variable
 from pgm.infer import ancestral
 from pgm.infer.exact.online import OnlineFilter
 from pgm.infer.exact.partitions import query_partitions
 from pgm.infer.exact.passes import ExactPass
+from pgm.infer.exact.prepared import Deferred, Prepared
 from pgm.infer.exact.workspace import Workspace
 from pgm.infer.normalization import normalized
-from pgm.infer.posterior import (
-    Explanation,
-    Lookup,
-    Marginal,
-    Posterior,
-    RealMarginal,
-    SequencePosterior,
-    labelled,
-    of_rows,
-)
+from pgm.infer.posterior import Explanation, Lookup, Posterior, SequencePosterior, of_rows
 from pgm.infer.workers import is_dask_frame
 from pgm.lower.network import Network
 from pgm.plan.plan import Plan
@@ -83,11 +74,11 @@ class JunctionTree:
         self.n_jobs = self.workspace.threads
         self._covariates = [] if len(self._network.undirected) else self._graph.covariates
         self._lookup: Lookup = {}
-        self._state_numbers: dict[Any, dict[str, int]] = {}
-        self._quick: Any = None
+        self._prepared = Prepared(model, self.workspace)
+        self._may_prepare = not (self._covariates or self._graph.is_slice or self._graph.views)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_quick": None, "_network": None}
+        return {**vars(self), "_network": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _network=Network.of(state["_graph"]))
@@ -126,40 +117,17 @@ class JunctionTree:
 
     def query(self, evidence: Evidence | None = None) -> Posterior:
         """Every marginal and log P(e), from one pass. Joints are computed when asked for."""
-        if self._quick is None:
-            return self._query(evidence)
-        # Named states of a small model take this path, on which Python is most of the cost.
-        states, numbers = self._no_evidence.copy(), self._state_numbers
-        try:
-            findings = {**evidence}  # type: ignore[dict-item]
-            for name, state in findings.items():
-                states[numbers[name][state]] = -1.0
-        except (KeyError, TypeError):
-            return self._query(evidence)
-        log_z = self._quick(states)
-        if log_z != log_z:
-            return self._query(evidence)
-        return Posterior(self._graph, states, log_z, partial(self._joint, findings), self._lookup)
+        if self._may_prepare and (evidence is None or type(evidence) is dict):
+            findings = {**evidence} if evidence else {}
+            if found := self._prepared.answer(findings):
+                resolve = Deferred(self._query, findings)
+                return Posterior(self._graph, found[0], found[1], resolve, self._lookup)
+        return self._query(evidence)
 
     def _query(self, evidence: Evidence | None) -> Posterior:
-        exact = self._case(evidence)
-        beliefs = self._explained(exact.beliefs, evidence)
-        if self._quick is None and self._is_tabular and not self._covariates:
-            self._prepare_quick_path()
+        beliefs = self._explained(self._case(evidence).beliefs, evidence)
         log_z, resolve = float(beliefs.log_rows[0][0]), of_rows(beliefs.resolve, 0)
         return Posterior(self._graph, beliefs.probabilities()[:, 0], log_z, resolve, self._lookup)
-
-    def _prepare_quick_path(self) -> None:
-        variables, offsets = self._graph.variables, self._graph.state_offsets
-        self._state_numbers = {
-            group.name: {state: first + at for at, state in enumerate(group.states)}
-            for group, first in zip(
-                variables.groups, offsets[variables.starts].tolist(), strict=False
-            )
-            if isinstance(group, Discrete)
-        }
-        self._no_evidence, exact = np.ones(offsets[-1]), self._case(None)
-        self._quick = exact.quick(self.model)
 
     def _explained(self, work: Any, evidence: Evidence | None, *arguments: Any) -> Any:
         """Run a pass over one case, and name the findings instead of a row if it is impossible."""
@@ -167,10 +135,6 @@ class JunctionTree:
             return work(self.model, *arguments)
         except ImpossibleEvidenceError:
             raise _impossible(evidence) from None
-
-    def _joint(self, evidence: Evidence, variables: tuple[int, ...]) -> Marginal | RealMarginal:
-        table = self._case(evidence).joint(self.model, False, variables)[0]
-        return labelled(table, [self.model.variables[variable] for variable in variables])
 
     def log_evidence(self, evidence: Evidence | None = None) -> float:
         """log P(e), or log Z given e, without the marginals. Minus infinity if it is impossible."""

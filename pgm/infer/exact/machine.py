@@ -31,14 +31,12 @@ class Machine:
     Attributes:
         logs: The fixed input, in logs of at most zero.
         varying: The same for the varying input.
-        plain: The fixed input whose exponentials are in the buffer, if any.
     """
 
     def __init__(self, program: Program) -> None:
         self.program, self.buffer = program, program.new_buffer()
         self.logs = self.varying = np.empty(0)
         self.branch: Branch = ()
-        self.plain: FloatArray | None = None
         self.threads, self._algebra, self._as_logs = 1, op.PLAIN, False
         self._loaded: tuple[FloatArray | None, Branch, bool] = (None, (), False)
         self._backward = int(program.header[op.BACKWARD])
@@ -56,12 +54,11 @@ class Machine:
         """Put the fixed input in the buffer, unless it is there."""
         self._algebra, self._as_logs = algebra, algebra in (op.LOG, op.MAX)
         if self._loaded[0] is not self.logs or self._loaded[1:] != (self.branch, self._as_logs):
-            self._loaded, self.plain, fixed = (None, (), False), None, self._regions[2]
+            self._loaded, fixed = (None, (), False), self._regions[2]
             np.take(self.logs, self.program.fixed.of(self.branch), out=fixed, mode="wrap")
             if not self._as_logs:
                 np.exp(fixed, out=fixed)
             self._loaded = (self.logs, self.branch, self._as_logs)
-            self.plain = None if self._as_logs else self.logs
 
     def solve(self, log_bound: float) -> float:
         """Run both passes and return log Z, or minus infinity.

@@ -17,9 +17,10 @@ from pgm.infer.exact.factor_terms import require_marginals
 from pgm.infer.exact.gaussian.stepper import Stepper, StepPosterior
 from pgm.infer.exact.gaussian.streaming import Message, find_bundles, newest_terms
 from pgm.infer.exact.passes import ExactPass
+from pgm.infer.exact.prepared import Deferred, Prepared
 from pgm.infer.exact.run import Run, Solved, Want
 from pgm.infer.exact.workspace import Workspace
-from pgm.infer.posterior import Posterior, of_rows
+from pgm.infer.posterior import Lookup, Posterior, of_rows
 
 
 class OnlineFilter:
@@ -42,6 +43,7 @@ class OnlineFilter:
         self._discrete: FloatArray | None = None
         self._gaussian: dict[int, Sequence[Message]] = {}
         self._message: Message | None = None
+        self._prepared, self._lookup = Prepared(model, self._workspace), Lookup()
 
     def __repr__(self) -> str:
         return f"<OnlineFilter after {self.steps} steps, log evidence {self.log_evidence:.6g}>"
@@ -51,7 +53,15 @@ class OnlineFilter:
 
         The result's `log_evidence` is that of all steps so far.
         """
-        stepper = Stepper.of(self.model.graph)
+        graph, before = self.model.graph, self._discrete
+        if before is not None and self.steps > graph.lag and type(evidence) is dict:
+            findings, message = {**evidence}, before.copy()
+            if found := self._prepared.answer(findings, message):
+                resolve = Deferred(_again, self.model, self._recent, before, findings)
+                self._discrete, self.steps = message, self.steps + 1
+                self.log_evidence += found[1]
+                return Posterior(graph, found[0], self.log_evidence, resolve, self._lookup)
+        stepper = Stepper.of(graph)
         if stepper is None:
             return self._update(evidence)
         segment, values = stepper.advance(self.model, self.steps, evidence, self._message)
@@ -119,3 +129,10 @@ class OnlineFilter:
                 )
             values[variable] = known
         return replace(row, values=values)
+
+
+def _again(model: Model, recent: Data, message: FloatArray, evidence: Evidence) -> Posterior:
+    """A step that was prepared, by the general pass."""
+    earlier = OnlineFilter(model)
+    earlier._recent, earlier._discrete = recent, message
+    return earlier._update(evidence)

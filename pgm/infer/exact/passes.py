@@ -121,6 +121,12 @@ class ExactPass:
             terms + soft_terms(self._soft, self.network.sizes, rows, probe or self._probe),
         )
 
+    @property
+    def term_entries(self) -> float:
+        """How many entries the terms have for each row."""
+        gaussian = gaussian_entries(self.setting) if self.graph.gaussian_factors else 0
+        return sum(group.entries for group in self._groups) + table_entries(self.step) + gaussian
+
     def _chunk_length(self, entries: float) -> int:
         """How many rows a chunk has, if the terms of each row have so many entries."""
         stretched = len(self.step.incoming) and not self.step.hands_all_on
@@ -135,15 +141,14 @@ class ExactPass:
         return length - 8 * (length % 64 == 0)
 
     def _cut_rows(self) -> list[list[slice]]:
-        rows, bounds, has_gaussians = self.data.rows, self.data.bounds, self.graph.gaussian_factors
+        rows, has_gaussians = self.data.rows, self.graph.gaussian_factors
         if rows <= 8:
             return [[slice(0, rows)]] if rows else []
-        entries = sum(group.entries for group in self._groups) + table_entries(self.step)
-        entries += self.step.message_size + (gaussian_entries(self.setting) if has_gaussians else 0)
+        entries = self.term_entries + self.step.message_size
         if rows <= _MIN_CHUNK and rows * entries <= _CHUNK_ENTRIES:
             return [[slice(0, rows)]]
         length, whole = self._chunk_length(entries), has_gaussians and spans_time(self.setting)
-        marks = np.arange(0, rows, length)
+        marks, bounds = np.arange(0, rows, length), self.data.bounds
         pieces = []
         for first, end in pairwise(
             dict.fromkeys([*bounds[bounds.searchsorted(marks)].tolist(), rows])
@@ -221,11 +226,6 @@ class ExactPass:
             fixed[:-1] *= np.exp(-run.tables.tops[0]).repeat(np.diff(self.step.ends))
         tables = self.network.by_factor(self.step.counts(fixed)).values()
         return log_z + float(solved.log_rows[0]), [table.values for table in tables]
-
-    def quick(self, model: Model) -> Callable[[FloatArray], float]:
-        """`Solver.quick`, for one case of a tabular graph."""
-        run = Run(self.rows, model, Want.MARGINALS)
-        return run.solver(run.planner(self.pieces[0][0], Link.ALONE)).quick(run.tables.shifts[0])
 
     def plan(self, model: Model) -> Plan:
         """That of the first row's marginals."""

@@ -10,11 +10,10 @@ from typing import Any
 import numpy as np
 
 from pgm.arrays import FloatArray, IntArray
-from pgm.infer.exact.machine import SAFE_LOG, TERMS_PER_CALL, Branch, Machine
+from pgm.infer.exact.machine import Branch, Machine
 from pgm.infer.exact.workspace import Workspace
 from pgm.infer.workers import run_all
 from pgm.kernels import instructions as op
-from pgm.kernels.query import answer
 from pgm.lower.step import FixedTables
 from pgm.plan.planner import Planner
 from pgm.plan.program import Program
@@ -219,31 +218,6 @@ class Solver:
         for more in self._each(self._program(Goal.CHOICES), varying, partial(_best_first, count)):
             best = heapq.nlargest(count, best + more, key=lambda each: each[0])
         return [(value + shift, states) for value, states in best]
-
-    def quick(self, shift: float) -> Callable[[FloatArray], float]:
-        """Marginals in place, as `pgm.kernels.query.answer`. NaN means: call `posteriors`."""
-        logs, bound, shift = self._logs, self._tables.log_bound, float(shift)
-        suits = self.planner.is_narrow(self._workspace.budget) and bound < -SAFE_LOG / 2
-        program = self._program(Goal.MARGINALS) if suits else None
-        if program is None or not program.is_simple or program.work > 2 * TERMS_PER_CALL:
-            return lambda states: math.nan
-        code, pool, header = program.code, program.pool, program.header
-        offsets, least = program.product.states - 1, math.exp(SAFE_LOG + bound)
-        idle = self._workspace.idle(program)
-
-        def run(states: FloatArray) -> float:
-            try:
-                machine = idle.pop()
-            except IndexError:
-                machine = Machine(program)
-            if machine.plain is not logs:
-                machine.logs = logs
-                machine.load(op.PLAIN)
-            log_z = answer(code, pool, header, offsets, machine.buffer, states, least)
-            idle.append(machine)
-            return log_z + shift
-
-        return run
 
 
 def _on_branch(

@@ -13,7 +13,7 @@ from pgm.infer.exact.gaussian.observations import Observations
 from pgm.infer.exact.gaussian.ordering import Ordering, find_ordering
 from pgm.infer.exact.gaussian.runs import find_runs
 from pgm.infer.exact.gaussian.sequential import SequentialTerm
-from pgm.infer.terms import BoundTerm, Setting
+from pgm.infer.terms import BoundTerm, Repeated, Setting
 from pgm.kernels.gaussian import cases as kernels
 from pgm.kernels.gaussian.arrays import (
     BARREN,
@@ -141,6 +141,15 @@ class BoundIndependentTerm:
         (table, atoms, _), runs = self._densities(NEEDED), self._runs
         counted = runs.by_row(atoms) if self._parameters.singular and atoms.any() else None
         return self._seen.checked(runs.restored(table), counted)
+
+    def repeated(self, table: FloatArray) -> Repeated | None:
+        term, shape = self._term, (1, self._system.branches)
+        if self._parameters.singular or self._seen.unavailable:
+            return None
+        cells = [(v, term.values[first:end, 0]) for v, _, first, end in self._system.sources]
+        outputs = table, np.zeros(shape, dtype=np.int32), np.empty(shape)
+        given = *self._solver(term.ordering, 1), term.values, self._runs.table, NEEDED
+        return Repeated(cells, partial(kernels.log_densities, *given, *outputs))
 
     def log_peaks(self) -> FloatArray | float:
         self._seen.require_available(self._term.variables)

@@ -168,6 +168,9 @@ class BoundSequentialTerm:
             cancelled = self._parameters.cancelled
             yield rows, means, *kalman.covariances(segment, last, columns, roots, cancelled)
 
+    def repeated(self, table: FloatArray) -> None:
+        return None
+
     def log_peaks(self) -> FloatArray:
         self._seen.require_available(self._term.variables)
         peaks = np.empty(self.log_table.shape)
