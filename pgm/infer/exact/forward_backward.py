@@ -5,7 +5,7 @@ Each has an `algebra`, in which it takes its inputs and messages, and updates a 
 (draws, slots) `states` of the step after the chunk, and returns those of each row.
 """
 
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -179,7 +179,7 @@ class MatrixSteps(Recursion):
         matrices, posterior, *_, line = solved.note
         pulls = self.run.workspace.array(len(inputs.steps), side)
         line[:side], pairs = message, np.zeros((len(matrices), side, side))
-        arguments = (*solved.note, inputs.last, inputs.weights, pulls, pairs)
+        arguments: Any = (*solved.note, inputs.last, inputs.weights, pulls, pairs)
         safe = kernels.pass_backward(*arguments)
         message[:], solved.note = line[:side], None
         if self.run.goal is Goal.COUNTS:

@@ -87,7 +87,7 @@ class Prepared:
         try:
             bound = self._idle[reals].pop()  # type: ignore[union-attr]
         except (KeyError, IndexError, AttributeError):
-            if (bound := self._new(reals, findings)) is None:  # type: ignore[assignment]
+            if (bound := self._new(reals, findings)) is None:
                 return None
         cells, terms, solve, shift = bound
         log_z = math.nan
