@@ -12,6 +12,7 @@ import numpy as np
 from pgm.arrays import Array, BoolArray, FloatArray, IntArray
 from pgm.data.groups import Groups
 from pgm.graph.timing import FOREVER
+from pgm.scopes import bounds
 
 GAP = -1
 
@@ -83,14 +84,15 @@ class Data:
         """The first row of each case or sequence, then the number of rows."""
         if self.lengths is None:
             return np.arange(0, self.rows + 1, max(self.rows, 1) if self.groups else 1)
-        return np.concatenate([[0], np.cumsum(self.lengths)])
+        return np.array([0, self.rows]) if len(self.lengths) == 1 else bounds(self.lengths)
 
     @cached_property
     def steps(self) -> IntArray:
         """Each row's position in its sequence."""
         if self.lengths is None:
             return np.zeros(self.rows, dtype=np.int64)
-        return np.arange(self.rows) - np.repeat(self.bounds[:-1], self.lengths)
+        rows = np.arange(self.rows)
+        return rows if len(self.lengths) == 1 else rows - self.bounds[:-1].repeat(self.lengths)
 
     @property
     def total_weight(self) -> float:

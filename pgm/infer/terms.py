@@ -6,8 +6,8 @@ posterior, from which the term distributes moments and statistics.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -32,6 +32,8 @@ class Setting:
             values; every other discrete variable of a factor goes in its term's scope.
         needed: (variables, rows) from `relevant`. A conditional whose child is not needed adds
             nothing to the log table or the statistics in that row.
+        presence: That of the data, if it is known.
+        kept: What terms have derived from it.
     """
 
     graph: Graph
@@ -39,6 +41,8 @@ class Setting:
     given: BoolArray
     needed: BoolArray
     budget: Budget
+    presence: bytes | None = None
+    kept: dict[object, Any] = field(default_factory=dict, init=False)
 
 
 class Repeated(NamedTuple):

@@ -14,6 +14,9 @@ from pgm.kernels.compiler import borrowing_kernel, inlined
 from pgm.kernels.instructions import LEAST_POSTERIOR, LEAST_STEP, MAX_ADJOINT, MESSAGE_FLOOR
 from pgm.kernels.simd import LANES, address, fma, load, maximum, shifted, splat, store
 
+#: How far the best log of a message may stray from zero.
+_DRIFT = 256.0
+
 
 @inlined
 def _apply(vector: Any, matrix: Any, target: Any, side: int, stride: int) -> None:
@@ -127,9 +130,12 @@ def best_forward(
         for j in range(side):
             after[j] = mass[j] + own[j * rows + row]
             top = after[j] if after[j] > top else top
-        for j in range(side):
-            after[j] = after[j] - top if top > -np.inf else 0.0
-        address(totals)[row], before = top, after
+        address(totals)[row], before = 0.0, after
+        # Subtracting only now and then lets the next row start without waiting for the maximum.
+        if not abs(top) < _DRIFT or row + 1 == rows or not address(steps)[row + 1]:
+            address(totals)[row] = top
+            for j in range(side):
+                after[j] = after[j] - top if top > -np.inf else 0.0
     return 1.0
 
 
@@ -141,21 +147,25 @@ def best_backward(
     frames: FloatArray,
     last: BoolArray,
     entry: int,
-    path: IntArray,
+    earlier: IntArray,
+    later: IntArray,
+    paths: IntArray,
 ) -> None:
-    """Fill the (2, rows) `path` with the best entry of each row's two messages.
+    """Fill the (rows, 1, slots) `paths` with the best states.
 
-    `entry` is that of the message after the rows, unless a sequence ends there.
+    `entry` is that of the message after the rows, unless a sequence ends there. `earlier` and
+    `later` are the (side, slots) states that each entry of a row's two messages stands for.
     """
-    side, stride = len(start), matrices.shape[3]
+    side, stride, slots = len(start), matrices.shape[3], later.shape[1]
     for row in range(len(steps) - 1, -1, -1):
         step, before = address(steps)[row], shifted(address(frames), row * side)
         for j in range(side * address(last)[row]):
             entry = j if j == 0 or before[side + j] > before[side + entry] else entry
-        path[1, row] = entry
+        own, path = shifted(address(later), entry * slots), shifted(address(paths), row * slots)
         phase, source = min(step, len(matrices) - 1), before if step else address(start)
         column, top = shifted(address(matrices), ((2 * phase + 1) * side + entry) * stride), -np.inf
         for i in range(side):
             score = source[i] + column[i]
             entry, top = (i, score) if score > top else (entry, top)
-        path[0, row] = entry
+        for slot in range(slots):
+            path[slot] = own[slot] + address(earlier)[entry * slots + slot]

@@ -1,9 +1,11 @@
 """What the data observe, as far as it bears on a plan."""
 
+import math
+
 import numpy as np
 
 from pgm.arrays import BoolArray
-from pgm.data.encoded import Data
+from pgm.data.encoded import Data, Values
 from pgm.graph.graph import Graph
 from pgm.kernels.relevance import mark_ancestors
 from pgm.lower.network import Network
@@ -35,3 +37,26 @@ def always_observed(data: Data) -> BoolArray:
     if data.likelihoods:
         given[list(data.likelihoods)] = False
     return np.asarray(given)
+
+
+def presence(data: Data) -> bytes | None:
+    """Which variables are observed, if each has a whole value in every row or else in none."""
+    if data.likelihoods or not data.rows:
+        return None
+    seen, values = data.codes >= 0, data.values
+    whole = seen[:, 0].copy()
+    count = np.count_nonzero(whole)
+    if np.count_nonzero(seen) != count * data.rows or (count and not seen[whole].all()):
+        return None
+    for first, value in (values.blocks if isinstance(values, Values) else values).items():
+        if math.isnan(np.vdot(value, value)):
+            return None
+        whole[first : first + (len(value) if value.ndim == 3 else 1)] = True
+    return whole.tobytes()
+
+
+def needs_all(network: Network, observed: bytes) -> bool:
+    """Whether every value is relevant in data of this `presence`."""
+    needed = np.frombuffer(observed, dtype=bool).copy()
+    needed[network.undirected] = True
+    return bool(needed[network.leaves].all())

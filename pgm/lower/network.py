@@ -57,12 +57,14 @@ class Network:
             group, whose scopes are in `graph.scopes`.
         phases: How many kinds of step there are. The last goes on for ever.
         kept: What engines have derived from it.
+        patterns: The same, for the data of each `presence`.
     """
 
     def __init__(self, graph: Graph) -> None:
         self.graph, self.sizes = graph, graph.variables.sizes
         self.parameters = ParameterLayout(graph)
         self.kept: Recent[Any] = Recent(16)
+        self.patterns: Recent[Any] = Recent(16)
         numbers, factors = range(len(graph.factors)), graph.factors
         self._listed = [number for number in numbers if factors[number].is_table]
         self.others = sorted(set(numbers).difference(self._listed, graph.gaussian_factors))

@@ -140,6 +140,10 @@ class Step:
         start[:: math.prod(self.sizes[len(self.hidden) :].tolist())] = 1.0
         return start
 
+    @cached_property
+    def log_start(self) -> FloatArray:
+        return np.where(self.start > 0, 0.0, -np.inf)
+
     def _place_tables(self, fixed: Tables) -> None:
         """A start shares the table of the transition that it stands in for, where it fits."""
         scopes, phases = self.numbers(fixed.scopes, fixed.lags), self.network.phases

@@ -23,6 +23,8 @@ class Goal(Enum):
     COUNTS = "the adjoints of all tables"
     CHOICES = "an assignment of the chosen variables"
 
+    __hash__ = object.__hash__  # That of an Enum runs in Python.
+
     def wanted(self, product: SumProduct) -> BoolArray:
         """The leaves whose adjoints it needs."""
         numbers, tables = np.arange(len(product.leaves)), len(product.scopes)

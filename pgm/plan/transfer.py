@@ -20,6 +20,7 @@ class Transfer:
 
     Attributes:
         side: The number of entries of a message.
+        strides: Those of the variables of a message.
         before, after: (side, slots) the states that each entry of a message gives the step's
             variables, and 0 for those that it does not hold.
         spread: (varying tables, side) the entry of each that an entry of the message reads. None
@@ -30,6 +31,7 @@ class Transfer:
     def __init__(self, step: Step, operands: Operands) -> None:
         self.side = side = step.message_size
         states = np.indices(step.sizes[step.outgoing]).reshape(len(step.outgoing), side).T
+        self.strides = row_major(step.sizes[step.outgoing][None])[0]
         self.before, self.after = np.zeros((2, side, len(step.sizes)), dtype=np.int64)
         self.before[:, step.incoming] = self.after[:, step.outgoing] = states
         both = np.intersect1d(step.incoming, step.outgoing)

@@ -83,7 +83,7 @@ class HiddenMarkovModel(ChainLearner):
         Gaps, and all else that is hidden, are summed out rather than maximized.
         """
         best = self._ask(partial(pgm.queries.marginal_map, self._engine, "z"), X, y, lengths)
-        return best.log_probability, best.state_numbers["z"].astype(np.intp)
+        return best.log_probability, best.state_numbers["z"].astype(np.intp, copy=False)
 
     def predict(
         self, X: Any, y: Any = None, *, lengths: ArrayLike | None = None

@@ -34,8 +34,8 @@ _LARGE_STEP = 1 << 24
 
 class Recursion:
     def __init__(self, run: Run, algebra: int) -> None:
-        self.run, self.algebra, start = run, algebra, run.step.start
-        self.start = start if algebra == op.PLAIN else safe_log(start)
+        self.run, self.algebra = run, algebra
+        self.start = run.step.start if algebra == op.PLAIN else run.step.log_start
 
     def forward(self, solved: Solved, message: FloatArray) -> float:
         raise NotImplementedError
@@ -194,15 +194,12 @@ class MatrixSteps(Recursion):
 
     def choose(self, solved: Solved, states: IntArray, rng: np.random.Generator) -> IntArray:
         inputs, transfer, step = solved.inputs, self._transfer, self.run.step
-        entry = int(
-            np.argmax((transfer.after[:, step.outgoing] == states[:, step.incoming]).all(1))
-        )
-        path = np.empty((2, len(inputs.steps)), dtype=np.int64)
+        entry = 0 if inputs.last[-1] else int(states[0, step.incoming] @ transfer.strides)
+        paths = np.empty((len(inputs.steps), *states.shape), dtype=np.int64)
         chain = self._matrices, inputs.steps, self.start, solved.frames, inputs.last
-        kernels.best_backward(*chain, entry, path)
-        paths = transfer.before.take(path[0], axis=0) + transfer.after.take(path[1], axis=0)
+        kernels.best_backward(*chain, entry, transfer.before, transfer.after, paths)
         states[:] = paths[0]
-        return np.asarray(paths[:, None])
+        return paths
 
 
 class LargeSteps(Recursion):

@@ -19,7 +19,7 @@ from pgm.graph.variables import Input, Variable
 from pgm.infer import ancestral
 from pgm.infer.exact.online import OnlineFilter
 from pgm.infer.exact.partitions import query_partitions
-from pgm.infer.exact.passes import ExactPass
+from pgm.infer.exact.passes import NO_DRAWS, ExactPass
 from pgm.infer.exact.prepared import Deferred, Prepared
 from pgm.infer.exact.workspace import Workspace
 from pgm.infer.normalization import normalized
@@ -260,7 +260,7 @@ class JunctionTree:
         As in `most_probable`, a variable with a gap that is summed out is not listed.
         """
         exact = self._pass(self._sequences(frame, lengths))
-        logs, filled = exact.complete(self.model, None, np.random.default_rng(0))
+        logs, filled = exact.complete(self.model, None, NO_DRAWS)
         return Explanation(self._columns(filled, None), float(logs.sum()))
 
     def sample_sequence(

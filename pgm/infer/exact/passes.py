@@ -17,7 +17,7 @@ from pgm.graph.statistics import Expectations, pooled
 from pgm.infer.exact.beliefs import RowBeliefs
 from pgm.infer.exact.cases import choose_cases, solve_cases
 from pgm.infer.exact.chains import choose_chain, solve_chain
-from pgm.infer.exact.factor_terms import FactorTerm, groups, require_marginals, soft_terms
+from pgm.infer.exact.factor_terms import FactorTerm, Group, groups, require_marginals, soft_terms
 from pgm.infer.exact.gaussian import gaussian_entries, gaussian_terms, spans_time
 from pgm.infer.exact.run import Chunk, Link, Rows, Run, Solved, Want
 from pgm.infer.exact.table_terms import TableTerm, table_entries
@@ -26,7 +26,7 @@ from pgm.infer.grouped import TableBeliefs
 from pgm.infer.terms import Setting, Term
 from pgm.kernels import instructions as op
 from pgm.kernels.tiles import STRETCHES, stretch_length
-from pgm.lower.evidence import always_observed, relevant
+from pgm.lower.evidence import always_observed, needs_all, presence, relevant
 from pgm.lower.network import MAX_LOOKUP, Network
 from pgm.lower.plates import Plates
 from pgm.lower.step import Step
@@ -40,6 +40,8 @@ _CHUNK_ENTRIES = 1 << 18
 _MIN_CHUNK, _MAX_CHUNK, _MAX_CHUNK_ENTRIES = 1024, 1 << 15, 1 << 22
 #: Stretches take this many times more, since longer ones spend less on their guesses.
 _LINKED_GROWTH = 4
+#: The kernel that draws also maximizes, and then leaves its generator alone.
+NO_DRAWS = np.random.default_rng(0)
 
 
 class ExactPass:
@@ -74,30 +76,28 @@ class ExactPass:
         self.graph, self.data, self._probe, self._general = graph, data, probe, general
         self.network = network = Network.of(graph)
         self.workspace = workspace = workspace.for_one_pass() if workspace else Workspace()
-        given = always_observed(data) if reads else np.zeros(len(data.codes), dtype=bool)
-        if probe:
-            given[list(probe)] = False
-        removed = np.zeros(len(given), bool) if general else given
-        if not (general or graph.is_slice or needed is not None or network.has_small_tables):
-            scopes, shapes = network.tables.scopes, network.tables.shapes
-            large = np.where(at(given, scopes, True), 1, shapes).prod(axis=1) > MAX_LOOKUP
-            given[scopes[large][shapes[large] > 1]] = False
-        if needed is None and general and network.is_tabular:
-            needed = np.ones(data.codes.shape, dtype=bool)
-        needed = relevant(graph, data) if needed is None else needed
-        self.setting = Setting(graph, data, given, needed, workspace.budget)
-        self.step = step = Step.of(network, removed)
+        # A general pass is the same for any evidence, unless its terms read some.
+        kind = None if general and network.is_tabular else presence(data)
+        key = probe, general, reads, needed is None
+        read = partial(_read, network, data, *key)
+        given, self.step, self._groups, seen = (
+            read() if kind is None else network.patterns.get((kind, key), read)
+        )
+        step, whole = self.step, False
+        if needed is None:
+            whole = general and network.is_tabular
+            if kind is not None and not whole:
+                whole = network.patterns.get(kind, partial(needs_all, network, kind))
+            needed = np.ones(data.codes.shape, dtype=bool) if whole else relevant(graph, data)
+        self.setting = Setting(graph, data, given, needed, workspace.budget, kind)
         if step.message_size > workspace.budget.memory:
             entries = float(min(step.message_size, 10**300))
             raise workspace.budget.refusal(entries, len(step.incoming), 8 * entries, 1e-9 * entries)
-        self._groups, seen = groups(network, given), step.everything
-        if not general and len(seen):
-            seen = seen[data.codes.max(axis=1, initial=-1)[step.hidden] >= 0]
         carried: Mapping[int, FloatArray] = {}
         self._soft = data.likelihoods
         if general and data.rows == 1 and not graph.is_slice and reads:
             self._soft, carried = carried, self._soft
-        gaps = None if needed.all() else needed
+        gaps = None if whole or needed.all() else needed
         lowered = graph if self.plates else None
         self.rows = Rows(data, step, workspace, seen, gaps, general, carried, lowered)
 
@@ -316,6 +316,26 @@ class ExactPass:
         for number in self.step.numbers(*scope.reshape(-1, 2).T):
             states = states * self.step.sizes[number] + paths[:, :, number].T
         return states
+
+
+def _read(
+    network: Network, data: Data, probe: tuple[int, ...], general: bool, reads: bool, limited: bool
+) -> tuple[BoolArray, Step, list[Group], IntArray]:
+    """The variables that terms read, the step, its groups, and its variables with evidence.
+
+    If `limited`, the variables of large tables stay in the plan.
+    """
+    given = always_observed(data) if reads else np.zeros(len(data.codes), dtype=bool)
+    given[list(probe)] = False
+    if limited and not (general or network.graph.is_slice or network.has_small_tables):
+        scopes, shapes = network.tables.scopes, network.tables.shapes
+        large = np.where(at(given, scopes, True), 1, shapes).prod(axis=1) > MAX_LOOKUP
+        given[scopes[large][shapes[large] > 1]] = False
+    step = Step.of(network, given & (not general))
+    seen = step.everything
+    if not general:
+        seen = seen[data.codes.max(axis=1, initial=-1)[step.hidden] >= 0]
+    return given, step, groups(network, given), seen
 
 
 def _slot_name(graph: Graph, slots: IntArray, number: int) -> str:

@@ -39,6 +39,8 @@ class Want(Enum):
     BEST_STATES = "the most probable states, hidden reals being integrated out"
     DRAWS = "posterior draws"
 
+    __hash__ = object.__hash__  # That of an Enum runs in Python.
+
 
 _GOALS = {
     Want.LIKELIHOOD: Goal.TOTAL,
@@ -54,6 +56,8 @@ class Link(Enum):
     ALONE = "not at all"
     CHAINED = "it takes a message, and its result is the next"
     CLOSED = "it takes a message from each side"
+
+    __hash__ = object.__hash__
 
 
 class Chunk:

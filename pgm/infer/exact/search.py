@@ -10,13 +10,13 @@ from pgm.arrays import BoolArray, FloatArray, IntArray
 from pgm.data.encoded import Data
 from pgm.errors import BudgetError
 from pgm.graph.model import Model
-from pgm.infer.exact.passes import ExactPass
+from pgm.infer.exact.passes import NO_DRAWS, ExactPass
 from pgm.infer.exact.products import shifted_tables
 from pgm.infer.exact.run import Run, Want
 from pgm.infer.exact.solver import Ranked, Solver
 from pgm.infer.exact.workspace import Workspace
 from pgm.kernels import instructions as op
-from pgm.lower.evidence import relevant
+from pgm.lower.evidence import needs_all, presence, relevant
 from pgm.lower.network import Network
 from pgm.lower.step import FixedTables
 from pgm.plan.planner import Planner
@@ -39,17 +39,18 @@ def best_states(
 ) -> list[Ranked]:
     """Up to `count` log probabilities and (asked, rows) states of all the rows, the best first."""
     exact = _without_barren(model, data, asked, workspace)
-    step, known = exact.step, data.codes[asked]
+    step, known = exact.step, data.codes[asked].astype(np.intp)
     chosen = np.zeros(len(exact.network.sizes), dtype=bool)
     chosen[asked] = True
-    summed = np.flatnonzero(~chosen[step.slots % len(chosen)])
+    summed = (~chosen[step.slots % len(chosen)]).nonzero()[0]
     run, numbers = Run(exact.rows, model, Want.BEST_STATES, summed), step.hidden.searchsorted(asked)
     free = ~step.removed[asked]
     if count == 1 and data.rows > 1 and chosen[step.slots[step.outgoing] % len(chosen)].all():
-        total, rng = 0.0, np.random.default_rng(0)
-        for solved, paths in exact.choices(run, None, rng):
+        total, pairs = 0.0, [*zip(free.nonzero()[0], numbers[free], strict=True)]
+        for solved, paths in exact.choices(run, None, NO_DRAWS):
             total += float(solved.log_rows.sum())
-            known[free, solved.chunk.rows] = paths[:, 0, numbers[free]].T
+            for line, slot in pairs:
+                known[line, solved.chunk.rows] = paths[:, 0, slot]
         return [(total, known)]
     product, tables, shift, variables = _unrolled(exact, run)
     ranked = []
@@ -62,7 +63,10 @@ def best_states(
 
 def _without_barren(model: Model, data: Data, asked: IntArray, workspace: Workspace) -> ExactPass:
     """A pass that reads, in their first state, the variables whose tables only sum to one."""
-    graph, codes = model.graph, data.codes.copy()
+    graph = model.graph
+    if graph.is_slice and (kind := presence(data)) and needs_all(Network.of(graph), kind):
+        return ExactPass(graph, data, workspace)
+    codes = data.codes.copy()
     codes[asked] = 0
     needed = relevant(graph, replace(data, codes=codes))
     if not graph.is_slice:

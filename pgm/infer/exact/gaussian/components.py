@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from pgm.errors import BudgetError, UnsupportedError
 from pgm.infer.exact.gaussian.conditionals import Conditionals, distinct
 from pgm.infer.exact.gaussian.system import System
 from pgm.infer.terms import Setting
+from pgm.lower.network import Network
 
 #: The most joint switch states, times conditionals, that one component may have.
 MAX_BRANCH_ENTRIES = 1 << 25
@@ -33,14 +33,26 @@ class Component(NamedTuple):
     unavailable: Mapping[int, BoolArray]
 
 
-_COMPONENTS: WeakKeyDictionary[Setting, list[Component]] = WeakKeyDictionary()
-
-
 def components(setting: Setting) -> list[Component]:
     """The components of a setting. Refuses those with no exact plan."""
-    found = _COMPONENTS.get(setting)
-    if found is None:
-        found = _COMPONENTS[setting] = Survey(setting).components()
+    if Component not in setting.kept:
+        setting.kept[Component] = _of_whole_data(setting) or Survey(setting).components()
+    found: list[Component] = setting.kept[Component]
+    return found
+
+
+def _of_whole_data(setting: Setting) -> list[Component]:
+    """Where no real value is hidden, they serve any rows of the same variables."""
+    if setting.presence is None:
+        return []
+
+    def survey() -> list[Component]:
+        own = Survey(setting)
+        found = [] if own.names_hidden_reals else own.components()
+        return [] if any(len(part.system.obstacles) for part in found) else found
+
+    key = setting.presence, setting.given.tobytes(), setting.data.rows > _FEW_ROWS
+    found: list[Component] = Network.of(setting.graph).patterns.get(key, survey)
     return found
 
 
@@ -63,7 +75,7 @@ class Survey:
             self.gaps[variable] = cells.any(axis=1) if cells.any() else False
         self._gapped = np.asarray(self.gaps.any(axis=1))
         self.live = self._gapped[table.variable] & table.real
-        self.informed = self.live & table.link
+        self.informed, self.names_hidden_reals = self.live & table.link, self.live.any()
         if (setting.graph.is_slice or first_row) and len(edges := self.live.nonzero()[0]):
             hidden = self.hidden(edges)
             self.live[edges] = hidden.any(axis=1)

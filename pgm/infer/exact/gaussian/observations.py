@@ -85,8 +85,13 @@ class Observations:
     def _read(self) -> FloatArray:
         system, data = self.system, self.data
         values = np.full((system.width, self.count), np.nan)
-        for variable, lag, first, end in system.sources:
-            column = data.column(variable, lag, self.rows)
+        for variables, lag, first, end in system.source_runs:
+            if len(variables) > 1:
+                lines = data.lines(variables, lag, self.rows, (end - first) // len(variables))
+                own = lines.reshape(len(variables), self.count, -1).transpose(0, 2, 1)
+                values[first:end] = own.reshape(end - first, self.count)
+                continue
+            column = data.column(variable := int(variables[0]), lag, self.rows)
             real = variable in data.values
             values[first:end] = column.T if real else column == np.arange(end - first)[:, None] + 1
         # A gap that is not solved for is in a row where no conditional names it.

@@ -48,7 +48,7 @@ def find_runs(keys: IntArray, columns: int) -> Runs:
     lanes = min(max(_CACHED // columns // 32 * 32, _FEWEST_LANES), _MOST_LANES)
     if 0 < len(keys) <= lanes + lanes // 2 and not keys.any():
         return Runs(np.array([[0, 0, len(keys)]]), None, len(keys))
-    order, starts = None, np.flatnonzero(np.diff(keys, prepend=-1))
+    order, starts = None, np.flatnonzero(np.diff(keys, prepend=-1) if keys.any() else keys[:1] + 1)
     if len(starts) > 1 + len(keys) // _LONG_STRETCH:
         order = np.argsort(keys, kind="stable")
         keys = keys[order]

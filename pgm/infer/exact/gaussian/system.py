@@ -116,7 +116,16 @@ class System:
         self.diffuse = bool(self.diffuse_steps.any())
         variables, lag = np.divmod(slots[:plain], lags)
         sources = np.stack([variables, lag, bounds[:plain], bounds[1 : plain + 1]], axis=1)
-        self.sources = sources[present[variables] | (table.sizes[variables] > 0)].tolist()
+        sources = sources[present[variables] | (table.sizes[variables] > 0)]
+        self.sources = sources.tolist()
+        real, width = table.sizes[sources[:, 0]] == 0, sources[:, 3] - sources[:, 2]
+        steps = np.outer(width[1:], [0, 0, 1, 1]) + np.array([1, 0, 0, 0])
+        alike = (np.diff(sources, axis=0) == steps).all(axis=1)
+        runs = np.split(sources, np.flatnonzero(~(alike & real[1:] & real[:-1])) + 1)
+        #: The same, with arrays of like neighbours, such as a plate's members, for the variables.
+        self.source_runs = [
+            (run[:, 0], *run[0, 1:3].tolist(), int(run[-1, 3])) for run in runs if len(run)
+        ]
 
     def _place_factors(self, counts: Mapping[int, int]) -> None:
         """Give each factor its place among the sets, the parameters and the totals.
