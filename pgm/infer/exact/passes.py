@@ -58,6 +58,8 @@ class ExactPass:
     """
 
     plates: Plates | None = None
+    step: Step
+    _groups: list[Group]
 
     def __init__(
         self,

@@ -53,7 +53,7 @@ def best_states(
                 known[line, solved.chunk.rows] = paths[:, 0, slot]
         return [(total, known)]
     product, tables, shift, variables = _unrolled(exact, run)
-    ranked = []
+    ranked = list[Ranked]()
     for value, states in _search(product, tables, count, workspace):
         own = known.copy()
         own[free] = states[variables[numbers[free]]]

@@ -88,8 +88,8 @@ class Observations:
         for variables, lag, first, end in system.source_runs:
             if len(variables) > 1:
                 lines = data.lines(variables, lag, self.rows, (end - first) // len(variables))
-                own = lines.reshape(len(variables), self.count, -1).transpose(0, 2, 1)
-                values[first:end] = own.reshape(end - first, self.count)
+                lines = lines.reshape(len(variables), self.count, -1).transpose(0, 2, 1)
+                values[first:end] = lines.reshape(end - first, self.count)
                 continue
             column = data.column(variable := int(variables[0]), lag, self.rows)
             real = variable in data.values

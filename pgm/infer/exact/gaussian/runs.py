@@ -46,9 +46,11 @@ class Runs:
 def find_runs(keys: IntArray, columns: int) -> Runs:
     """Runs that are short enough for all of their `columns` to stay in cache."""
     lanes = min(max(_CACHED // columns // 32 * 32, _FEWEST_LANES), _MOST_LANES)
-    if 0 < len(keys) <= lanes + lanes // 2 and not keys.any():
-        return Runs(np.array([[0, 0, len(keys)]]), None, len(keys))
-    order, starts = None, np.flatnonzero(np.diff(keys, prepend=-1) if keys.any() else keys[:1] + 1)
+    if len(keys) and not np.count_nonzero(keys):
+        lanes = len(keys) if len(keys) <= lanes + lanes // 2 else lanes
+        table = [[0, first, min(first + lanes, len(keys))] for first in range(0, len(keys), lanes)]
+        return Runs(np.array(table), None, lanes)
+    order, starts = None, np.flatnonzero(np.diff(keys, prepend=-1))
     if len(starts) > 1 + len(keys) // _LONG_STRETCH:
         order = np.argsort(keys, kind="stable")
         keys = keys[order]
@@ -57,5 +59,5 @@ def find_runs(keys: IntArray, columns: int) -> Runs:
     pieces = -(-lengths // lanes)
     within = np.arange(pieces.sum()) - np.repeat(np.cumsum(pieces) - pieces, pieces)
     bounds = np.append(np.repeat(starts, pieces) + lanes * within, len(keys))
-    table = np.stack([keys[bounds[:-1]], bounds[:-1], bounds[1:]], axis=1)
-    return Runs(table, order, min(lanes, int(lengths.max(initial=1))))
+    runs = np.stack([keys[bounds[:-1]], bounds[:-1], bounds[1:]], axis=1)
+    return Runs(runs, order, min(lanes, int(lengths.max(initial=1))))

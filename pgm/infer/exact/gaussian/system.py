@@ -123,7 +123,7 @@ class System:
         alike = (np.diff(sources, axis=0) == steps).all(axis=1)
         runs = np.split(sources, np.flatnonzero(~(alike & real[1:] & real[:-1])) + 1)
         #: The same, with arrays of like neighbours, such as a plate's members, for the variables.
-        self.source_runs = [
+        self.source_runs: list[tuple[Any, ...]] = [
             (run[:, 0], *run[0, 1:3].tolist(), int(run[-1, 3])) for run in runs if len(run)
         ]
 
