@@ -5,6 +5,11 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from pgm.kernels.jit import dispatch
+
+# The tests are of compiled code, however small their work. tests/kernels compares it with Python.
+dispatch.patience = 0
+
 # PGM_EXAMPLES raises the number of examples for a deep run of the property tests.
 settings.register_profile(
     "seeded",

@@ -76,7 +76,7 @@ def load(path: str) -> "pgm.Model | pgm.Graph":
     if isinstance(loaded, pgm.Graph):
         with contextlib.suppress(pgm.ModelError):
             loaded = pgm.Model(loaded)
-    from pgm.kernels.compiler import compile_listeners
+    from pgm.kernels.jit.dispatch import compile_listeners
 
     if announce_compilation not in compile_listeners:
         compile_listeners.append(announce_compilation)

@@ -185,7 +185,7 @@ class _Filler:
     def draw_tables(
         self, variables: list[int], codes: IntArray, steps: IntArray, rng: np.random.Generator
     ) -> None:
-        from pgm.kernels.ancestral import draw_in_time
+        from pgm.kernels.discrete.ancestral import draw_in_time
 
         rows, tables, offset = [], [], 0
         parents: list[tuple[int, int, int]] = []

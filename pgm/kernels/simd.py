@@ -1,7 +1,8 @@
 """Raw pointers and eight-lane vectors, for loops that the compiler does not vectorize alone.
 
 Indexing a pointer costs no bounds check, wraparound or reference count. The caller keeps the array
-alive. Vectors take `+ - * /`; LLVM splits them where the processor's own are narrower.
+alive. Vectors take `+ - * /`; LLVM splits them where the processor's own are narrower. Each
+operation also has a meaning in Python, in `pgm.kernels.jit.vectors`.
 """
 
 import math
@@ -12,9 +13,17 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 LANES = 8
+
+#: Adding this rounds to a whole number, and leaves it in the low bits.
+ROUNDER = 1.5 * 2.0**52
+LOG_TWO_PARTS = 0.6931471803691238, 1.9082149292705877e-10
+#: The bits of 1/√2. Counting from there puts a float's fraction between 1/√2 and √2.
+LOWEST_BITS = 0x3FE6A09E667F3BCD
+EXP_SERIES = tuple(1 / math.factorial(degree) for degree in range(13, -1, -1))
+LOG_SERIES = tuple(2 / degree for degree in range(21, 1, -2))
 
 _DOUBLE, _INT, _LONG = ir.DoubleType(), ir.IntType(32), ir.IntType(64)
 _DOUBLES, _LONGS = ir.VectorType(_DOUBLE, LANES), ir.VectorType(_LONG, LANES)
@@ -35,7 +44,7 @@ _VECTOR = _VectorType()
 _intrinsic: Callable[[Callable[..., Any]], Any] = intrinsic
 
 
-def _has_avx512(context: Any) -> bool:
+def has_avx512(context: Any) -> bool:
     return "+avx512f" in context.codegen().magic_tuple()[2]
 
 
@@ -72,6 +81,17 @@ def _first_lanes(builder: Any, count: Any) -> Any:
 def _fma(builder: Any, *operands: Any) -> Any:
     suffix = "f64" if operands[0].type == _DOUBLE else f"v{operands[0].type.count}f64"
     return _call(builder, f"llvm.fmuladd.{suffix}", operands[0].type, *operands)
+
+
+def _series(builder: Any, coefficients: tuple[float, ...], x: Any) -> Any:
+    value = _constant(coefficients[0])
+    for coefficient in coefficients[1:]:
+        value = _fma(builder, value, x, _constant(coefficient))
+    return value
+
+
+def _fabs(builder: Any, vector: Any) -> Any:
+    return _call(builder, f"llvm.fabs.v{LANES}f64", _DOUBLES, vector)
 
 
 @_intrinsic
@@ -151,7 +171,7 @@ def store_first(typing: Any, pointer: Any, index: Any, count: Any, vector: Any) 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         (pointer, index, count, vector), target = arguments, _vector_at(builder, *arguments[:2])
         # Without AVX-512, a masked store is microcoded or emulated.
-        if _has_avx512(context):
+        if has_avx512(context):
             name, mask = f"llvm.masked.store.v{LANES}f64.p0", _first_lanes(builder, count)
             _call(builder, name, ir.VoidType(), vector, target, _INT(8), mask)
             return
@@ -218,6 +238,22 @@ def zero_below(typing: Any, vector: Any, least: Any) -> Any:
 
 
 @_intrinsic
+def absolute(typing: Any, vector: Any) -> Any:
+    return _VECTOR(_VECTOR), lambda c, builder, s, a: _fabs(builder, a[0])
+
+
+@_intrinsic
+def significant(typing: Any, vector: Any, floor: Any) -> Any:
+    """The vector, with zero in each lane whose size is below the floor's."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        small = builder.fcmp_ordered("<", *(_fabs(builder, each) for each in arguments))
+        return builder.select(small, _constant(0.0), arguments[0])
+
+    return _VECTOR(_VECTOR, _VECTOR), build
+
+
+@_intrinsic
 def fma(typing: Any, left: Any, right: Any, addend: Any) -> Any:
     """left * right + addend, for three vectors or three floats."""
     return left(left, left, left), lambda c, builder, s, a: _fma(builder, *a)
@@ -226,7 +262,7 @@ def fma(typing: Any, left: Any, right: Any, addend: Any) -> Any:
 @_intrinsic
 def has_wide_registers(typing: Any) -> Any:
     """A constant: whether a vector takes one register, so that a loop can hold twice as many."""
-    return types.boolean(), lambda context, b, s, a: ir.IntType(1)(_has_avx512(context))
+    return types.boolean(), lambda context, b, s, a: ir.IntType(1)(has_avx512(context))
 
 
 @_intrinsic
@@ -234,7 +270,7 @@ def add_products(typing: Any, left: Any, right: Any, so_far: Any) -> Any:
     """As `fma`, for a sum that starts at zero and ends in `total`. It takes only one register."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        if _has_avx512(context):
+        if has_avx512(context):
             return _fma(builder, *arguments)
         x, y, sums = (_four(builder, each, each, 0, 1, 2, 3) for each in arguments)
         upper = (_four(builder, each, each, 4, 5, 6, 7) for each in arguments[:2])
@@ -292,16 +328,12 @@ def exp(typing: Any, vector: Any) -> Any:
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         tiny = builder.fcmp_ordered("<", arguments[0], _constant(-700.0))
-        x = builder.select(tiny, _constant(0.0), arguments[0])
-        # Adding 1.5 * 2**52 rounds to a whole number, and leaves it in the low bits.
-        magic = _constant(1.5 * 2.0**52)
-        rounded = _fma(builder, x, _constant(1 / math.log(2)), magic)
-        power = builder.fsub(rounded, magic)
-        rest = _fma(builder, power, _constant(-0.6931471803691238), x)
-        rest = _fma(builder, power, _constant(-1.9082149292705877e-10), rest)
-        series = _constant(1 / math.factorial(13))
-        for degree in range(12, -1, -1):
-            series = _fma(builder, series, rest, _constant(1 / math.factorial(degree)))
+        rest = builder.select(tiny, _constant(0.0), arguments[0])
+        rounded = _fma(builder, rest, _constant(1 / math.log(2)), _constant(ROUNDER))
+        power = builder.fsub(rounded, _constant(ROUNDER))
+        for part in LOG_TWO_PARTS:
+            rest = _fma(builder, power, _constant(-part), rest)
+        series = _series(builder, EXP_SERIES, rest)
         exponent = builder.shl(builder.bitcast(rounded, _LONGS), ir.Constant(_LONGS, [52] * LANES))
         scaled = builder.bitcast(builder.add(builder.bitcast(series, _LONGS), exponent), _DOUBLES)
         return builder.select(tiny, _constant(0.0), scaled)
@@ -317,19 +349,16 @@ def log(typing: Any, vector: Any) -> Any:
         def longs(value: int) -> Any:
             return ir.Constant(_LONGS, [value] * LANES)
 
-        # The bits of 1/√2. Counting from there puts the fraction between 1/√2 and √2.
-        lowest = 0x3FE6A09E667F3BCD
-        bits = builder.add(builder.bitcast(arguments[0], _LONGS), longs((1023 << 52) - lowest))
-        fraction = builder.add(builder.and_(bits, longs((1 << 52) - 1)), longs(lowest))
+        bits = builder.add(builder.bitcast(arguments[0], _LONGS), longs((1023 << 52) - LOWEST_BITS))
+        fraction = builder.add(builder.and_(bits, longs((1 << 52) - 1)), longs(LOWEST_BITS))
         fraction = builder.bitcast(fraction, _DOUBLES)
         power = builder.or_(builder.lshr(bits, longs(52)), longs((1023 + 52) << 52))
         power = builder.fsub(builder.bitcast(power, _DOUBLES), _constant(2.0**52 + 1023))
         # With s = g / (2 + g), log(1 + g) is 2 atanh(s), and 2s is g - sg.
         gap = builder.fsub(fraction, _constant(1.0))
         ratio = builder.fdiv(gap, builder.fadd(fraction, _constant(1.0)))
-        square, series = builder.fmul(ratio, ratio), _constant(2 / 21)
-        for degree in range(19, 1, -2):
-            series = _fma(builder, series, square, _constant(2 / degree))
+        square = builder.fmul(ratio, ratio)
+        series = _series(builder, LOG_SERIES, square)
         rest = _fma(builder, ratio, _fma(builder, series, square, builder.fneg(gap)), gap)
         return _fma(builder, power, _constant(math.log(2)), rest)
 
@@ -357,15 +386,25 @@ def prefetch(typing: Any, pointer: Any, index: Any) -> Any:
     return types.void(pointer, types.int64), build
 
 
+@_intrinsic
+def count_ones(typing: Any, word: Any) -> Any:
+    """How many bits are set."""
+    return word(word), lambda c, builder, s, a: builder.ctpop(a[0])
+
+
+@_intrinsic
+def keep_small(typing: Any) -> Any:
+    """Stop LLVM unrolling and vectorizing the caller's loops, which are short or in vectors."""
+    return types.void(), lambda c, builder, s, a: builder.function.attributes.add("optsize")
+
+
 def _define_operator(symbol: Any, instruction: str) -> None:
-    @_intrinsic
-    def apply(typing: Any, left: Any, right: Any) -> Any:
-        return _VECTOR(left, right), lambda c, builder, s, a: getattr(builder, instruction)(*a)
+    def result_type(left: Any, right: Any) -> Any:
+        return _VECTOR if left == right == _VECTOR else None
 
-    def choose(left, right):  # type: ignore[no-untyped-def]  # Numba compares the signatures
-        return (lambda left, right: apply(left, right)) if left == right == _VECTOR else None
-
-    overload(symbol)(choose)
+    type_callable(symbol)(lambda context: result_type)
+    define = lower_builtin(symbol, _VectorType, _VectorType)
+    define(lambda c, builder, s, a: getattr(builder, instruction)(*a))
 
 
 _define_operator(operator.add, "fadd")

@@ -7,7 +7,7 @@ import numpy as np
 from pgm.arrays import BoolArray
 from pgm.data.encoded import Data, Values
 from pgm.graph.graph import Graph
-from pgm.kernels.relevance import mark_ancestors
+from pgm.kernels.discrete.relevance import mark_ancestors
 from pgm.lower.network import Network
 
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from pgm.arrays import IntArray
-from pgm.kernels import instructions as op
+from pgm.kernels.discrete import instructions as op
 from pgm.plan.layout import Layout
 
 #: The fewest rows and columns of a matrix that fill the kernels' tiles well enough.

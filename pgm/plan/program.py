@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pgm.arrays import BoolArray, FloatArray, IntArray
-from pgm.kernels import instructions as op
+from pgm.kernels.discrete import instructions as op
 from pgm.kernels.planning.dense import MAX_BLOCK_TERMS, write_dense
 from pgm.kernels.planning.schedule import ALIGNED_FROM, CHOICE, RESULT
 from pgm.kernels.planning.sparse import write_sparse
@@ -45,7 +45,7 @@ class Gather(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Program:
-    """See `pgm.kernels.instructions` for the format.
+    """See `pgm.kernels.discrete.instructions` for the format.
 
     Attributes:
         size: The buffer's length.

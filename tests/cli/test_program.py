@@ -14,7 +14,7 @@ import pgm
 from cli_support import PROGRAM, command, process, refusal
 from pgm.cli import console, progress
 from pgm.cli.application import program
-from pgm.kernels.compiler import compile_listeners
+from pgm.kernels.jit.dispatch import compile_listeners
 
 ENDLESS = [*PROGRAM, "sample", "asia", "-n", str(10**12)]
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")

@@ -9,9 +9,11 @@ import pytest
 SCRIPT = """
 import numpy as np
 from pgm.kernels import simd
-simd._has_avx512 = lambda context: {wide}
+from pgm.kernels.jit import dispatch
+dispatch.patience = 0
+simd.has_avx512 = lambda context: {wide}
 from pgm.kernels.gaussian.tiles import decorrelate, padded_lines, weighted_products
-from pgm.kernels.scaling import add_logs
+from pgm.kernels.discrete.scaling import add_logs
 
 rng = np.random.default_rng(0)
 for lanes in range(1, 35):
@@ -34,6 +36,10 @@ for lanes in range(1, 35):
 @pytest.mark.parametrize("wide", [False, True])
 def test_with_and_without_avx512(wide, tmp_path):
     command = [sys.executable, "-c", SCRIPT.format(wide=wide)]
-    environment = {**os.environ, "NUMBA_CACHE_DIR": str(tmp_path)}
+    environment = {
+        **os.environ,
+        "NUMBA_CACHE_DIR": str(tmp_path),
+        "NUMBA_CACHE_LOCATOR_CLASSES": "",
+    }
     result = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr

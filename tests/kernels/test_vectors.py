@@ -5,7 +5,7 @@ import pytest
 
 import pgm
 import pgm_models
-from pgm.kernels.scaling import add_logs, exponentiate
+from pgm.kernels.discrete.scaling import add_logs, exponentiate
 
 
 @pytest.mark.parametrize("count", [*range(1, 18), 100_000])

@@ -9,9 +9,9 @@ from pgm.arrays import IntArray
 from pgm.infer.exact.forward_backward import Steps
 from pgm.infer.exact.machine import SAFE_LOG
 from pgm.infer.exact.run import Chunk, Link, Run, Solved, add_counts
-from pgm.kernels import instructions as op
-from pgm.kernels.rows import Inputs, sweep_cases
-from pgm.kernels.scaling import add_logs
+from pgm.kernels.discrete import instructions as op
+from pgm.kernels.discrete.forward_backward import Inputs, sweep_cases
+from pgm.kernels.discrete.scaling import add_logs
 from pgm.plan.planner import Planner
 from pgm.plan.program import Program
 from pgm.plan.schedule import Goal

@@ -8,7 +8,7 @@ import numpy as np
 from pgm.arrays import FloatArray, IntArray, safe_log
 from pgm.infer.exact.forward_backward import LargeSteps, MatrixSteps, Recursion, Steps, Stretches
 from pgm.infer.exact.run import Chunk, Run, Solved, Want
-from pgm.kernels import instructions as op
+from pgm.kernels.discrete import instructions as op
 
 _MAX_KEPT_ENTRIES = 1 << 25
 _NO_FRAMES = np.empty((0, 0))

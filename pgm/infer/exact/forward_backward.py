@@ -11,13 +11,13 @@ import numpy as np
 
 from pgm.arrays import FloatArray, IntArray, safe_log
 from pgm.infer.exact.run import Chunk, Link, Run, Solved, add_counts
-from pgm.kernels import instructions as op
-from pgm.kernels import transfer as kernels
-from pgm.kernels.rows import sweep_backward, sweep_forward
-from pgm.kernels.scaling import add_logs
-from pgm.kernels.stretches import backward_stretches, forward_stretches, new_lanes
-from pgm.kernels.tiles import STRETCHES, stretch_length
-from pgm.kernels.trace import sweep_choices
+from pgm.kernels.discrete import instructions as op
+from pgm.kernels.discrete import transfer_matrix as kernels
+from pgm.kernels.discrete.backtracking import sweep_choices
+from pgm.kernels.discrete.forward_backward import sweep_backward, sweep_forward
+from pgm.kernels.discrete.scaling import add_logs
+from pgm.kernels.discrete.stretches import backward_stretches, forward_stretches, new_lanes
+from pgm.kernels.discrete.tiles import STRETCHES, stretch_length
 from pgm.plan.planner import Planner
 from pgm.plan.program import Program
 from pgm.plan.schedule import Goal

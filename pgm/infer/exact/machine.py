@@ -6,9 +6,9 @@ from functools import partial
 import numpy as np
 
 from pgm.arrays import FloatArray, IntArray, safe_log
-from pgm.kernels import instructions as op
-from pgm.kernels.algebras import execute
-from pgm.kernels.trace import choose, follow
+from pgm.kernels.discrete import instructions as op
+from pgm.kernels.discrete.backtracking import choose, follow
+from pgm.kernels.discrete.semirings import execute
 from pgm.plan.program import NEUTRAL_SCALE, Program
 from pgm.threads import Crew
 
@@ -185,7 +185,7 @@ class Machine:
         return states
 
     def follow(self, turns: IntArray, losses: FloatArray) -> IntArray:
-        """The (variables,) states of `pgm.kernels.trace.follow`, after `ascend` in MAX."""
+        """The (variables,) states of the kernel `follow`, after `ascend` in MAX."""
         program, states = self.program, self._states(1).ravel()
         follow(program.code, program.pool, self.buffer, self._backward, turns, states, losses)
         states[list(program.fitted.cut)] = self.branch

@@ -24,8 +24,8 @@ from pgm.infer.exact.table_terms import TableTerm, table_entries
 from pgm.infer.exact.workspace import Workspace
 from pgm.infer.grouped import TableBeliefs
 from pgm.infer.terms import Setting, Term
-from pgm.kernels import instructions as op
-from pgm.kernels.tiles import STRETCHES, stretch_length
+from pgm.kernels.discrete import instructions as op
+from pgm.kernels.discrete.tiles import STRETCHES, stretch_length
 from pgm.lower.evidence import always_observed, needs_all, presence, relevant
 from pgm.lower.network import MAX_LOOKUP, Network
 from pgm.lower.plates import Plates

@@ -25,8 +25,8 @@ from pgm.infer.exact.passes import ExactPass
 from pgm.infer.exact.run import Link, Run, Want
 from pgm.infer.exact.workspace import Workspace
 from pgm.infer.posterior import Posterior
-from pgm.kernels import instructions as op
-from pgm.kernels.query import answer
+from pgm.kernels.discrete import instructions as op
+from pgm.kernels.discrete.marginals import answer
 from pgm.lower.evidence import relevant
 from pgm.lower.network import Network
 from pgm.scopes import NONE, bounds

@@ -14,9 +14,9 @@ from pgm.graph.model import Model
 from pgm.infer.exact.solver import Solver
 from pgm.infer.exact.workspace import Workspace
 from pgm.infer.terms import BoundTerm, Term
-from pgm.kernels import instructions as op
-from pgm.kernels.rows import Inputs, Loaded
-from pgm.kernels.scaling import exponentiate
+from pgm.kernels.discrete import instructions as op
+from pgm.kernels.discrete.forward_backward import Inputs, Loaded
+from pgm.kernels.discrete.scaling import exponentiate
 from pgm.lower.step import Step
 from pgm.plan.planner import Planner, planner_for
 from pgm.plan.program import Program

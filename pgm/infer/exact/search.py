@@ -15,7 +15,7 @@ from pgm.infer.exact.products import shifted_tables
 from pgm.infer.exact.run import Run, Want
 from pgm.infer.exact.solver import Ranked, Solver
 from pgm.infer.exact.workspace import Workspace
-from pgm.kernels import instructions as op
+from pgm.kernels.discrete import instructions as op
 from pgm.lower.evidence import needs_all, presence, relevant
 from pgm.lower.network import Network
 from pgm.lower.step import FixedTables

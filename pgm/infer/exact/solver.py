@@ -13,7 +13,7 @@ from pgm.arrays import FloatArray, IntArray
 from pgm.infer.exact.machine import Branch, Machine
 from pgm.infer.exact.workspace import Workspace
 from pgm.infer.workers import run_all
-from pgm.kernels import instructions as op
+from pgm.kernels.discrete import instructions as op
 from pgm.lower.step import FixedTables
 from pgm.plan.planner import Planner
 from pgm.plan.program import Program

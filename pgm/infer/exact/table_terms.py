@@ -9,7 +9,7 @@ from pgm.arrays import FloatArray, read_only
 from pgm.graph.model import Model
 from pgm.graph.statistics import Statistics
 from pgm.infer.terms import DiscreteTerm, Setting
-from pgm.kernels.lookups import Lookups, look_up
+from pgm.kernels.discrete.lookups import Lookups, look_up
 from pgm.lower.step import Scopes, Step
 from pgm.scopes import PAD, at, bounds, distinct, entry_offsets, selected
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from pgm.arrays import IntArray
 from pgm.kernels.compiler import borrowing_kernel, subroutine
-from pgm.kernels.instructions import (
+from pgm.kernels.discrete.instructions import (
     BOTH,
     BROADCAST,
     DOT,

@@ -8,7 +8,7 @@ import numpy as np
 
 from pgm.arrays import Array, BoolArray, IntArray
 from pgm.kernels.compiler import borrowing_kernel, subroutine
-from pgm.kernels.instructions import END, GROUPS, LOOPS
+from pgm.kernels.discrete.instructions import END, GROUPS, LOOPS
 from pgm.kernels.planning.dense import find_loops, list_offsets
 
 

@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 
 from pgm.arrays import FloatArray, IntArray
-from pgm.kernels.compiler import kernel, subroutine, vectorized_kernel
-from pgm.kernels.contract import advance, contract, run_plain, start_loops
-from pgm.kernels.instructions import (
+from pgm.kernels.compiler import borrowing_kernel, inlined, subroutine
+from pgm.kernels.discrete.instructions import (
     ADD,
     BROADCAST,
     CHOSEN,
@@ -36,14 +35,14 @@ from pgm.kernels.instructions import (
     X,
     Y,
 )
+from pgm.kernels.discrete.sum_product import advance, contract, run_plain, start_loops
 from pgm.kernels.simd import address, counters, reciprocal, shifted
 
 
-@subroutine
-def _log_block(row: Any, pool: Any, target: Any, x: Any, y: Any, add: int, algebra: int) -> None:
+@inlined
+def _log_block(row: Any, pool: Any, target: Any, x: Any, y: Any, add: int, sums: bool) -> None:
     across, along = (1, row[RUN]) if row[KIND] == DOT else (row[RUN], 1)
-    y_step, sums = 0 if row[KIND] == BROADCAST else 1, algebra == LOG or not row[CHOSEN]
-    position = row[GROUPS]
+    y_step, position = 0 if row[KIND] == BROADCAST else 1, row[GROUPS]
     while position < row[END]:
         outputs, terms = pool[position], pool[position + 1]
         position += 2
@@ -63,8 +62,8 @@ def _log_block(row: Any, pool: Any, target: Any, x: Any, y: Any, add: int, algeb
             position += 2 * terms + 1
 
 
-@subroutine
-def _log_contract(row: Any, pool: Any, buffer: Any, algebra: int, part: Any, parts: Any) -> None:
+@borrowing_kernel
+def _log_contract(row: Any, pool: Any, buffer: Any, algebra: int, part: int, parts: int) -> None:
     target, x, y = shifted(buffer, row[TARGET]), shifted(buffer, row[X]), shifted(buffer, row[Y])
     for entry in range(row[SIZE] * row[CLEAR]):
         target[entry] = -np.inf
@@ -73,7 +72,11 @@ def _log_contract(row: Any, pool: Any, buffer: Any, algebra: int, part: Any, par
     for _ in range(blocks):
         for visit in range(visits):
             out, left, right = shifted(target, count[0]), shifted(x, count[1]), shifted(y, count[2])
-            _log_block(row, pool, out, left, right, row[ADD] + visit, algebra)
+            # A constant leaves the maximum a loop of its own, with no call in it.
+            if algebra == LOG or not row[CHOSEN]:
+                _log_block(row, pool, out, left, right, row[ADD] + visit, True)
+            else:
+                _log_block(row, pool, out, left, right, row[ADD] + visit, False)
             advance(loops, row[KEPT] + row[SUMMED], count)
 
 
@@ -82,10 +85,10 @@ def run_logs(code: Any, pool: Any, buffer: Any, first: Any, end: int, algebra: i
     """Run instructions in the LOG or MAX algebra, with no rescaling."""
     for number in range(first, end):
         row = shifted(code, number * FIELDS)
-        _log_contract(row, pool, buffer, algebra, np.int64(0), np.int64(1))
+        _log_contract(row, pool, buffer, algebra, 0, 1)
 
 
-@vectorized_kernel
+@subroutine
 def _rescale(row: Any, buffer: FloatArray) -> int:
     values = buffer[row[TARGET] : row[TARGET] + row[SIZE]]
     # Non-negative floats are ordered as their bits are, and integer extremes vectorize.
@@ -121,7 +124,7 @@ def _shift(row: Any, buffer: Any) -> None:
         values[entry] -= shift
 
 
-@kernel
+@borrowing_kernel
 def execute(
     code: IntArray,
     pool: IntArray,
@@ -129,8 +132,8 @@ def execute(
     first: int,
     end: int,
     algebra: int,
-    part: Any,
-    parts: Any,
+    part: int,
+    parts: int,
 ) -> int:
     """Run instructions in any algebra, and return the flags that rescaling raised.
 

@@ -6,8 +6,15 @@ import numpy as np
 
 from pgm.arrays import FloatArray, IntArray
 from pgm.kernels.compiler import borrowing_kernel
-from pgm.kernels.contract import run_plain
-from pgm.kernels.instructions import BACKWARD, ROOT, ROOT_SIZE, SEED, VARYING, VARYING_ADJOINT
+from pgm.kernels.discrete.instructions import (
+    BACKWARD,
+    ROOT,
+    ROOT_SIZE,
+    SEED,
+    VARYING,
+    VARYING_ADJOINT,
+)
+from pgm.kernels.discrete.sum_product import run_plain
 from pgm.kernels.simd import address, shifted
 
 
@@ -56,7 +63,7 @@ def answer(
             if weights[entry - first] < 0.0:
                 for other in range(bounds[variable], bounds[variable + 1]):
                     values[other] = other == entry
-    run_plain(address(code), address(pool), entries, np.int64(0), header[BACKWARD])
+    run_plain(address(code), address(pool), entries, 0, header[BACKWARD])
     root, z = shifted(entries, header[ROOT]), 0.0
     for entry in range(header[ROOT_SIZE]):
         z += root[entry]

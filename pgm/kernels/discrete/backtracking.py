@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from pgm.arrays import FloatArray, IntArray
-from pgm.kernels.algebras import execute
-from pgm.kernels.compiler import kernel, subroutine
-from pgm.kernels.instructions import (
+from pgm.kernels.compiler import borrowing_kernel, kernel, subroutine
+from pgm.kernels.discrete.forward_backward import Inputs, Loaded, copy, restore_step
+from pgm.kernels.discrete.instructions import (
     BACKWARD,
     CHOOSE,
     FIELDS,
@@ -22,7 +22,7 @@ from pgm.kernels.instructions import (
     X,
     Y,
 )
-from pgm.kernels.rows import Inputs, Loaded, copy, restore_step
+from pgm.kernels.discrete.semirings import execute
 from pgm.kernels.simd import address, shifted
 
 
@@ -86,17 +86,24 @@ def choose(
     rng: np.random.Generator,
 ) -> None:
     """Run CHOOSE instructions for each row of the (draws, variables) `states`."""
+    _choose_all(code, pool, buffer, first, end, algebra, states, rng)
+
+
+@subroutine
+def _choose_all(
+    code: Any, pool: Any, buffer: Any, first: int, end: int, algebra: int, states: Any, rng: Any
+) -> None:
     for number in range(first, end):
         row = shifted(address(code), number * FIELDS)
         if row[KIND] != CHOOSE:
-            execute(code, pool, buffer, number, number + 1, algebra, np.int64(0), np.int64(1))
+            execute(code, pool, buffer, number, number + 1, algebra, 0, 1)
             continue
         for draw in range(len(states)):
             assignment = shifted(address(states), draw * states.shape[1])
             _choose(row, address(pool), address(buffer), assignment, algebra, rng.random())
 
 
-@kernel
+@borrowing_kernel
 def follow(
     code: IntArray,
     pool: IntArray,
@@ -111,12 +118,11 @@ def follow(
     There is a turn for each CHOOSE instruction, and all are filled in. `losses` receives, for each
     option of each, how far it falls short of the best.
     """
-    # Constants would be literal types, for which `execute` is compiled again.
-    turn, end, own, zero = 0, 0, address(states), 0 * first
+    turn, end, own = 0, 0, address(states)
     for number in range(first, len(code)):
         row = shifted(address(code), number * FIELDS)
         if row[KIND] != CHOOSE:
-            execute(code, pool, buffer, number, number + 1, MAX + zero, zero, zero + 1)
+            execute(code, pool, buffer, number, number + 1, MAX, 0, 1)
             continue
         axes, best = shifted(address(pool), row[LOOPS]), 0
         options, x, y = _options(row, axes, address(buffer), own)
@@ -159,5 +165,5 @@ def sweep_choices(
             for link in range(len(links)):
                 states[draw, links[link, 0]] = states[draw, links[link, 1]]
         first = header[BACKWARD] + (not given.last[row])
-        choose(code, pool, buffer, first, len(code), algebra, states, rng)
+        _choose_all(code, pool, buffer, first, len(code), algebra, states, rng)
         copy(address(states), shifted(address(paths), row * states.size), states.size)

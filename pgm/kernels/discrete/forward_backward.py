@@ -12,10 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pgm.arrays import BoolArray, FloatArray, IntArray
-from pgm.kernels.algebras import run_logs
-from pgm.kernels.compiler import inlined, subroutine, vectorized_kernel
-from pgm.kernels.contract import run_plain
-from pgm.kernels.instructions import (
+from pgm.kernels.compiler import borrowing_kernel, inlined, subroutine
+from pgm.kernels.discrete.instructions import (
     BACKWARD,
     FIXED,
     FIXED_ADJOINT,
@@ -35,7 +33,10 @@ from pgm.kernels.instructions import (
     VARYING_ADJOINT,
     WIDTH,
 )
-from pgm.kernels.simd import LANES, address, prefetch, reciprocal, shifted
+from pgm.kernels.discrete.semirings import run_logs
+from pgm.kernels.discrete.sum_product import run_plain
+from pgm.kernels.simd import LANES, address, fma, load, prefetch, reciprocal, shifted, splat
+from pgm.kernels.simd import total as lane_total
 
 
 class Loaded(NamedTuple):
@@ -69,7 +70,7 @@ class Inputs(NamedTuple):
     totals: FloatArray
 
 
-@vectorized_kernel
+@borrowing_kernel
 def sweep_cases(loaded: Loaded, given: Inputs, least: float) -> None:
     """Run independent rows, `WIDTH` at a time. A row whose total is below `least` adds nothing."""
     code, pool, header, buffer, fixed = loaded
@@ -94,7 +95,7 @@ def sweep_cases(loaded: Loaded, given: Inputs, least: float) -> None:
                 at += width
         for gate in range(len(gates) * width):
             values[at + gate] = 1.0
-        run_plain(address(code), address(pool), entries, np.int64(0), header[BACKWARD])
+        run_plain(address(code), address(pool), entries, 0, header[BACKWARD])
         root, seed = shifted(entries, header[ROOT]), shifted(entries, header[SEED])
         total, weight = shifted(address(totals), first), shifted(address(weights), first)
         for lane in range(lanes):
@@ -147,6 +148,17 @@ def copy(source: Any, target: Any, count: int) -> None:
         target[entry] = source[entry]
 
 
+@inlined
+def _sum(values: Any, count: int) -> float:
+    lanes, whole = splat(0.0), count - count % LANES
+    for at in range(0, whole, LANES):
+        lanes = lanes + load(values, at)
+    mass: float = lane_total(lanes) if whole else 0.0
+    for at in range(whole, count):
+        mass += values[at]
+    return mass
+
+
 @subroutine
 def _log_total(values: Any, count: int, algebra: int) -> float:
     top, mass = -np.inf, 0.0
@@ -159,7 +171,7 @@ def _log_total(values: Any, count: int, algebra: int) -> float:
     return top + math.log(mass)
 
 
-@vectorized_kernel
+@borrowing_kernel
 def sweep_forward(
     loaded: Loaded,
     given: Inputs,
@@ -185,17 +197,15 @@ def sweep_forward(
             copy(tables, shifted(entries, header[FIXED]), header[FIXED_SIZE])
         copy(carried if step else address(start), values, size)
         fill_step(shifted(values, size), given, row, algebra)
-        run_step(address(code), address(pool), entries, np.int64(0), header[BACKWARD], algebra)
+        run_step(address(code), address(pool), entries, 0, header[BACKWARD], algebra)
         copy(values, shifted(address(frames), row * kept), kept)
         if algebra == PLAIN:
-            total = 0.0
-            for entry in range(size):
-                total += root[entry]
+            total = _sum(root, size)
             if not LEAST_STEP <= total <= MAX_ADJOINT:
                 return -1.0
             inverse, small = reciprocal(total), 0
             for entry in range(size):
-                carried[entry] = root[entry] * inverse + MESSAGE_FLOOR
+                carried[entry] = fma(root[entry], inverse, MESSAGE_FLOOR)
                 small += carried[entry] < LEAST_POSTERIOR
             least = 0.0 if small else least
         else:
@@ -222,7 +232,7 @@ def restore_step(
     copy(shifted(address(frames), row * kept), values, kept)
     if kept == header[ROOT_SIZE]:
         fill_step(shifted(values, kept), given, row, algebra)
-        run_step(code, pool, entries, np.int64(0), header[BACKWARD], algebra)
+        run_step(code, pool, entries, 0, header[BACKWARD], algebra)
 
 
 @subroutine
@@ -237,7 +247,7 @@ def collect_counts(entries: Any, header: Any, counts: Any, algebra: Any) -> None
         adjoints[entry] = 0.0 if algebra == PLAIN else -np.inf
 
 
-@vectorized_kernel
+@borrowing_kernel
 def sweep_backward(
     loaded: Loaded,
     given: Inputs,
@@ -254,11 +264,9 @@ def sweep_backward(
     entries, size, rows = address(buffer), header[ROOT_SIZE], len(steps)
     values, adjoints = shifted(entries, header[VARYING]), shifted(entries, header[VARYING_ADJOINT])
     seed, tables, states = shifted(entries, header[SEED]), len(given.tables), len(given.marginals)
-    gates, phase, carried = (
-        shifted(values, size + tables + given.watched.sum()),
-        -1,
-        address(message),
-    )
+    gates, phase, carried = shifted(values, size + tables), -1, address(message)
+    for variable in range(len(given.watched)):
+        gates = shifted(gates, given.watched[variable])
     for entry in range(header[FIXED_SIZE] * header[LEARNS]):
         entries[header[FIXED_ADJOINT] + entry] = 0.0 if algebra == PLAIN else -np.inf
     for row in range(rows - 1, -2, -1):

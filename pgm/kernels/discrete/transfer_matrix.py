@@ -11,7 +11,12 @@ import numpy as np
 
 from pgm.arrays import BoolArray, FloatArray, IntArray
 from pgm.kernels.compiler import borrowing_kernel, inlined
-from pgm.kernels.instructions import LEAST_POSTERIOR, LEAST_STEP, MAX_ADJOINT, MESSAGE_FLOOR
+from pgm.kernels.discrete.instructions import (
+    LEAST_POSTERIOR,
+    LEAST_STEP,
+    MAX_ADJOINT,
+    MESSAGE_FLOOR,
+)
 from pgm.kernels.simd import LANES, address, fma, load, maximum, shifted, splat, store
 
 #: How far the best log of a message may stray from zero.

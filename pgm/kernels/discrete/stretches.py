@@ -13,8 +13,8 @@ import numpy as np
 
 from pgm.arrays import BoolArray, FloatArray
 from pgm.kernels.compiler import borrowing_kernel, inlined, subroutine
-from pgm.kernels.contract import run_plain
-from pgm.kernels.instructions import (
+from pgm.kernels.discrete.forward_backward import Inputs, Loaded, collect_counts, copy
+from pgm.kernels.discrete.instructions import (
     BACKWARD,
     FIXED,
     FIXED_SIZE,
@@ -28,7 +28,15 @@ from pgm.kernels.instructions import (
     VARYING,
     VARYING_ADJOINT,
 )
-from pgm.kernels.rows import Inputs, Loaded, collect_counts, copy
+from pgm.kernels.discrete.sum_product import run_plain
+from pgm.kernels.discrete.tiles import (
+    STRETCHES,
+    collect,
+    collect_line,
+    deal,
+    lanes_before,
+    mark_steps,
+)
 from pgm.kernels.simd import (
     LANES,
     address,
@@ -42,7 +50,6 @@ from pgm.kernels.simd import (
     store,
     zero_below,
 )
-from pgm.kernels.tiles import STRETCHES, collect, collect_line, deal, lanes_before, mark_steps
 
 #: The largest relative error in any entry of a guessed message.
 _TOLERANCE = 1e-12
@@ -156,7 +163,7 @@ def _run_forward(
         if step == stretch:
             break
         if step % LANES == 0:
-            deal(given, step, stretch, work.tile, np.int64(2 * LANES - 1))
+            deal(given, step, stretch, work.tile, 2 * LANES - 1)
         dealt = shifted(address(work.tile), step % LANES * inputs * STRETCHES)
         _copy(dealt, shifted(values, size * STRETCHES), inputs)
         root = shifted(entries, header[ROOT])
@@ -168,12 +175,12 @@ def _run_forward(
                 if phase < 0:
                     break
                 _load_phase(loaded, phase)
-                run_plain(address(code), address(pool), entries, np.int64(0), header[BACKWARD])
+                run_plain(address(code), address(pool), entries, 0, header[BACKWARD])
                 _join(root, address(work.shares), address(work.joined), size)
             _load_phase(loaded, usual)
             root = address(work.joined)
         else:
-            run_plain(address(code), address(pool), entries, np.int64(0), header[BACKWARD])
+            run_plain(address(code), address(pool), entries, 0, header[BACKWARD])
         for lane in range(0, STRETCHES, LANES):
             total, smallest = splat(0.0), splat(-1.0)
             for at in range(lane, size * STRETCHES, STRETCHES):
@@ -202,7 +209,7 @@ def forward_stretches(
     """As `sweep_forward`, with the steps that the chain took to forget, or -1 if it did not."""
     size, rows, stretch, frames = len(start), len(given.steps), len(work.marks), work.frames
     values, least, steps = shifted(address(loaded.buffer), loaded.header[VARYING]), 1.0, -1
-    mark_steps(given, len(loaded.fixed), np.bool_(False), work.marks)
+    mark_steps(given, len(loaded.fixed), False, work.marks)
     for mending in (False, True):
         for entry in range(size):
             values[entry * STRETCHES] = message[entry]
@@ -240,7 +247,7 @@ def _step_back(loaded: Loaded, given: Inputs, work: Lanes, step: int, shares: An
         if any_below(load(address(work.weights), lane) * splat(MAX_ADJOINT), largest, LANES):
             return False
     _fill(gates, len(given.gates), 1.0)
-    run_plain(address(code), address(pool), entries, np.int64(0), header[BACKWARD])
+    run_plain(address(code), address(pool), entries, 0, header[BACKWARD])
     for gate in range(len(given.gates)):
         for lane in range(lanes_before(len(given.steps), step, stretch)):
             gates[gate * STRETCHES + lane] = given.gates[gate, lane * stretch + step]
@@ -276,7 +283,7 @@ def _run_backward(
     _fill(shares, 1, 1.0)
     for step in range(end - 1, -1, -1):
         if step % LANES == LANES - 1:
-            deal(given, step - step % LANES, stretch, work.tile, np.int64(-LANES))
+            deal(given, step - step % LANES, stretch, work.tile, -LANES)
         dealt = shifted(address(work.tile), step % LANES * inputs * STRETCHES)
         _copy(shifted(address(work.frames), step * (size + 1) * STRETCHES), values, size)
         _copy(dealt, shifted(values, size * STRETCHES), inputs)
@@ -321,7 +328,7 @@ def _run_backward(
 @subroutine
 def _change_phase(loaded: Loaded, counts: Any, old: int, new: int) -> None:
     tally = shifted(counts, old * loaded.header[FIXED_SIZE])
-    collect_counts(address(loaded.buffer), address(loaded.header), tally, np.int64(PLAIN))
+    collect_counts(address(loaded.buffer), address(loaded.header), tally, PLAIN)
     _load_phase(loaded, new)
 
 
@@ -337,7 +344,7 @@ def backward_stretches(
     """As `sweep_backward`, but False also if a guess from `overlap` steps was wrong."""
     size, rows, stretch = len(message), len(given.steps), len(work.marks)
     carried, guessed, end = work.carried, work.guessed, min(-(-overlap // LANES) * LANES, stretch)
-    mark_steps(given, len(loaded.fixed), np.bool_(True), work.marks)
+    mark_steps(given, len(loaded.fixed), True, work.marks)
     for record in (False, True):
         for entry in range(counts.size):
             address(counts)[entry] = 0.0

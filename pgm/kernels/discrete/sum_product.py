@@ -2,10 +2,8 @@
 
 from typing import Any
 
-import numpy as np
-
-from pgm.kernels.compiler import inlined, subroutine
-from pgm.kernels.instructions import (
+from pgm.kernels.compiler import borrowing_kernel, inlined, subroutine
+from pgm.kernels.discrete.instructions import (
     ADD,
     BOTH,
     BROADCAST,
@@ -26,7 +24,7 @@ from pgm.kernels.instructions import (
     X,
     Y,
 )
-from pgm.kernels.panels import add_to_matrix, apply_matrix
+from pgm.kernels.discrete.matrix_products import add_to_matrix, apply_matrix
 from pgm.kernels.simd import (
     LANES,
     counters,
@@ -75,7 +73,7 @@ def _scalar_group(at: Any, outputs: int, terms: int, target: Any, x: Any, y: Any
             target[output] = even + odd
 
 
-@subroutine
+@borrowing_kernel
 def _run_group(
     at: Any, outputs: int, terms: int, target: Any, x: Any, y: Any, add: int, run: int, kind: int
 ) -> None:
@@ -114,7 +112,7 @@ def _run_group(
         at = shifted(at, 2 * terms + 1)
 
 
-@subroutine
+@borrowing_kernel
 def _dot_group(
     at: Any, outputs: int, terms: int, target: Any, x: Any, y: Any, add: int, run: int
 ) -> None:
@@ -177,7 +175,7 @@ def _vector_sums(
         store_first(target, s[0], run, d)
 
 
-@subroutine
+@borrowing_kernel
 def _vector_group(
     at: Any, outputs: int, terms: int, target: Any, x: Any, y: Any, add: int, run: int, kind: int
 ) -> None:
@@ -190,7 +188,7 @@ def _vector_group(
         _vector_sums(at, outputs, terms, target, x, y, add, run, kind)
 
 
-@subroutine
+@inlined
 def _block(row: Any, pool: Any, target: Any, x: Any, y: Any, add: int) -> None:
     position, kind = row[GROUPS], row[KIND]
     while position < row[END]:
@@ -206,7 +204,7 @@ def _block(row: Any, pool: Any, target: Any, x: Any, y: Any, add: int) -> None:
         position += 2 + outputs * (2 * terms + 1)
 
 
-@subroutine
+@inlined
 def start_loops(row: Any, loops: Any, count: Any, part: int, parts: int) -> tuple[int, int]:
     """Set the counters to the start of one share of the outputs.
 
@@ -215,11 +213,14 @@ def start_loops(row: Any, loops: Any, count: Any, part: int, parts: int) -> tupl
     """
     blocks = visits = 1
     for axis in range(row[KEPT]):
-        blocks *= loops[4 * axis]
+        blocks, count[axis + 3] = blocks * loops[4 * axis], 0
     for axis in range(row[KEPT], row[KEPT] + row[SUMMED]):
-        visits *= loops[4 * axis]
-    first = blocks * part // parts
+        visits, count[axis + 3] = visits * loops[4 * axis], 0
     count[0] = count[1] = count[2] = 0
+    # Dividing would take longer than a small product.
+    if parts == 1:
+        return blocks, visits
+    first = blocks * part // parts
     position = first * visits
     for axis in range(row[KEPT] + row[SUMMED] - 1, -1, -1):
         count[axis + 3] = position % loops[4 * axis]
@@ -241,7 +242,7 @@ def advance(loops: Any, axes: int, count: Any) -> None:
             return
 
 
-@subroutine
+@borrowing_kernel
 def contract(row: Any, pool: Any, buffer: Any, part: Any, parts: Any) -> None:
     """Run one of `parts` shares of an instruction. Shares write to different outputs."""
     target, x, y = shifted(buffer, row[TARGET]), shifted(buffer, row[X]), shifted(buffer, row[Y])
@@ -254,9 +255,9 @@ def contract(row: Any, pool: Any, buffer: Any, part: Any, parts: Any) -> None:
             advance(loops, row[KEPT] + row[SUMMED], count)
 
 
-@subroutine
-def run_plain(code: Any, pool: Any, buffer: Any, first: Any, end: int) -> None:
-    """Run instructions `first` to `end` with no rescaling. All arguments are pointers."""
+@borrowing_kernel
+def run_plain(code: Any, pool: Any, buffer: Any, first: int, end: int) -> None:
+    """Run instructions `first` to `end` with no rescaling. The arrays come as pointers."""
     for number in range(first, end):
         row = shifted(code, number * FIELDS)
         target = shifted(buffer, row[TARGET])
@@ -271,4 +272,4 @@ def run_plain(code: Any, pool: Any, buffer: Any, first: Any, end: int) -> None:
         elif row[LOOPS] == row[GROUPS]:
             _block(row, pool, target, shifted(buffer, row[X]), shifted(buffer, row[Y]), row[ADD])
         else:
-            contract(row, pool, buffer, np.int64(0), np.int64(1))
+            contract(row, pool, buffer, 0, 1)

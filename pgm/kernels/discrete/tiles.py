@@ -8,7 +8,7 @@ from typing import Any
 
 from pgm.arrays import BoolArray, FloatArray
 from pgm.kernels.compiler import subroutine
-from pgm.kernels.rows import Inputs
+from pgm.kernels.discrete.forward_backward import Inputs
 from pgm.kernels.simd import LANES, address, prefetch, shifted, transpose
 
 STRETCHES = 32

@@ -1,0 +1,122 @@
+"""Operators and elementary functions that give, in Python, the bits that compiled code gives."""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+_UNSIGNED = {np.uint8, np.uint16, np.uint32, np.uint64}
+_PLAIN: dict[type, Callable[[Any], Any]] = {
+    **dict.fromkeys([bool, np.bool_, np.int8, np.int16, np.int32, np.int64, *_UNSIGNED], int),
+    **dict.fromkeys([np.longlong, np.intc], int),
+    np.float64: float,
+    np.ndarray: lambda array: array,
+    tuple: tuple,
+}
+_NATIVE, _BOOLEAN, _HALF = {int, float}, {bool, np.bool_}, 1 << 63
+
+
+class Inexact(Exception):
+    """Python cannot be trusted to repeat what compiled code would do here."""
+
+
+def _plain(value: Any) -> Any:
+    kind = type(value)
+    if kind not in _NATIVE and kind not in _PLAIN:
+        raise Inexact(f"arithmetic on {kind}")
+    return value if kind in _NATIVE else _PLAIN[kind](value)
+
+
+def _binary(apply: Callable[[Any, Any], Any], ufunc: Any) -> Callable[[Any, Any], Any]:
+    """Integers are widened to 64 bits and wrap round, and nothing raises."""
+    logical, shift = ufunc.__name__.startswith("bitwise"), ufunc.__name__.endswith("shift")
+
+    def operate(left: Any, right: Any) -> Any:
+        first, second = type(left), type(right)
+        if first not in _NATIVE or second not in _NATIVE:
+            if logical and first in _BOOLEAN and second in _BOOLEAN:
+                return apply(left, right)
+            left, right = _plain(left), _plain(right)
+        try:
+            result = apply(left, right)
+        except ArithmeticError:
+            result = ufunc(left, right).item()
+        if type(result) is not int:
+            return result
+        if first in _UNSIGNED and (shift or second in _UNSIGNED):
+            return np.uint64(result % (2 * _HALF))
+        return result if -_HALF <= result < _HALF else (result + _HALF) % (2 * _HALF) - _HALF
+
+    return operate
+
+
+def _power(base: Any, exponent: Any) -> Any:
+    if type(exponent) is int:
+        result, left = type(base)(1) if type(base) in _NATIVE else 1, abs(exponent)
+        while left:
+            result, base, left = result * base if left & 1 else result, base * base, left >> 1
+        return 1 / result if exponent < 0 else result
+    # As LLVM rewrites them.
+    if exponent in (0.5, 2.0):
+        return FUNCTIONS["sqrt"](base) if exponent == 0.5 else float(base * base)
+    return math.pow(base, exponent) if base > 0 else np.power(base, exponent).item()
+
+
+#: By the names of their nodes in `ast`.
+OPERATORS: dict[str, Callable[..., Any]] = {
+    "Add": _binary(operator.add, np.add),
+    "Sub": _binary(operator.sub, np.subtract),
+    "Mult": _binary(operator.mul, np.multiply),
+    "Div": _binary(operator.truediv, np.divide),
+    "FloorDiv": _binary(operator.floordiv, np.floor_divide),
+    "Mod": _binary(operator.mod, np.remainder),
+    "Pow": _binary(_power, np.float_power),
+    "LShift": _binary(operator.lshift, np.left_shift),
+    "RShift": _binary(operator.rshift, np.right_shift),
+    "BitAnd": _binary(operator.and_, np.bitwise_and),
+    "BitOr": _binary(operator.or_, np.bitwise_or),
+    "BitXor": _binary(operator.xor, np.bitwise_xor),
+    "USub": lambda value: -_plain(value),
+    "Invert": lambda value: not value if type(value) is bool else ~value,
+}
+
+
+def _from_libm(name: str) -> Callable[[float], float]:
+    """NumPy has its own versions, which round otherwise, and `math` raises outside the domain."""
+    exact, total = getattr(math, name), getattr(np, name)
+
+    def function(value: float) -> float:
+        try:
+            return float(exact(value))
+        except (ValueError, OverflowError):
+            return float(total(value))
+
+    return function
+
+
+def _cast(kind: Any) -> Callable[[Any], Any]:
+    return lambda value: np.asarray(value).astype(kind)[()]
+
+
+_LIBM = "exp", "expm1", "log", "log1p", "log2", "sqrt", "sin", "cos", "tanh"
+_CASTS = "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"
+#: By their names in `math` and NumPy.
+FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **{name: _from_libm(name) for name in _LIBM},
+    **{name: _cast(name) for name in _CASTS},
+    **{name: getattr(math, name) for name in ("copysign", "isfinite", "isinf", "isnan")},
+    **{name: getattr(np, name) for name in ("bool_", "float64", "hypot")},
+    **{name: getattr(np, name) for name in ("empty", "empty_like", "full", "ones", "zeros")},
+}
+
+
+def fused_multiply_add(left: float, right: float, addend: float) -> float:
+    """left * right + addend, rounded once."""
+    if left == 0 or right == 0 or not math.isfinite(left * right + addend):
+        return left * right + addend
+    if addend == 0:
+        return left * right
+    (a, b), (c, d), (e, f) = (float(each).as_integer_ratio() for each in (left, right, addend))
+    return (a * c * f + e * b * d) / (b * d * f)
