@@ -69,7 +69,7 @@ from .infer.sampling.annealing import AnnealedImportance as AnnealedImportance
 from .infer.sampling.gibbs import Gibbs as Gibbs
 from .infer.variational.belief_propagation import LoopyPropagation as LoopyPropagation
 from .infer.variational.mean_field import MeanField as MeanField
-from .learn.em.loop import em as em
+from .learn.em.run import em as em
 from .learn.fit import Fit as Fit
 
 __version__: str

@@ -5,8 +5,8 @@ from typing import ClassVar, cast
 
 import numpy as np
 
-from pgm.arrays import Array, FloatArray, safe_log
-from pgm.errors import DataError, ModelError
+from pgm.arrays import Array, FloatArray, IntArray, safe_log
+from pgm.errors import DataError, ModelError, UnsupportedError
 from pgm.families.on_states import On, OnOff
 from pgm.families.priors import Beta, Gamma, StandardPrior
 from pgm.graph.closed_form import Group, Maximizer, by_row, tie_numbers, tied_sums
@@ -14,26 +14,45 @@ from pgm.graph.factors import Factor
 from pgm.graph.family import Family, Given, Params, Signature
 from pgm.graph.model import Model
 from pgm.graph.parameters import Shape
-from pgm.graph.statistics import Batch, Rows, Statistics
+from pgm.graph.statistics import Batch, Counts, Rows, Statistics
 from pgm.graph.variables import Count, Discrete
 
 
 def _filled(y: Array) -> tuple[FloatArray, FloatArray]:
     """`y` as (n, dim) with zero in its gaps, and 1 where it has none."""
     values = np.asarray(y[:, None] if y.ndim == 1 else y, dtype=np.float64)
-    gaps = np.isnan(values)
+    if not (gaps := np.isnan(values)).any():
+        return values, np.ones(values.shape)
     return np.where(gaps, 0.0, values), 1.0 - gaps
 
 
-def _log_powers(base: FloatArray, exponents: FloatArray) -> FloatArray:
-    """log prod(base ** exponents) along each row, where 0 ** 0 is 1."""
-    if base.ndim > 1:
-        return np.asarray((exponents * safe_log(np.where(exponents == 0, 1.0, base))).sum(axis=1))
-    zero = base == 0
-    total = np.dot(exponents, np.where(zero, 0.0, safe_log(base)))
-    if zero.any():
-        total[exponents[:, zero].any(axis=1)] = -np.inf
-    return np.asarray(total)
+def _weighted(values: FloatArray, numbers: IntArray, weights: FloatArray) -> FloatArray:
+    """(m, n) sums over entries of (sets, dim) `values` times (n, dim) `weights`."""
+    if numbers.shape[1] == 1:
+        return np.asarray(np.dot(values[numbers[:, 0]], weights.T))
+    return np.asarray(np.einsum("mnd,nd->mn", values[numbers], weights))
+
+
+def _log_powers(bases: FloatArray, numbers: IntArray, exponents: FloatArray) -> FloatArray:
+    """(m, n) log prod(base ** exponents), where 0 ** 0 is 1."""
+    if bases.all():
+        return _weighted(np.log(bases), numbers, exponents)
+    total = _weighted(np.log(np.where(bases > 0, bases, 1.0)), numbers, exponents)
+    total[_weighted(1.0 * (bases == 0), numbers, exponents) > 0] = -np.inf
+    return total
+
+
+def _log_factorials(counts: FloatArray) -> FloatArray:
+    from scipy.special import gammaln
+
+    # Many small whole numbers are looked up, which is several times faster.
+    top = counts.max(initial=0)
+    if (
+        0 <= counts.min(initial=0) <= top < counts.size / 4 - 64
+        and (counts == np.rint(counts)).all()
+    ):
+        return np.asarray(gammaln(np.arange(1, top + 2)).take(counts.astype(np.intp)))
+    return np.asarray(gammaln(counts + 1))
 
 
 def _quotient(top: FloatArray, bottom: FloatArray, otherwise: FloatArray | float) -> FloatArray:
@@ -49,6 +68,22 @@ class MeanFamily(Family):
     block: ClassVar[str]
     conjugate: ClassVar[type[StandardPrior]]
     highest: ClassVar[float]
+
+    def __init_subclass__(cls) -> None:
+        """A subclass that redefines `log_prob` is evaluated through it."""
+        for name in ("log_probs", "log_table") if "log_prob" in vars(cls) else ():
+            if name not in vars(cls):
+                setattr(cls, name, getattr(Family, name))
+
+    def _log_probs(self, means: FloatArray, numbers: IntArray, y: Array) -> FloatArray:
+        raise NotImplementedError
+
+    def log_probs(self, sets: Params, numbers: IntArray, y: Array, x: FloatArray) -> FloatArray:
+        return self._log_probs(sets[self.block], numbers, y)
+
+    def log_prob(self, params: Params, y: Array, x: FloatArray) -> FloatArray:
+        means = np.atleast_2d(params[self.block])
+        return np.asarray(self._log_probs(means, np.arange(len(means))[None], y)[0])
 
     def pseudo_totals(self, prior: StandardPrior) -> tuple[FloatArray, FloatArray]:
         """What the conjugate prior adds to an entry's sum, and to its number of rows."""
@@ -105,12 +140,28 @@ class MeanFamily(Family):
 
 def _set_totals(factor: Factor, statistics: Statistics) -> FloatArray:
     totals = np.zeros((factor.set_count, 2, factor.signature.child.width))
-    for batch in statistics.batches(factor):
-        totals[batch.set] += cast(MeanFamily, factor.family)._totals(batch.y, batch.weights)
+    family, last = cast(MeanFamily, factor.family), None
+    if isinstance(statistics, Counts):
+        counts = statistics.values * factor.applies[..., None]
+        counts = counts.reshape(-1, 2)
+        totals[:, 0, 0], totals[:, 1, 0] = counts @ family._counted(np.arange(2)), counts.sum(1)
+        return totals
+    assert isinstance(statistics, Rows)
+    for number, y, _, weights in statistics.parts:
+        # The parts for the states of a hidden switch have the same rows.
+        if y is not last:
+            last, both = y, np.hstack(_filled(family._counted(y)))
+        if isinstance(number, np.ndarray):
+            for total, column in zip(totals.reshape(len(totals), -1).T, both.T, strict=True):
+                total += np.bincount(number, weights * column, len(total))
+        else:
+            totals[number] += np.dot(weights, both).reshape(2, -1)
     return totals
 
 
 class _MeanMaximizer(Maximizer):
+    is_closed_form = True
+
     def __init__(self, family: MeanFamily, group: Group) -> None:
         (self._block,) = group.blocks()
         self._family, self._group = family, group
@@ -126,10 +177,17 @@ class _MeanMaximizer(Maximizer):
         for factor in group.factors:
             if factor in statistics:
                 own = _set_totals(group.graph.factors[factor], statistics[factor])
-                np.add.at(totals, group.rows(factor, self._family.block), own)
-        sums, rows = tied_sums(self._ties, totals[:, 0]), tied_sums(self._ties, totals[:, 1])
-        new = _quotient(sums, rows * self._free, by_row(block, model.parameters[block.key]))
-        return {block.key: new.clip(0, self._family.highest).reshape(block.shape)}
+                if (places := group.graph.bindings[factor][self._family.block].rows) is None:
+                    totals += own
+                else:
+                    np.add.at(totals, places, own)
+        sums, rows = totals[:, 0], totals[:, 1]
+        if block.index is not None:
+            sums, rows = tied_sums(self._ties, sums), tied_sums(self._ties, rows)
+        new = _quotient(sums, rows * self._free, model.parameters[block.key].reshape(sums.shape))
+        return {
+            block.key: np.minimum(np.maximum(new, 0), self._family.highest).reshape(block.shape)
+        }
 
 
 class Bernoulli(OnOff, MeanFamily):
@@ -163,9 +221,15 @@ class Bernoulli(OnOff, MeanFamily):
         a, b = prior.arguments()
         return a - 1, a + b - 2
 
-    def log_prob(self, params: Params, y: Array, x: FloatArray) -> FloatArray:
-        chance, (ones, seen) = params["probability"], _filled(self._counted(self._checked(y)))
-        return _log_powers(chance, ones) + _log_powers(1 - chance, seen - ones)
+    def _log_probs(self, means: FloatArray, numbers: IntArray, y: Array) -> FloatArray:
+        ones, seen = _filled(self._counted(self._checked(y)))
+        return _log_powers(means, numbers, ones) + _log_powers(1 - means, numbers, seen - ones)
+
+    def log_table(self, sets: Params, factor: Factor) -> FloatArray:
+        if not factor.sizes[-1]:
+            raise UnsupportedError(f"{factor.name} has no table, as its child is not Discrete.")
+        chance = sets["probability"]
+        return safe_log(np.hstack([chance, 1 - chance] if self._reversed else [1 - chance, chance]))
 
     def sample(self, params: Params, x: FloatArray, rng: np.random.Generator) -> Array:
         """(n, dim) zeros and ones; (n,) if dim is 1, which suits either kind of child."""
@@ -203,14 +267,12 @@ class Poisson(MeanFamily):
         shape, rate = prior.arguments()
         return shape - 1, rate
 
-    def log_prob(self, params: Params, y: Array, x: FloatArray) -> FloatArray:
-        from scipy.special import gammaln
-
-        rate, (counts, seen) = params["rate"], _filled(y)
-        constant = gammaln(counts + 1).sum(axis=1)
-        return np.asarray(
-            _log_powers(rate, counts) - np.einsum("...d,...d->...", seen, rate) - constant
-        )
+    def _log_probs(self, means: FloatArray, numbers: IntArray, y: Array) -> FloatArray:
+        counts, seen = _filled(y)
+        table = _log_powers(means, numbers, counts)
+        table -= _weighted(means, numbers, seen)
+        table -= _log_factorials(counts).sum(axis=1)
+        return table
 
     def sample(self, params: Params, x: FloatArray, rng: np.random.Generator) -> Array:
         return rng.poisson(params["rate"], (len(x), params["rate"].shape[-1])).astype(np.float64)

@@ -61,9 +61,20 @@ class Collapse(NamedTuple):
 class Maximizer:
     """A group's M-step, planned once."""
 
+    #: Whether it returns new arrays that are in their blocks' shapes and ranges, and need no check.
+    is_closed_form = False
+
     def maximize(self, model: Model, statistics: Mapping[int, Statistics]) -> dict[str, FloatArray]:
         """Blocks under which expected log-likelihood plus log prior is no lower."""
         raise NotImplementedError
+
+    def floors(self) -> dict[str, FloatArray]:
+        """The least value of each entry, for its blocks of separate variances."""
+        return {}
+
+    def floor_share(self, model: Model) -> float:
+        """The least of its learned variances, as a multiple of its floor."""
+        return math.inf
 
     def collapses(self, model: Model, statistics: Mapping[int, Statistics]) -> list[Collapse]:
         """The sets that owe their likelihood to a degenerate fit."""

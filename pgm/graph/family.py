@@ -1,6 +1,6 @@
 """What a family of distributions offers the engine."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
@@ -16,7 +16,7 @@ from pgm.graph.variables import Discrete, Input, Variable
 if TYPE_CHECKING:
     from pgm.graph.closed_form import Group, Maximizer
     from pgm.graph.factors import Factor
-    from pgm.graph.statistics import Rows
+    from pgm.graph.statistics import Moments, Rows
 
 #: Blocks by name. Unless a method says "sets", they are those of one parameter set.
 Params: TypeAlias = Mapping[str, FloatArray]
@@ -160,6 +160,10 @@ class Family:
         """All sets' gradients at once, from counts shaped as `log_table`."""
         raise self._lacks("table_gradient")
 
+    def moments_gradient(self, sets: Params, moments: "Moments") -> tuple[float, Params]:
+        """The expected log-likelihood and all sets' gradients at once, from their moments."""
+        raise self._lacks("moments_gradient")
+
     def linear_gaussian(self, sets: Params) -> tuple[FloatArray, FloatArray, FloatArray]:
         """y ~ N(mean + weights @ x, covariance), which lets y and x be hidden yet exact.
 
@@ -181,6 +185,13 @@ class Family:
     def stationary(self, sets: Params) -> Params:
         """The start that this transition preserves, as parameters of `type(self)()`."""
         raise self._lacks("stationary")
+
+    def autoregressive_start(self, sets: Params, lags: Sequence[int], step: int) -> Params:
+        """As `stationary`, for regressors that are the child at these `lags`.
+
+        It is the law of an early `step` given those before it, the latest first.
+        """
+        raise self._lacks("autoregressive_start")
 
     def maximizer(self, group: "Group") -> "Maximizer | None":
         """An M-step that honours ties, frozen entries and priors, or None if it cannot."""

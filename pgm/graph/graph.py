@@ -18,7 +18,7 @@ from pgm.graph.grouping import views
 from pgm.graph.limits import MAX_VARIABLES, too_large
 from pgm.graph.registry import Variables
 from pgm.graph.rewriting import renamed_parts, unrolled_parts
-from pgm.graph.timing import FOREVER, factor_spans, stationary_factor
+from pgm.graph.timing import FOREVER, factor_spans, stationary_factors
 from pgm.graph.variables import Input, Plate, Selection, Variable
 from pgm.threads import Recent
 
@@ -86,9 +86,10 @@ class Graph(Summarized):
         self.derived: dict[int, int] = {}
         for start in starts:
             if start.rule == "stationary":
-                factor, transition = stationary_factor(start.variable, repeated)
-                self.derived[len(repeated) + len(opening)] = transition
-                opening.append(factor)
+                found, transition = stationary_factors(start.variable, repeated)
+                for factor in found:
+                    self.derived[len(repeated) + len(opening)] = transition
+                    opening.append(factor)
         self.factors = (*repeated, *opening)
         self.variables = Variables([*declared, *_groups(self.factors)])
         self.lag = max((factor.lag for factor in self.factors), default=0)

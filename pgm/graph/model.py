@@ -64,7 +64,12 @@ class Model(Summarized):
                 )
             self._values[key] = np.empty(block.shape)
         for start, transition in self.graph.derived.items():
-            values = self.graph.factors[transition].family.stationary(self.sets(transition))
+            factor, sets = self.graph.factors[transition], self.sets(transition)
+            if factor.lag == 1:
+                values = factor.family.stationary(sets)
+            else:
+                lags, step = [v.lag for v in factor.scope[:-1]], self.graph.factors[start].lag
+                values = factor.family.autoregressive_start(sets, lags, step)
             for name, binding in self.graph.bindings[start].items():
                 self._values[binding.key] = blocks[binding.key].shaped(values[name])
 
@@ -93,6 +98,18 @@ class Model(Summarized):
         """These values, unchecked, for a graph that has the same blocks."""
         model = copy.copy(self)
         model._graph, model.kept = graph, Recent(16)
+        return model
+
+    def with_valid(self, blocks: Mapping[str, FloatArray]) -> "Model":
+        """As `with_parameters`, unchecked and uncopied, for a graph with no stationary start."""
+        for value in blocks.values():
+            value.setflags(write=False)
+        model = Model.__new__(Model)
+        model._graph, model._values, model.kept = (
+            self._graph,
+            {**self._values, **blocks},
+            Recent(16),
+        )
         return model
 
     def sets(self, factor: int) -> Params:

@@ -10,15 +10,22 @@ from pgm.graph.variables import Selection, Variable
 FOREVER = 1 << 62
 
 
-def stationary_factor(variable: Variable, factors: Sequence[Factor]) -> tuple[Factor, int]:
-    """The start factor of a stationary variable, and the number of its transition."""
+def stationary_factors(variable: Variable, factors: Sequence[Factor]) -> tuple[list[Factor], int]:
+    """A stationary variable's factor for each early step, and the number of its transition."""
     for number, factor in enumerate(factors):
-        alone = factor.members == (variable.prev, variable)
-        if factor.directed and alone and factor.family.has("stationary"):
-            return conditional(variable, type(factor.family)()), number
+        if not factor.directed or factor.children != (variable,):
+            continue
+        family, past = factor.family, [variable.lagged(k) for k in range(1, factor.lag + 1)]
+        if factor.members == (variable.prev, variable) and family.has("stationary"):
+            return [conditional(variable, type(family)())], number
+        is_own = past and not factor.switches and all(parent in past for parent in factor.inputs)
+        if is_own and family.has("autoregressive_start"):
+            early = range(factor.lag)
+            return [conditional(variable, type(family)(), inputs=past[:k]) for k in early], number
     raise ModelError(
-        f"{variable.name!r} can start as stationary only if it has a table or linear-Gaussian "
-        "transition whose one parent is its own previous value. Give it a conditional in `initial`."
+        f"{variable.name!r} can start as stationary only if it has a table whose one parent is its "
+        "own previous value, or a linear-Gaussian transition on its own past alone. Give it a "
+        "conditional in `initial`."
     )
 
 

@@ -32,6 +32,7 @@ class Fit(Summarized):
         restarts: The last entry of every restart's history.
         hidden: The variables of which the data have nothing.
         rank: The number of parameters that the others identify, once `identified` has found it.
+        unreached: A phrase for each parameter set that no row reaches.
     """
 
     model: Model
@@ -45,6 +46,7 @@ class Fit(Summarized):
     restarts: tuple[float, ...] = ()
     hidden: tuple[str, ...] = ()
     rank: int | None = None
+    unreached: tuple[str, ...] = ()
 
     @property
     def n_iter(self) -> int:
@@ -90,6 +92,7 @@ class Fit(Summarized):
             *hidden_rows(self.hidden),
             ("restarts", max(len(self.restarts), 1)),
             *(("collapsed", phrase) for phrase in self.collapsed),
+            *(("no row reaches", phrase) for phrase in self.unreached[:MAX_ROWS]),
         ]
         return Summary(f"EM fit after {self.n_iter} updates: {self.stop_reason}", (), rows)
 

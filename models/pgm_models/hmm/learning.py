@@ -64,7 +64,7 @@ class ChainLearner(SequenceEstimator, Assignable):
     tol: float = TOL
     max_iter: int = MAX_ITER
     n_iter: int | None = None
-    n_init: int | None = 1
+    n_init: int | None = None
     params: str | None = None
     init_params: str | None = None
     startprob_init: Given = None

@@ -165,7 +165,7 @@ class GaussianMixture(GaussianComponents, MixtureEstimator, Assignable):
     tol: float = TOL
     reg_covar: float = 0.0
     max_iter: int = MAX_ITER
-    n_init: int | None = 1
+    n_init: int | None = None
     init_params: str = "kmeans"
     weights_init: Given = None
     means_init: Given = None

@@ -40,7 +40,7 @@ class LatentClass(MixtureEstimator):
         alpha: float = 0.0,
         tol: float = TOL,
         max_iter: int = MAX_ITER,
-        n_init: int = 1,
+        n_init: int | None = None,
         weights_init: Given = None,
         probabilities_init: Mapping[str, Any] | None = None,
         random_state: RandomState = None,

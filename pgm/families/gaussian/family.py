@@ -1,6 +1,6 @@
 """The linear-Gaussian conditional."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -8,10 +8,17 @@ from pgm.arrays import Array, FloatArray
 from pgm.errors import ModelError
 from pgm.families.gaussian.covariances import floored
 from pgm.families.gaussian.m_step import GaussianMaximizer, has_conjugate_priors
-from pgm.families.gaussian.regression import residual_scatter, row_moments, separate_regressions
+from pgm.families.gaussian.regression import (
+    mean_residual,
+    residual_scatter,
+    roots,
+    row_moments,
+    separate_regressions,
+)
 from pgm.graph.closed_form import Group, Maximizer
 from pgm.graph.family import Family, Given, Params, Signature
 from pgm.graph.parameters import Shape
+from pgm.graph.statistics import Moments
 from pgm.graph.variables import Real
 
 #: `update` knows no floor, so it stays positive definite by shrinking at most this far at once.
@@ -154,24 +161,77 @@ class LinearGaussian(Family):
             "covariance": repeats * self._compact(by_matrix),
         }
 
-    def maximizer(self, group: Group) -> Maximizer | None:
-        return GaussianMaximizer(group) if has_conjugate_priors(group) else None
+    def moments_gradient(self, sets: Params, moments: Moments) -> tuple[float, Params]:
+        """Where there is no noise, these are of the density in the directions that have some."""
+        mean, weights, covariance = self.linear_gaussian(sets)
+        (_, dim, width), total = weights.shape, moments.weight
+        root, inverse = roots(covariance)
+        precision, noisy = inverse.mT @ inverse, np.asarray(inverse.any(axis=2))
+        scatter, gap = (
+            residual_scatter(moments, mean, weights),
+            mean_residual(moments, mean, weights),
+        )
+        by_mean = total[:, None] * (precision @ gap[..., None])[..., 0]
+        crossed = moments.scatter[:, width:, :width] - weights @ moments.scatter[:, :width, :width]
+        # Beside a tiny variance, what rounding leaves of the moments would pass for a steep slope.
+        spreads = np.sqrt(np.abs(np.diagonal(moments.scatter, axis1=1, axis2=2)))[..., None]
+        sizes = spreads[:, width:] + np.abs(weights) @ spreads[:, :width]
+        excess = scatter - total[:, None, None] * covariance
+        excess[np.abs(excess) < 2e-14 * sizes * sizes.mT] = 0.0
+        by_matrix = precision @ excess @ precision / 2
+        if self.structure != "full":
+            by_matrix = np.diagonal(by_matrix, axis1=1, axis2=2)
+            by_matrix = by_matrix if self.structure == "diag" else by_matrix.sum(1, keepdims=True)
+        gradient = {
+            "mean": by_mean,
+            "weights": precision @ crossed + by_mean[..., None] * moments.mean[:, None, :width],
+            "covariance": by_matrix,
+        }
+        square = root @ root.mT + ~noisy[..., None] * np.eye(dim)
+        volume = 2 * np.linalg.slogdet(root)[1] if noisy.all() else np.linalg.slogdet(square)[1]
+        value = total @ (volume + noisy.sum(axis=1) * np.log(2 * np.pi)) + np.vdot(
+            precision, scatter
+        )
+        if not noisy.all():
+            across = np.eye(dim) - covariance @ precision
+            stray = np.diagonal(across @ scatter @ across.mT, axis1=1, axis2=2)
+            if (stray > 1e-10 * np.diagonal(moments.scatter, axis1=1, axis2=2)[:, width:]).any():
+                value = np.inf
+        return -float(value) / 2, gradient
 
-    def stationary(self, sets: Params) -> Params:
-        """The solution of m = mean + weights @ m and P = weights @ P @ weights.T + covariance."""
+    def autoregressive_start(self, sets: Params, lags: Sequence[int], step: int) -> Params:
         mean, weights, covariance = (part[0] for part in self.linear_gaussian(sets))
-        radius = np.abs(np.linalg.eigvals(weights)).max()
+        dim, size = len(mean), len(mean) * max(lags)
+        # The companion form moves the last values together, the latest first.
+        motion, noise = np.eye(size, k=-dim), np.zeros((size, size))
+        for lag, own in zip(lags, np.hsplit(weights, len(lags)), strict=True):
+            motion[:dim, (lag - 1) * dim : lag * dim] = own
+        noise[:dim, :dim] = covariance
+        radius = np.abs(np.linalg.eigvals(motion)).max()
         if radius >= 1 - 1e-12:
             raise ModelError(
                 f"A transition whose weights have an eigenvalue of size {radius:.6g} has no "
                 "stationary distribution. Keep it below 1, or start with pgm.diffuse(...)."
             )
+        centre = np.linalg.solve(np.eye(size) - motion, np.pad(mean, (0, size - dim)))
         # Each doubling adds as many terms of the series as there were.
-        power = weights
-        while np.abs(power).max() > 1e-30:
-            covariance, power = covariance + power @ covariance @ power.T, power @ power
+        while np.abs(motion).max() > 1e-30:
+            noise, motion = noise + motion @ noise @ motion.T, motion @ motion
+        past, slopes = slice(dim, (step + 1) * dim), np.empty((dim, 0))
+        if step:
+            inverse = roots(noise[past, past])[1]
+            slopes = noise[:dim, past] @ inverse.T @ inverse
+        covariance = noise[:dim, :dim] - slopes @ noise[past, :dim]
+        # What the past determines has no noise, though rounding leaves a trace.
+        noisy = np.diag(covariance) > 1e-14 * np.diag(noise)[:dim]
         return {
-            "mean": np.linalg.solve(np.eye(len(mean)) - weights, mean),
-            "weights": np.empty((len(mean), 0)),
-            "covariance": (covariance + covariance.T) / 2,
+            "mean": centre[:dim] - slopes @ centre[past],
+            "weights": slopes,
+            "covariance": (covariance + covariance.T) / 2 * np.outer(noisy, noisy),
         }
+
+    def maximizer(self, group: Group) -> Maximizer | None:
+        return GaussianMaximizer(group) if has_conjugate_priors(group) else None
+
+    def stationary(self, sets: Params) -> Params:
+        return self.autoregressive_start(sets, [1], 0)

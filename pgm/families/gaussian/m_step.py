@@ -1,6 +1,9 @@
 """The M-step of linear-Gaussian factors: coefficients given covariances, then covariances."""
 
+import functools
+import math
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -26,6 +29,14 @@ _THIN_ROWS = 3
 _THIN_FLOORS = 1e5
 
 
+@functools.cache
+def _kernel() -> Any:
+    """Numba is slow to import, and a model that is only read needs none of it."""
+    from pgm.kernels.covariances import pooled_covariances
+
+    return pooled_covariances
+
+
 def has_conjugate_priors(group: Group) -> bool:
     kinds = {"real": Normal, "nonnegative": InverseGamma, "covariance": InverseWishart}
     return all(b.prior is None or isinstance(b.prior, kinds[b.constraint]) for b in group.blocks())
@@ -49,6 +60,8 @@ def as_moments(factor: Factor, statistics: Statistics) -> Moments:
 class GaussianMaximizer(Maximizer):
     """Two conditional maximizations. Where the first needs no covariance, they are the maximum."""
 
+    is_closed_form = True
+
     def __init__(self, group: Group) -> None:
         self._group = group
         users = [group.key(factor, name) for factor in group.factors for name in _COEFFICIENTS]
@@ -59,6 +72,18 @@ class GaussianMaximizer(Maximizer):
         self._joint = None if separate else JointRegression(group, list(dict.fromkeys(learned)))
         noise_keys = dict.fromkeys(group.key(factor, "covariance") for factor in group.factors)
         self._noises = [_Noise(group, key) for key in noise_keys if key in group.keys]
+        first = group.factors[0]
+        self._mean = group.graph.blocks[group.key(first, "mean")]
+        is_plain = (
+            separate
+            and len(group.factors) == 1 == len(self._noises)
+            and not group.graph.factors[first].inputs
+            and group.graph.bindings[first]["mean"].rows is None
+            and group.free(self._mean.key).all()
+            and self._noises[0].is_whole
+        )
+        #: The one factor, if its sets have no regressor and are free to take their moments.
+        self._sole = first if is_plain else -1
 
     def _separate_masks(self, number: int) -> tuple[BoolArray, BoolArray] | None:
         """The free mean and weights of each set, if each entry can be regressed on its own."""
@@ -82,6 +107,11 @@ class GaussianMaximizer(Maximizer):
         return {number: as_moments(factors[number], statistics[number]) for number in reached}
 
     def maximize(self, model: Model, statistics: Mapping[int, Statistics]) -> dict[str, FloatArray]:
+        if isinstance(own := statistics.get(self._sole), Moments):
+            noise = self._noises[0]
+            if (value := noise.of_moments(self._sole, own)) is not None:
+                mean = own.mean.reshape(self._mean.shape).copy()
+                return {self._mean.key: mean, noise.block.key: value}
         group, moments = self._group, self._moments(statistics)
         new = self._joint.solve(model, moments) if self._joint else self._separately(model, moments)
 
@@ -115,6 +145,13 @@ class GaussianMaximizer(Maximizer):
         moments = self._moments(statistics)
         return [found for noise in self._noises for found in noise.collapses(model, moments)]
 
+    def floors(self) -> dict[str, FloatArray]:
+        alone = (n for n in self._noises if n.floors.size == math.prod(n.block.shape))
+        return {noise.block.key: noise.floors.reshape(noise.block.shape) for noise in alone}
+
+    def floor_share(self, model: Model) -> float:
+        return min((noise.multiples(model).min() for noise in self._noises), default=np.inf)
+
 
 class _Noise:
     """One covariance block, and the factors that pool their residuals in it."""
@@ -127,9 +164,9 @@ class _Noise:
             if group.key(factor, "covariance") == key
         }
         self._is_matrix = block.constraint == "covariance"
-        self._free = group.free(key)
+        self._free: BoolArray = group.free(key)
         self._ties = by_row(block, tie_numbers(block))
-        self._floors = self._lowest_floors(group)
+        self.floors = self._lowest_floors(group)
         self._prior_rows, self._prior_scatter = (
             np.zeros(self._free.shape),
             np.zeros(self._free.shape),
@@ -141,6 +178,22 @@ class _Noise:
             shape, scale = block.prior.arguments()
             self._prior_rows += by_row(block, 2 * shape + 2)
             self._prior_scatter += by_row(block, 2 * scale)
+        self.is_whole = bool(self._free.all()) and block.index is None
+        learned = self._free.reshape(len(self._free), -1).any(axis=1)
+        self._judged = np.asarray(learned & (self.floors > 0).all(axis=1))
+        self._units: FloatArray = np.where(self._judged[:, None], self.floors, 1.0)
+        entries = len(self._free), self._free.shape[1], -1
+        self._prior = self._prior_rows.reshape(entries), self._prior_scatter.reshape(entries)
+
+    def of_moments(self, factor: int, moments: Moments) -> FloatArray | None:
+        """The block for free means and no regressors; None if a floor or an empty set matters."""
+        value, rows = np.empty(self._prior[0].shape), self.factors[factor]
+        weight, scatter = (
+            np.ascontiguousarray(moments.weight),
+            np.ascontiguousarray(moments.scatter),
+        )
+        is_clear = _kernel()(weight, scatter, rows, *self._prior, self.floors, value)
+        return value.reshape(self.block.shape) if is_clear else None
 
     def _lowest_floors(self, group: Group) -> FloatArray:
         """(rows, entries): the least floor among the variables that share each variance."""
@@ -180,38 +233,39 @@ class _Noise:
             rows, scatter = tied_sums(self._ties, rows), tied_sums(self._ties, scatter)
         new = np.divide(scatter, rows, out=old.copy(), where=self._free & (rows > NEGLIGIBLE))
         # A start below the floor lowers it, since raising the variance could cost likelihood.
-        return np.asarray(np.maximum(new, np.minimum(self._floors, old)))
+        return np.asarray(np.maximum(new, np.minimum(self.floors, old)))
 
     def _matrices(self, old: FloatArray, rows: FloatArray, scatter: FloatArray) -> FloatArray:
         seen = rows[:, 0, 0] > NEGLIGIBLE
         new, sample = old.copy(), np.divide(scatter, rows, out=old.copy(), where=rows > NEGLIGIBLE)
         whole = self._free.all(axis=(1, 2)) & (self.block.index is None)
         if (plain := whole & seen).any():
-            new[plain] = floored(sample[plain], old[plain], self._floors[plain])
+            new[plain] = floored(sample[plain], old[plain], self.floors[plain])
         if (part := ~whole & self._free.any(axis=(1, 2))).any():
             ties = np.where(self._free, self._ties, -1)[part]
             new[part] = patterned(
-                sample[part], rows[part, 0, 0], old[part], ties, self._floors[part]
+                sample[part], rows[part, 0, 0], old[part], ties, self.floors[part]
             )
         return new
 
+    def multiples(self, model: Model) -> FloatArray:
+        """(rows, entries) its variances, or eigenvalues, over their floors; infinite if fixed."""
+        value = model.parameters[self.block.key].reshape(self._free.shape)
+        if self._is_matrix and value.shape[1] > 1:
+            return np.where(self._judged[:, None], floor_multiples(value, self._units), np.inf)
+        free = self._free.reshape(self._units.shape) & self._judged[:, None]
+        return np.where(free, value.reshape(free.shape) / self._units, np.inf)
+
     def collapses(self, model: Model, moments: Mapping[int, Moments]) -> list[Collapse]:
-        value = by_row(self.block, model.parameters[self.block.key])
-        learned = self._free.reshape(len(value), -1).any(axis=1)
-        judged = np.asarray(learned & (self._floors > 0).all(axis=1))
-        floors = np.where(judged[:, None], self._floors, 1.0)
-        if self._is_matrix:
-            multiples = floor_multiples(value, floors)
-        else:
-            multiples = np.where(self._free, value / floors, np.inf)
-        rows, width = np.zeros(len(value)), 0
+        multiples = self.multiples(model)
+        rows, width = np.zeros(len(multiples)), 0
         for factor, own in moments.items():
             np.add.at(rows, self.factors[factor], own.weight)
             width = max(width, model.graph.factors[factor].signature.width)
-        span = 1 + width + (value.shape[1] if self._is_matrix else 1)
+        span = 1 + width + (self.block.shape[-1] if self._is_matrix else 1)
         thin = (rows < _THIN_ROWS * span) & (multiples.min(axis=1) < _THIN_FLOORS)
         at_floor = (multiples < 1.01).sum(axis=1)
         return [
             Collapse(self.block.key, row, int(at_floor[row]))
-            for row in np.flatnonzero(judged & (thin | (at_floor > 0))).tolist()
+            for row in np.flatnonzero(thin | (at_floor > 0)).tolist()
         ]

@@ -17,6 +17,8 @@ _MAX_HALVINGS = 40
 class TableMaximizer(Maximizer):
     """Shares each row's free probability among its free entries, in proportion to their counts."""
 
+    is_closed_form = True
+
     def __init__(self, group: Group) -> None:
         (self._block,) = group.blocks()
         self._group = group
@@ -27,9 +29,20 @@ class TableMaximizer(Maximizer):
             self._pseudo_counts += by_row(self._block, self._block.prior.concentration) - 1
         tied = self._block.index is not None
         self._ties = by_row(self._block, tie_numbers(self._block)) if tied else None
+        first = group.factors[0]
+        is_whole = group.graph.bindings[first]["probabilities"].rows is None and self._all_free
+        is_plain = is_whole and not (tied or group.graph.factors[first].when)
+        #: The one factor whose counts are laid out as the block is, if there is no more to it.
+        self._sole = first if is_plain and len(group.factors) == 1 else -1
 
     def maximize(self, model: Model, statistics: Mapping[int, Statistics]) -> dict[str, FloatArray]:
         block, free = self._block, self._free
+        if isinstance(own := statistics.get(self._sole), Counts):
+            counts = own.values.reshape(free.shape) + self._pseudo_counts
+            totals = np.add.reduce(counts, 1, keepdims=True)
+            if np.count_nonzero(totals) == len(totals):
+                counts /= totals
+                return {block.key: counts.reshape(block.shape)}
         old = model.parameters[block.key].reshape(free.shape)
         counts = self._pseudo_counts.copy()
         for factor in self._group.factors:

@@ -1,7 +1,7 @@
-"""EM's sequence of iterates: plain, or with SQUAREM's leaps (Varadhan and Roland, 2008)."""
+"""Leaps along EM's path: SQUAREM (Varadhan and Roland, 2008)."""
 
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from itertools import count
 
 import numpy as np
 
@@ -9,64 +9,60 @@ from pgm.arrays import FloatArray
 from pgm.errors import DataError, ModelError, UnsupportedError
 from pgm.graph.model import Model
 from pgm.graph.parameters import Block
-from pgm.graph.statistics import Expectations
+from pgm.learn.em.loop import Point, Steps
 
-#: Early updates choose which optimum is reached, so they are left to plain EM.
-PLAIN_UPDATES = 12
-#: Two plain updates and a leap.
-CYCLE = 3
-_GROWTH = 4.0
+#: What a step that went too far raises.
+TOO_FAR = (ModelError, DataError, UnsupportedError, np.linalg.LinAlgError)
+#: Where each gain is below this share of the one before, little is left after a small one.
+_BRISK = 0.3
+_GROWTH, _SHORTEST_LEAP = 4.0, 1.5
 #: One leap leaves a bounded parameter at least this share of its distance from the bound.
 _MARGIN = 0.01
 
 
-class Point(NamedTuple):
-    """A model with its E-step, and its log-likelihood plus log prior."""
+def squarem(
+    point: Point, steps: Steps, tol: float, plain: int, allows: Callable[[Model, Model], bool]
+) -> Iterator[Point]:
+    """After `plain` updates, each third starts from a leap along the last two, if it is no worse.
 
-    model: Model
-    expectations: Expectations
-    objective: float
+    So the objective never falls, and every point is the result of an M-step. It ends when three
+    updates gain less than `tol`, or when one does and the gains are shrinking fast.
 
-
-Evaluate = Callable[[Model], Point]
-Maximize = Callable[[Point], Model]
-
-
-def plain_iterates(model: Model, evaluate: Evaluate, maximize: Maximize) -> Iterator[Point]:
-    while True:
-        point = evaluate(model)
-        yield point
-        model = maximize(point)
-
-
-def accelerated_iterates(model: Model, evaluate: Evaluate, maximize: Maximize) -> Iterator[Point]:
-    """After every two updates, leap along their path and update from there, if that is no worse.
-
-    So the objective never falls, and every iterate is the result of an M-step.
+    Args:
+        allows: Whether the second model is as far above its variance floors as it must be.
     """
-    for number, point in enumerate(plain_iterates(model, evaluate, maximize)):
-        yield point
-        if number >= PLAIN_UPDATES and point.expectations.kind == "exact":
-            break
-    limit = _GROWTH
-    while True:
-        path = [(point.model, point.objective)]
-        for _ in range(2):
-            point = evaluate(maximize(point))
-            path.append((point.model, point.objective))
-            yield point
-        models = [visited for visited, _ in path]
-        length = min(_leap_length(models, [objective for _, objective in path]), limit)
-        try:
-            leapt = evaluate(_leap(models, length)) if length > 1 else point
-            landed = evaluate(maximize(leapt))
-        except (ModelError, DataError, UnsupportedError, np.linalg.LinAlgError):
-            landed = None
-        if landed is not None and landed.objective >= point.objective:
-            point, limit = landed, limit * _GROWTH if length == limit else limit
+    path, heights, limit = [point], [point.objective], _GROWTH
+    for number in count():
+        if number >= plain and len(path) == 3:
+            point, limit = _landing(path, steps, limit, allows)
+            path = [point]
         else:
-            point, limit = evaluate(maximize(point)), max(length / _GROWTH, _GROWTH / 2)
+            point = steps.update(point)
+            path = [*path[-2:], point]
+        heights = [*heights[-3:], point.objective]
         yield point
+        gain = heights[-1] - heights[-2]
+        is_brisk = len(path) == 3 and gain <= _BRISK * (heights[-2] - heights[-3])
+        if abs(gain) < tol and (is_brisk or heights[-1] - heights[0] < tol):
+            return
+
+
+def _landing(
+    path: list[Point], steps: Steps, limit: float, allows: Callable[[Model, Model], bool]
+) -> tuple[Point, float]:
+    """The next point, and the limit on the next leap."""
+    point, models = path[-1], [visited.model for visited in path]
+    length = min(_leap_length(models, [visited.objective for visited in path]), limit)
+    if length < _SHORTEST_LEAP:
+        return steps.update(point), limit
+    try:
+        if allows(point.model, leapt := _leap(models, length)):
+            landed = steps.update(steps.evaluate(leapt))
+            if landed.objective >= point.objective:
+                return landed, limit * _GROWTH if length == limit else limit
+    except TOO_FAR:
+        pass
+    return steps.update(point), max(length / _GROWTH, _GROWTH / 2)
 
 
 def _leap_length(models: list[Model], objectives: list[float]) -> float:

@@ -38,6 +38,9 @@ class MStep:
         learned = [key for key in learned_keys(graph) if keys is None or key in keys]
         self.groups = list(groups(graph, learned, floors))
         self._maximizers = [_maximizer(group) for group in self.groups]
+        #: Whether the gradient leads where it does. A family's `update` may keep limits of its own.
+        self.is_smooth = not any(isinstance(m, _PooledUpdate) for m in self._maximizers)
+        self.is_closed_form = all(m.is_closed_form for m in self._maximizers)
 
     def __call__(
         self,
@@ -52,7 +55,19 @@ class MStep:
                 values |= _ascended(model, group, distant[group])
             else:
                 values |= maximizer.maximize(model, statistics)
+        if self.is_closed_form and not model.graph.derived:
+            return model.with_valid(values)
         return model.with_parameters(values)
+
+    def floors(self) -> dict[str, FloatArray]:
+        return {key: own for m in self._maximizers for key, own in m.floors().items()}
+
+    def allows(self, model: Model, moved: Model) -> bool:
+        """Whether a move keeps each variance above its floor, or no further below it."""
+        return all(
+            (share := m.floor_share(moved)) > 0.999 or share > 0.999 * m.floor_share(model)
+            for m in self._maximizers
+        )
 
     def collapses(self, model: Model, statistics: Mapping[int, Statistics]) -> list[Collapse]:
         return [found for m in self._maximizers for found in m.collapses(model, statistics)]
@@ -138,6 +153,12 @@ class _WithStationaryStart(Maximizer):
 
     def collapses(self, model: Model, statistics: Mapping[int, Statistics]) -> list[Collapse]:
         return self._inner.collapses(model, statistics)
+
+    def floors(self) -> dict[str, FloatArray]:
+        return self._inner.floors()
+
+    def floor_share(self, model: Model) -> float:
+        return self._inner.floor_share(model)
 
 
 class _PooledUpdate(Maximizer):

@@ -41,13 +41,15 @@ class Size(NamedTuple):
 
     Attributes:
         rows: How many have weight.
-        weight: Their total weight, with a plate's members counted as rows.
+        row_weight: Their total weight.
+        weight: The same, with a plate's members counted as rows.
         log_z: What an E-step's log-likelihood overcounts, for variables that have no conditional.
         labels: Those of its sequences or groups.
         seen: (variables,) which are ever observed.
     """
 
     rows: int
+    row_weight: float
     weight: float
     log_z: float
     labels: tuple[Any, ...]
@@ -86,7 +88,7 @@ class Partition:
         log_z = 0.0
         if not has_potentials(self.graph):
             log_z = float(case_weights(self.data) @ uniform_log_z(self.graph, self.data))
-        return Size(rows, total, log_z, self.labels, ever_observed(self.data))
+        return Size(rows, float(weights.sum()), total, log_z, self.labels, ever_observed(self.data))
 
     def digest(self) -> int:
         return data_digest(self.data)

@@ -1,9 +1,10 @@
 """A graph and its data, as the three things that EM needs: a start, an E-step and an M-step."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import partial
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,13 +19,15 @@ from pgm.graph.statistics import Expectations
 from pgm.infer.exact.junction_tree import JunctionTree
 from pgm.infer.normalization import case_weights, inputs_alone
 from pgm.learn.counting import hidden_names
-from pgm.learn.em.acceleration import Evaluate, Maximize, Point
 from pgm.learn.em.fingerprint import graph_digest
+from pgm.learn.em.loop import Point, Steps
 from pgm.learn.em.m_step import MStep, needs_rows
+from pgm.learn.em.partitions import Partition, Prepare
 from pgm.learn.em.sources import DistantRows, InMemory, Source
 from pgm.learn.starts import initialization
 from pgm.learn.starts.initialization import VARIANCE_FLOOR
-from pgm.learn.starts.subsample import variance_floors
+from pgm.learn.starts.neutral import neutralized
+from pgm.learn.starts.subsample import SAMPLE_ROWS, variance_floors
 from pgm.lower.plates import on_plates
 from pgm.plan.budget import Budget
 
@@ -32,24 +35,39 @@ from pgm.plan.budget import Budget
 _SCORING_SECONDS = 5.0
 
 
-class Problem:
-    """What all restarts share.
+class Setup(NamedTuple):
+    """What a problem is, but for its data.
 
-    Args:
+    Attributes:
+        prepare: Makes an E-step.
         fresh_e_steps: Whether each restart prepares an E-step of its own, as one with state needs.
     """
 
-    def __init__(
-        self,
-        start: Model | Graph,
-        source: Source,
-        variance_floor: float | Mapping[str, float],
-        fresh_e_steps: bool,
-        max_memory: Any,
-    ) -> None:
+    start: Model | Graph
+    prepare: Prepare
+    variance_floor: float | Mapping[str, float]
+    fresh_e_steps: bool
+    max_memory: Any
+
+    def on(self, data: Data) -> "Problem":
+        graph = self.start.graph if isinstance(self.start, Model) else self.start
+        return Problem(self, InMemory(Partition(graph, data, self.prepare)))
+
+
+class Problem:
+    """What all restarts share.
+
+    Attributes:
+        rows: The total weight of the rows.
+        unit: Their mean weight, by which every gain is measured.
+        seen: (variables,) which are ever observed.
+    """
+
+    def __init__(self, setup: Setup, source: Source) -> None:
+        start, variance_floor = setup.start, setup.variance_floor
         self.graph = graph = start.graph if isinstance(start, Model) else start
         self._given = start if isinstance(start, Model) else None
-        self._source, self._fresh_e_steps, self._max_memory = source, fresh_e_steps, max_memory
+        self.setup, self.source = setup, source
         self.has_potentials = not all(factor.directed for factor in graph.factors)
         if self.has_potentials and not isinstance(source, InMemory):
             raise UnsupportedError(
@@ -57,7 +75,10 @@ class Problem:
                 "`client`."
             )
         self.rows = sum(size.weight for size in source.sizes)
-        self.hidden = hidden_names(graph, np.any([size.seen for size in source.sizes], axis=0))
+        self._count = sum(size.rows for size in source.sizes)
+        self.unit = sum(size.row_weight for size in source.sizes) / self._count
+        self.seen = np.any([size.seen for size in source.sizes], axis=0)
+        self.hidden = hidden_names(graph, self.seen)
         self.unset = initialization.unset_keys(graph) if self._given is None else []
         self._floors: Mapping[int, FloatArray] = {}
         if not graph.is_discrete:
@@ -70,65 +91,140 @@ class Problem:
             self._floors = floors
         self._m_step = MStep(graph, self._floors)
         self._distant = [g for g in self._m_step.groups if self._stays_with_data(g)]
+        self.learned = [key for group in self._m_step.groups for key in group.keys]
+        self._has_priors = any(block.prior is not None for block in graph.blocks.values())
+        self.allows, self.floors = self._m_step.allows, self._m_step.floors
+        self.has_gradient = self._m_step.is_smooth and not self._distant
+        self.is_small = self._count <= SAMPLE_ROWS
+        sizes, self._hides_states, self.hides_reals = graph.variables.sizes, False, False
+        for scopes in graph.scopes if self.hidden else ():
+            parents = scopes[:, :-1][~self.seen[scopes[:, :-1]]]
+            self._hides_states |= bool((sizes[parents] > 1).any())
+            self.hides_reals |= not sizes[parents].all()
+
+    @property
+    def has_optima(self) -> bool:
+        """Whether starts are likely to end apart. Unknown variances alone seldom make them."""
+        if self.has_potentials or not self.unset:
+            return False
+        weights = (self.graph.blocks[key].constraint == "real" for key in self.unset)
+        return self._hides_states or (self.hides_reals and self.graph.is_slice and any(weights))
+
+    @property
+    def has_fair_sample(self) -> bool:
+        """Windows cut from sequences suit no chain with a fixed start, nor rows any group."""
+        if any(variable.per is not None for variable in self.graph.variables.prototypes):
+            return False
+        tables = (b for b in self.graph.blocks.values() if b.constraint == "simplex")
+        return not (self.graph.is_slice and any(block.value is not None for block in tables))
+
+    @property
+    def work(self) -> float:
+        """About the time of an update in a race, in nanoseconds."""
+        entries = sum(math.prod(block.shape) for block in self.graph.blocks.values())
+        rows = min(self._count, SAMPLE_ROWS) if self.has_fair_sample else self._count
+        each = 2 * entries + 40 * len(self.graph.variables)
+        is_quick = self._m_step.is_closed_form and not self.hides_reals
+        return float(2e4 * len(self.graph.factors) + rows * each) * (1 if is_quick else 10)
 
     def _stays_with_data(self, group: Group) -> bool:
-        return not isinstance(self._source, InMemory) and needs_rows(group)
+        return not isinstance(self.source, InMemory) and needs_rows(group)
 
-    def steps(self, rng: np.random.Generator) -> tuple[Evaluate, Maximize]:
+    def steps(self, rng: np.random.Generator) -> Steps:
         """The E-step and M-step of one restart."""
         if not self.has_potentials:
-            log_z = sum(size.log_z for size in self._source.sizes)
-            evaluate = partial(_evaluated, self._e_step(), log_z=log_z)
-            return evaluate, partial(self._maximized, self._m_step)
+            log_z = sum(size.log_z for size in self.source.sizes)
+            evaluate = partial(self._evaluated, self._e_step(), log_z)
+            return Steps(evaluate, partial(self._maximized, self._m_step))
         from pgm.learn.gradient.undirected import Normalizer
 
-        assert isinstance(self._source, InMemory)
-        clamped, data = self._e_step(), self._source.partition.data
-        normalizer = Normalizer(self.graph, data, rng=rng, max_memory=self._max_memory)
-        return (
-            partial(_evaluated, lambda model: normalizer.normalized(model, clamped(model))),
+        assert isinstance(self.source, InMemory)
+        clamped, data = self._e_step(), self.source.partition.data
+        normalizer = Normalizer(self.graph, data, rng=rng, max_memory=self.setup.max_memory)
+        return Steps(
+            partial(self._evaluated, lambda model: normalizer.normalized(model, clamped(model)), 0),
             lambda point: normalizer.update(point.model, point.expectations.statistics),
         )
 
     def _e_step(self) -> Callable[[Model], Expectations]:
-        if isinstance(self._source, InMemory):
-            partition = self._source.partition
+        if isinstance(self.source, InMemory):
+            partition = self.source.partition
             return (
                 on_plates(partition.prepare, self.graph, partition.data)
-                if self._fresh_e_steps
+                if self.setup.fresh_e_steps
                 else partition.e_step
             )
         kept = frozenset(number for group in self._distant for number in group.factors)
         learned = {number for group in self._m_step.groups for number in group.factors}
         sent = frozenset(learned - kept).union(self.graph.derived)
-        return partial(self._source.expectations, sent=sent, kept=kept)
+        return partial(self.source.expectations, sent=sent, kept=kept)
+
+    def _evaluated(
+        self, e_step: Callable[[Model], Expectations], log_z: float, model: Model
+    ) -> Point:
+        found = e_step(model)
+        if log_z:
+            found = replace(found, log_likelihood=found.log_likelihood - log_z)
+        if not math.isfinite(value := float(found.log_likelihood)):
+            if value == -np.inf:
+                raise ImpossibleEvidenceError(
+                    "The data have probability zero under the starting parameters. Check their "
+                    "zeros."
+                )
+            raise ModelError(
+                f"The log-likelihood is {value}. Check that every family's `log_prob` is a number "
+                "for all of these data."
+            )
+        return Point(model, found, value + log_prior(model) if self._has_priors else value)
 
     def _maximized(self, m_step: MStep, point: Point) -> Model:
         distant = {
-            group: DistantRows(self._source, point.model, group.factors)
-            for group in m_step.groups
+            group: DistantRows(self.source, point.model, group.factors)
+            for group in (m_step.groups if self._distant else ())
             if self._stays_with_data(group)
         }
         return m_step(point.model, point.expectations.statistics, distant)
 
-    def start(self, restart: int, rng: np.random.Generator, evaluate: Evaluate) -> Model:
+    @cached_property
+    def _starts(self) -> initialization.Starts:
+        return initialization.Starts(self.graph, self._floors)
+
+    def start(self, variant: int, rng: np.random.Generator, steps: Steps) -> Model:
         if not self.unset:
             return self._given or Model(self.graph)
-        values, unsettled = self._source.on_sample(
-            partial(_starting_values, self.graph, self._floors, rng, restart)
-        )
+        values, unsettled = self.source.on_sample(partial(self._starts.values, rng, variant))
         model = Model(self.graph, values)
         if not unsettled or self.has_potentials:
             return model
-        settled = self._maximized(MStep(self.graph, self._floors, self.unset), evaluate(model))
-        return initialization.blended(settled, model, self.unset)
+        m_step = MStep(self.graph, self._floors, self.unset)
+        return initialization.blended(
+            self._maximized(m_step, steps.evaluate(model)), model, self.unset
+        )
+
+    def afresh(self, model: Model, share: float, variant: int, rng: np.random.Generator) -> Model:
+        """A model moved this share of the way to a start that ignores its free values."""
+        starts = initialization.Starts(self.graph, self._floors, model)
+        values = self.source.on_sample(partial(starts.values, rng, variant))[0]
+        old = model.parameters
+        moved = {
+            k: (1 - share) * old[k] + share * values[k] if share < 1 else values[k]
+            for k in self.learned
+        }
+        return initialization.if_stationary(model, moved)
+
+    def neutral(self, point: Point) -> tuple[Model, tuple[str, ...]]:
+        """The model with no random value where no row reaches, and a phrase for each such set."""
+        if self.has_potentials or point.expectations.kind != "exact":
+            return point.model, ()
+        keys = [k for g in self._m_step.groups if g not in self._distant for k in g.keys]
+        return neutralized(point.model, point.expectations.statistics, keys, self.unset, self.seen)
 
     def log_likelihood(self, model: Model) -> float | None:
         """The exact one, for a fit that did without it, or None if that would take long."""
-        rows = sum(size.rows for size in self._source.sizes)
-        budget = Budget.of(self._max_memory, _SCORING_SECONDS / rows)
+        rows = sum(size.rows for size in self.source.sizes)
+        budget = Budget.of(self.setup.max_memory, _SCORING_SECONDS / rows)
         try:
-            return float(sum(self._source.ask("log_likelihood", dict(model.parameters), budget)))
+            return float(sum(self.source.ask("log_likelihood", dict(model.parameters), budget)))
         except UnsupportedError:
             return None
 
@@ -139,13 +235,13 @@ class Problem:
         """
         graph = self.graph
         if not self.has_potentials:
-            return sum(size.log_z for size in self._source.sizes) if graph.is_directed else 0.0
+            return sum(size.log_z for size in self.source.sizes) if graph.is_directed else 0.0
         if not graph.covariates:
             return 0.0
-        assert isinstance(self._source, InMemory)
-        inputs = inputs_alone(graph, self._source.partition.data)[0]
+        assert isinstance(self.source, InMemory)
+        inputs = inputs_alone(graph, self.source.partition.data)[0]
         blank = replace(inputs, codes=np.full_like(inputs.codes, GAP), likelihoods={})
-        engine = JunctionTree(model, max_memory=self._max_memory)
+        engine = JunctionTree(model, max_memory=self.setup.max_memory)
         try:
             gaps = engine.log_evidences(inputs) - engine.log_evidences(blank)
         except UnsupportedError:
@@ -154,7 +250,7 @@ class Problem:
 
     def fingerprint(self) -> str:
         """Differs for another graph, or for other data, weights or lengths."""
-        data = sum(self._source.ask("digest")) % (1 << 64)
+        data = sum(self.source.ask("digest")) % (1 << 64)
         return f"{graph_digest(self._given or self.graph)}{data:016x}"
 
     def collapses(self, point: Point) -> list[Collapse]:
@@ -162,38 +258,12 @@ class Problem:
 
     def flaws(self, point: Point) -> list[str]:
         """What the data leave undetermined, in factors that have no hidden variable."""
-        if self.has_potentials or not isinstance(self._source, InMemory):
+        if self.has_potentials or not isinstance(self.source, InMemory):
             return []
-        data = self._source.partition.data
+        data = self.source.partition.data
         seen = data.codes.max(axis=1, initial=-1) >= 0
         seen[list(data.values)] = True
         found = point.expectations.statistics.items()
         return self._m_step.flaws(
             point.model, {n: each for n, each in found if seen[self.graph.scopes[n]].all()}
         )
-
-
-def _starting_values(
-    graph: Graph,
-    floors: Mapping[int, FloatArray],
-    rng: np.random.Generator,
-    restart: int,
-    sample: Data,
-) -> tuple[dict[str, FloatArray], bool]:
-    model, unsettled = initialization.start(graph, sample, floors, rng, restart)
-    return dict(model.parameters), unsettled
-
-
-def _evaluated(e_step: Callable[[Model], Expectations], model: Model, log_z: float = 0.0) -> Point:
-    expectations = e_step(model)
-    expectations = replace(expectations, log_likelihood=expectations.log_likelihood - log_z)
-    if expectations.log_likelihood == -np.inf:
-        raise ImpossibleEvidenceError(
-            "The data have probability zero under the starting parameters. Check their zeros."
-        )
-    if not np.isfinite(expectations.log_likelihood):
-        raise ModelError(
-            f"The log-likelihood is {expectations.log_likelihood}. Check that every family's "
-            "`log_prob` is a number for all of these data."
-        )
-    return Point(model, expectations, float(expectations.log_likelihood + log_prior(model)))

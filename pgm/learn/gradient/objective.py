@@ -20,7 +20,14 @@ from pgm.learn.counting import ever_observed, hidden_names
 from pgm.learn.gradient.decay import Decay, groups_of, precisions
 from pgm.learn.gradient.likelihood import Likelihood, given_numbers, soft_views
 from pgm.learn.gradient.packing import Packing
-from pgm.learn.gradient.targets import INFEASIBLE, Target, along, along_likelihood, symmetric
+from pgm.learn.gradient.targets import (
+    INFEASIBLE,
+    Target,
+    along,
+    along_likelihood,
+    differences,
+    symmetric,
+)
 from pgm.learn.gradient.transforms import ElementwiseTransform
 from pgm.learn.gradient.weighted_rows import WeightedRows
 from pgm.learn.starts.initialization import initialize
@@ -177,15 +184,17 @@ class Objective(Target):
         point, units = self.packing.checked(vector), np.eye(self.packing.size)
         if self.has_exact("hessian_vector"):
             columns = [self.hessian_vector(point, unit) for unit in units]
-        else:
-            columns = self._differences(point, units)
-        return symmetric(np.reshape(columns, (self.packing.size,) * 2))
+            return symmetric(np.reshape(columns, units.shape))
+        changes = np.reshape(self._differences(point, units), units.shape)
+        # The gradient by a coordinate that is far from zero, for its scale, is rounded coarsely.
+        trust = 1 / (1 + point**2 * np.abs(np.diag(changes)) / self.row_weight)
+        return symmetric(changes * trust) / symmetric(np.broadcast_to(trust, units.shape))
 
     def _differences(self, point: FloatArray, moves: Iterable[FloatArray]) -> list[FloatArray]:
         """The change of the gradient along each move."""
         if (height := self.value(point)) == -np.inf:
             self.gradient(point)
-        cases, is_log = self._row_weight, self.packing.is_log
+        cases, is_log = self.row_weight, self.packing.is_log
         return [
             along_likelihood(
                 self.value_and_gradient, point, move, height, cases, not move[is_log].any()
@@ -194,7 +203,7 @@ class Objective(Target):
         ]
 
     @property
-    def _row_weight(self) -> float:
+    def row_weight(self) -> float:
         """The weighted number of rows, which are steps if the cases are sequences."""
         return self._share * self._data.views[0].rows * self.total_weight / self._data.cases
 
@@ -221,7 +230,7 @@ class Objective(Target):
         height = float(weights @ self._data.by_case(self.packing.unpack(point)))
         scores = np.empty((len(point), len(weights)))
         for row, unit in enumerate(np.eye(len(point))):
-            scores[row] = along_likelihood(by_case, point, unit, height, self._row_weight)
+            scores[row] = along_likelihood(by_case, point, unit, height, self.row_weight)
         scores *= np.sqrt(weights)
         return scores @ scores.T + self.prior_curvature(point)
 
@@ -272,6 +281,29 @@ class Objective(Target):
             part._hold(part._data.fixed_rows(self.model))
             parts.append(part)
         return parts
+
+    def at_model(self, point: FloatArray, model: Model) -> tuple[float, FloatArray]:
+        value, gradient = super().at_model(point, model)
+        for slot in self.packing.noiseless:
+            gradient[slot] = differences(self.height, point, slot, value, self.row_weight)[0]
+        return value, gradient
+
+    def height(self, point: FloatArray) -> float:
+        """As `trial`, without the gradient."""
+        with np.errstate(all="ignore"):
+            try:
+                model = self.packing.unpack(point)
+                value = self._share * self.log_likelihood(model) + self._add_priors(model, {})
+            except (*INFEASIBLE, DataError):
+                return -np.inf
+            value -= float(self.precisions * point @ point) / 2
+        return value if np.isfinite(value) else -np.inf
+
+    @property
+    def mean_weight(self) -> float:
+        """That of a case, by which gains are measured."""
+        cases = self._data.weights.reshape(len(self._data.views), -1).any(axis=0)
+        return self.total_weight / int(cases.sum())
 
     def _likelihood(self, model: Model) -> tuple[float, dict[str, FloatArray]]:
         if self._rows is None:

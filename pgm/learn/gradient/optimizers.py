@@ -18,6 +18,7 @@ from pgm.learn.gradient.adam import Adam
 from pgm.learn.gradient.generalized_m_step import MAX_SECOND_ORDER
 from pgm.learn.gradient.objective import Objective
 from pgm.learn.gradient.second_order import Report, Stop, levenberg_marquardt, with_scipy
+from pgm.learn.gradient.stranded import released
 from pgm.learn.gradient.targets import INFEASIBLE
 
 _SCIPY_METHODS = {"l-bfgs": "L-BFGS-B", "bfgs": "BFGS", "conjugate-gradient": "CG"}
@@ -120,7 +121,8 @@ def optimize(
         method: "l-bfgs", "bfgs", "conjugate-gradient", "levenberg-marquardt", "momentum", or the
             stochastic "sgd" or "adam".
         max_iter: The most steps, or epochs of a stochastic method.
-        tol: Stop when steps gain less than this in total. With 0, go on while any step gains.
+        tol: Stop when steps gain less than this in total, with the weights scaled to average 1.
+            With 0, go on while any step gains.
         learning_rate: For the last three methods; it multiplies the mean gradient per case, and is
             cut when the objective falls. The default is 0.1, or 0.01 for "adam".
         momentum: The share of the last step that is added to the next.
@@ -147,18 +149,13 @@ def optimize(
     record(start, height)
     if not (objective.packing.size and max_iter):
         stop: Stop = "max_iter" if objective.packing.size else "converged"
-    elif method in _SCIPY_METHODS:
-        stop = with_scipy(objective, start, _SCIPY_METHODS[method], max_iter, tol, record)
-        if stop in ("converged", "stalled") and _stopped_short(objective, record.highest, tol):
-            left = max_iter + 1 - len(record.history)
-            stop = levenberg_marquardt(objective, record.highest, left, tol, record)
-    elif method == "levenberg-marquardt":
-        stop = levenberg_marquardt(objective, start, max_iter, tol, record)
+    elif method in _SCIPY_METHODS or method == "levenberg-marquardt":
+        stop = _search(objective, method, max_iter, tol * objective.mean_weight, record)
     else:
         order = generator(rng)
         parts = [objective] if method == "momentum" else objective.minibatches(batch_size, order)
         steps = _Steps(parts, objective.total_weight, momentum, method == "adam", order)
-        stop = _descend(objective, steps, rate, max_iter, tol, record)
+        stop = _descend(objective, steps, rate, max_iter, tol * objective.mean_weight, record)
     model = objective.packing.unpack(record.best)
     # A search that can find no higher point has reached the limit of precision.
     reason = record.reason or ("converged" if stop == "stalled" else stop)
@@ -181,6 +178,32 @@ def optimize(
     return Optimum(model, likelihood, next(histories), next(histories), reason, objective.hidden)
 
 
+def _search(objective: Objective, method: str, max_iter: int, tol: float, record: _Record) -> Stop:
+    """A search on all cases, taken up again wherever it has only seemed to converge."""
+    point, weight = objective.vector, objective.mean_weight
+    while (left := max_iter + 1 - len(record.history)) > 0:
+        if method in _SCIPY_METHODS:
+            stop = with_scipy(
+                objective, point, _SCIPY_METHODS[method], left, tol, record, 1.0, weight
+            )
+        else:
+            stop = levenberg_marquardt(objective, point, left, tol, record)
+        if stop not in ("converged", "stalled"):
+            return stop
+        point, height = record.highest, max(record.history)
+        clear = max(_CLEAR_GAIN * weight, tol)
+        slopes = objective.trial(point)[1]
+        freed = released(objective.height, objective.packing, point, height, slopes, clear)
+        if freed is not None:
+            if record(point := freed, objective.value(freed)):
+                return "stopped"
+        elif method in _SCIPY_METHODS and _stopped_short(objective, point, tol):
+            method = "levenberg-marquardt"
+        else:
+            return stop
+    return "max_iter"
+
+
 def _stopped_short(objective: Objective, point: FloatArray, tol: float) -> bool:
     """Whether a step that knows the curvature still gains much.
 
@@ -196,7 +219,9 @@ def _stopped_short(objective: Objective, point: FloatArray, tol: float) -> bool:
 
     with contextlib.suppress(*INFEASIBLE):
         levenberg_marquardt(objective, point, 1, tol, note)
-    return heights[-1] - heights[0] > max(_CLEAR_GAIN, tol * _CLEAR_MULTIPLE)
+    return heights[-1] - heights[0] > max(
+        _CLEAR_GAIN * objective.mean_weight, tol * _CLEAR_MULTIPLE
+    )
 
 
 def _unresolved(objective: Objective, point: FloatArray) -> list[str]:

@@ -1,15 +1,18 @@
 """A model's free parameters as one unconstrained vector."""
 
+import math
 from collections.abc import Iterable, Mapping
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from pgm.arrays import BoolArray, FloatArray
 from pgm.errors import DataError, UnknownNameError, nearest_names
+from pgm.graph.closed_form import free_entries, tie_numbers
 from pgm.graph.differences import DIFFERENCE_STEP
 from pgm.graph.model import Model
-from pgm.learn.gradient.transforms import Transform, transform
+from pgm.learn.gradient.transforms import RootTransform, Transform, transform
 
 
 class Packing:
@@ -23,13 +26,21 @@ class Packing:
     Args:
         model: Supplies the graph, and the values of all that is not in the vector.
         keys: The blocks to include. None means all.
+        least: A probability up to this counts as on the edge.
+        floors: By key, the least values of variances that are to appear as roots, not as logs.
 
     Attributes:
         size: The length of the vector.
         slices: Each block's part of the vector, for the blocks that have one.
     """
 
-    def __init__(self, model: Model, keys: Iterable[str] | None = None) -> None:
+    def __init__(
+        self,
+        model: Model,
+        keys: Iterable[str] | None = None,
+        least: float = 0.0,
+        floors: Mapping[str, FloatArray] | None = None,
+    ) -> None:
         graph = model.graph
         self.model = model
         derived = {b.key for start in graph.derived for b in graph.bindings[start].values()}
@@ -40,7 +51,12 @@ class Packing:
         for key in self.keys:
             if key in derived or not model.parameters[key].size:
                 continue
-            coordinates = transform(graph.blocks[key], model.parameters[key])
+            block, value = graph.blocks[key], model.parameters[key]
+            if floors and key in floors:
+                free = free_entries(block) & (value > 0)
+                coordinates: Transform = RootTransform(value, free, tie_numbers(block), floors[key])
+            else:
+                coordinates = transform(block, value, least)
             if coordinates.size:
                 self.transforms[key] = coordinates
                 self.slices[key] = slice(self.size, self.size + coordinates.size)
@@ -59,6 +75,32 @@ class Packing:
     def is_log(self) -> BoolArray:
         """(size,) which coordinates are logarithms. The others have the units of their entries."""
         return np.concatenate([np.empty(0, bool), *(c.is_log for c in self.transforms.values())])
+
+    @cached_property
+    def noiseless(self) -> list[int]:
+        """The coordinates that move a Gaussian conditional where it has no noise.
+
+        The E-step puts no mass off its line, so the expected gradient misses their slope.
+        """
+        graph, slots = self.model.graph, set[int]()
+        for number in filter(self._keys_of, graph.gaussian_factors):
+            if not graph.factors[number].family.has("linear_gaussian"):
+                continue
+            covariance = graph.factors[number].family.linear_gaussian(self.model.sets(number))[2]
+            spread = np.sqrt(np.diagonal(covariance, axis1=1, axis2=2))
+            quiet, unit = spread == 0, np.where(spread > 0, spread, 1.0)
+            scaled = covariance / unit[:, None] / unit[..., None] + quiet[..., None] * np.eye(
+                unit.shape[1]
+            )
+            is_askew = np.linalg.eigvalsh(scaled).min() < 1e-12
+            for key in self._keys_of(number) if is_askew or quiet.any() else ():
+                block, own = graph.blocks[key], self.transforms[key].slots
+                if not is_askew:
+                    by_entry = own.reshape(-1, block.set_shape[0], math.prod(block.set_shape[1:]))
+                    is_line = block.constraint == "real" and by_entry.shape[1] == quiet.shape[1]
+                    own = by_entry[:, quiet.any(axis=0)] if is_line else own[:0]
+                slots.update((self.slices[key].start + own[own >= 0]).tolist())
+        return sorted(slots)
 
     @property
     def factors(self) -> list[int]:

@@ -55,18 +55,21 @@ class Target:
         Outside the model's range, the value is minus infinity and the gradient zero.
         """
         point = self.packing.checked(vector)
-        pull = self.precisions * point
         with np.errstate(all="ignore"):
             try:
-                model = self.packing.unpack(point)
-                value, gradients = self._likelihood(model)
-                value += self._add_priors(model, gradients) - float(pull @ point) / 2
-                gradient = self.packing.pull_back(model, gradients) - pull
+                value, gradient = self.at_model(point, self.packing.unpack(point))
             except INFEASIBLE:
                 return -np.inf, np.zeros(self.packing.size)
             if np.isfinite(value) and np.isfinite(gradient).all():
                 return value, gradient
         return -np.inf, np.zeros(self.packing.size)
+
+    def at_model(self, point: FloatArray, model: Model) -> tuple[float, FloatArray]:
+        """The unchecked value and gradient, at a point whose model is at hand."""
+        pull = self.precisions * point
+        value, gradients = self._likelihood(model)
+        value += self._add_priors(model, gradients) - float(pull @ point) / 2
+        return value, self.packing.pull_back(model, gradients) - pull
 
     def trial(self, vector: ArrayLike) -> tuple[float, FloatArray]:
         """As `value_and_gradient`, for a step from a point that has a value.

@@ -108,6 +108,25 @@ class LogTransform(ElementwiseTransform):
         return float(self.pack(value).sum()), np.ones(self.size)
 
 
+class RootTransform(ElementwiseTransform):
+    """Variances, by the roots of their excess over a floor, at which a maximum is then regular."""
+
+    def __init__(
+        self, start: FloatArray, free: BoolArray, groups: IntArray, floors: FloatArray
+    ) -> None:
+        super().__init__(start, free, groups)
+        self._floors = np.minimum(floors, (1 - 1e-6) * start).ravel()[self.entries]
+
+    def pack(self, value: FloatArray) -> FloatArray:
+        return np.asarray(np.sqrt((super().pack(value) - self._floors).clip(0)))
+
+    def unpack(self, vector: FloatArray) -> FloatArray:
+        return super().unpack(self._floors + vector**2)
+
+    def slope(self, value: FloatArray) -> FloatArray:
+        return self.spread(2 * self.pack(value))
+
+
 class LogitTransform(ElementwiseTransform):
     """Probabilities, by their log odds."""
 
@@ -236,16 +255,16 @@ class CholeskyTransform(Transform):
         return float(powers @ self.pack(value) + constant), powers.astype(np.float64)
 
 
-def transform(block: Block, value: FloatArray) -> Transform:
+def transform(block: Block, value: FloatArray, least: float = 0.0) -> Transform:
     """Coordinates around `value`. An entry on the edge of its range has none, and stays there."""
     free, groups = free_entries(block), tie_numbers(block)
     match block.constraint:
         case "nonnegative":
             return LogTransform(value, free & (value > 0), groups)
         case "probability":
-            return LogitTransform(value, free & (value > 0) & (value < 1), groups)
+            return LogitTransform(value, free & (value > least) & (value < 1 - least), groups)
         case "simplex":
-            return SimplexTransform(block, value, free & (value > 0), groups)
+            return SimplexTransform(block, value, free & (value > least), groups)
         case "covariance":
             return _covariance_transform(value, free, groups, block.index is not None)
         case _:

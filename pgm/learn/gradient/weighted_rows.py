@@ -10,7 +10,7 @@ from pgm.graph.factors import Factor
 from pgm.graph.family import Family, Params
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model, one_set
-from pgm.graph.statistics import Batch, Counts, Expectations, Statistics
+from pgm.graph.statistics import Batch, Counts, Expectations, Moments, Statistics
 from pgm.graph.variables import Discrete
 
 
@@ -66,10 +66,13 @@ class WeightedRows:
         self._batches: dict[int, list[Batch]] = {}
         #: The counts of factors whose family differentiates all its parameter sets at once.
         self._counts: dict[int, FloatArray] = {}
+        self._moments: dict[int, Moments] = {}
         for number in statistics if factors is None else factors:
             factor, rows = graph.factors[number], statistics.get(number)
             if isinstance(rows, Counts) and factor.family.has("table_gradient"):
                 self._counts[number] = rows.values
+            elif isinstance(rows, Moments) and factor.family.has("moments_gradient"):
+                self._moments[number] = rows
             elif rows is not None:
                 batches = map(_with_weight, merged_batches(factor, rows))
                 self._batches[number] = [batch for batch in batches if len(batch.weights)]
@@ -79,25 +82,36 @@ class WeightedRows:
         part, kept = WeightedRows(self.graph, {}), set(factors)
         part._batches = {n: batches for n, batches in self._batches.items() if n in kept}
         part._counts = {n: counts for n, counts in self._counts.items() if n in kept}
+        part._moments = {n: moments for n, moments in self._moments.items() if n in kept}
         return part
 
     @property
     def weight(self) -> float:
-        """The total of its batches."""
-        return sum(float(b.weights.sum()) for own in self._batches.values() for b in own)
+        """The total of its rows, other than those of tables."""
+        total = sum(float(moments.weight.sum()) for moments in self._moments.values())
+        return total + sum(float(b.weights.sum()) for own in self._batches.values() for b in own)
 
     def all_have(self, ability: str) -> bool:
         families = (self.graph.factors[number].family for number in self._batches)
-        return not self._counts and all(family.has(ability) for family in families)
+        return not (self._counts or self._moments) and all(
+            family.has(ability) for family in families
+        )
 
     def value(self, model: Model) -> float:
-        return self._tables_value(model) + sum(
-            float(batch.weights @ self.graph.factors[n].family.log_prob(params, batch.y, batch.x))
-            for n, params, batch in self._each(model)
+        return (
+            self._tables_value(model)
+            + self._add_moments(model, {})
+            + sum(
+                float(
+                    batch.weights @ self.graph.factors[n].family.log_prob(params, batch.y, batch.x)
+                )
+                for n, params, batch in self._each(model)
+            )
         )
 
     def gradient(self, model: Model) -> dict[str, FloatArray]:
         gradients = self._tables_gradient(model)
+        self._add_moments(model, gradients)
         for number, params, batch in self._each(model):
             gradient = self._family(number).gradient(params, *batch[1:])
             self._add(gradients, number, batch.set, gradient)
@@ -105,6 +119,7 @@ class WeightedRows:
 
     def value_and_gradient(self, model: Model) -> tuple[float, dict[str, FloatArray]]:
         total, gradients = self._tables_value(model), self._tables_gradient(model)
+        total += self._add_moments(model, gradients)
         for number, params, batch in self._each(model):
             value, gradient = self._family(number).value_and_gradient(params, *batch[1:])
             total += value
@@ -147,14 +162,26 @@ class WeightedRows:
                 applies = np.tile(factor.applies.ravel(), factor.parameter_copies)
                 by_set = (by_set.T * applies).T
             parts = self._family(number).table_gradient(model.sets(number), factor, by_set)
-            for name, (key, rows) in self.graph.bindings[number].items():
-                block = self.graph.blocks[key]
-                total = totals.setdefault(key, np.zeros(block.shape))
-                if rows is None:
-                    total += parts[name].reshape(block.shape)
-                elif total.size:
-                    np.add.at(total.reshape(-1, *block.set_shape), rows, parts[name])
+            self._add_sets(totals, number, parts)
         return totals
+
+    def _add_moments(self, model: Model, gradients: dict[str, FloatArray]) -> float:
+        """Add the gradients of the factors that have moments in place, and return their value."""
+        total = 0.0
+        for number, moments in self._moments.items():
+            value, parts = self._family(number).moments_gradient(model.sets(number), moments)
+            self._add_sets(gradients, number, parts)
+            total += value
+        return total
+
+    def _add_sets(self, totals: dict[str, FloatArray], factor: int, parts: Params) -> None:
+        for name, (key, rows) in self.graph.bindings[factor].items():
+            block = self.graph.blocks[key]
+            total = totals.setdefault(key, np.zeros(block.shape))
+            if rows is None:
+                total += parts[name].reshape(block.shape)
+            elif total.size:
+                np.add.at(total.reshape(-1, *block.set_shape), rows, parts[name])
 
     def _each(self, model: Model) -> Iterator[tuple[int, Params, Batch]]:
         for number, batches in self._batches.items():

@@ -8,6 +8,7 @@ import numpy as np
 from pgm.arrays import FloatArray, IntArray
 
 _LLOYD_STEPS = 8
+_STRETCHES_PER_STATE = 4
 #: The careful first start keeps the tightest of several clusterings, within this many operations.
 _MAX_TRIES, _MAX_WORK = 4, 200_000
 #: Rows are jittered by this share of their spread, so that rounding cannot decide a tie.
@@ -15,30 +16,91 @@ _TIE_BREAKING = 1e-4
 
 
 def cluster_labels(
-    features: FloatArray, clusters: int, rng: np.random.Generator, variant: int
+    features: FloatArray, clusters: int, rng: np.random.Generator, variant: int, timed: bool = False
 ) -> IntArray:
     """A label for each row, with no cluster empty if there are rows enough.
 
-    Variants 0 and 1 run k-means. It finds much the same clusters each time, and not always those
-    of the best fit, so later variants take rougher methods in turn.
+    Variant 0 runs k-means. It finds much the same clusters each time, and not always those of the
+    best fit, so later variants take other methods in turn. If `timed`, the rows are steps.
     """
     rows = len(features)
-    if not features.any() or rows <= clusters:
+    if not features.any() or rows <= clusters or clusters == 1:
         return _at_random(features, clusters, rng)
     sizes = np.abs(features - features[rng.integers(rows)]).max(axis=1)
     features = features + _TIE_BREAKING * np.median(sizes) * rng.standard_normal((rows, 1))
-    if variant < 2:
-        tries = np.clip(_MAX_WORK // (features.size * clusters), 1, 1 if variant else _MAX_TRIES)
+    if variant:
+        methods = _FOR_STEPS if timed else _FOR_CASES
+        labels = methods[(variant - 1) % len(methods)](features, clusters, rng)
+    else:
+        tries = min(max(_MAX_WORK // (features.size * clusters), 1), _MAX_TRIES)
         seeds = (_seeds(features, clusters, rng) for _ in range(tries))
         attempts = (_k_means(features, centres, _LLOYD_STEPS) for centres in seeds)
         labels = min(attempts, key=lambda attempt: attempt[1])[0]
-    else:
-        methods = (_around_random_rows, _slices, _around_distant_rows, _at_random, _slices)
-        labels = methods[(variant - 2) % len(methods)](features, clusters, rng)
     for empty in np.flatnonzero(np.bincount(labels, minlength=clusters) == 0):
         largest = np.flatnonzero(labels == np.bincount(labels).argmax())
         labels[rng.choice(largest, len(largest) // 2, replace=False)] = empty
     return labels
+
+
+def moving_average(values: FloatArray, steps: int) -> FloatArray:
+    """Of an odd number of steps around each, or of as many of them as there are."""
+    at = np.arange(len(values))
+    first, end = np.maximum(at - steps // 2, 0), np.minimum(at + steps // 2 + 1, len(values))
+    sums = np.cumsum(np.vstack([np.zeros(values.shape[1]), values]), axis=0)
+    return np.asarray((sums[end] - sums[first]) / (end - first)[:, None])
+
+
+def _window(rows: int, rng: np.random.Generator) -> int:
+    return 2 * int(np.exp(rng.uniform(0.7, np.log(np.clip(rows / 12, 3, 16))))) + 1
+
+
+def _by_means(features: FloatArray, clusters: int, rng: np.random.Generator) -> IntArray:
+    return _k_means(features, _seeds(features, clusters, rng), _LLOYD_STEPS)[0]
+
+
+def _by_spread(
+    features: FloatArray, clusters: int, rng: np.random.Generator, window: int = 1
+) -> IntArray:
+    """Fewer clusters, of which some are split into their near rows and their far ones."""
+    centres = int(rng.integers((clusters + 1) // 2, clusters)) if rng.random() < 0.7 else 1
+    labels = _by_means(features, centres, rng) if centres > 1 else np.zeros(len(features), int)
+    for new in range(centres, clusters):
+        own = np.flatnonzero(labels == labels[rng.integers(len(labels))])
+        distances = np.abs(features[own] - np.median(features[own], axis=0)).sum(axis=1)
+        distances = moving_average(distances[:, None], window)[:, 0]
+        labels[own[np.argsort(distances)[int(rng.uniform(0.4, 0.8) * len(own)) :]]] = new
+    return labels
+
+
+def _by_lasting_spread(features: FloatArray, clusters: int, rng: np.random.Generator) -> IntArray:
+    return _by_spread(features, clusters, rng, _window(len(features), rng))
+
+
+def _by_persistence(features: FloatArray, clusters: int, rng: np.random.Generator) -> IntArray:
+    """Steps are alike if their neighbours fall in the same small clusters as often."""
+    fine = min(2 * clusters + 1, len(features))
+    cells = np.eye(fine)[_around_distant_rows(features, fine, rng)]
+    shares = moving_average(cells, _window(len(features), rng))
+    return _by_means(shares - shares.mean(axis=0), clusters, rng)
+
+
+def _in_stretches(features: FloatArray, clusters: int, rng: np.random.Generator) -> IntArray:
+    """Regimes that differ in their dynamics, not their level, show in stretches of time."""
+    stretches = rng.permutation(_STRETCHES_PER_STATE * clusters) % clusters
+    return stretches[np.arange(len(features)) * len(stretches) // len(features)]
+
+
+def _merged(features: FloatArray, clusters: int, rng: np.random.Generator) -> IntArray:
+    """Small clusters, joined by their closest pairs: this follows long or unequal groups."""
+    fine = min(3 * clusters, len(features))
+    labels = np.unique(_around_distant_rows(features, fine, rng), return_inverse=True)[1]
+    members = np.eye(labels.max() + 1)[labels]
+    centres = members.T @ features / members.sum(axis=0)[:, None]
+    gaps, groups = ((centres[:, None] - centres) ** 2).sum(axis=2), np.arange(len(centres))
+    for _ in range(len(centres) - clusters):
+        pair = divmod(int(np.where(groups[:, None] == groups, np.inf, gaps).argmin()), len(gaps))
+        groups[groups == groups[pair[0]]] = groups[pair[1]]
+    return np.asarray(np.unique(groups, return_inverse=True)[1][labels])
 
 
 def _at_random(features: FloatArray, clusters: int, rng: np.random.Generator) -> IntArray:
@@ -92,6 +154,16 @@ def _k_means(features: FloatArray, centres: FloatArray, steps: int) -> tuple[Int
         )
         centres = np.where(counts > 0, sums / counts.clip(1), centres)
     return labels, round(float(scores.min(axis=1).mean()), 5)
+
+
+_FOR_CASES = (
+    _by_spread, _around_random_rows, _slices, _by_means, _merged, _around_distant_rows, _at_random,
+    _slices, _around_random_rows,
+)  # fmt: skip
+_FOR_STEPS = (
+    _by_lasting_spread, _by_persistence, _in_stretches, _around_random_rows, _by_persistence,
+    _slices, _by_spread, _by_means, _at_random, _merged, _around_distant_rows,
+)  # fmt: skip
 
 
 def principal_components(features: FloatArray, count: int, rng: np.random.Generator) -> FloatArray:

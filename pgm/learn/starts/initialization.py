@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,14 +12,16 @@ from pgm.arrays import FloatArray, Seed
 from pgm.data.encoded import Data
 from pgm.data.encoding import encode
 from pgm.errors import DataError, ModelError
-from pgm.graph.closed_form import Group, by_row, row_count, tie_numbers, tied_sums
+from pgm.graph.closed_form import Group, free_entries, row_count
 from pgm.graph.graph import Graph
-from pgm.graph.model import Model
+from pgm.graph.model import Model, one_set
 from pgm.graph.parameters import Block
 from pgm.graph.statistics import Batch, Rows
 from pgm.graph.variables import Discrete, Real
 from pgm.learn.counting import learned_keys
 from pgm.learn.em.m_step import closed_form, groups
+from pgm.learn.starts.constraints import conformed
+from pgm.learn.starts.matching import best_labelling, distinguished
 from pgm.learn.starts.seeding import Seeding
 from pgm.learn.starts.subsample import sampled, variance_floors
 
@@ -28,7 +31,7 @@ _GUESS_WEIGHT = 1e-3
 #: A set that fits its guessed rows exactly could never leave them, so it is mixed with a value for
 #: all rows. That takes the share of this many rows, and at least `_LEAST_POOLING`.
 _POOLED_ROWS, _LEAST_POOLING = 4, 0.1
-_MAX_REPAIRS = 2000
+_IMPOSSIBLE = -5.0
 
 
 def initialize(
@@ -46,53 +49,135 @@ def initialize(
     rows = data.rows if data.weights is None else int(np.count_nonzero(data.weights))
     sample = sampled(graph, data, 0, rows)
     floors = variance_floors(graph, sample, VARIANCE_FLOOR)
-    return start(graph, sample, floors, np.random.default_rng(rng), 0)[0]
+    return Model(graph, Starts(graph, floors).values(np.random.default_rng(rng), 0, sample)[0])
 
 
 def unset_keys(graph: Graph) -> list[str]:
     return [key for key in learned_keys(graph) if not graph.blocks[key].is_set]
 
 
-def start(
-    graph: Graph,
-    sample: Data,
-    floors: Mapping[int, FloatArray],
-    rng: np.random.Generator,
-    variant: int,
-) -> tuple[Model, bool]:
-    """A start, and whether it still needs an E-step to agree with the given parameters."""
-    if not sample.rows:
-        raise DataError("The data have no rows, or every weight is zero. Give at least one row.")
-    seeding = Seeding(graph, sample, rng, variant)
-    planned = [(group, closed_form(group)) for group in groups(graph, unset_keys(graph), floors)]
-    rows: dict[int, Batch] = {}
-    sets: dict[int, Rows] = {}
-    values: dict[str, FloatArray] = {}
-    for group, maximizer in planned:
-        for number in group.factors:
-            _require_rows(graph, number, seeding)
-            rows[number], sets[number] = _factor_rows(graph, number, seeding)
-        values |= _from_families(group, rows, {} if maximizer else sets, rng)
-    model = Model(graph, values)
-    for group, maximizer in planned:
-        if maximizer is not None:
-            count = sum(len(rows[number].weights) for number in group.factors)
-            share = max(_POOLED_ROWS / (_POOLED_ROWS + count), _LEAST_POOLING)
-            values |= _mixed(maximizer.maximize(model, sets), model, share)
-    return _if_stationary(model, values), seeding.anchored
+class Starts:
+    """The starts of one graph.
+
+    Args:
+        floors: The least variances, by variable number.
+        model: Start all that is free in this model but its zeros, whatever the graph gives.
+    """
+
+    def __init__(
+        self, graph: Graph, floors: Mapping[int, FloatArray], model: Model | None = None
+    ) -> None:
+        self._graph, self._model = graph, model
+        keys = unset_keys(graph) if model is None else learned_keys(graph)
+        self._planned = [(group, closed_form(group)) for group in groups(graph, keys, floors)]
+        self._blocks = {key: graph.blocks[key] for key in keys}
+        for key, block in self._blocks.items() if model else ():
+            value = np.asarray(model and model.parameters[key])
+            is_zero = (value == 0) & (block.constraint != "real")
+            given = np.where(free_entries(block) & ~is_zero, np.nan, value)
+            self._blocks[key] = replace(block, value=given)
+        self._distinguished = distinguished(graph)
+
+    def values(
+        self, rng: np.random.Generator, variant: int, sample: Data
+    ) -> tuple[dict[str, FloatArray], bool]:
+        """A start's blocks, and whether it still needs an E-step to agree with the given ones.
+
+        Variants differ in method as well as by chance; 0 is the most careful.
+        """
+        if not sample.rows:
+            raise DataError(
+                "The data have no rows, or every weight is zero. Give at least one row."
+            )
+        if sample.weights is not None:
+            sample = replace(sample, weights=sample.weights / sample.weights.mean())
+        anchors = self._model is None and variant % 4 == 0
+        seeding = Seeding(self._graph, sample, rng, variant, anchors)
+        if named := [own for name, own in seeding.clustered.items() if name in self._distinguished]:
+            seed = rng.integers(1 << 62)
+
+            def score() -> float:
+                return _log_likelihood(self._fitted(seeding, np.random.default_rng(seed)), seeding)
+
+            best_labelling(seeding.data.codes, named, self._graph.variables.sizes, score, variant)
+        return dict(self._fitted(seeding, rng).parameters), seeding.anchored
+
+    def _fitted(self, seeding: Seeding, rng: np.random.Generator) -> Model:
+        """The model that suits the completed sample."""
+        graph, rows, sets = self._graph, dict[int, Batch](), dict[int, Rows]()
+        values: dict[str, FloatArray] = {}
+        for group, maximizer in self._planned:
+            for number in group.factors:
+                _require_rows(graph, number, seeding)
+                rows[number], sets[number] = _factor_rows(graph, number, seeding)
+            values |= _from_families(group, rows, {} if maximizer else sets, rng)
+        values = {key: conformed(self._blocks[key], value) for key, value in values.items()}
+        model = self._model.with_parameters(values) if self._model else Model(graph, values)
+        for group, maximizer in self._planned:
+            if maximizer is not None:
+                count = sum(len(rows[number].weights) for number in group.factors)
+                share = max(_POOLED_ROWS / (_POOLED_ROWS + count), _LEAST_POOLING)
+                values |= _mixed(maximizer.maximize(model, sets), model, share, self._blocks)
+        model = if_stationary(model, values)
+        if graph.is_slice and seeding.data.rows > 2 and not graph.is_discrete:
+            model = if_stationary(model, self._within_steps(model, seeding))
+        return model
+
+    def _within_steps(self, model: Model, seeding: Seeding) -> dict[str, FloatArray]:
+        """Noises no larger than their children's steps, where given weights act on a hidden value.
+
+        A guess need not obey those weights, and then leaves residuals of any size.
+        """
+        graph, values = self._graph, {}
+        for number in graph.gaussian_factors:
+            *parents, child = graph.scopes[number][0].tolist()
+            reals = (p for p in parents if not graph.variables.sizes[p])
+            blocks = [graph.blocks[key] for key, _ in graph.bindings[number].values()]
+            is_given = all(
+                b.is_set for b in blocks if len(b.set_shape) == 2 and b.constraint == "real"
+            )
+            is_given &= graph.factors[number].family.has("linear_gaussian")
+            if not (is_given and seeding.is_hidden.intersection(reals)):
+                continue
+            noise = graph.factors[number].family.linear_gaussian(model.sets(number))[2]
+            variances = np.diagonal(noise, axis1=1, axis2=2).max(axis=0)
+            steps = np.diff(seeding.data.values[child], axis=0).var(axis=0)
+            shares = np.divide(
+                steps / 4, variances, out=np.ones(len(steps)), where=variances * steps > 0
+            ).clip(max=1)
+            for block in (b for b in blocks if b.key in self._blocks and b.constraint != "real"):
+                scale = shares.min() if block.set_shape == (1,) else shares
+                scale = np.sqrt(np.outer(shares, shares)) if len(block.set_shape) == 2 else scale
+                values[block.key] = conformed(
+                    self._blocks[block.key], model.parameters[block.key] * scale
+                )
+        return values
+
+
+def _log_likelihood(model: Model, seeding: Seeding) -> float:
+    """That of the completed sample, in which an impossible row is only very unlikely."""
+    total = 0.0
+    for number, factor in enumerate(model.graph.factors):
+        sets = model.sets(number)
+        with contextlib.suppress(ModelError):
+            for at, y, x, weights in _factor_rows(model.graph, number, seeding)[1].parts:
+                logs = factor.family.log_prob(one_set(sets, at), y, x)
+                total += float(weights @ np.where(logs > -np.inf, logs, _IMPOSSIBLE))
+    return total
 
 
 def blended(fitted: Model, pooled: Model, keys: list[str]) -> Model:
     """`fitted`, with these blocks kept away from the edges of their range by some of `pooled`."""
     values = {key: fitted.parameters[key] for key in keys}
-    return _if_stationary(pooled, _mixed(values, pooled, _LEAST_POOLING))
+    return if_stationary(pooled, _mixed(values, pooled, _LEAST_POOLING, pooled.graph.blocks))
 
 
-def _mixed(fitted: Mapping[str, FloatArray], pooled: Model, share: float) -> dict[str, FloatArray]:
+def _mixed(
+    fitted: Mapping[str, FloatArray], pooled: Model, share: float, blocks: Mapping[str, Block]
+) -> dict[str, FloatArray]:
     mixed = {}
     for key, value in fitted.items():
-        block = pooled.graph.blocks[key]
-        if block.constraint not in ("real", "log"):
+        if (block := blocks[key]).constraint not in ("real", "log"):
             target = pooled.parameters[key]
             value = value + share * (target * _reach(block, value, share * target) - value)
         mixed[key] = conformed(block, value)
@@ -108,9 +193,10 @@ def _reach(block: Block, value: FloatArray, added: FloatArray) -> float:
     return min(float((value[added > 0] / added[added > 0]).max(initial=0)), 1.0) or 1.0
 
 
-def _if_stationary(model: Model, values: Mapping[str, FloatArray]) -> Model:
+def if_stationary(model: Model, values: Mapping[str, FloatArray]) -> Model:
     """The model with new values, except for transitions if they would have no stationary start."""
-    graph = model.graph
+    if not (graph := model.graph).derived:
+        return model.with_parameters(values)
     risky = {b.key for source in graph.derived.values() for b in graph.bindings[source].values()}
     model = model.with_parameters({key: v for key, v in values.items() if key not in risky})
     with contextlib.suppress(ModelError):
@@ -119,7 +205,8 @@ def _if_stationary(model: Model, values: Mapping[str, FloatArray]) -> Model:
 
 
 def _require_rows(graph: Graph, number: int, seeding: Seeding) -> None:
-    factor, rows = graph.factors[number], seeding.data.rows
+    factor = graph.factors[number]
+    rows = seeding.data.rows * factor.copies // factor.parameter_copies
     if not (factor.directed and isinstance(factor.signature.child, Real)):
         return
     for variable in graph.scopes[number][0, : len(factor.switches)].tolist():
@@ -191,7 +278,7 @@ def _from_families(
     for block in group.blocks():
         total, count = totals[block.key], counts[block.key]
         total[count == 0], count[count == 0] = total[count.argmax()], count.max()
-        values[block.key] = conformed(block, (total.T / count).T.reshape(block.shape))
+        values[block.key] = (total.T / count).T.reshape(block.shape)
     return values
 
 
@@ -204,36 +291,3 @@ def _padded(own: Batch | None, everything: Batch, rng: np.random.Generator) -> B
     parts = [Batch(0, everything.y[extra], everything.x[extra], weights), *([own] if own else [])]
     y, x, weights = (np.concatenate([batch[field] for batch in parts]) for field in (1, 2, 3))
     return Batch(0, y, x, weights)
-
-
-def conformed(block: Block, value: FloatArray) -> FloatArray:
-    """A value near this one that has the block's given entries and ties, and is in its range."""
-    if block.value is None and block.index is None:
-        return value
-    given = np.full(block.shape, np.nan) if block.value is None else block.value
-    ties = tie_numbers(block)
-    spread = np.full(ties.max() + 1, np.nan)
-    np.fmax.at(spread, ties, given)
-    given = spread[ties]
-    known, sizes = ~np.isnan(given), tied_sums(ties, np.ones(block.shape))
-    value = np.where(known, given, tied_sums(ties, value) / sizes)
-    for _ in range(_MAX_REPAIRS):
-        if block.constraint == "simplex":
-            spare = 1 - value.sum(axis=-1, keepdims=True, where=known)
-            held = value.sum(axis=-1, keepdims=True, where=~known)
-            if np.abs(held - spare).max() < 1e-14:
-                break
-            scaling = np.log(
-                np.divide(spare, held, out=np.ones(held.shape), where=held > 0).clip(1e-300)
-            )
-            scaling = tied_sums(ties, np.broadcast_to(scaling, block.shape)) / sizes
-            value = np.where(known, given, value * np.exp(scaling))
-        elif block.constraint == "covariance":
-            matrices = by_row(block, value)
-            if np.linalg.eigvalsh(matrices).min() >= 0:
-                break
-            on_diagonal = np.eye(block.shape[-1], dtype=bool)
-            value = np.where(known, given, value * np.where(on_diagonal, 1.25, 0.5))
-        else:
-            break
-    return value

@@ -4,8 +4,10 @@ A hidden discrete variable clusters them, and a hidden real one takes their prin
 What one explains is taken out before the next, so that several causes of one effect start apart.
 """
 
+from bisect import bisect_right
 from collections import defaultdict
 from dataclasses import replace
+from functools import cached_property
 from itertools import accumulate, islice
 from typing import NamedTuple
 
@@ -15,8 +17,9 @@ from pgm.arrays import BoolArray, FloatArray, IntArray, draw_states
 from pgm.data.encoded import Data
 from pgm.graph.closed_form import by_row
 from pgm.graph.graph import Graph
-from pgm.graph.variables import Count
-from pgm.learn.starts.clustering import cluster_labels, principal_components
+from pgm.graph.variables import Count, Discrete
+from pgm.learn.starts.clustering import cluster_labels, moving_average, principal_components
+from pgm.learn.starts.plates import member_features, pooled_plates
 
 #: The share of a hidden real's guessed variance that is noise, so that no fit starts out perfect.
 _NOISE_SHARE = 0.2
@@ -25,7 +28,6 @@ _MAX_CELLS = 1 << 25
 #: The search for a hidden variable's witnesses goes this many variables beyond its children.
 _REACH = 64
 _SMOOTHING_STEPS = 7
-_SEGMENTS_PER_STATE = 4
 
 
 class _Link(NamedTuple):
@@ -41,16 +43,21 @@ class Seeding:
 
     Args:
         variant: Restarts differ in method as well as by chance; 0 is the most careful.
+        anchors: Whether it may be `anchored`.
 
     Attributes:
         data: The sample with no gaps.
         guessed: (variables, rows) gaps in partly observed variables, filled from other rows.
+        clustered: The hidden discrete variables that took clusters, by their name or their plate's.
         anchored: Whether given parameters tell the states of some hidden variable apart. Clusters
             would not match those states, so it is drawn at random, for an E-step to sort out.
     """
 
-    def __init__(self, graph: Graph, sample: Data, rng: np.random.Generator, variant: int) -> None:
-        self._graph, self._rng, self._variant = graph, rng, variant
+    def __init__(
+        self, graph: Graph, sample: Data, rng: np.random.Generator, variant: int, anchors: bool
+    ) -> None:
+        self._graph, self._rng, self._variant, self._may_anchor = graph, rng, variant, anchors
+        self.clustered: dict[str, list[int]] = {}
         self._codes, self._values = sample.codes.copy(), dict(sample.values)
         self.data = replace(sample, codes=self._codes, values=self._values, likelihoods={})
         self.guessed = np.zeros(sample.codes.shape, dtype=bool)
@@ -61,18 +68,46 @@ class Seeding:
                 self._codes[variable] < 0, drawn, self._codes[variable]
             )
         self.hidden = [v for v in graph.order.tolist() if not self._fill_gaps(v)]
-        self.is_hidden = set(self.hidden)
+        self._plates = pooled_plates(graph)
+        self._fill_members()
+        self.is_hidden, self._done = set(self.hidden), set[int]()
         self._features: dict[int, FloatArray] = {}
-        self._sizes: dict[int, FloatArray] = {}
+        self._raw: dict[int, FloatArray] = {}
+        self._causes: dict[int, list[int]] = defaultdict(list)
         self._cells = 0
         self._children: dict[int, list[_Link]] = defaultdict(list)
         self._parents: dict[int, list[int]] = defaultdict(list)
         self._nearest: dict[int, int] = {}
         self._anchors: dict[tuple[int, int], bool] = {}
         self._given: dict[int, tuple[FloatArray, FloatArray, list[int]]] = {}
+        self._rank = {variable: rank for rank, variable in enumerate(self.hidden)}
         self._find_links()
-        for variable in sorted(self.hidden, key=lambda v: not graph.variables.sizes[v]):
-            self._guess(variable)
+        for variable in sorted(self.hidden, key=self._turn):
+            if variable not in self._done and not self._guess_plate(variable):
+                self._guess(variable)
+
+    def _turn(self, variable: int) -> tuple[int, int]:
+        """Discrete variables go first, and last the real ones whose children are all hidden."""
+        if self._graph.variables.sizes[variable]:
+            return 0, 0
+        links = self._children[variable]
+        if any(link.child not in self.is_hidden for link in links):
+            return 1, 0
+        return 2, -self._rank[variable]
+
+    def _fill_members(self) -> None:
+        """A missing member of a plate that has data is a gap, and takes another member's values."""
+        hidden = np.zeros(len(self._plates), dtype=bool)
+        hidden[self.hidden] = True
+        for first in set(self._plates[hidden].tolist()) - {-1}:
+            known, gaps = (np.flatnonzero((self._plates == first) & (hidden == h)) for h in (0, 1))
+            for member in gaps.tolist() if len(known) else ():
+                other = int(self._rng.choice(known))
+                self._codes[member], self.guessed[member] = self._codes[other], True
+                if other in self._values:
+                    self._values[member] = self._values[other]
+                hidden[member] = False
+        self.hidden = [variable for variable in self.hidden if hidden[variable]]
 
     def _fill_gaps(self, variable: int) -> bool:
         """Fill a variable's gaps with its values in random rows. False if it has none."""
@@ -126,24 +161,73 @@ class Seeding:
     def _feature(self, variable: int) -> FloatArray:
         """What is still unexplained of an observed variable, as centred columns of unit size."""
         if variable not in self._features:
-            if size := int(self._graph.variables.sizes[variable]):
-                columns = (self._codes[variable][:, None] == np.arange(size)).astype(np.float64)
-            else:
-                columns = self._values[variable] - self._values[variable][0]
-            columns = columns - columns.mean(axis=0)
-            if not size:
-                spread = columns.std(axis=0)
-                spread = spread if self._variant % 2 else np.sqrt(np.mean(spread**2))
-                columns /= np.where(spread > 0, spread, 1.0)
-            sizes = np.ones(size) if size else columns.std(axis=0)
-            self._features[variable], self._sizes[variable] = columns, np.where(sizes > 0, sizes, 1)
+            self._features[variable] = self._raw[variable] = self._cells_of(np.array([variable]))[0]
         return self._features[variable]
+
+    def _cells_of(self, variables: IntArray) -> FloatArray:
+        """The (variables, rows, columns) features of some members of a plate, on one scale."""
+        spec = self._graph.variables[int(variables[0])]
+        if isinstance(spec, Discrete):
+            columns = (self._codes[variables][..., None] == np.arange(spec.size)).astype(np.float64)
+            return np.asarray(columns - columns.mean(axis=(0, 1)))
+        columns = np.array([self._values[variable] for variable in variables.tolist()])
+        columns -= columns[0, 0]
+        columns -= columns.mean(axis=(0, 1))
+        spread = np.sqrt((columns**2).mean(axis=(0, 1)))
+        if isinstance(spec, Count) or (spec.name in self._spherical and self._variant % 2 == 0):
+            spread = np.sqrt(np.mean(spread**2))
+        elif self._variant % 2 == 0 and len(spread) > 1:
+            # By its standard deviation, a column that is nearly constant would outweigh the rest.
+            ranges = np.ptp(columns, axis=(0, 1))
+            spread = ranges * np.sqrt(np.mean((spread / np.where(ranges > 0, ranges, 1)) ** 2))
+        return np.asarray(columns / np.where(spread > 0, spread, 1.0))
+
+    @cached_property
+    def _spherical(self) -> set[str]:
+        """The variables with one variance for all their entries, which thus share their units."""
+        graph = self._graph
+        return {
+            factor.scope[-1].name
+            for factor, bound in zip(graph.factors, graph.bindings, strict=True)
+            for block in (graph.blocks[key] for key, _ in bound.values())
+            if (block.set_shape, block.constraint) == ((1,), "nonnegative")
+        }
+
+    def _guess_plate(self, variable: int) -> bool:
+        """Guess all the members of its plate at once, if they share parameters and have data."""
+        graph, rng, first = self._graph, self._rng, self._plates[variable]
+        if first < 0 or isinstance(spec := graph.variables[variable], Count):
+            return False
+        members, states = np.flatnonzero(self._plates == first), graph.variables.sizes[variable]
+        self._plates[members] = -1
+        hidden, nearest = np.zeros(len(self._plates), dtype=bool), np.arange(len(self._plates))
+        hidden[self.hidden], nearest[list(self._nearest)] = True, list(self._nearest.values())
+        rank = max(states - 1 + self._variant % 2, 1) if states else spec.width
+        found = member_features(graph, members, hidden, nearest, self._cells_of, rank, rng)
+        if found is None or spec.constant:
+            return False
+        self._done.update(members.tolist())
+        rows, _, width = found.features.shape
+        stacked = found.features.reshape(-1, width)
+        if not states:
+            scores = principal_components(stacked, spec.width, rng) * np.sqrt(1 - _NOISE_SHARE)
+            scores += np.sqrt(_NOISE_SHARE) * rng.standard_normal(scores.shape)
+            by_member = scores.reshape(rows, len(members), -1).transpose(1, 0, 2)
+            self._values.update(zip(members.tolist(), by_member, strict=True))
+            return True
+        parts, variant = found.features if found.relational else [stacked], self._variant
+        # The components of a network have no tails or slices to tell its blocks by.
+        variant *= not found.relational or variant % 4 == 3
+        labels = [cluster_labels(part, states, rng, variant) for part in parts]
+        self._codes[members] = np.reshape(labels, (rows, -1)).T
+        self.clustered[graph.variables.prototypes[_group(graph, variable)].name] = members.tolist()
+        return True
 
     def _guess(self, variable: int) -> None:
         graph = self._graph
         states = int(graph.variables.sizes[variable])
         witnesses = self._witnesses(variable) if self._cells < _MAX_CELLS else []
-        if states and self._is_anchored(variable):
+        if states and self._may_anchor and self._is_anchored(variable):
             self.anchored, witnesses = True, []
         if states:
             # Switching regressions differ in where their regressors lie, too.
@@ -155,18 +239,54 @@ class Seeding:
         self._cells += features.size
         if states:
             symbolic = all(graph.variables.sizes[source] for source in sources)
-            self._codes[variable] = self._labels(variable, features, symbolic)
+            if (outer := self._outer(variable, sources)) is None:
+                self._codes[variable] = self._labels(variable, features, symbolic)
+            else:
+                self._codes[variable] = self._nested(outer, sources, states)
+            if witnesses:
+                self.clustered[graph.variables[variable].name] = [variable]
+            for link in self._children[variable]:
+                self._causes[link.child].append(variable)
             explaining = (self._codes[variable][:, None] == np.arange(states)).astype(np.float64)
         else:
             # Else the components would be the columns that happen to have the smallest units.
-            features /= np.concatenate([np.empty(0), *(self._sizes[s] for s in sources)])
+            sizes = [
+                np.ones(graph.variables.sizes[s])
+                if graph.variables.sizes[s]
+                else self._raw[s].std(axis=0)
+                for s in sources
+            ]
+            features /= np.concatenate([np.empty(0), *(np.where(s > 0, s, 1) for s in sizes)])
             self._values[variable] = self._scores(variable, features)
             explaining = self._values[variable] - self._values[variable].mean(axis=0)
         if len(self.hidden) > 1 and witnesses:
             direct = {link.child for link in self._children[variable]}
             regress = np.linalg.pinv(explaining)
             for child in direct.intersection(witnesses):
-                self._features[child] -= explaining @ (regress @ self._features[child])
+                own = self._features[child]
+                self._features[child] = own - explaining @ (regress @ own)
+
+    def _outer(self, variable: int, sources: list[int]) -> int | None:
+        """A variable, already guessed, within each of whose states this one has its own meaning."""
+        graph = self._graph
+        if not sources or graph.variables[variable].constant or self._variant % 5 == 4:
+            return None
+        for number, position, child in self._children[variable]:
+            switches = graph.scopes[number][0, : len(graph.factors[number].switches)].tolist()
+            for other in self._causes[child] if position < len(switches) else ():
+                is_parent = any(link.child == variable for link in self._children[other])
+                if other in switches and (is_parent or self._variant % 2):
+                    return other
+        return None
+
+    def _nested(self, outer: int, sources: list[int], states: int) -> IntArray:
+        features = np.hstack([self._raw[source] for source in sources])
+        labels = np.zeros(len(features), dtype=np.int64)
+        for state in np.unique(self._codes[outer]):
+            own = features[rows := self._codes[outer] == state]
+            variant = self._variant * (self._variant % 3 == 0)
+            labels[rows] = cluster_labels(own - own.mean(axis=0), states, self._rng, variant)
+        return labels
 
     def _is_anchored(self, variable: int) -> bool:
         roles = {(link.factor, link.position) for link in self._children[variable]}
@@ -190,13 +310,9 @@ class Seeding:
             return np.repeat(labels, np.diff(data.bounds))
         if data.lengths is None:
             return cluster_labels(features, states, rng, self._variant)
-        if self._variant % 4 == 3:
-            # Regimes that differ in their dynamics, not their level, show in stretches of time.
-            segments = rng.permutation(_SEGMENTS_PER_STATE * states) % states
-            return segments[np.arange(data.rows) * len(segments) // data.rows]
         if symbolic:
-            features = np.hstack([features, 2 * _moving_average(features, _SMOOTHING_STEPS)])
-        labels = cluster_labels(features, states, rng, self._variant)
+            features = np.hstack([features, 2 * moving_average(features, _SMOOTHING_STEPS)])
+        labels = cluster_labels(features, states, rng, self._variant, timed=True)
         # States in order of time suit a left-to-right chain, and harm no other.
         times = np.bincount(labels, data.steps, states) / np.bincount(labels, None, states).clip(1)
         return np.argsort(np.argsort(times))[labels]
@@ -226,7 +342,7 @@ class Seeding:
         graph, loadings, targets = self._graph, [], []
         for number, position, child in self._children[variable]:
             factor = graph.factors[number]
-            if factor.scope[position].lag or child in self.is_hidden:
+            if child not in self._values:
                 continue
             if not factor.family.has("linear_gaussian"):
                 continue
@@ -235,6 +351,9 @@ class Seeding:
             own = weights[:, bounds[at] : bounds[at + 1]]
             known = np.isfinite(own).all(axis=1) & own.any(axis=1)
             seen = self._values[child]
+            if any(v.name == factor.scope[-1].name for v in factor.scope[:-1]):
+                # A child that follows its own past shows its other parents in its steps.
+                seen = np.diff(seen, axis=0, prepend=seen[:1])
             loadings.append(own[known])
             targets.append((seen - np.where(np.isnan(mean), seen.mean(axis=0), mean))[:, known])
         if not sum(map(len, loadings)):
@@ -259,7 +378,5 @@ class Seeding:
         return np.asarray(np.add.reduceat(values, bounds[:-1]) / np.diff(bounds)[:, None])
 
 
-def _moving_average(values: FloatArray, steps: int) -> FloatArray:
-    padded = np.pad(values, ((steps // 2 + 1, steps // 2), (0, 0)), mode="edge")
-    sums = np.cumsum(padded, axis=0)
-    return np.asarray((sums[steps:] - sums[:-steps]) / steps)
+def _group(graph: Graph, variable: int) -> int:
+    return bisect_right(graph.variables.starts, variable) - 1

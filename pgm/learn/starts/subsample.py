@@ -10,6 +10,7 @@ from pgm.data.groups import Groups
 from pgm.errors import DataError
 from pgm.graph.graph import Graph
 from pgm.graph.variables import Real
+from pgm.learn.starts.plates import pooled_plates
 
 SAMPLE_ROWS = 8192
 #: Sequences are sampled in windows of this many steps, beyond the graph's lag.
@@ -81,7 +82,15 @@ def variance_floors(graph: Graph, sample: Data, share: float) -> dict[int, Float
         if isinstance(graph.variables[number], Real) and not np.isnan(values).all()
     }
     weights = np.ones(sample.rows) if sample.weights is None else sample.weights
-    spreads = {n: np.array([_spread(c, weights) for c in v.T]) for n, v in observed.items()}
+    # The members of a plate that share parameters count as rows.
+    plates, members = pooled_plates(graph), dict[int, list[int]]()
+    for number in observed:
+        members.setdefault(number if plates[number] < 0 else int(plates[number]), []).append(number)
+    observed = {own[0]: np.concatenate([observed[n] for n in own]) for own in members.values()}
+    spreads = {
+        n: np.array([_spread(column, np.resize(weights, len(column))) for column in values.T])
+        for n, values in observed.items()
+    }
     varying = [spread for own in spreads.values() for spread in own if spread > 0]
     typical = np.median(varying) if varying else 1.0
     floors = {}
@@ -90,7 +99,7 @@ def variance_floors(graph: Graph, sample: Data, share: float) -> dict[int, Float
         size = np.nan_to_num(np.fmin.reduce(np.abs(observed[number]), axis=0))
         relative = share * np.where(own > 0, own, typical) ** 2
         floors[number] = np.maximum(relative, (_ROUNDING * size) ** 2)
-    return floors
+    return {number: floors[own[0]] for own in members.values() for number in own}
 
 
 def _require_range(variable: Real, values: FloatArray, spreads: FloatArray) -> None:
