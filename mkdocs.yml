@@ -69,6 +69,7 @@ nav:
       - gaussian.md
       - approximate.md
       - learning.md
+      - learning-structure.md
       - Gradients and Bayesian learning: gradients.md
       - structure.md
       - scaling.md

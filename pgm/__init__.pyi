@@ -71,5 +71,6 @@ from .infer.variational.belief_propagation import LoopyPropagation as LoopyPropa
 from .infer.variational.mean_field import MeanField as MeanField
 from .learn.em.run import em as em
 from .learn.fit import Fit as Fit
+from .learn.structure.learning import learn_network as learn_network
 
 __version__: str

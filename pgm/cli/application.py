@@ -13,7 +13,7 @@ from typing import NoReturn
 
 import click
 
-from pgm.cli import cases, files, fitting, inference, questions
+from pgm.cli import cases, files, fitting, inference, learning, questions
 from pgm.cli.console import note
 from pgm.errors import PgmError, visible
 
@@ -26,13 +26,17 @@ INTERRUPTED, PIPE_CLOSED = 130, 141
 #: Arguments that the library's messages name, and that are options here.
 _ARGUMENT = re.compile(
     r"`(decimal|delimiter|encoding|header_line|missing|max_memory|max_time|max_iter|max_nodes"
-    r"|radius|sweeps|burn_in|chains|damping|tol|steps|given|over|weights)=?`"
+    r"|radius|sweeps|burn_in|chains|damping|tol|steps|given|over|weights|bins|lags|discrete|real|ignore"
+    r"|max_parents|max_width|penalty|start|target)=?`"
 )
 #: Remedies that the library gives in Python, as they are typed here.
 _REMEDIES = {
     "pgm.queries.conflict": "`pgm conflict`",
     "`n_jobs`": "--jobs",
     "`samples`": "--samples",
+    "`required`": "--require",
+    "`forbidden`": "--forbid",
+    "`tiers`": "--tier",
     "`names`": "--name",
     "names={...}": "--name IN_A IN_B",
     "names={name in the first: name in the second}": "--name IN_A IN_B",
@@ -54,7 +58,7 @@ def program() -> None:
 
 
 for _command in (
-    *(inference.infer, cases.predict, cases.sample, fitting.fit),
+    *(inference.infer, cases.predict, cases.sample, fitting.fit, learning.learn),
     *(files.info, files.convert, files.draw, files.verify),
     *(questions.conflict, questions.information, questions.sensitivity),
 ):

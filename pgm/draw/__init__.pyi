@@ -1,3 +1,4 @@
+from .learned import arcs as arcs
 from .picture import Picture as Picture
 from .plots import chain_traces as chain_traces
 from .plots import decision_regions as decision_regions

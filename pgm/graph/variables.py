@@ -14,6 +14,7 @@ import numpy as np
 from pgm.arrays import IntArray
 from pgm.containers.cells import as_array, is_gap, plain, whole
 from pgm.errors import ModelError, UnknownNameError, nearest_names
+from pgm.graph.intervals import Interval, find_interval, parse_intervals
 from pgm.graph.limits import MAX_LAG, MAX_STATES, MAX_VARIABLES, too_large
 
 _BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
@@ -160,18 +161,25 @@ class Discrete(Variable):
             for (is_boolean, value), position in self._by_value.items()
         )
 
+    @cached_property
+    def intervals(self) -> tuple[Interval, ...]:
+        """The numbers that each state stands for, if all are named like `[30, 45)`."""
+        return parse_intervals(self.states)
+
     def find(self, state: object) -> int | None:
         """As `index`, with None for no state."""
         position = self._positions.get(str(state))
         if position is None:
             state = plain(state)
+            if self.intervals and str(state) not in self._positions:
+                return find_interval(self.intervals, state)
             if isinstance(state, Number):
                 return self._by_value.get((isinstance(state, bool), state))
             return self._positions.get(str(state))
         return position
 
     def index(self, state: object) -> int:
-        """The position of a state. A number or boolean finds the state that spells it."""
+        """The position of a state. A number or boolean finds the state that spells or holds it."""
         position = self.find(state)
         if position is None:
             offer = nearest_names(str(state), self.states)

@@ -22,3 +22,8 @@ from .gradient.wake_sleep import wake_sleep as wake_sleep
 from .missing_inputs import Completions as Completions
 from .missing_inputs import complete_inputs as complete_inputs
 from .starts.initialization import initialize as initialize
+from .structure.learning import chow_liu as chow_liu
+from .structure.learning import tree_augmented as tree_augmented
+from .structure.result import Arc as Arc
+from .structure.result import Arcs as Arcs
+from .structure.result import NetworkFit as NetworkFit

@@ -111,6 +111,8 @@ class States:
                 return equal[0]
             if not equal and value in self.gap_numbers:
                 return None
+            if self.variable.intervals:
+                return states[self.variable.index(value)]
         raise UnknownNameError(
             f"{self.variable.name!r} has no state {text!r}. {nearest_names(text.strip(), states)}"
         )

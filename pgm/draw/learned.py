@@ -1,0 +1,44 @@
+"""A learned network, with what the data say of each arc."""
+
+from pgm.draw.dot import Dot, small, text
+from pgm.draw.picture import Picture
+from pgm.errors import DataError
+from pgm.graph.variables import Discrete
+from pgm.learn.structure.result import NetworkFit
+
+
+def arcs(fit: NetworkFit) -> Picture:
+    """Draw a learned network. An arc has an arrowhead only where its direction is decided.
+
+    After a bootstrap, an arc's width and its label are its strength.
+    """
+    if not isinstance(fit, NetworkFit):
+        raise DataError(f"Pass what pgm.learn_network returns, not a {type(fit).__name__}.")
+    dot, variables = Dot(directed=True), fit.model.variables
+    for variable in variables:
+        rings = 1 if isinstance(variable, Discrete) else 2
+        dot.node(variable.name, label=text(variable.name), peripheries=rings)
+    for earlier in dict.fromkeys(
+        arc.parent for arc in fit.arcs if variables.find(arc.parent) is None
+    ):
+        dot.node(earlier, label=text(earlier), style="dashed")
+    for arc in fit.arcs:
+        style: dict[str, object] = {"arrowhead": "empty"} if arc.oriented == "constraints" else {}
+        if arc.strength is not None:
+            style |= {
+                "penwidth": round(0.4 + 2 * arc.strength, 2),
+                "label": small(f" {arc.strength:.0%}"),
+            }
+        dot.edge(arc.parent, arc.child, arc.oriented != "no", **style)
+    legend = {
+        "data": "a solid arrowhead: the data orient the arc",
+        "constraints": "an open arrowhead: the constraints orient it",
+        "no": "no arrowhead: either direction fits as well",
+    }
+    present = {arc.oriented for arc in fit.arcs}
+    caption = [line for kind, line in legend.items() if kind in present]
+    if fit.arcs.resamples:
+        caption.append(f"percentages: of {fit.arcs.resamples} bootstrap networks")
+    if not fit.model.graph.is_discrete:
+        caption.append("a double ring: a real variable")
+    return Picture(dot.source(caption))

@@ -1,0 +1,1 @@
+"""Scores of families, and searches for the best network."""
