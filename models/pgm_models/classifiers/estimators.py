@@ -175,7 +175,7 @@ class GaussianClassifier(_BayesClassifier):
         *,
         priors: ArrayLike | None = None,
         unlabelled: Any = None,
-        n_init: int = 1,
+        n_init: int | None = None,
         max_iter: int = MAX_ITER,
         tol: float = TOL,
         random_state: RandomState = None,
@@ -225,7 +225,7 @@ class MixtureClassifier(GaussianClassifier):
         *,
         priors: ArrayLike | None = None,
         unlabelled: Any = None,
-        n_init: int = 1,
+        n_init: int | None = None,
         max_iter: int = MAX_ITER,
         tol: float = TOL,
         random_state: RandomState = None,
@@ -261,9 +261,7 @@ class MixtureClassifier(GaussianClassifier):
             # The joint fit warns of whatever lasts, in the classifier's own names.
             with warnings.catch_warnings(action="ignore", category=pgm.PgmWarning):
                 try:
-                    fit = pgm.em(
-                        graph, own, weights=weights[rows], rng=rng, accelerate=True, **options
-                    )
+                    fit = pgm.em(graph, own, weights=weights[rows], rng=rng, **options)
                 except pgm.learn.Interrupted:
                     # One class's mixture is no iteration of the classifier.
                     raise KeyboardInterrupt from None
@@ -312,7 +310,7 @@ class BernoulliClassifier(_BayesClassifier):
         binarize: float | None = 0.0,
         priors: ArrayLike | None = None,
         unlabelled: Any = None,
-        n_init: int = 1,
+        n_init: int | None = None,
         max_iter: int = MAX_ITER,
         tol: float = TOL,
         random_state: RandomState = None,

@@ -216,7 +216,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         return pgm.data.by_label(name, given, [known[letter] for letter in axes], fill)
 
     def _run_em(self, start: pgm.Graph | pgm.Model, frame: Any, **options: Any) -> Self:
-        """Fit by EM, accelerated unless `tol=0` asks for a set number of plain updates.
+        """Fit by EM, in which `tol=0` asks for a set number of plain updates.
 
         `options` go to `pgm.em`. Ctrl-C leaves the estimator fitted to the last iteration.
         """
@@ -226,7 +226,6 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             "tol": self._least_gain,
             "rng": generator(self.random_state),
             "n_jobs": getattr(self, "n_jobs", None),
-            "accelerate": self._least_gain != 0,
             "progress": bool(getattr(self, "verbose", False)),
         }
         with self._keeping_interrupted_fit():

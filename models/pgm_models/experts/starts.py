@@ -63,7 +63,7 @@ def _promising_start(
     starts: list[pgm.Graph | pgm.Model] = [graph]
     starts += [partitioned_start(graph, tree, frame, weights, part, rng) for part in partitions]
     trials = [
-        pgm.em(start, frame, weights=weights, max_iter=_TRIAL_UPDATES, n_init=2, rng=rng)
+        pgm.em(start, frame, weights=weights, max_iter=_TRIAL_UPDATES, tol=0, n_init=2, rng=rng)
         for start in starts
     ]
     return trials[_best(trials)].model
@@ -96,7 +96,7 @@ def best_start(
         ]
         if restarts == 1:
             return starts[0]
-        fits = [pgm.em(s, frame, weights=weights, accelerate=True, **options) for s in starts]
+        fits = [pgm.em(s, frame, weights=weights, **options) for s in starts]
     return fits[_best(fits)].model if is_sample else starts[_best(fits)]
 
 

@@ -163,7 +163,7 @@ class FactorAnalysis(_FactorModel):
         n_components: The number of factors; by default those of `pattern`, or else one.
         pattern: A (columns, factors) mask that makes it confirmatory, as in `factor_analysis`.
         rotation: "varimax" or "quartimax" turns exploratory factors towards simple loadings.
-        n_init: One start is at the principal axes of the correlations; more are random.
+        n_init: With None or 1, exploratory factors start at the principal axes of the correlations.
         loadings_init: A (columns, factors) start, or a `pgm.Parameter`; likewise the noise's.
     """
 
@@ -175,7 +175,7 @@ class FactorAnalysis(_FactorModel):
         rotation: str | None = None,
         tol: float = TOL,
         max_iter: int = MAX_ITER,
-        n_init: int = 1,
+        n_init: int | None = None,
         loadings_init: Given = None,
         noise_variance_init: Given = None,
         random_state: RandomState = None,
@@ -209,7 +209,9 @@ class FactorAnalysis(_FactorModel):
             "loadings": self._by_label("loadings_init", self.loadings_init, "fk", k=k),
             "noise": self._by_label("noise_variance_init", self.noise_variance_init, "f"),
         }
-        if self.n_init == 1 and all(part is None for part in (self.pattern, *given.values())):
+        if self.n_init in (None, 1) and all(
+            part is None for part in (self.pattern, *given.values())
+        ):
             mean, rows = scaled_rows(values, sample_weight)
             spreads = np.linalg.norm(rows, axis=0)
             spreads[spreads == 0] = spreads.max() or 1.0
@@ -252,7 +254,7 @@ class ProbabilisticPCA(_FactorModel):
         *,
         tol: float = TOL,
         max_iter: int = MAX_ITER,
-        n_init: int = 1,
+        n_init: int | None = None,
         random_state: RandomState = None,
         n_jobs: int | None = None,
     ) -> None:
@@ -301,7 +303,7 @@ class MixtureOfFactorAnalysers(GaussianComponents, MixtureEstimator):
         tied_noise: bool = True,
         tol: float = TOL,
         max_iter: int = MAX_ITER,
-        n_init: int = 1,
+        n_init: int | None = None,
         random_state: RandomState = None,
         n_jobs: int | None = None,
     ) -> None:

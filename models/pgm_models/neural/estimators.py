@@ -97,9 +97,8 @@ class _Network(Supervised):
                 "`learning_rate` names a schedule. Give `learning_rate_init` a rate."
             )
         tol = nonnegative_number("tol", self.tol) * weights.sum()
-        if self.alpha == "cv":
-            # A copy of a held-out row must not stay behind.
-            x, y, weights = distinct_rows(x, y, weights)
+        # A copy of a held-out row must not stay behind.
+        x, y, weights = distinct_rows(x, y, weights)
         frame, held_out, alpha = {"x": x, "y": y}, None, self.alpha
         if self.early_stopping:
             held = _held_out_rows(self.validation_fraction, weights, rng)

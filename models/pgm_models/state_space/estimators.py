@@ -49,7 +49,7 @@ class LinearDynamicalSystem(SequenceEstimator):
         offset: Given = None,
         tol: float = TOL,
         max_iter: int = MAX_ITER,
-        n_init: int = 1,
+        n_init: int | None = None,
         random_state: RandomState = None,
         n_jobs: int | None = None,
     ) -> None:
