@@ -41,6 +41,7 @@ def templates():
         "factorial_hmm": (m.factorial_hmm(2, 2), "y"),
         "coupled_hmm": (m.coupled_hmm(2, 2), "y0 y1"),
         "linear_dynamical_system": (m.linear_dynamical_system(2, 3), "y"),
+        "structural_time_series": (m.structural_time_series(season=3), "y"),
         "glm": (m.glm(3), "y"),
         "bayes_classifier": (m.bayes_classifier(2, 3, components=2), "x"),
         "mlp": (m.mlp(3), "y"),

@@ -66,4 +66,6 @@ from .regression.preprocessing import MissingInputs as MissingInputs
 from .regression.preprocessing import virtual_examples as virtual_examples
 from .state_space.estimators import LinearDynamicalSystem as LinearDynamicalSystem
 from .state_space.graphs import linear_dynamical_system as linear_dynamical_system
+from .state_space.structural import structural_time_series as structural_time_series
+from .state_space.structural_estimator import StructuralTimeSeries as StructuralTimeSeries
 from .trees.estimators import DecisionTree as DecisionTree

@@ -24,7 +24,54 @@ from pgm_models.mixtures.graphs import Given
 from pgm_models.state_space.graphs import Start, linear_dynamical_system
 
 
-class LinearDynamicalSystem(SequenceEstimator):
+class DrivenEstimator(SequenceEstimator):
+    """A density over real sequences, given any `inputs`."""
+
+    #: The variable that holds the inputs.
+    _input = "u"
+
+    def _driven(self, X: Any, inputs: Any, reset: bool = False) -> Frame:
+        frame = self._frame(X, reset=reset)
+        return {**frame, **self._inputs(inputs, row_count(frame), reset)}
+
+    def _inputs(self, inputs: Any, steps: int, reset: bool = False) -> Frame:
+        if inputs is None:
+            return {}
+        if not reset and self._input not in self.model_.variables.names:
+            raise pgm.DataError("This system was fitted without `inputs`. Leave them out.")
+        columns = pgm.data.columns_of(inputs)
+        values = pgm.data.floats("inputs", stacked(self, "inputs", columns) if columns else inputs)
+        if values.ndim not in (1, 2) or len(values) != steps:
+            raise pgm.DataError(f"`inputs` has shape {values.shape}. Give a row a step: {steps}.")
+        return {self._input: values.reshape(steps, -1)}
+
+    def _ahead(self, X: Any, steps: int, inputs: Any, future_inputs: Any) -> Any:
+        future = self._inputs(future_inputs, whole_number("steps", steps)) or None
+        if future is None and self._input in self.model_.variables.names:
+            raise pgm.DataError(f"This system has inputs. Give {steps} rows of `future_inputs`.")
+        return self._engine.forecast(self._driven(X, inputs), steps, inputs=future)["y"]
+
+    def log_likelihood(
+        self, X: Any, y: Any = None, *, lengths: ArrayLike | None = None, inputs: Any = None
+    ) -> float:
+        """The total log density of the sequences."""
+        frame = self._driven(X, inputs)
+        scores = self._engine.log_likelihoods(frame, lengths=given_lengths(frame, y, lengths))
+        return float(scores.sum())
+
+    def score(
+        self, X: Any, y: Any = None, *, lengths: ArrayLike | None = None, inputs: Any = None
+    ) -> float:
+        """The total log density, as for the other sequence estimators."""
+        return self.log_likelihood(X, y, lengths=lengths, inputs=inputs)
+
+    def impute(self, X: Any, lengths: ArrayLike | None = None, *, inputs: Any = None) -> Floats:
+        """A copy of `X` with the smoothed mean in each gap."""
+        steps = self._engine.query_sequence(self._driven(X, inputs), lengths=lengths)
+        return np.asarray(steps["y"].mean)
+
+
+class LinearDynamicalSystem(DrivenEstimator):
     """A linear dynamical system by maximum likelihood. NaN cells are integrated out.
 
     The parameter arguments are those of `linear_dynamical_system`: starting values, or a
@@ -66,21 +113,6 @@ class LinearDynamicalSystem(SequenceEstimator):
         self.n_init = n_init
         self.random_state = random_state
         self.n_jobs = n_jobs
-
-    def _driven(self, X: Any, inputs: Any, reset: bool = False) -> Frame:
-        frame = self._frame(X, reset=reset)
-        return {**frame, **self._inputs(inputs, row_count(frame), reset)}
-
-    def _inputs(self, inputs: Any, steps: int, reset: bool = False) -> Frame:
-        if inputs is None:
-            return {}
-        if not reset and "u" not in self.model_.variables.names:
-            raise pgm.DataError("This system was fitted without `inputs`. Leave them out.")
-        columns = pgm.data.columns_of(inputs)
-        values = pgm.data.floats("inputs", stacked(self, "inputs", columns) if columns else inputs)
-        if values.ndim not in (1, 2) or len(values) != steps:
-            raise pgm.DataError(f"`inputs` has shape {values.shape}. Give a row a step: {steps}.")
-        return {"u": values.reshape(steps, -1)}
 
     def fit(
         self, X: Any, y: Any = None, *, lengths: ArrayLike | None = None, inputs: Any = None
@@ -153,20 +185,6 @@ class LinearDynamicalSystem(SequenceEstimator):
         """(columns,)."""
         return np.asarray(self.model_.sets(1)["mean"][0])
 
-    def log_likelihood(
-        self, X: Any, y: Any = None, *, lengths: ArrayLike | None = None, inputs: Any = None
-    ) -> float:
-        """The total log density of the sequences."""
-        frame = self._driven(X, inputs)
-        scores = self._engine.log_likelihoods(frame, lengths=given_lengths(frame, y, lengths))
-        return float(scores.sum())
-
-    def score(
-        self, X: Any, y: Any = None, *, lengths: ArrayLike | None = None, inputs: Any = None
-    ) -> float:
-        """The total log density, as for the other sequence estimators."""
-        return self.log_likelihood(X, y, lengths=lengths, inputs=inputs)
-
     def smooth(
         self, X: Any, lengths: ArrayLike | None = None, *, inputs: Any = None
     ) -> tuple[Floats, Floats]:
@@ -185,16 +203,8 @@ class LinearDynamicalSystem(SequenceEstimator):
         self, X: Any, steps: int = 1, *, inputs: Any = None, future_inputs: Any = None
     ) -> tuple[Floats, Floats]:
         """The means and covariances of the observations in the `steps` steps after `X`."""
-        future = self._inputs(future_inputs, whole_number("steps", steps)) or None
-        if future is None and "u" in self.model_.variables.names:
-            raise pgm.DataError(f"This system has inputs. Give {steps} rows of `future_inputs`.")
-        ahead = self._engine.forecast(self._driven(X, inputs), steps, inputs=future)["y"]
+        ahead = self._ahead(X, steps, inputs, future_inputs)
         return ahead.mean, ahead.covariance
-
-    def impute(self, X: Any, lengths: ArrayLike | None = None, *, inputs: Any = None) -> Floats:
-        """A copy of `X` with the smoothed mean in each gap."""
-        steps = self._engine.query_sequence(self._driven(X, inputs), lengths=lengths)
-        return np.asarray(steps["y"].mean)
 
     def sample(
         self, n_samples: int = 1, random_state: RandomState = None, *, inputs: Any = None

@@ -226,7 +226,15 @@ class _Noise:
             np.add.at(rows, self.factors[factor], weight.reshape(-1, *[1] * (rows.ndim - 1)))
             np.add.at(scatter, self.factors[factor], products)
         solve = self._matrices if self._is_matrix else self._variances
-        return solve(old.reshape(scatter.shape), rows, scatter).reshape(old.shape)
+        before = old.reshape(scatter.shape)
+        new = solve(before, rows, scatter)
+        # A hidden variance has no floor. Only rounding takes it to zero, where it would stay.
+        lost = (new <= 0) & (before > 0)
+        if self._is_matrix:
+            lost = np.diagonal(lost, axis1=1, axis2=2).any(axis=1)[:, None, None]
+        if self.block.index is not None and self._is_matrix:
+            lost = lost.any(keepdims=True)
+        return np.where(lost, before, new).reshape(old.shape)
 
     def _variances(self, old: FloatArray, rows: FloatArray, scatter: FloatArray) -> FloatArray:
         if self.block.index is not None:

@@ -19,7 +19,7 @@ from pgm.learn.bayes.boundary import Density, inside, on_edges
 from pgm.learn.bayes.prediction import Prediction, Predictor, normalized
 from pgm.learn.gradient.objective import Curvature, Objective
 from pgm.learn.gradient.packing import Packing
-from pgm.learn.gradient.targets import along, balanced_step, set_coordinates
+from pgm.learn.gradient.targets import along, balanced_step
 from pgm.learn.gradient.transforms import ElementwiseTransform
 from pgm.learn.identifiability import unidentified
 
@@ -167,7 +167,8 @@ class Laplace(Summarized):
         """
         predictor = Predictor(self.model.graph, child, x)
         params = predictor.params(self.model)
-        slots, slopes = set_coordinates(self.packing, self.model, predictor.number, 0)
+        places = self.packing.places(predictor.number)[0]
+        slots, slopes = (part[places] for part in self.packing.entries(self.model))
         root = self._spectrum.root[slots[slots >= 0]] * slopes[slots >= 0, None]
         k = predictor.family.predictor(params, predictor.x[:1]).shape[1]
         parts = 1 + len(predictor.x) * k * len(slots) // _JACOBIAN_ENTRIES

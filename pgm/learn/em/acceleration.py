@@ -113,7 +113,8 @@ def _leap(models: list[Model], length: float) -> Model:
                 values[key] = value / value.sum(axis=-1, keepdims=True) if simplex else value
                 break
             own = (own + 1) / 2
-    return models[-1].with_parameters(values)
+    last = models[-1]
+    return last.with_parameters(values) if last.graph.derived else last.with_valid(values)
 
 
 def _is_inside(block: Block, value: FloatArray, last: FloatArray) -> bool:

@@ -61,6 +61,7 @@ class Problem:
         rows: The total weight of the rows.
         unit: Their mean weight, by which every gain is measured.
         seen: (variables,) which are ever observed.
+        hidden_states: The most that the hidden parents of one variable have.
     """
 
     def __init__(self, setup: Setup, source: Source) -> None:
@@ -96,10 +97,13 @@ class Problem:
         self.allows, self.floors = self._m_step.allows, self._m_step.floors
         self.has_gradient = self._m_step.is_smooth and not self._distant
         self.is_small = self._count <= SAMPLE_ROWS
-        sizes, self._hides_states, self.hides_reals = graph.variables.sizes, False, False
+        sizes, self.hidden_states, self.hides_reals = graph.variables.sizes, 0, False
         for scopes in graph.scopes if self.hidden else ():
             parents = scopes[:, :-1][~self.seen[scopes[:, :-1]]]
-            self._hides_states |= bool((sizes[parents] > 1).any())
+            joint = np.where(self.seen[scopes[0, :-1]], 1.0, sizes[scopes[0, :-1]].clip(1)).prod()
+            if len(parents) and self.seen[scopes[:, -1]].any():
+                self.hidden_states = max(self.hidden_states, int(min(joint, 1000)))
+            self.hidden_states = max(self.hidden_states, int(sizes[parents].max(initial=0)))
             self.hides_reals |= not sizes[parents].all()
 
     @property
@@ -108,7 +112,7 @@ class Problem:
         if self.has_potentials or not self.unset:
             return False
         weights = (self.graph.blocks[key].constraint == "real" for key in self.unset)
-        return self._hides_states or (self.hides_reals and self.graph.is_slice and any(weights))
+        return self.hidden_states > 1 or (self.hides_reals and self.graph.is_slice and any(weights))
 
     @property
     def has_fair_sample(self) -> bool:

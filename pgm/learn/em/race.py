@@ -14,7 +14,7 @@ from pgm.learn.em.maximum import PLAIN_UPDATES
 from pgm.learn.em.problem import Problem, Setup
 
 #: The first starts are one of each kind. More follow only if they disagree.
-_FIRST_STARTS, _MAX_STARTS = 3, 30
+_FIRST_STARTS, _MAX_QUORUM, _MAX_STARTS = 3, 8, 30
 #: All starts together get about this much `Problem.work` for each of their updates.
 _WORK = 6e6
 _MAX_UPDATES = 60
@@ -61,6 +61,8 @@ def _winner_of_sample(
 def _winner(problem: Problem, seed: int, max_iter: int, accelerate: bool) -> list[Point]:
     first = _FIRST_STARTS + problem.graph.is_slice
     limit = int(np.clip(_WORK / problem.work, first, _MAX_STARTS))
+    # More states make more optima, and so more ways to agree on a poor one.
+    quorum = min(first + 3 * max(problem.hidden_states - 2, 0), _MAX_QUORUM)
     same, runs, best = _SAME * problem.unit, list[_Run](), None
     for variant in range(limit):
         rng = np.random.default_rng([seed, variant])
@@ -78,7 +80,7 @@ def _winner(problem: Problem, seed: int, max_iter: int, accelerate: bool) -> lis
         if best is None or _beats(run, best, runs[0], same):
             best = run
         agreeing = sum(abs(each.height - best.height) < same for each in runs)
-        if agreeing >= max(first, len(runs) / 2) and not best.faults:
+        if agreeing >= max(quorum, len(runs) / 2) and not best.faults:
             break
     assert best is not None
     return best.path

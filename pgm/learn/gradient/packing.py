@@ -7,12 +7,13 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pgm.arrays import BoolArray, FloatArray
+from pgm.arrays import BoolArray, FloatArray, IntArray
 from pgm.errors import DataError, UnknownNameError, nearest_names
 from pgm.graph.closed_form import free_entries, tie_numbers
 from pgm.graph.differences import DIFFERENCE_STEP
 from pgm.graph.model import Model
-from pgm.learn.gradient.transforms import RootTransform, Transform, transform
+from pgm.learn.gradient.transforms import ElementwiseTransform, RootTransform, Transform, transform
+from pgm.lower.parameters import ParameterLayout
 
 
 class Packing:
@@ -75,6 +76,28 @@ class Packing:
     def is_log(self) -> BoolArray:
         """(size,) which coordinates are logarithms. The others have the units of their entries."""
         return np.concatenate([np.empty(0, bool), *(c.is_log for c in self.transforms.values())])
+
+    @cached_property
+    def _layout(self) -> ParameterLayout:
+        return ParameterLayout(self.model.graph)
+
+    def entries(self, model: Model) -> tuple[IntArray, FloatArray]:
+        """For each entry of the flat parameters, its coordinate and its derivative by that.
+
+        The coordinate is -1 unless the entry is a function of one alone.
+        """
+        slots, slopes = np.full(self._layout.size, -1), np.zeros(self._layout.size)
+        for key, own in self.transforms.items():
+            if isinstance(own, ElementwiseTransform):
+                part = slice(first := self._layout.starts[key], first + own.start.size)
+                slots[part] = np.where(own.slots < 0, -1, own.slots + self.slices[key].start)
+                slopes[part] = np.ravel(own.slope(model.parameters[key]))
+        return slots, slopes
+
+    def places(self, factor: int) -> IntArray:
+        """(sets, entries) where a factor's blocks are in the flat parameters, side by side."""
+        parts = (self._layout.places(factor, name) for name in self.model.graph.bindings[factor])
+        return np.hstack([part.reshape(len(part), -1) for part in parts if part.size])
 
     @cached_property
     def noiseless(self) -> list[int]:

@@ -1,12 +1,12 @@
 """Functions of a packed vector that the optimizers and samplers work on."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pgm.arrays import FloatArray, IntArray
+from pgm.arrays import FloatArray
 from pgm.errors import DataError, ImpossibleEvidenceError, ModelError
 from pgm.graph.closed_form import free_entries
 from pgm.graph.differences import DIFFERENCE_STEP
@@ -14,7 +14,7 @@ from pgm.graph.model import Model
 from pgm.graph.priors import Prior
 from pgm.learn.gradient.packing import Packing
 from pgm.learn.gradient.transforms import ElementwiseTransform
-from pgm.learn.gradient.weighted_rows import WeightedRows, places
+from pgm.learn.gradient.weighted_rows import WeightedRows
 
 #: What a point outside the model's range raises when it is unpacked or scored.
 INFEASIBLE = (ModelError, ImpossibleEvidenceError, np.linalg.LinAlgError)
@@ -106,8 +106,9 @@ class Target:
         assert self._rows is not None
         model = self.packing.unpack(vector)
         total = self.prior_curvature(vector)
+        entries, places = self.packing.entries(model), cache(self.packing.places)
         for factor, number, information in self._rows.fishers(model):
-            slots, slopes = set_coordinates(self.packing, model, factor, number)
+            slots, slopes = (part[places(factor)[number]] for part in entries)
             free = np.flatnonzero(slots >= 0)
             part = information[np.ix_(free, free)] * np.outer(slopes[free], slopes[free])
             cells = (slots[free, None] * len(total) + slots[free]).ravel()
@@ -142,24 +143,6 @@ class Target:
             total += prior.log_prob_of_free(value, self._free[key])
             gradients[key] = gradients.get(key, 0.0) + prior.gradient(value)
         return total
-
-
-def set_coordinates(
-    packing: Packing, model: Model, factor: int, number: int
-) -> tuple[IntArray, FloatArray]:
-    """For each entry of one parameter set: its coordinate, or -1, and its derivative by that."""
-    slots, slopes = [], []
-    for _, key, row in places(model.graph, factor, number):
-        size = int(np.prod(model.graph.blocks[key].set_shape))
-        transform, part = packing.transforms.get(key), slice(row * size, (row + 1) * size)
-        if isinstance(transform, ElementwiseTransform):
-            own = transform.slots[part]
-            slots.append(np.where(own < 0, -1, own + packing.slices[key].start))
-            slopes.append(np.full(size, transform.slope(model.parameters[key].ravel()[part])))
-        else:
-            slots.append(np.full(size, -1))
-            slopes.append(np.zeros(size))
-    return np.concatenate(slots), np.concatenate(slopes)
 
 
 def _usual_step(point: FloatArray, direction: FloatArray) -> float:
