@@ -10,7 +10,7 @@ from pgm.data.columns import state_codes
 from pgm.graph.model import Model
 from pgm.graph.variables import Discrete
 from pgm.infer.exact.junction_tree import JunctionTree
-from pgm.learn.em.loop import em
+from pgm.learn.em.run import em
 from pgm.learn.fit import Fit
 from pgm.learn.structure.essential import distance
 from pgm.learn.structure.network import network
