@@ -229,11 +229,10 @@ class _Noise:
         before = old.reshape(scatter.shape)
         new = solve(before, rows, scatter)
         # A hidden variance has no floor. Only rounding takes it to zero, where it would stay.
-        lost = (new <= 0) & (before > 0)
+        lost: Any = (new <= 0) & (before > 0)
         if self._is_matrix:
-            lost = np.diagonal(lost, axis1=1, axis2=2).any(axis=1)[:, None, None]
-        if self.block.index is not None and self._is_matrix:
-            lost = lost.any(keepdims=True)
+            axes = (1, 2) if self.block.index is None else None
+            lost = (lost & np.eye(new.shape[-1], dtype=bool)).any(axis=axes, keepdims=True)
         return np.where(lost, before, new).reshape(old.shape)
 
     def _variances(self, old: FloatArray, rows: FloatArray, scatter: FloatArray) -> FloatArray:
@@ -270,7 +269,7 @@ class _Noise:
         for factor, own in moments.items():
             np.add.at(rows, self.factors[factor], own.weight)
             width = max(width, model.graph.factors[factor].signature.width)
-        span = 1 + width + (self.block.shape[-1] if self._is_matrix else 1)
+        span = 1 + width + (len(self.floors[0]) if self._is_matrix else 1)
         thin = (rows < _THIN_ROWS * span) & (multiples.min(axis=1) < _THIN_FLOORS)
         at_floor = (multiples < 1.01).sum(axis=1)
         return [

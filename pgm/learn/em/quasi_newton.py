@@ -178,7 +178,7 @@ def _line_search(
         if point is None or not gain > 0:
             if best or length * slope < max(tol / 10, 1e-13 * abs(here.value)):
                 break
-            length *= max(0.1, length * slope / (2 * (length * slope - gain)))
+            length *= max(0.1, float(length * slope / (2 * (length * slope - gain))))
             may_grow = False
             continue
         best = objective.visit(vector, point)
