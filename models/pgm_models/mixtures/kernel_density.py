@@ -63,8 +63,9 @@ class KernelDensity(GaussianComponents):
         weights = row_weights(sample_weight, len(points))
         points, weights = points[weights > 0], weights[weights > 0]
         (rows, dim), total, width = points.shape, weights.sum(), self.bandwidth
+        count = rows if (weights % 1).any() else total
         if isinstance(width, str) and width in ("scott", "silverman"):
-            width = (rows * (1 if width == "scott" else (dim + 2) / 4)) ** (-1 / (dim + 4))
+            width = (count * (1 if width == "scott" else (dim + 2) / 4)) ** (-1 / (dim + 4))
         if isinstance(width, int | float | np.number) and 0 < width < np.inf:
             graph = kernel_density(points, pgm.Parameter(width**2, frozen=True), weights / total)
             self.model_, self.n_iter_ = pgm.Model(graph), 0
@@ -75,7 +76,8 @@ class KernelDensity(GaussianComponents):
             )
         if rows < 2:
             raise pgm.DataError("Cannot leave one out of n_samples=1 rows. Give a `bandwidth`.")
-        scott = (points.var(axis=0).mean() or 1.0) * rows ** (-2 / (dim + 4))
+        variances = weights @ (points - weights @ points / total) ** 2 / total
+        scott = (variances.mean() or 1.0) * count ** (-2 / (dim + 4))
         graph = kernel_density(points, scott, weights / total)
         return self._run_em(graph, partial(_leaving_one_out, points, weights), weights="weight")
 
