@@ -34,6 +34,10 @@ from .factor_models.graphs import path_model as path_model
 from .factor_models.graphs import probabilistic_pca as probabilistic_pca
 from .factor_models.path_analysis import PathAnalysis as PathAnalysis
 from .factor_models.principal_components import PCA as PCA
+from .hierarchical.estimators import MixedModel as MixedModel
+from .hierarchical.graphs import dawid_skene as dawid_skene
+from .hierarchical.graphs import mixed_model as mixed_model
+from .hierarchical.graphs import stochastic_block_model as stochastic_block_model
 from .hmm.emissions import GMMHMM as GMMHMM
 from .hmm.emissions import CategoricalHMM as CategoricalHMM
 from .hmm.emissions import GaussianHMM as GaussianHMM

@@ -101,6 +101,13 @@ def read_groups(views: Sequence[View], columns: Mapping[str, Any], rows: int) ->
     return Groups(numbers, labels)
 
 
+def group_numbers(columns: Mapping[str, Any], per: Sequence[str]) -> tuple[IntArray, list[Any]]:
+    """The number of each row's group under some columns, and the groups' labels."""
+    names = tuple(per)
+    groups = read_groups([View(names, names)], columns, len(columns[names[0]]))
+    return groups.own(names), groups.names(names)
+
+
 def _labels(names: Per, columns: Mapping[str, Any], rows: int) -> tuple[list[Any], IntArray]:
     """The labels that some columns hold, and each cell's place among them."""
     parts = []

@@ -211,13 +211,16 @@ class Objective(Target):
         """A positive semi-definite stand-in for minus the Hessian, plus the priors' curvature.
 
         It is the expected information for complete data and families that define `fisher`, and
-        otherwise the sum over cases of the outer product of each one's gradient.
+        otherwise the sum over cases of the outer product of each one's gradient. Grouped rows
+        are one case, so they give the Hessian with its eigenvalues made positive.
         """
         self._check_matrix_fits()
         if self.has_exact("fisher"):
             return super().outer_product(vector)
         point = self.packing.checked(vector)
-
+        if self._data.views[0].groups:
+            bends, axes = np.linalg.eigh(self.hessian(point))
+            return np.asarray(axes * np.abs(bends) @ axes.T)
         weights = self._data.weights
 
         def by_case(at: FloatArray) -> tuple[float, FloatArray]:

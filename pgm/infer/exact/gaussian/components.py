@@ -70,9 +70,10 @@ class Survey:
         self.table = table = Conditionals.of(setting.graph)
         self.gaps = data.codes < 0
         self._present = np.zeros(len(self.gaps), dtype=bool)
-        for variable, value in data.values.items():
-            cells, self._present[variable] = np.isnan(value), True
-            self.gaps[variable] = cells.any(axis=1) if cells.any() else False
+        for first, value in getattr(data.values, "blocks", data.values).items():
+            own = slice(first, first + len(value)) if value.ndim == 3 else first
+            cells, self._present[own] = np.isnan(value), True
+            self.gaps[own] = cells.any(axis=-1) if cells.any() else False
         self._gapped = np.asarray(self.gaps.any(axis=1))
         self.live = self._gapped[table.variable] & table.real
         self.informed, self.names_hidden_reals = self.live & table.link, self.live.any()

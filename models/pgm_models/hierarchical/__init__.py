@@ -1,0 +1,1 @@
+"""Models of grouped data: mixed effects, raters and networks."""
