@@ -24,6 +24,11 @@ def safe_log(values: Array) -> FloatArray:
         return np.asarray(np.log(values), dtype=np.float64)
 
 
+def is_sparse(rows: object) -> bool:
+    """Whether an input's values, or a family's `x`, are `SparseRows` and not an array."""
+    return not isinstance(rows, np.ndarray)
+
+
 def split_by(numbers: IntArray) -> list[IntArray]:
     """The positions of each different number, the lowest number first."""
     order = np.argsort(numbers, kind="stable")

@@ -50,6 +50,8 @@ from .hmm.graphs import gaussian_hmm as gaussian_hmm
 from .hmm.graphs import input_output_hmm as input_output_hmm
 from .hmm.graphs import mixture_hmm as mixture_hmm
 from .hmm.graphs import poisson_hmm as poisson_hmm
+from .hmm.variants import linear_chain_crf as linear_chain_crf
+from .hmm.variants import semi_markov_hmm as semi_markov_hmm
 from .mixtures.estimators import GaussianMixture as GaussianMixture
 from .mixtures.graphs import gaussian_mixture as gaussian_mixture
 from .mixtures.graphs import kernel_density as kernel_density

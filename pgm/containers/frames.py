@@ -64,6 +64,8 @@ def _length(name: str, column: Any) -> int:
     try:
         return len(as_array(column) if isinstance(column, str | bytes) else column)
     except TypeError:
+        if hasattr(column, "toarray"):
+            return int(column.shape[0])
         cells = as_array(column, name)
     if not cells.ndim:
         raise DataError(f"Column {name!r} is the single value {column!r}. Give one for each row.")

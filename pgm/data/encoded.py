@@ -120,7 +120,7 @@ class Data:
             return {
                 variable: np.concatenate(
                     [
-                        part.get(variable, np.full((rows, value.shape[1]), filler))
+                        part.get(variable, np.broadcast_to(filler, (rows, value.shape[1])))
                         for part, rows in ((ours, self.rows), (theirs, other.rows))
                     ]
                 )

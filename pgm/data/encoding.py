@@ -297,7 +297,15 @@ def _encode_columns(graph: Graph, columns: dict[str, Any], rows: int, spent: lis
 
     def read(number: int, variable: Variable, parts: dict[str, Any]) -> None:
         if isinstance(variable, Vector):
-            if variable.name in parts and len(parts) == 1:
+            if is_a(parts.get(variable.name), "scipy.sparse", "sparray", "spmatrix"):
+                from pgm.containers.sparse import SparseRows  # SciPy is slow to import.
+
+                joined: Any = SparseRows.read(variable.name, parts[variable.name], variable.dim)
+                if number in graph.sparse_inputs:
+                    values[number] = joined
+                    return
+                joined = np.asarray(joined)
+            elif variable.name in parts and len(parts) == 1:
                 joined = entries(variable, parts[variable.name])
             else:
                 joined = np.concatenate([numbers(*part) for part in parts.items()], axis=1)

@@ -1,11 +1,12 @@
 """The log-linear undirected factor."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pgm.arrays import Array, FloatArray
+from pgm.arrays import Array, FloatArray, is_sparse
 from pgm.errors import ModelError
 from pgm.graph.factors import Factor
 from pgm.graph.family import Family, Given, Params, Signature
@@ -24,7 +25,7 @@ class LogLinear(Family):
         features: Fixed numbers, shape (*states of each variable, features).
     """
 
-    directed, linear = False, ("weights", "slopes")
+    directed, linear, takes_sparse = False, ("weights", "slopes"), True
 
     def __init__(
         self, weights: Given = None, slopes: Given = None, *, features: ArrayLike | None = None
@@ -61,11 +62,29 @@ class LogLinear(Family):
         }
 
     def log_prob(self, params: Params, y: Array, x: FloatArray) -> FloatArray:
+        if is_sparse(x):
+            return self._sparse_log_prob(params, y, x)
         at = tuple(y.T)
         if self._features is None:
             return np.asarray(params["weights"][at] + (params["slopes"][at] * x).sum(axis=-1))
         coefficients = params["weights"] + x @ params["slopes"].T
         return np.asarray((self._features[at] * coefficients).sum(axis=-1))
+
+    def _sparse_log_prob(self, params: Params, y: Array, x: Any) -> FloatArray:
+        if self._features is None and len(y) and y.dtype.kind != "f" and (y == y[0]).all():
+            return np.asarray(params["weights"][tuple(y[0])] + x @ params["slopes"][tuple(y[0])])
+        scores = params["weights"].ravel() + x @ params["slopes"].reshape(-1, x.shape[1]).T
+        shares = self._shares(params, y)
+        return np.asarray((np.where(shares != 0, scores, 0.0) * shares).sum(axis=1))
+
+    def _shares(self, params: Params, y: Array) -> FloatArray:
+        """(n, weights) how much each counts in each row, from states or their probabilities."""
+        states = params["weights"].shape if self._features is None else self._features.shape[:-1]
+        if y.dtype.kind != "f":
+            y = 1.0 * (
+                np.ravel_multi_index(tuple(y.T), states)[:, None] == np.arange(np.prod(states))
+            )
+        return y if self._features is None else y @ self._features.reshape(y.shape[1], -1)
 
     def log_table(self, sets: Params, factor: Factor) -> FloatArray:
         coefficients = sets["weights"][:, None]
@@ -78,6 +97,10 @@ class LogLinear(Family):
         return coefficients.reshape(len(coefficients), *factor.sizes[len(factor.switches) :])
 
     def gradient(self, params: Params, y: Array, x: FloatArray, weights: FloatArray) -> Params:
+        if is_sparse(x):
+            shares = self._shares(params, y) * weights[:, None]
+            parts = {"weights": shares.sum(axis=0), "slopes": shares.T @ x}
+            return {name: part.reshape(params[name].shape) for name, part in parts.items()}
         design = weights[:, None] * np.column_stack([np.ones(len(x)), x])
         if self._features is None:
             table = params["weights"]

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from pgm.arrays import Array, BoolArray, FloatArray, IntArray
+from pgm.arrays import Array, BoolArray, FloatArray, IntArray, is_sparse
 from pgm.errors import ModelError
 from pgm.graph.blocks import without_labels
 from pgm.graph.family import Family, Given, Signature, Weights
@@ -22,6 +22,8 @@ Declared: TypeAlias = Variable | Selection | Plate
 #: A factor over discrete variables is handled as a table up to this many entries, and row by row
 #: beyond, unless its family stores a table anyway.
 MAX_DERIVED_TABLE = 1 << 16
+#: A sparse input of up to this many entries is quicker when dense.
+MAX_DENSE_WIDTH = 256
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -97,6 +99,11 @@ class Factor:
         return entries > 0 and (entries <= MAX_DERIVED_TABLE or self.family.has("log_table"))
 
     @cached_property
+    def is_wide(self) -> bool:
+        """Whether it has so many regressors that sparse ones are kept so."""
+        return self.family.takes_sparse and self.signature.width > MAX_DENSE_WIDTH
+
+    @cached_property
     def applies(self) -> BoolArray:
         """Where `when` holds, shape `switch_shape`."""
         mask = np.ones(self.switch_shape, dtype=bool)
@@ -138,7 +145,7 @@ class Factor:
             for states, value in zip(self._indicated, inputs, strict=True)
         ]
         if len(columns) == 1:
-            return np.asarray(columns[0], dtype=np.float64)
+            return columns[0] if is_sparse(columns[0]) else np.asarray(columns[0], dtype=np.float64)
         return np.concatenate([np.empty((rows, 0)), *columns], axis=1)
 
     def target(self, children: Sequence[Array], rows: int) -> Array:

@@ -70,6 +70,8 @@ class Family:
     linear: tuple[str, str] | None = None
     #: The blocks that `log_prob`, `sample`, `moments` and `gradient` take with an axis of rows.
     row_blocks: tuple[str, ...] = ()
+    #: Whether `x` may be a CSR array, with (n, joint states) probabilities for a discrete `y`.
+    takes_sparse = False
     _off_states: tuple[int, ...] = ()
 
     def __init__(self, **given: Given) -> None:

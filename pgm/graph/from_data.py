@@ -150,6 +150,15 @@ class FromData(Family):
                 cells = np.take_along_axis(cells, first + np.arange(size), axis=1)
         return self._shaped(read, cells)
 
+    def loadings(self, position: int, inputs: Sequence[Array | None]) -> FloatArray | None:
+        """The (any, entries) weights that the inputs' values give to one of them, if any do."""
+        for read in self._linear:
+            if read.block == self._slopes and read.target in (None, position):
+                own = self._shaped(read, np.asarray(inputs[read.source])[:, : self.size(read)])
+                own = own[..., self._columns[position]] if read.target is None else own
+                return own.reshape(-1, own.shape[-1])
+        return None
+
     def linear_gaussian_rows(
         self, params: Params, x: FloatArray
     ) -> tuple[FloatArray, FloatArray, FloatArray]:

@@ -10,7 +10,7 @@ import numpy as np
 from pgm.arrays import IntArray
 from pgm.display import Summarized, Summary
 from pgm.errors import ModelError
-from pgm.graph.arcs import check_children, topological_order
+from pgm.graph.arcs import arcs, check_children, topological_order
 from pgm.graph.blocks import resolve_blocks
 from pgm.graph.factors import Factor, Member, Start
 from pgm.graph.from_data import FromData
@@ -25,6 +25,8 @@ from pgm.threads import Recent
 #: Up to this many factors and entries, `repr` is source code that rebuilds the value.
 _MAX_SOURCE_FACTORS = 40
 _MAX_SOURCE_ENTRIES = 4000
+#: The moments of more regressors than this are too large to gather.
+_MAX_MOMENTS = 2048
 
 
 class Instance(NamedTuple):
@@ -173,10 +175,31 @@ class Graph(Summarized):
             for n, factor in enumerate(self.factors)
             if factor.family.has("linear_gaussian_rows" if n in self.reading else "linear_gaussian")
         }
+        linear -= {n for n in linear if self.factors[n].is_wide and self._is_vast_regression(n)}
         other = np.zeros(len(self.variables), dtype=bool)
         for number in set(range(len(self.factors))) - linear if linear else ():
             other[self.scopes[number][:, -1:]] = True
         return frozenset(n for n in linear if not other[self.scopes[n][:, -1]].any())
+
+    def _is_vast_regression(self, number: int) -> bool:
+        """Whether a factor has nothing to integrate out, and too many inputs for their moments."""
+        (child,), inputs = signature = self.factors[number].signature
+        return (
+            signature.width > _MAX_MOMENTS
+            and child.width == 1
+            and all(isinstance(variable, Input) for variable in inputs)
+            and not np.isin(self.scopes[number][:, -1], arcs(self)[:, 1]).any()
+        )
+
+    @cached_property
+    def sparse_inputs(self) -> frozenset[int]:
+        """The inputs whose data may stay sparse."""
+        variables, kept, dense = self.variables, set[int](), set[int]()
+        if not (self.views or any(isinstance(group, Plate) for group in variables.groups)):
+            for number, factor in enumerate(self.factors):
+                takes = factor.is_wide and number not in self.gaussian_factors
+                (kept if takes else dense).update(self.scopes[number][0].tolist())
+        return frozenset(n for n in kept - dense if isinstance(variables[n], Input))
 
     @cached_property
     def is_discrete(self) -> bool:

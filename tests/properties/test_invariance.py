@@ -250,8 +250,8 @@ def answer(estimator, X, y):
 def test_every_estimator_is_listed():
     found = {name: getattr(pgm_models, name) for name in pgm_models.__all__}
     kinds = {n for n, v in found.items() if isinstance(v, type) and issubclass(v, BaseEstimator)}
-    # A structural series has one column, so it is tested by itself.
-    assert kinds == {*ESTIMATORS, "StructuralTimeSeries"}
+    # A structural series has one column and a mixed model needs groups, so each has its own tests.
+    assert kinds == {*ESTIMATORS, "MixedModel", "StructuralTimeSeries"}
 
 
 @pytest.mark.parametrize("name", ESTIMATORS)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pgm.arrays import Array, FloatArray
+from pgm.arrays import Array, FloatArray, is_sparse
 from pgm.families.glm.irls import Regression
 from pgm.families.glm.layers import Layered, random_layer, some_rows
 from pgm.families.glm.outputs import output
@@ -51,7 +51,7 @@ class GLM(Layered):
             otherwise the second state is on. An input counts as 1 where it is on.
     """
 
-    linear = "bias", "weights"
+    linear, takes_sparse = ("bias", "weights"), True
 
     def __init__(
         self,
@@ -88,14 +88,14 @@ class GLM(Layered):
     ) -> Params:
         width = self._output.width(signature)
         bias = self._output.start(self._output.targets(self._ordered(y), width), weights)
-        if isinstance(signature.child, Discrete):
+        if isinstance(signature.child, Discrete) and not is_sparse(x):
             # Random weights tell hidden units apart; fitted ones could be near infinite.
             shift, matrix = random_layer(width, *some_rows(x, weights), rng)
             return {"bias": bias + shift / 2, "weights": matrix / 2}
         params = {"bias": bias, "weights": np.zeros((width, x.shape[1]))}
         if self._constant:
             params["dispersion"] = self._null_dispersion(bias, y, weights)
-        enough = np.count_nonzero(weights) > 2 * (x.shape[1] + 1)
+        enough = np.count_nonzero(weights) > 2 * (x.shape[1] + 1) and not is_sparse(x)
         return self.update(params, y, x, weights) if enough else params
 
     def update(self, params: Params, y: Array, x: FloatArray, weights: FloatArray) -> Params:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pgm.arrays import Array, FloatArray
+from pgm.arrays import Array, FloatArray, is_sparse
 from pgm.families.glm.outputs import Output
 from pgm.families.on_states import OnOff
 from pgm.graph.family import Given, Params, Signature
@@ -243,7 +243,7 @@ class Layered(OnOff):
         slope = ACTIVATIONS[self._activation_name].slope
         for depth, (bias, matrix) in reversed(list(enumerate(self._layers))):
             blocks[bias] = delta
-            blocks[matrix] = delta[..., None] * values[depth][:, None, None, :]
+            blocks[matrix] = delta[..., None] * np.asarray(values[depth])[:, None, None, :]
             if depth:
                 delta = delta @ params[matrix] * slope(values[depth])[:, None, :]
         return blocks, delta
@@ -305,6 +305,8 @@ class Layered(OnOff):
         return 1 - y if y.ndim == 1 else y[:, ::-1]
 
     def _runs(self, params: Params, x: FloatArray, extra: int = 0) -> Iterator[slice]:
+        if is_sparse(x):
+            return iter([slice(None)])
         return runs(len(x), x.shape[1] + sum(self._hidden) + self._width(params) + extra)
 
     def _null_dispersion(self, bias: FloatArray, y: Array, weights: FloatArray) -> FloatArray:

@@ -54,7 +54,9 @@ class Group:
         for at in (at for at in hidden if at < switches):
             steps = np.arange(self.factor.sizes[at]) * self.strides[at + 1]
             self.switched = np.add.outer(self.switched, steps).ravel()
-        self.entries = len(copies) * (self.states + sum(v.width for v in self.factor.scope) / 4)
+        # Wide regressors are views of the data, and may be sparse.
+        width = 64 if self.factor.is_wide else sum(v.width for v in self.factor.scope)
+        self.entries = len(copies) * (self.states + width / 4)
 
 
 def groups(network: Network, given: BoolArray) -> list[Group]:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from pgm.arrays import BoolArray, FloatArray, IntArray
+from pgm.arrays import BoolArray, FloatArray, IntArray, is_sparse
 from pgm.data.encoded import Data
 from pgm.errors import ImpossibleEvidenceError, UnsupportedError
 from pgm.graph.graph import Graph
@@ -288,7 +288,10 @@ class ExactPass:
         data, hidden, log_rows = self.data, self.step.hidden, np.empty(self.data.rows)
         codes = np.repeat(data.codes[:, None], count, axis=1)
         values = {
-            variable: np.repeat(value[None], count, 0) for variable, value in data.values.items()
+            variable: np.tile(value, (count, 1))
+            if is_sparse(value)
+            else np.repeat(value[None], count, 0)
+            for variable, value in data.values.items()
         }
         for solved, paths in self.choices(Run(self.rows, model, want), draws, rng):
             rows = solved.chunk.rows

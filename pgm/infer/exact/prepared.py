@@ -168,7 +168,7 @@ def _fill(cells: list[tuple[str, bool, list[FloatArray]]], findings: dict[Any, A
 
 def _bind(model: Model, workspace: Workspace, row: Data) -> Bound | None:
     graph, network, budget = model.graph, Network.of(model.graph), workspace.budget
-    if ((network.sizes == 0) & ((network.reach > 0) | network.is_constant)).any():
+    if graph.reading or ((network.sizes == 0) & ((network.reach > 0) | network.is_constant)).any():
         return None
     rows, codes = graph.lag + 2 if graph.is_slice else 1, np.where(network.sizes > 0, 0, GAP)
     data = Data(

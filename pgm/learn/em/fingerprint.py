@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pgm.arrays import Array
+from pgm.arrays import Array, is_sparse
 from pgm.data.encoded import Data
 from pgm.graph.closed_form import free_entries
 from pgm.graph.graph import Graph
@@ -54,6 +54,8 @@ def data_digest(data: Data) -> int:
         rows += _cells(codes, codes >= 0, 0, number, 0)
     for kind, arrays in enumerate([data.values, data.likelihoods], 1):
         for number, array in arrays.items():
+            if is_sparse(array):
+                array = array @ np.random.default_rng(0).random((array.shape[1], 1))
             for entry, column in enumerate(array.T):
                 rows += _cells(column, ~np.isnan(column), kind, number, entry)
     for number, own in enumerate(data.groups.numbers.values() if data.groups else ()):

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Mapping
 
 import numpy as np
 
-from pgm.arrays import BoolArray, FloatArray
+from pgm.arrays import BoolArray, FloatArray, is_sparse
 from pgm.errors import ModelError
 from pgm.graph.closed_form import Collapse, Group, Maximizer, by_row, log_prior, row_label
 from pgm.graph.family import Params
@@ -208,10 +208,17 @@ class _PooledUpdate(Maximizer):
                     pooled.setdefault(int(rows[batch.set]), []).append(batch)
         return pooled
 
+    def _is_sparse(self, statistics: Mapping[int, Statistics]) -> bool:
+        """`update` may take the square of the width, and so is not given sparse rows."""
+        parts = (getattr(statistics.get(number), "parts", ()) for number in self._group.factors)
+        return any(is_sparse(batch.x) for own in parts for batch in own[:1])
+
     def _sets(self, model: Model) -> Params:
         return {name: by_row(b, model.parameters[b.key]).copy() for name, b in self._blocks.items()}
 
     def maximize(self, model: Model, statistics: Mapping[int, Statistics]) -> dict[str, FloatArray]:
+        if self._is_sparse(statistics):
+            return _Ascent(self._group).maximize(model, statistics)
         sets, blocks = self._sets(model), self._blocks
         for row, batches in self._pooled(statistics).items():
             for name, value in self._family.update(_one(sets, row), *_joined(batches)).items():
@@ -220,7 +227,7 @@ class _PooledUpdate(Maximizer):
         return {b.key: sets[name].reshape(b.shape) for name, b in blocks.items() if sets[name].size}
 
     def flaws(self, model: Model, statistics: Mapping[int, Statistics]) -> list[str]:
-        if not self._family.has("flaw"):
+        if not self._family.has("flaw") or self._is_sparse(statistics):
             return []
         sets, name = self._sets(model), model.graph.factors[self._group.factors[0]].name
         return [

@@ -1,11 +1,12 @@
 """The log-likelihood of an E-step's weighted rows, and its derivatives by block."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
-from pgm.arrays import FloatArray
+from pgm.arrays import FloatArray, is_sparse
 from pgm.graph.factors import Factor
 from pgm.graph.family import Family, Params
 from pgm.graph.graph import Graph
@@ -21,22 +22,27 @@ def merged_batches(factor: Factor, statistics: Statistics) -> list[Batch]:
     takes them as one, whose `y` is (n, states) probabilities.
     """
     batches = list(statistics.batches(factor))
-    if not (factor.family.soft_targets and isinstance(factor.signature.child, Discrete)):
+    sparse = bool(batches) and is_sparse(batches[0].x)
+    if not (
+        (factor.family.soft_targets or sparse) and isinstance(factor.signature.child, Discrete)
+    ):
         return batches
     alike: dict[tuple[Any, ...], list[Batch]] = {}
     for batch in batches:
-        memory = (batch.x.ctypes.data, batch.x.shape, batch.x.strides)
+        memory = (id(batch.x),) if sparse else (batch.x.ctypes.data, batch.x.shape, batch.x.strides)
         alike.setdefault((batch.set, *memory), []).append(batch)
-    return [_softened(group, factor.signature.dim) for group in alike.values()]
+    states = factor.sizes[-len(factor.children) :]
+    return [_softened(group, states) for group in alike.values()]
 
 
-def _softened(batches: list[Batch], states: int) -> Batch:
+def _softened(batches: list[Batch], states: tuple[int, ...]) -> Batch:
     first = batches[0]
     if len(batches) == 1:
         return first
-    counts = np.zeros((len(first.x), states))
+    counts = np.zeros((len(first.x), *states))
     for batch in batches:
-        counts[np.arange(len(counts)), batch.y] += batch.weights
+        counts[np.arange(len(counts)), *np.atleast_2d(batch.y.T)] += batch.weights
+    counts = counts.reshape(len(counts), math.prod(states))
     totals = counts.sum(axis=1)
     counts /= np.where(totals > 0, totals, 1.0)[:, None]
     return Batch(first.set, counts, first.x, totals)

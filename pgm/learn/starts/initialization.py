@@ -14,6 +14,7 @@ from pgm.data.encoding import encode
 from pgm.errors import DataError, ModelError
 from pgm.graph.closed_form import Group, free_entries, row_count
 from pgm.graph.graph import Graph
+from pgm.graph.grouping import View
 from pgm.graph.model import Model, one_set
 from pgm.graph.parameters import Block
 from pgm.graph.statistics import Batch, Rows
@@ -93,7 +94,8 @@ class Starts:
             sample = replace(sample, weights=sample.weights / sample.weights.mean())
         anchors = self._model is None and variant % 4 == 0
         seeding = Seeding(self._graph, sample, rng, variant, anchors)
-        if named := [own for name, own in seeding.clustered.items() if name in self._distinguished]:
+        named = [own for name, own in seeding.clustered.items() if name in self._distinguished]
+        if named and not any(view.via != view.per for view in self._graph.views):
             seed = rng.integers(1 << 62)
 
             def score() -> float:
@@ -231,7 +233,10 @@ def _factor_rows(graph: Graph, number: int, seeding: Seeding) -> tuple[Batch, Ro
     for variable, copies in zip(factor.scope, scopes.T, strict=True):
         at = (steps - variable.lag).clip(0)
         guessed |= seeding.guessed[copies[:, None], at].ravel()
-        if isinstance(variable, Discrete):
+        if data.groups and variable.via and copies[0] in seeding.by_group:
+            named = data.groups.numbers[View(variable.per, variable.via)]
+            columns.append(np.concatenate([seeding.by_group[copy][named] for copy in copies]))
+        elif isinstance(variable, Discrete):
             columns.append(data.codes[copies[:, None], at].ravel())
         else:
             columns.append(np.concatenate([data.values[copy][at] for copy in copies]))

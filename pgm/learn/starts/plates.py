@@ -1,11 +1,13 @@
 """The members of a hidden plate as rows, each described by the children that it explains."""
 
 from collections.abc import Callable
+from itertools import permutations
 from typing import NamedTuple
 
 import numpy as np
 
 from pgm.arrays import BoolArray, FloatArray, IntArray
+from pgm.data.groups import Groups, Per
 from pgm.graph.graph import Graph
 
 #: A matrix of members by their partners has at most this many cells.
@@ -84,6 +86,28 @@ def member_features(
         return None
     features = np.concatenate([part.features for part in chosen], axis=2)
     return Members(features - features.mean(axis=(0, 1)), any(p.relational for p in chosen))
+
+
+def group_means(groups: Groups, per: Per, rows: FloatArray) -> FloatArray:
+    """(groups, columns) the mean of the rows that name each group in its own columns."""
+    numbers, totals = groups.own(per), np.zeros((len(groups.labels[per]), rows.shape[1]))
+    np.add.at(totals, numbers, rows)
+    return np.asarray(totals / np.bincount(numbers, minlength=len(totals)).clip(1)[:, None])
+
+
+def group_features(
+    groups: Groups, per: Per, rows: FloatArray, rank: int, rng: np.random.Generator
+) -> Members:
+    """As `member_features`, with (groups, columns), from those of the rows of a long table."""
+    ends = [own for view, own in groups.numbers.items() if view.per == per]
+    shape = len(groups.labels[per]), len(groups.labels[per]), rows.shape[1]
+    if len(ends) < 2 or not 0 < np.prod(shape) <= _MAX_CELLS:
+        means = group_means(groups, per, rows)
+        return Members(means - means.mean(axis=0), False)
+    matrix = np.zeros(shape)
+    for pair in permutations(ends, 2):
+        np.add.at(matrix, pair, rows)
+    return Members(_components(matrix.reshape(1, shape[0], -1), rank, rng)[0], True)
 
 
 def _groups(graph: Graph, variables: IntArray) -> IntArray:

@@ -13,13 +13,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pgm.arrays import BoolArray, FloatArray, IntArray, draw_states
+from pgm.arrays import Array, BoolArray, FloatArray, IntArray, draw_states, is_sparse
 from pgm.data.encoded import Data
 from pgm.graph.closed_form import by_row
 from pgm.graph.graph import Graph
 from pgm.graph.variables import Count, Discrete
 from pgm.learn.starts.clustering import cluster_labels, moving_average, principal_components
-from pgm.learn.starts.plates import member_features, pooled_plates
+from pgm.learn.starts.plates import group_features, group_means, member_features, pooled_plates
 
 #: The share of a hidden real's guessed variance that is noise, so that no fit starts out perfect.
 _NOISE_SHARE = 0.2
@@ -49,6 +49,7 @@ class Seeding:
         data: The sample with no gaps.
         guessed: (variables, rows) gaps in partly observed variables, filled from other rows.
         clustered: The hidden discrete variables that took clusters, by their name or their plate's.
+        by_group: The guess for each group, of hidden variables that have `per`.
         anchored: Whether given parameters tell the states of some hidden variable apart. Clusters
             would not match those states, so it is drawn at random, for an E-step to sort out.
     """
@@ -58,6 +59,7 @@ class Seeding:
     ) -> None:
         self._graph, self._rng, self._variant, self._may_anchor = graph, rng, variant, anchors
         self.clustered: dict[str, list[int]] = {}
+        self.by_group: dict[int, Array] = {}
         self._codes, self._values = sample.codes.copy(), dict(sample.values)
         self.data = replace(sample, codes=self._codes, values=self._values, likelihoods={})
         self.guessed = np.zeros(sample.codes.shape, dtype=bool)
@@ -139,7 +141,7 @@ class Seeding:
                     if parent in self.is_hidden and parent != child:
                         self._children[parent].append(_Link(number, position, child))
                     elif parent not in self.is_hidden and not sizes[parent]:
-                        self._parents[child].append(parent)
+                        self._parents[child] += [parent] * (not is_sparse(self._values[parent]))
         for variable in reversed(self.hidden):
             below = (self._nearest.get(link.child, link.child) for link in self._children[variable])
             self._nearest[variable] = next((v for v in below if v not in self.is_hidden), variable)
@@ -239,7 +241,9 @@ class Seeding:
         self._cells += features.size
         if states:
             symbolic = all(graph.variables.sizes[source] for source in sources)
-            if (outer := self._outer(variable, sources)) is None:
+            if graph.variables[variable].per is not None:
+                self._codes[variable] = self._group_labels(variable, features)
+            elif (outer := self._outer(variable, sources)) is None:
                 self._codes[variable] = self._labels(variable, features, symbolic)
             else:
                 self._codes[variable] = self._nested(outer, sources, states)
@@ -317,6 +321,15 @@ class Seeding:
         times = np.bincount(labels, data.steps, states) / np.bincount(labels, None, states).clip(1)
         return np.argsort(np.argsort(times))[labels]
 
+    def _group_labels(self, variable: int, features: FloatArray) -> IntArray:
+        spec, groups, rng = self._graph.variables[variable], self.data.groups, self._rng
+        assert groups is not None
+        rank = max(spec.size - 1 + self._variant % 2, 1)
+        found = group_features(groups, spec.per, features, rank, rng)
+        variant = self._variant * (not found.relational or self._variant % 4 == 3)
+        self.by_group[variable] = labels = cluster_labels(found.features, spec.size, rng, variant)
+        return labels[groups.own(spec.per)]
+
     def _scores(self, variable: int, features: FloatArray) -> FloatArray:
         data, spec = self.data, self._graph.variables[variable]
         if isinstance(spec, Count):
@@ -327,7 +340,8 @@ class Seeding:
                 # A state wider than what is seen of it shows in the following steps.
                 features = np.hstack([np.roll(features, -lead, axis=0) for lead in range(spec.dim)])
             signal, spread = principal_components(features, spec.dim, self._rng), np.ones(spec.dim)
-            signal *= np.sqrt(1 - _NOISE_SHARE)
+            spread *= self._read_units(variable)
+            signal *= np.sqrt(1 - _NOISE_SHARE) * spread
         else:
             wanders = data.lengths is not None and data.rows > 2
             spread = (np.diff(signal, axis=0) if wanders else signal).std(axis=0)
@@ -335,7 +349,24 @@ class Seeding:
         guess = signal + np.sqrt(_NOISE_SHARE) * spread * self._rng.standard_normal(signal.shape)
         if spec.constant:
             return np.repeat(self._by_sequence(guess), np.diff(data.bounds), axis=0)
+        if data.groups and spec.per is not None:
+            self.by_group[variable] = group_means(data.groups, spec.per, guess)
+            guess = self.by_group[variable][data.groups.own(spec.per)]
         return np.asarray(guess)
+
+    def _read_units(self, variable: int) -> FloatArray | float:
+        """The size at which weights that are read from the data let it explain half its child."""
+        graph = self._graph
+        for number, position, child in self._children[variable]:
+            factor, first = graph.factors[number], len(graph.factors[number].switches)
+            if number in graph.reading and position >= first:
+                inputs = [self._values.get(n) for n in graph.scopes[number][0, first:-1].tolist()]
+                if (own := graph.reading[number].loadings(position - first, inputs)) is not None:
+                    is_linear = factor.family.has("linear_gaussian_rows") and child in self._values
+                    size = self._values[child].std(axis=0).mean() if is_linear else 1.0
+                    sizes = np.sqrt(2 * own.shape[1] * np.square(own).mean(axis=0))
+                    return np.asarray((size or 1.0) / np.where(sizes > 0, sizes, 1.0))
+        return 1.0
 
     def _through_given_weights(self, variable: int) -> FloatArray | None:
         """The values that best explain its children, where given weights fix its units."""

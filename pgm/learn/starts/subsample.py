@@ -15,6 +15,8 @@ from pgm.learn.starts.plates import pooled_plates
 SAMPLE_ROWS = 8192
 #: Sequences are sampled in windows of this many steps, beyond the graph's lag.
 _WINDOW = 64
+#: A sample of grouped rows is this many times larger, since it thins out every group.
+_GROUPED_GROWTH = 64
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 _SPREAD_POINTS = 256
 _LARGEST = 1e145
@@ -29,11 +31,12 @@ def sampled(graph: Graph, data: Data, first: int, total: int) -> Data:
     alone gives the same sample wherever the partitions are cut.
     """
     rows = np.arange(data.rows) if data.weights is None else np.flatnonzero(data.weights)
-    if total > SAMPLE_ROWS:
+    most = SAMPLE_ROWS * (_GROUPED_GROWTH if graph.views else 1)
+    if total > most:
         window = _WINDOW + graph.lag if graph.is_slice else 1
         # Multiples of the golden ratio are spread evenly, yet fall in step with no period.
         place = (first + np.arange(len(rows))) // window * _GOLDEN_RATIO % 1
-        rows = rows[place < SAMPLE_ROWS / total]
+        rows = rows[place < most / total]
     lengths = None
     if data.lengths is not None:
         opens = (np.diff(rows, prepend=-2) > 1) | (data.steps[rows] == 0)
@@ -55,7 +58,10 @@ def joined(parts: Sequence[Data]) -> Data:
         widths = {v: a.shape[1] for part in parts for v, a in getattr(part, field).items()}
         return {
             variable: np.concatenate(
-                [getattr(p, field).get(variable, np.full((p.rows, width), gap)) for p in parts]
+                [
+                    getattr(p, field).get(variable, np.broadcast_to(gap, (p.rows, width)))
+                    for p in parts
+                ]
             )
             for variable, width in widths.items()
         }
