@@ -64,6 +64,7 @@ nav:
   - The engine:
       - graphs.md
       - families.md
+      - groups.md
       - inference.md
       - queries.md
       - gaussian.md

@@ -41,7 +41,7 @@ class SparseRows(sparse.csr_array):  # type: ignore[misc]
     def nbytes(self) -> int:
         return int(self.data.nbytes + self.indices.nbytes + self.indptr.nbytes)
 
-    def take(self, rows: Any, axis: int, mode: str) -> Any:
+    def take(self, rows: Any, axis: int, mode: Any) -> Any:
         return self[np.arange(len(self)).take(rows, mode=mode)]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> FloatArray:

@@ -99,10 +99,11 @@ class Diagram:
             self.dot.node(node, **belief_node(name, marks.beliefs[node.name], observed, cut))
             return
         look = plain_node(name, self._variable(node), observed, cut)
-        if not isinstance(source, Plate):
+        per: Any = self._variable(node).per
+        shape = [*(["all rows"] if per == () else per or ()), *getattr(source, "shape", ())]
+        if not shape:
             self.dot.node(node, **look)
             return
-        shape: Any = source.shape
         count = text(" \N{MULTIPLICATION SIGN} ".join(map(str, shape)))
         with self.dot.group(True, label=count, labelloc="b", labeljust="r", style="", color=GREY):
             self.dot.node(node, **look)

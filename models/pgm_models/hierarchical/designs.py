@@ -14,6 +14,10 @@ _REDUNDANT = 1e-11
 _LEAST_SAVING = 8
 
 
+def _upper(matrices: Floats) -> Floats:
+    return np.asarray(np.linalg.qr(matrices, mode="r"))
+
+
 def whitening(columns: Floats) -> Floats:
     """(columns, rank) T, where `columns @ T` are orthogonal, with mean squares of one.
 
@@ -21,9 +25,9 @@ def whitening(columns: Floats) -> Floats:
     """
     sizes = np.abs(columns).max(axis=0)
     kept = np.flatnonzero(sizes)
-    upper = np.linalg.qr(columns[:, kept] / sizes[kept], mode="r")
+    upper = _upper(columns[:, kept] / sizes[kept])
     while len(kept):
-        own = np.linalg.qr(upper, mode="r")
+        own = _upper(upper)
         weak = np.abs(np.diag(own)) <= _REDUNDANT * np.linalg.norm(own, axis=0)[: len(own)]
         if (first := int(np.append(weak, True).argmax())) == len(kept):
             break
@@ -67,11 +71,11 @@ def condensed(table: Table) -> tuple[Table, pgm.Parameter | None]:
     kept, owners, rest = [], [], [np.zeros((fixed + 1, fixed + 1))]
     for size in np.unique(sizes).tolist():
         cells = order[firsts[sizes == size, None] + np.arange(size)]
-        upper = np.linalg.qr(rows[cells], mode="r")
+        upper = _upper(rows[cells])
         kept.append(upper[:, :width].reshape(-1, rows.shape[1]))
         owners.append(cells[:, :width].ravel())
         rest.append(upper[:, width:, width:].reshape(-1, fixed + 1))
-    pooled = np.linalg.qr(np.concatenate(rest), mode="r")
+    pooled = _upper(np.concatenate(rest))
     if (squares := pooled[-1, -1] ** 2) < 1e-26 * len(rows):
         raise pgm.DataError(
             "The regressors and groups fit `y` exactly, so the likelihood has no maximum. Check "

@@ -39,6 +39,8 @@ class MixedModel(RegressorMixin, Supervised):  # type: ignore[misc]
         noise_variance_: That of a row, given its groups' effects.
     """
 
+    n_features_in_: int
+
     def __init__(
         self,
         *,
@@ -67,8 +69,8 @@ class MixedModel(RegressorMixin, Supervised):  # type: ignore[misc]
                     "and slopes that are not collinear or zero. Drop some."
                 )
         white = white._replace(z={name: z @ to_random[name] for name, z in table.z.items()})
-        restricted, options = bool(self.reml and len(plain)), {"max_iter": self.max_iter}
-        found = maximum(*condensed(white), restricted, len(table.y), tol=self.tol, **options)
+        options: Any = {"rows": len(table.y), "max_iter": self.max_iter, "tol": self.tol}
+        found = maximum(*condensed(white), bool(self.reml and len(plain)), **options)
         self.n_iter_, self.converged_ = found.n_iter, found.converged
         fixed = to_fixed @ (plain + unit * found.weights)
         errors = unit * np.sqrt(np.einsum("ij,jk,ik->i", to_fixed, found.spread, to_fixed))
@@ -210,7 +212,7 @@ def _standardized(table: Table) -> tuple[Table, Floats, Floats, float]:
     """
     turn = whitening(table.x)
     x = table.x @ turn
-    plain = np.linalg.lstsq(x, table.y)[0]
+    plain: Any = np.linalg.lstsq(x, table.y)[0]
     residuals = table.y - x @ plain
     unit = float(np.abs(residuals).max())
     if unit <= 1e-14 * np.abs(table.y).max():
