@@ -6,10 +6,7 @@ one *pattern*, and a joint state of the hidden switches is a *branch*.
 """
 
 import math
-from collections.abc import Callable
-from typing import NamedTuple, cast
-
-import numpy as np
+from typing import NamedTuple
 
 from pgm.arrays import FloatArray, IntArray
 
@@ -25,9 +22,6 @@ HALF_LOG_TAU = 0.5 * math.log(2 * math.pi)
 AGREEMENT = 16 * 2.0**-52
 #: A standard deviation below this is zero, so that its square does not underflow.
 TINY = 1e-140
-
-#: Numba compiles a callee again for each literal argument, unless it is wrapped in this.
-plain = cast(Callable[[int], int], np.int64)
 
 
 class Parameters(NamedTuple):

@@ -5,8 +5,8 @@ import math
 from pgm.arrays import FloatArray, IntArray
 from pgm.kernels.compiler import borrowing_kernel
 from pgm.kernels.gaussian.arrays import AGREEMENT, COLUMNS, DIM, PARAMETERS, WIDTH
-from pgm.kernels.gaussian.hints import keep_small
 from pgm.kernels.gaussian.kalman_filter import ATOMS, FACTS, INNOVATIONS, PATTERN, Slice, Updates
+from pgm.kernels.simd import keep_small
 
 
 @borrowing_kernel

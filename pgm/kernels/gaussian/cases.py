@@ -8,7 +8,7 @@ import math
 from typing import NamedTuple
 
 from pgm.arrays import FloatArray, IntArray
-from pgm.kernels.compiler import borrowing_kernel, subroutine, vectorized_borrowing_kernel
+from pgm.kernels.compiler import borrowing_kernel, subroutine
 from pgm.kernels.gaussian.arrays import (
     AGREEMENT,
     BARREN,
@@ -17,12 +17,12 @@ from pgm.kernels.gaussian.arrays import (
     Front,
     Parameters,
     Triangle,
-    plain,
 )
 from pgm.kernels.gaussian.covariances import clique_covariances
 from pgm.kernels.gaussian.elimination import eliminate, position, substitute
 from pgm.kernels.gaussian.moments import Scratch, add_covariances, add_points
-from pgm.kernels.gaussian.vectors import reciprocal
+from pgm.kernels.simd import address, reciprocal
+from pgm.kernels.sums import sum_of
 
 #: Sums of sizes can grow exponentially along a chain where the errors do not. They count as at
 #: most this many times the largest that an equation began with.
@@ -44,7 +44,7 @@ class Solution(NamedTuple):
     block: FloatArray
 
 
-@subroutine
+@borrowing_kernel
 def _complete(
     system: Equations,
     triangle: Triangle,
@@ -64,18 +64,8 @@ def _complete(
             target[k] = source[k]
     # A second round takes the first one's means as stand-ins, and so corrects its rounding.
     for _ in range(2 if parameters.stiff else 1):
-        start = plain(0)
         eliminate(
-            system,
-            triangle,
-            parameters,
-            front,
-            completed,
-            start,
-            lanes,
-            pattern,
-            branch,
-            least_role,
+            system, triangle, parameters, front, completed, 0, lanes, pattern, branch, least_role
         )
         substitute(triangle, front, lanes)
         _move(system.ranks[pattern], front.sides, lanes, completed)
@@ -90,7 +80,7 @@ def _move(ranks: IntArray, sides: FloatArray, lanes: int, completed: FloatArray)
                 target[k] -= side[k]
 
 
-@vectorized_borrowing_kernel
+@borrowing_kernel
 def log_densities(
     system: Equations,
     triangle: Triangle,
@@ -142,7 +132,7 @@ def _agrees(front: Front, count: int, lane: int) -> bool:
     return True
 
 
-@vectorized_borrowing_kernel
+@borrowing_kernel
 def gather_points(
     system: Equations,
     parameters: Parameters,
@@ -156,16 +146,15 @@ def gather_points(
     for run in range(len(runs)):
         pattern, start = runs[run, 0], runs[run, 1]
         for branch in range(len(weights)):
-            part, mass = weights[branch, start : runs[run, 2]], 0.0
-            for k in range(len(part)):
-                mass += part[k]
+            part = weights[branch, start : runs[run, 2]]
+            mass = sum_of(address(part), len(part))
             if mass > 0:
                 add_points(
                     system, parameters, values, start, part, mass, pattern, branch, scratch, totals
                 )
 
 
-@vectorized_borrowing_kernel
+@borrowing_kernel
 def gather_posteriors(
     system: Equations,
     triangle: Triangle,
@@ -186,14 +175,13 @@ def gather_posteriors(
         for column in range(len(values)):
             highest = max(highest, system.ranks[pattern, column])
         for branch in range(len(weights)):
-            part, mass = weights[branch, run[1] : run[2]], 0.0
-            for k in range(len(part)):
-                mass += part[k]
+            part = weights[branch, run[1] : run[2]]
+            mass = sum_of(address(part), len(part))
             if mass <= 0:
                 continue
             points, start = values, run[1]
             if highest >= 0:
-                role, points, start = plain(NEEDED), completed, plain(0)
+                role, points, start = NEEDED, completed, 0
                 _complete(system, triangle, parameters, front, values, run, branch, role, points)
                 clique_covariances(triangle, front, roots, block, parameters.cancelled, covariances)
                 add_covariances(
@@ -235,7 +223,7 @@ def mix_moments(
                 mass += weights[k]
             if mass <= 0:
                 continue
-            role = plain(BARREN)
+            role = BARREN
             _complete(system, triangle, parameters, front, values, run, branch, role, completed)
             clique_covariances(triangle, front, roots, block, parameters.cancelled, cliques)
             for pair in range(len(pairs)):
@@ -273,7 +261,7 @@ def draw_cells(
 ) -> None:
     """Put draws in the hidden cells of `values`, from `noise` (ranks, rows) and a branch a run."""
     for number in range(len(runs)):
-        run, branch, role = runs[number], branches[number], plain(BARREN)
+        run, branch, role = runs[number], branches[number], BARREN
         start, lanes = run[1], run[2] - run[1]
         _complete(system, triangle, parameters, front, values, run, branch, role, completed)
         if len(noise):

@@ -3,10 +3,9 @@
 import math
 
 from pgm.arrays import FloatArray, IntArray
-from pgm.kernels.compiler import borrowing_kernel, vectorized_borrowing_kernel
+from pgm.kernels.compiler import borrowing_kernel
 from pgm.kernels.gaussian.arrays import CORRELATED, DIAGONAL, OFF
-from pgm.kernels.gaussian.hints import keep_small
-from pgm.kernels.gaussian.vectors import address
+from pgm.kernels.simd import address, keep_small
 
 #: A conditional variance below this share of the marginal one is rounding error.
 _SINGULAR = 1e-14
@@ -14,7 +13,7 @@ _SINGULAR = 1e-14
 _FAR = 1e4
 
 
-@vectorized_borrowing_kernel
+@borrowing_kernel
 def whiten_noise(
     values: FloatArray, forms: IntArray, blocks: IntArray, lower: FloatArray
 ) -> tuple[float, bool]:

@@ -7,8 +7,10 @@ a root of each clique's covariance down the elimination tree, so only standard d
 import math
 
 from pgm.arrays import FloatArray
-from pgm.kernels.compiler import subroutine
+from pgm.kernels.compiler import borrowing_kernel, subroutine
 from pgm.kernels.gaussian.arrays import Front, Triangle
+from pgm.kernels.simd import address
+from pgm.kernels.sums import dot
 
 
 @subroutine
@@ -43,7 +45,7 @@ def _marginalize(
             roots[triangle.roots[first + i] + k] = block[i * size + diagonal + k]
 
 
-@subroutine
+@borrowing_kernel
 def clique_covariances(
     triangle: Triangle,
     front: Front,
@@ -71,7 +73,6 @@ def clique_covariances(
                 block[i + k] += abs(weight * row[k])
             own[i] = own[i] if abs(own[i]) > cancelled * block[i] else 0.0
         for i in range(size):
-            row, product = roots[triangle.roots[first + i] :], 0.0
-            for k in range(size - i if front.filled[ranks[first + i]] else 0):
-                product += own[i + k] * row[k]
-            covariances[first + i] = product
+            if front.filled[ranks[first + i]]:
+                row = roots[triangle.roots[first + i] :]
+                covariances[first + i] = dot(address(own[i:]), address(row), size - i)

@@ -7,7 +7,7 @@ Rows carry standard deviations and never precisions, so zero noise is an ordinar
 import math
 
 from pgm.arrays import FloatArray, IntArray
-from pgm.kernels.compiler import subroutine, vectorized_borrowing_kernel
+from pgm.kernels.compiler import borrowing_kernel, subroutine
 from pgm.kernels.gaussian.arrays import (
     COLUMNS,
     CORRELATED,
@@ -22,7 +22,6 @@ from pgm.kernels.gaussian.arrays import (
     Front,
     Parameters,
     Triangle,
-    plain,
 )
 from pgm.kernels.gaussian.tiles import decorrelate
 
@@ -100,7 +99,7 @@ def _absorb(
     return 0.0
 
 
-@vectorized_borrowing_kernel
+@borrowing_kernel
 def eliminate(
     system: Equations,
     triangle: Triangle,
@@ -120,7 +119,7 @@ def eliminate(
     the log of the product of the noisy conditionals, at the mode, exceeds the innovations'.
     """
     table, ranks, places, sizes = system.table, system.ranks[pattern], front.places, front.sizes
-    count, constant, peak = plain(0), 0.0, 0.0
+    count, constant, peak = 0, 0.0, 0.0
     for p in range(len(front.filled)):
         front.filled[p] = 0
     for k in range(sizes.shape[1]):
@@ -158,7 +157,7 @@ def eliminate(
                 places[unknowns] = j
                 unknowns += 1
         for i in range(dim):
-            first = plain(-1)
+            first = -1
             for unknown in range(unknowns):
                 j = places[unknown]
                 if j >= width:

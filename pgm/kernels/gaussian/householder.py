@@ -9,12 +9,12 @@ import math
 from pgm.arrays import FloatArray, IntArray
 from pgm.kernels.compiler import subroutine
 from pgm.kernels.gaussian.arrays import TINY
-from pgm.kernels.gaussian.hints import keep_small
-from pgm.kernels.gaussian.vectors import (
+from pgm.kernels.simd import (
     LANES,
     absolute,
     address,
     fma,
+    keep_small,
     load,
     shifted,
     significant,

@@ -15,14 +15,14 @@ from typing import NamedTuple
 
 from pgm.arrays import FloatArray, IntArray
 from pgm.kernels.compiler import borrowing_kernel, subroutine
-from pgm.kernels.gaussian.arrays import COLUMNS, DIM, HALF_LOG_TAU, PARAMETERS, TINY, WIDTH, plain
-from pgm.kernels.gaussian.hints import keep_small
+from pgm.kernels.gaussian.arrays import COLUMNS, DIM, HALF_LOG_TAU, PARAMETERS, TINY, WIDTH
 from pgm.kernels.gaussian.householder import reflect, same_root
-from pgm.kernels.gaussian.vectors import (
+from pgm.kernels.simd import (
     LANES,
     absolute,
     address,
     fma,
+    keep_small,
     load,
     load_first,
     significant,
@@ -158,15 +158,15 @@ def _triangularize(
                 observed += 1
     for j in range(end):
         flats += flat[j]
-    top, constant, carried = plain(0), 0.0, len(step.carried)
+    top, constant, carried = 0, 0.0, len(step.carried)
     facts[INNOVATIONS] = facts[ATOMS] = 0
     for turn in range(observed + carried):
         column = facts[FACTS + turn] if turn < observed else step.carried[turn - observed, 0]
-        pivot, largest = plain(-1), TINY
+        pivot, largest = -1, TINY
         for j in range(top, end if flats else top):
             if flat[j] and abs(array[j, column]) > largest:
                 pivot, largest = j, abs(array[j, column])
-        pivot = reflect(array, top, end, plain(0), column, pivot, cancelled, entries, offsets)
+        pivot = reflect(array, top, end, 0, column, pivot, cancelled, entries, offsets)
         if pivot >= 0:
             flat[top], flat[pivot] = flat[pivot], flat[top]
             if turn < observed:
@@ -222,12 +222,12 @@ def run_filter(
     for j in range(len(candidates)):
         candidates[j, 0] = candidates[j, 1] = -1
     facts[RESUMED, CHILD] = facts[RESUMED, REPEAT] = facts[EMPTY, CHILD] = facts[EMPTY, REPEAT] = -1
-    count, update = plain(2), plain(RESUMED)
+    count, update = 2, RESUMED
     for row in range(len(chosen)):
-        source, pattern, seen = update if steps[row] else plain(EMPTY), patterns[row], values[row]
+        source, pattern, seen = update if steps[row] else EMPTY, patterns[row], values[row]
         update = facts[source, REPEAT]
         if update < 0 or facts[update, PATTERN] != pattern:
-            update = facts[source, CHILD] if candidates[pattern, 0] >= 0 else plain(-1)
+            update = facts[source, CHILD] if candidates[pattern, 0] >= 0 else -1
             while update >= 0 and facts[update, PATTERN] != pattern:
                 update = facts[update, SIBLING]
         # The pattern's newest update, and the last that a repeated root led to.

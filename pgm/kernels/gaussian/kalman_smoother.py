@@ -8,15 +8,15 @@ import math
 
 from pgm.arrays import BoolArray, FloatArray, IntArray
 from pgm.kernels.compiler import borrowing_kernel
-from pgm.kernels.gaussian.arrays import COLUMNS, DIM, FULL_SCATTER, TOTALS, WIDTH, plain
-from pgm.kernels.gaussian.hints import keep_small
+from pgm.kernels.gaussian.arrays import COLUMNS, DIM, FULL_SCATTER, TOTALS, WIDTH
 from pgm.kernels.gaussian.householder import reflect, same_root
 from pgm.kernels.gaussian.kalman_filter import CARRIED, INNOVATIONS, NOISES, Slice, Updates
-from pgm.kernels.gaussian.vectors import (
+from pgm.kernels.simd import (
     LANES,
     absolute,
     address,
     fma,
+    keep_small,
     load,
     significant,
     splat,
@@ -84,7 +84,7 @@ def smooth_covariances(
     keep_small()
     root, earlier, carried, size = roots[0], roots[1], roots.shape[1], covariances.shape[1]
     stride, cells, floor = work.shape[1], address(work), splat(cancelled)
-    count, age, settled, tracked = 0, plain(0), False, states // LANES * LANES
+    count, age, settled, tracked = 0, 0, False, states // LANES * LANES
     for row in range(len(chosen) - 1, -1, -1):
         update = chosen[row]
         alike = count > 0 and update == chosen[row + 1] and last[row] == last[row + 1]
@@ -117,9 +117,9 @@ def smooth_covariances(
             for i in range(size if updates.flat[update, top + j] else 0):
                 if cells[j * stride + first + i] != 0:
                     out[i * size + i] = math.inf
-        which[row], count, done = count, count + 1, plain(0)
+        which[row], count, done = count, count + 1, 0
         for i in range(carried):
-            column, flat = states + i, plain(-1)
+            column, flat = states + i, -1
             if reflect(work, done, noises, tracked, column, flat, cancelled, entries, offsets) >= 0:
                 done += 1
         for j in range(carried):

@@ -3,10 +3,10 @@
 `totals` holds, for each parameter set, its weight, its mean and the lower triangle of its scatter.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pgm.arrays import FloatArray
-from pgm.kernels.compiler import subroutine, vectorized_borrowing_kernel
+from pgm.kernels.compiler import borrowing_kernel, subroutine
 from pgm.kernels.gaussian.arrays import (
     COLUMNS,
     DIM,
@@ -19,10 +19,11 @@ from pgm.kernels.gaussian.arrays import (
     Equations,
     Parameters,
     Triangle,
-    plain,
 )
 from pgm.kernels.gaussian.elimination import position
 from pgm.kernels.gaussian.tiles import weighted_products
+from pgm.kernels.simd import LANES, address, fma, keep_small, load, load_first, splat, store, total
+from pgm.kernels.sums import dot
 
 
 class Scratch(NamedTuple):
@@ -47,7 +48,25 @@ def _record(
     return int(table[number, TOTALS] + chosen * (1 + size + size * size)) if live else -1
 
 
-@vectorized_borrowing_kernel
+@subroutine
+def _centre(line: Any, centre: float, weights: Any, lanes: int, gaps: Any) -> tuple[float, float]:
+    """Write a line less its centre to the padded `gaps`. Returns their first two moments."""
+    keep_small()
+    first = second = other_first = other_second = splat(0.0)
+    whole = lanes - lanes % LANES
+    for k in range(0, whole, LANES):
+        gap = load(line, k) - splat(centre)
+        weighted = load(weights, k) * gap
+        first, other_first = other_first, first + weighted
+        second, other_second = other_second, fma(weighted, gap, second)
+        store(gaps, k, gap)
+    gap = load_first(line, whole, lanes - whole) - splat(centre)
+    weighted = load_first(weights, whole, lanes - whole) * gap
+    store(gaps, whole, gap)
+    return total(first + other_first + weighted), total(fma(weighted, gap, second + other_second))
+
+
+@borrowing_kernel
 def add_points(
     system: Equations,
     parameters: Parameters,
@@ -61,6 +80,7 @@ def add_points(
     totals: FloatArray,
 ) -> None:
     """Add a run of `values` (columns, rows), whose `weights` sum to `mass`."""
+    keep_small()
     table, lanes = system.table, len(weights)
     centred, products, shifts, gaps = scratch
     for number in range(len(table)):
@@ -71,24 +91,16 @@ def add_points(
         columns = system.columns[table[number, COLUMNS] :]
         before, means, scatter = totals[at], totals[at + 1 :], totals[at + 1 + size :]
         share = mass / (before + mass)
-        count = plain(0)
+        count = 0
         for i in range(size):
             if columns[i] < 0:
                 gaps[i] = system.codes[branch, columns[i]] - means[i]
                 continue
-            line, centre = values[columns[i], start:], means[i]
+            line, centre = address(values[columns[i], start:]), means[i]
             # The mean so far is a safe centre unless these rows outweigh it.
             if mass > before:
-                centre = 0.0
-                for k in range(lanes):
-                    centre += weights[k] * line[k]
-                centre /= mass
-            first, second, kept = 0.0, 0.0, centred[count]
-            for k in range(lanes):
-                gap = line[k] - centre
-                first += weights[k] * gap
-                second += weights[k] * gap * gap
-                kept[k] = gap
+                centre = dot(address(weights), line, lanes) / mass
+            first, second = _centre(line, centre, address(weights), lanes, address(centred[count]))
             products[count, count], shifts[count] = second, first / mass
             gaps[i] = centre - means[i]
             count += 1

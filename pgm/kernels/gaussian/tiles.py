@@ -3,13 +3,14 @@
 import numpy as np
 
 from pgm.arrays import FloatArray
-from pgm.kernels.compiler import borrowing_kernel, vectorized_borrowing_kernel
-from pgm.kernels.gaussian.vectors import (
+from pgm.kernels.compiler import borrowing_kernel
+from pgm.kernels.simd import (
     LANES,
     add_products,
     address,
     fma,
     has_wide_registers,
+    keep_small,
     load,
     load_first,
     shifted,
@@ -17,6 +18,7 @@ from pgm.kernels.gaussian.vectors import (
     store,
     total,
 )
+from pgm.kernels.sums import dot
 
 
 def padded_lines(count: int, lanes: int) -> FloatArray:
@@ -33,6 +35,7 @@ def decorrelate(matrix: FloatArray, dim: int, lines: FloatArray, first: int, lan
 
     It works on four lines at once, from the last line up, and on two vectors of lanes if they fit.
     """
+    keep_small()
     stride = lines.shape[1]
     weights, start = address(matrix), shifted(address(lines), first * stride)
     for k in range(0, lanes, 2 * LANES if has_wide_registers() else LANES):
@@ -57,7 +60,7 @@ def decorrelate(matrix: FloatArray, dim: int, lines: FloatArray, first: int, lan
                 store(right, d * stride, d1)
 
 
-@vectorized_borrowing_kernel
+@borrowing_kernel
 def weighted_products(
     lines: FloatArray, count: int, weights: FloatArray, products: FloatArray
 ) -> None:
@@ -66,16 +69,17 @@ def weighted_products(
     The lines are padded with finite numbers, and four spare ones follow. The work goes in tiles of
     four lines by two, so entries on and above the diagonal may be written too.
     """
+    keep_small()
     lanes, stride, start = len(weights), lines.shape[1], address(lines)
+    spare = shifted(start, count * stride)
     if count <= 4:
         for i in range(1, count):
+            for k in range(0, lanes, LANES):
+                weight = load_first(address(weights), k, lanes - k)
+                store(spare, k, weight * load(start, i * stride + k))
             for j in range(i):
-                product = 0.0
-                for k in range(lanes):
-                    product += weights[k] * lines[i, k] * lines[j, k]
-                products[i, j] = product
+                products[i, j] = dot(spare, shifted(start, j * stride), lanes)
         return
-    spare = shifted(start, count * stride)
     for a in range(count - 1, 0, -4):
         b, c, d = a - 1, max(a - 2, 0), max(a - 3, 0)
         for k in range(0, lanes, LANES):

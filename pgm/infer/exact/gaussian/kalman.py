@@ -10,7 +10,7 @@ from pgm.kernels.gaussian.arrays import Parameters
 from pgm.kernels.gaussian.atoms import judge_atoms
 from pgm.kernels.gaussian.kalman_filter import FACTS, Slice, Updates, run_filter
 from pgm.kernels.gaussian.kalman_smoother import smooth_covariances, smooth_means
-from pgm.kernels.gaussian.vectors import LANES
+from pgm.kernels.simd import LANES
 
 #: `mild` of `run_filter`, unless an exact zero decides a rank.
 _MILD = 1e6
