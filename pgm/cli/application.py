@@ -13,7 +13,7 @@ from typing import NoReturn
 
 import click
 
-from pgm.cli import cases, files, fitting, inference, learning, questions
+from pgm.cli import cases, compilation, files, fitting, inference, learning, questions
 from pgm.cli.console import note
 from pgm.errors import PgmError, visible
 
@@ -61,6 +61,7 @@ for _command in (
     *(inference.infer, cases.predict, cases.sample, fitting.fit, learning.learn),
     *(files.info, files.convert, files.draw, files.verify),
     *(questions.conflict, questions.information, questions.sensitivity),
+    compilation.compile_kernels,
 ):
     program.add_command(_command)
 

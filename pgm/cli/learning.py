@@ -79,7 +79,7 @@ def learn(
     Text is discrete and reals are Gaussian. Any cell may be a gap. Only a .pgm file holds a network
     with real variables or lags; for the other formats, give --bins.
     """
-    from pgm.kernels.compiler import compile_listeners
+    from pgm.kernels.jit.dispatch import compile_listeners
 
     if announce_compilation not in compile_listeners:
         compile_listeners.append(announce_compilation)

@@ -3,13 +3,12 @@
 from typing import Any
 
 from pgm.kernels.compiler import subroutine
-from pgm.kernels.simd import LANES, fma, keep_small, load, load_first, splat, total
+from pgm.kernels.simd import LANES, fma, load, load_first, splat, total
 
 
 @subroutine
 def sum_of(values: Any, count: int) -> float:
     """The sum of `count` entries from a pointer."""
-    keep_small()
     even, odd, whole = splat(0.0), splat(0.0), count - count % LANES
     for at in range(0, whole, LANES):
         even, odd = odd, even + load(values, at)
@@ -20,7 +19,6 @@ def sum_of(values: Any, count: int) -> float:
 @subroutine
 def dot(left: Any, right: Any, count: int) -> float:
     """The sum of products of `count` entries from two pointers."""
-    keep_small()
     even, odd, whole = splat(0.0), splat(0.0), count - count % LANES
     for at in range(0, whole, LANES):
         even, odd = odd, fma(load(left, at), load(right, at), even)

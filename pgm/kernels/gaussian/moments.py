@@ -22,7 +22,7 @@ from pgm.kernels.gaussian.arrays import (
 )
 from pgm.kernels.gaussian.elimination import position
 from pgm.kernels.gaussian.tiles import weighted_products
-from pgm.kernels.simd import LANES, address, fma, keep_small, load, load_first, splat, store, total
+from pgm.kernels.simd import LANES, address, fma, load, load_first, splat, store, total
 from pgm.kernels.sums import dot
 
 
@@ -51,7 +51,6 @@ def _record(
 @subroutine
 def _centre(line: Any, centre: float, weights: Any, lanes: int, gaps: Any) -> tuple[float, float]:
     """Write a line less its centre to the padded `gaps`. Returns their first two moments."""
-    keep_small()
     first = second = other_first = other_second = splat(0.0)
     whole = lanes - lanes % LANES
     for k in range(0, whole, LANES):
@@ -80,7 +79,6 @@ def add_points(
     totals: FloatArray,
 ) -> None:
     """Add a run of `values` (columns, rows), whose `weights` sum to `mass`."""
-    keep_small()
     table, lanes = system.table, len(weights)
     centred, products, shifts, gaps = scratch
     for number in range(len(table)):

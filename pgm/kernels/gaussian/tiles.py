@@ -10,7 +10,6 @@ from pgm.kernels.simd import (
     address,
     fma,
     has_wide_registers,
-    keep_small,
     load,
     load_first,
     shifted,
@@ -18,7 +17,6 @@ from pgm.kernels.simd import (
     store,
     total,
 )
-from pgm.kernels.sums import dot
 
 
 def padded_lines(count: int, lanes: int) -> FloatArray:
@@ -35,7 +33,6 @@ def decorrelate(matrix: FloatArray, dim: int, lines: FloatArray, first: int, lan
 
     It works on four lines at once, from the last line up, and on two vectors of lanes if they fit.
     """
-    keep_small()
     stride = lines.shape[1]
     weights, start = address(matrix), shifted(address(lines), first * stride)
     for k in range(0, lanes, 2 * LANES if has_wide_registers() else LANES):
@@ -69,17 +66,20 @@ def weighted_products(
     The lines are padded with finite numbers, and four spare ones follow. The work goes in tiles of
     four lines by two, so entries on and above the diagonal may be written too.
     """
-    keep_small()
     lanes, stride, start = len(weights), lines.shape[1], address(lines)
-    spare = shifted(start, count * stride)
     if count <= 4:
+        whole = lanes - lanes % LANES
         for i in range(1, count):
-            for k in range(0, lanes, LANES):
-                weight = load_first(address(weights), k, lanes - k)
-                store(spare, k, weight * load(start, i * stride + k))
             for j in range(i):
-                products[i, j] = dot(spare, shifted(start, j * stride), lanes)
+                left, right = shifted(start, i * stride), shifted(start, j * stride)
+                weight = load_first(address(weights), whole, lanes - whole)
+                even, odd = splat(0.0), weight * load(left, whole) * load(right, whole)
+                for k in range(0, whole, LANES):
+                    weighted = load(address(weights), k) * load(left, k)
+                    even, odd = odd, fma(weighted, load(right, k), even)
+                products[i, j] = total(even + odd)
         return
+    spare = shifted(start, count * stride)
     for a in range(count - 1, 0, -4):
         b, c, d = a - 1, max(a - 2, 0), max(a - 3, 0)
         for k in range(0, lanes, LANES):

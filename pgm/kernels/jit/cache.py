@@ -34,6 +34,15 @@ def source_digest(path: Path) -> str:
     return hashlib.sha256("".join([source, *digests]).encode()).hexdigest()
 
 
+def folder() -> Path | None:
+    """The folder under which the kernels are kept, if any is writable."""
+    try:
+        inner = Path(caching.CompileResultCacheImpl(folder).locator.get_cache_path())
+    except RuntimeError:
+        return None
+    return _KERNELS if inner.is_relative_to(_KERNELS) else inner.parent
+
+
 class Entry:
     """One kernel's files for one signature: its code, and a log of its time in the interpreter.
 

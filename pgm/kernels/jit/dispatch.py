@@ -118,6 +118,17 @@ class Kernel(CPUDispatcher):  # type: ignore[misc]
         return _KERNEL_SECONDS + _BYTE_SECONDS * sum(len(f.__code__.co_code) for f in reached)
 
 
+@contextlib.contextmanager
+def compiling_at_once() -> Iterator[None]:
+    """Within this, nothing is interpreted."""
+    global patience
+    before, patience = patience, 0.0
+    try:
+        yield
+    finally:
+        patience = before
+
+
 def _provide(module: str, name: str, signature: tuple[Any, ...], symbol: str) -> None:
     """Make `symbol` that kernel's code, which another process may have named otherwise."""
     callee = getattr(importlib.import_module(module), name)

@@ -6,8 +6,9 @@ import numpy as np
 
 from pgm.arrays import Array, BoolArray, FloatArray
 from pgm.kernels.compiler import borrowing_kernel, inlined, subroutine
+from pgm.kernels.simd import count_ones
 from pgm.kernels.structure.regressions import SPARE_ROWS, pivot, regression_score
-from pgm.kernels.structure.scorer import MAX_ENTRIES, Scorer, number_cells, ones
+from pgm.kernels.structure.scorer import MAX_ENTRIES, Scorer, number_cells
 from pgm.kernels.structure.scores import cell_term
 
 
@@ -22,7 +23,7 @@ def _without(subset: int, variable: int) -> int:
 def _list_members(scorer: Scorer, subset: int) -> int:
     count = 0
     while subset:
-        scorer.members[count] = ones((subset & -subset) - 1)
+        scorer.members[count] = count_ones((subset & -subset) - 1)
         subset &= subset - 1
         count += 1
     return count
@@ -88,7 +89,7 @@ def score_subsets(
     end, states = scorer.work[0] + work, scorer.sizes[child]
     while True:
         parents, rest, inherited = required | chosen, chosen, -np.inf
-        count = ones(parents)
+        count = count_ones(parents)
         is_wanted = count <= max_parents
         while rest and is_wanted:
             fewer = _without(parents ^ (rest & -rest), child)
@@ -138,7 +139,7 @@ def best_sinks(best: FloatArray, totals: FloatArray, sinks: Array) -> None:
         rest, top, sink = subset, -np.inf, 0
         while rest:
             low = rest & -rest
-            variable = ones(low - 1)
+            variable = count_ones(low - 1)
             score = totals[subset ^ low] + best[variable, _without(subset, variable)]
             if score > top:
                 top, sink = score, variable

@@ -1,9 +1,8 @@
 """Complete data as the scores read them."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numba.extending import intrinsic
 
 from pgm.arrays import Array, FloatArray, IntArray
 from pgm.kernels.compiler import subroutine
@@ -57,12 +56,6 @@ class Scorer(NamedTuple):
     slots: IntArray
     moments: FloatArray
     used: IntArray
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def ones(typing: Any, word: Any) -> Any:
-    """How many bits are set."""
-    return word(word), lambda context, builder, signature, arguments: builder.ctpop(arguments[0])
 
 
 @subroutine

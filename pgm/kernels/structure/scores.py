@@ -6,8 +6,9 @@ import numpy as np
 
 from pgm.arrays import FloatArray, IntArray
 from pgm.kernels.compiler import borrowing_kernel, inlined, subroutine
+from pgm.kernels.simd import count_ones
 from pgm.kernels.structure.regressions import gaussian_scores
-from pgm.kernels.structure.scorer import MAX_BIT_CELLS, MAX_ENTRIES, Scorer, number_cells, ones
+from pgm.kernels.structure.scorer import MAX_BIT_CELLS, MAX_ENTRIES, Scorer, number_cells
 
 
 @inlined
@@ -32,7 +33,7 @@ def _split_rows(scorer: Scorer, variables: IntArray, count: int) -> None:
             for word in range(len(part)):
                 both = whole[word] & state[word]
                 part[word] = both
-                rows += ones(both)
+                rows += count_ones(both)
             scorer.cell_rows[cell] = rows
         cells *= size
 
@@ -70,7 +71,7 @@ def _table_scores(
                     for state in range(size - 1):
                         having, both = scorer.bits[scorer.first[other] + state], np.uint64(0)
                         for word in range(words):
-                            both += ones(inside[word] & having[word])
+                            both += count_ones(inside[word] & having[word])
                         counts[cell * size + state] = np.int64(both)
                         left -= np.int64(both)
                     counts[cell * size + size - 1] = left
