@@ -39,6 +39,8 @@ from .formats.files import read as read
 from .formats.files import write as write
 from .formats.saved.document import register_family as register_family
 from .formats.tables.reading import read_data as read_data
+from .graph.decisions import decision as decision
+from .graph.decisions import utility as utility
 from .graph.factors import Factor as Factor
 from .graph.factors import conditional as conditional
 from .graph.factors import diffuse as diffuse

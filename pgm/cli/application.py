@@ -13,7 +13,7 @@ from typing import NoReturn
 
 import click
 
-from pgm.cli import cases, compilation, files, fitting, inference, learning, questions
+from pgm.cli import cases, decisions, compilation, files, fitting, inference, learning, questions
 from pgm.cli.console import note
 from pgm.errors import PgmError, visible
 
@@ -32,6 +32,9 @@ _ARGUMENT = re.compile(
 #: Remedies that the library gives in Python, as they are typed here.
 _REMEDIES = {
     "pgm.queries.conflict": "`pgm conflict`",
+    "pgm.queries.best_policy": "`pgm decide`",
+    "each decision with pgm.queries.do": "each decision with -e",
+    "`remember=False`": "--limited-memory",
     "`n_jobs`": "--jobs",
     "`samples`": "--samples",
     "`required`": "--require",
@@ -60,6 +63,7 @@ def program() -> None:
 for _command in (
     *(inference.infer, cases.predict, cases.sample, fitting.fit, learning.learn),
     *(files.info, files.convert, files.draw, files.verify),
+    decisions.decide,
     *(questions.conflict, questions.information, questions.sensitivity),
     compilation.compile_kernels,
 ):

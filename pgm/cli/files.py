@@ -63,6 +63,7 @@ def _size(graph: "pgm.Graph") -> dict[str, Any]:
     for factor in graph.factors:
         families[type(factor.family).__name__] += factor.copies
     kind = "Bayesian network" if graph.is_directed else "Markov network"
+    kind = "influence diagram" if graph.decisions else kind
     return {
         "name": graph.name,
         "kind": f"{kind}, one slice of a sequence" if graph.is_slice else kind,

@@ -133,6 +133,8 @@ def infer(
     """Posteriors or explanations, given evidence."""
     _check_request(task, method.engine, style, joint, k_best, bool(query or query_file))
     model, evidence = situation.load()
+    if made := evidence.keys() & {model.variables[d].name for d in model.graph.decisions}:
+        model = pgm.queries.do(model, {name: evidence[name] for name in made})
     listed = pgm.formats.read_query(query_file, model) if query_file else []
     names = variable_names(model, [*query, *listed])
     # The competition's format has a place for every variable.

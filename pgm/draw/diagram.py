@@ -8,9 +8,9 @@ from itertools import combinations, pairwise
 from typing import Any
 
 from pgm.draw.dot import Dot, text
-from pgm.draw.nodes import belief_node, plain_node
+from pgm.draw.nodes import belief_node, diagram_node, plain_node
 from pgm.draw.palette import GREY, INK, VERMILION
-from pgm.draw.sketch import Node, Sketch
+from pgm.draw.sketch import Node, Sketch, numbers_of
 from pgm.graph.variables import Input, Plate, Variable
 
 Pair = tuple[Node, Node]
@@ -99,6 +99,12 @@ class Diagram:
             self.dot.node(node, **belief_node(name, marks.beliefs[node.name], observed, cut))
             return
         look = plain_node(name, self._variable(node), observed, cut)
+        if (graph := self._sketch.graph).decisions or graph.utilities:
+            number = numbers_of(graph, node.name)[0]
+            if number in graph.decisions or number in graph.utilities:
+                look = diagram_node(name, number in graph.decisions, observed, cut)
+            else:
+                look["shape"] = "ellipse"
         per: Any = self._variable(node).per
         shape = [*(["all rows"] if per == () else per or ()), *getattr(source, "shape", ())]
         if not shape:

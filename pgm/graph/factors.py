@@ -163,6 +163,8 @@ class Factor:
         return self.target(states[split:], rows), self.design(states[:split], rows)
 
     def __repr__(self) -> str:
+        if self.family.has("source"):
+            return self.family.source(self)
         family, inputs, parameters = self.family, self.inputs, dict(self.parameters)
         if isinstance(family, FromData):
             for name, source, target in family.reads:

@@ -235,6 +235,10 @@ class Family:
         """The child's (n, dim) means, or its (n, states) probabilities, from `predictor`."""
         raise self._lacks("response")
 
+    def source(self, factor: "Factor") -> str:
+        """The call that builds its factor, if that is not `conditional` or `potential`."""
+        raise self._lacks("source")
+
     def _lacks(self, method: str) -> UnsupportedError:
         return UnsupportedError(f"{type(self).__name__} does not define `{method}`. Add it.")
 

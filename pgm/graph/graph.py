@@ -12,6 +12,7 @@ from pgm.display import Summarized, Summary
 from pgm.errors import ModelError
 from pgm.graph.arcs import arcs, check_children, topological_order
 from pgm.graph.blocks import resolve_blocks
+from pgm.graph.decisions import Decision, Utility, check_utilities, children_of
 from pgm.graph.factors import Factor, Member, Start
 from pgm.graph.from_data import FromData
 from pgm.graph.grouping import views
@@ -63,6 +64,7 @@ class Graph(Summarized):
         views: The columns that put rows in groups; empty if no variable has `per`.
         reading: By factor number, the families that read parameters from the data.
         order: The numbers of the variables, parents first.
+        decisions, utilities: The numbers of those nodes of an influence diagram.
         kept: What engines have derived from it.
     """
 
@@ -111,7 +113,9 @@ class Graph(Summarized):
             else [range(FOREVER)] * len(repeated)
         )
         self.scopes = tuple(map(self._scope_numbers, self.factors))
+        self.decisions, self.utilities = children_of(self, Decision), children_of(self, Utility)
         check_children(self)
+        check_utilities(self)
         self.order = topological_order(self)
         self.blocks, self.bindings = resolve_blocks(self.factors, len(repeated))
 

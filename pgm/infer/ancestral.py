@@ -14,6 +14,7 @@ from pgm.data.encoded import GAP, Data, by_block
 from pgm.data.encoding import encode
 from pgm.errors import DataError, UnsupportedError
 from pgm.graph.arcs import arcs
+from pgm.graph.decisions import require_no_decisions
 from pgm.graph.graph import Graph, Instance
 from pgm.graph.model import Model, one_set
 from pgm.graph.variables import Count, Discrete, Input
@@ -59,6 +60,7 @@ def sample(
             if len(data.bounds) != 2:
                 raise DataError(f"`n` is {n}, but `given` holds {len(data.bounds) - 1} cases.")
             data = repeated(data, n)
+    require_no_decisions(graph)
     if not all(factor.directed for factor in graph.factors):
         # Imported here, so that a directed model is drawn without loading the kernels.
         from pgm.infer.exact.passes import ExactPass

@@ -8,6 +8,7 @@ import numpy as np
 
 from pgm.arrays import BoolArray, FloatArray, IntArray, read_only, safe_log
 from pgm.graph.arcs import arcs
+from pgm.graph.decisions import require_no_decisions
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
 from pgm.graph.statistics import Counts
@@ -61,6 +62,7 @@ class Network:
     """
 
     def __init__(self, graph: Graph) -> None:
+        require_no_decisions(graph)
         self.graph, self.sizes = graph, graph.variables.sizes
         self.parameters = ParameterLayout(graph)
         self.kept: Recent[Any] = Recent(16)

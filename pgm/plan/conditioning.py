@@ -49,6 +49,8 @@ def fit_budget(tree: Tree, goal: Goal, budget: Budget) -> Fitted:
     # The best of several branches is the best assignment only if all of them are chosen.
     free = product.is_chosen.copy() if goal is Goal.CHOICES else np.ones(len(tree.sizes), bool)
     free[list(product.kept)] = False
+    # Nor does a maximum that lies inside a sum come out of it.
+    free &= not len(product.stages)
     cut: tuple[int, ...] = ()
     branches = 1
     while True:

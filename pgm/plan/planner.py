@@ -64,6 +64,9 @@ class Planner:
         order = _ORDERS.get(
             key, lambda: find_order(product.sizes, scopes, keep=product.kept, effort=effort)
         )
+        if len(product.stages):
+            staged = np.argsort(product.stages[order.variables], kind="stable")
+            return order.graph.measure(order.variables[staged])
         return postponed(order, product.is_chosen) if len(product.summed) else order
 
     @cached_property

@@ -29,6 +29,7 @@ class SumProduct:
         summed: Variables that are always summed out. When a plan maximizes or draws, the others
             are chosen.
         order: The order of elimination, instead of a search. Otherwise `summed` come first.
+        stages: By variable, for sums and maxima that alternate. Lower stages are eliminated first.
     """
 
     sizes: IntArray
@@ -39,10 +40,11 @@ class SumProduct:
     kept: tuple[int, ...] = ()
     summed: IntArray = field(default_factory=NONE.copy)
     order: IntArray | None = None
+    stages: IntArray = field(default_factory=NONE.copy)
 
     @cached_property
     def key(self) -> tuple[Any, ...]:
-        arrays = (self.sizes, self.scopes, self.watched, self.gated, self.summed)
+        arrays = (self.sizes, self.scopes, self.watched, self.gated, self.summed, self.stages)
         order = None if self.order is None else self.order.tobytes()
         return (*(a.tobytes() for a in arrays), len(self.scopes), self.varying, self.kept, order)
 

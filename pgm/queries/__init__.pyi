@@ -1,4 +1,10 @@
 from .conflicts import conflict as conflict
+from .decisions.information import Ranking as Ranking
+from .decisions.information import rank_tests as rank_tests
+from .decisions.information import value_of_information as value_of_information
+from .decisions.policy import Policy as Policy
+from .decisions.policy import Strategy as Strategy
+from .decisions.policy import best_policy as best_policy
 from .derivatives import Sensitivity as Sensitivity
 from .derivatives import sensitivity as sensitivity
 from .explanations import k_most_probable as k_most_probable

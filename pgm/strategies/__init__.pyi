@@ -4,6 +4,7 @@ from .arrays import real_arrays as real_arrays
 from .arrays import weight_tables as weight_tables
 from .conjugate import priors as priors
 from .conjugate import with_priors as with_priors
+from .diagrams import influence_diagrams as influence_diagrams
 from .graphs import chordal_graphs as chordal_graphs
 from .graphs import dags as dags
 from .networks import bayesian_networks as bayesian_networks

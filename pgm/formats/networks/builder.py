@@ -13,6 +13,7 @@ from pgm.families.table import Table
 from pgm.formats import limits, unread
 from pgm.formats.networks import names
 from pgm.formats.source import Source, excerpt
+from pgm.graph.decisions import Decision, Utility, with_a_child
 from pgm.graph.factors import Factor, conditional
 from pgm.graph.family import Family
 from pgm.graph.graph import Graph
@@ -42,6 +43,7 @@ class NetworkBuilder:
 
     Attributes:
         states: For each discrete variable, its states' numbers by name.
+        kinds: For each node of an influence diagram, "decision" or "utility".
         unread: The kinds of text in the file that the model does not hold.
     """
 
@@ -50,6 +52,7 @@ class NetworkBuilder:
         self.name = ""
         self.variables: dict[str, Variable] = {}
         self.states: dict[str, dict[str, int]] = {}
+        self.kinds: dict[str, str] = {}
         self.unread: list[str] = []
         self._weighted = weighted
         self._declared_at: dict[str, int] = {}
@@ -61,9 +64,16 @@ class NetworkBuilder:
         self._unseen: list[tuple[int, str]] = []
 
     def declare(
-        self, name: str, states: Sequence[str] | None, notes: Mapping[str, str], at: int
+        self,
+        name: str,
+        states: Sequence[str] | None,
+        notes: Mapping[str, str],
+        at: int,
+        kind: str = "",
     ) -> None:
         """Add a variable: a real one if `states` is None. `notes` are its properties by key."""
+        if kind in ("decision", "utility"):
+            self.kinds[name], states = kind, None if kind == "utility" else states or ()
         own_name, *own_states = written = [name, *(states or ())]
         if names.ORIGINALS in notes:
             own_name, *own_states = names.restored(written, notes[names.ORIGINALS])
@@ -94,11 +104,11 @@ class NetworkBuilder:
             raise self.source.error(at, f"No variable {excerpt(name)} is declared. {hint}")
         return self.variables[name]
 
-    def chance_only(self, name: str, kind: str, at: int) -> FormatError:
+    def unknown_kind(self, name: str, kind: str, at: int) -> FormatError:
         return self.source.error(
             at,
-            f"{name!r} is a node of kind {excerpt(kind)}, which has no distribution here. Only "
-            "chance nodes are read; make it one, or remove it.",
+            f"{name!r} is a node of kind {excerpt(kind)}, which is not read. Make it a chance, "
+            "decision or utility node, or remove it.",
         )
 
     def state_number(self, name: str, state: str, at: int) -> int:
@@ -146,6 +156,7 @@ class NetworkBuilder:
         """The shape of a table over discrete variables, which is refused if over the limits."""
         for name in scope:
             if name not in self.states:
+                self._require_no_utility(scope[-1], [name], at)
                 raise self.source.error(
                     at,
                     f"{self.variable(name, at).name!r} is continuous, so it cannot be a parent of "
@@ -155,6 +166,39 @@ class NetworkBuilder:
         if problem := oversize(shape, self._entries):
             raise self.source.error(at, f"The table of {scope[-1]!r} {problem}")
         return shape
+
+    def _require_no_utility(self, child: str, parents: Sequence[str], at: int) -> None:
+        for parent in parents:
+            if self.kinds.get(parent) == "utility":
+                raise self.source.error(at, with_a_child(parent, repr(child)))
+
+    def _switches(self, child: str, parents: Sequence[str], at: int) -> tuple[int, ...]:
+        """The numbers of states of a decision's or a utility's parents."""
+        self._require_no_utility(child, parents, at)
+        for parent in parents:
+            if not isinstance(self.variable(parent, at), Discrete):
+                raise self.source.error(
+                    at,
+                    f"{parent!r} is continuous, so it cannot be a parent of the "
+                    f"{self.kinds[child]} {child!r}. Remove that arc.",
+                )
+        return tuple(len(self.states[parent]) for parent in parents)
+
+    def add_decision(self, child: str, parents: Sequence[str], at: int) -> None:
+        self._switches(child, parents, at)
+        self.add(child, Decision(), parents, (), at)
+
+    def add_utility(self, child: str, parents: Sequence[str], values: FloatArray, at: int) -> None:
+        """Add a utility whose last parent varies fastest."""
+        shape = self._switches(child, parents, at)
+        self.reserve(child, shape, at)
+        if values.size != math.prod(shape) or not np.isfinite(values).all():
+            raise self.source.error(
+                at,
+                f"The utility {child!r} needs {math.prod(shape)} finite values, one for each joint "
+                f"state of its parents, but has {np.isfinite(values).sum()}. Correct them.",
+            )
+        self.add(child, Utility(values.reshape(shape)), parents, (), at)
 
     def shaped(self, values: FloatArray, scope: Sequence[str], child: str, at: int) -> FloatArray:
         """Flat values with an axis for each variable of `scope`, the last varying fastest."""
@@ -233,6 +277,7 @@ class NetworkBuilder:
         if child in self._factors:
             raise self.source.error(at, f"{child!r} is given two distributions. Remove one.")
         parents = [*switches, *inputs]
+        self._require_no_utility(child, inputs, at)
         if child in parents:
             raise self.source.error(at, f"{child!r} is its own parent: a cycle. Remove that arc.")
         if len(set(parents)) < len(parents):
@@ -251,10 +296,13 @@ class NetworkBuilder:
                 len(self.source.text), "The file declares no variables. Check its format."
             )
         for name, variable in self.variables.items():
+            if name not in self._factors and self.kinds.get(name) == "decision":
+                self.add_decision(name, (), self._declared_at[variable.name])
             if name not in self._factors:
+                lacking = "values" if name in self.kinds else "probabilities"
                 raise self.source.error(
                     self._declared_at[variable.name],
-                    f"{name!r} has no probabilities. Add them; the file may be cut short.",
+                    f"{name!r} has no {lacking}. Add them; the file may be cut short.",
                 )
         factors, offsets = zip(*(self._factors[name] for name in self.variables), strict=True)
         model = assemble(

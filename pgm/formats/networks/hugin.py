@@ -1,4 +1,4 @@
-"""Hugin's NET language, with discrete and conditional Gaussian nodes."""
+"""Hugin's NET language, with discrete, conditional Gaussian, decision and utility nodes."""
 
 import math
 import re
@@ -87,7 +87,10 @@ class _Reader:
             self.network.unread.append("comments")
         for potential in self.potentials:
             self.network.variable(potential.child, potential.at)
-            if potential.child in self.network.states:
+            if self.network.kinds.get(potential.child) == "decision":
+                self.network.unread += ["decisions' tables"] * ("data" in potential.attributes)
+                self.network.add_decision(potential.child, potential.parents, potential.at)
+            elif potential.child in self.network.states or potential.child in self.network.kinds:
                 self._add_table(potential)
             else:
                 self._add_gaussian(potential)
@@ -108,9 +111,9 @@ class _Reader:
         elif _NODE_WORDS.fullmatch(keyword):
             kind = scanner.next().text.lower() if keyword in ("discrete", "continuous") else keyword
             name = scanner.expect("word", "a node's name").text
-            if kind != "node":
-                raise self.network.chance_only(name, kind, token.start)
-            self._node(name, keyword == "continuous", token.start)
+            if kind not in ("node", "decision", "utility"):
+                raise self.network.unknown_kind(name, kind, token.start)
+            self._node(name, keyword == "continuous", token.start, kind)
         elif token.kind != ";":
             raise scanner.unexpected(token, "'net', 'node' or 'potential'")
 
@@ -151,12 +154,12 @@ class _Reader:
                     "parentheses.",
                 )
 
-    def _node(self, name: str, continuous: bool, at: int) -> None:
+    def _node(self, name: str, continuous: bool, at: int, kind: str) -> None:
         self.scanner.context = f"the node {name!r}"
         lists = {key: value.items() for key, value in self._attributes().items()}
         notes = {key: " ".join(items) for key, items in lists.items() if key not in _STATE_KEYS}
         notes["position"] = f"({notes.get('position')})"
-        self.network.declare(name, None if continuous else _states(lists), notes, at)
+        self.network.declare(name, None if continuous else _states(lists), notes, at, kind)
 
     def _potential(self, at: int) -> None:
         scanner = self.scanner
@@ -187,6 +190,9 @@ class _Reader:
         text, start = self._data(potential)
         flat = text.replace("(", " ").replace(")", " ")
         values = self.source.numbers(flat, start, f"The table of {child!r}")
+        if child in self.network.kinds:
+            self.network.add_utility(child, parents, values, at)
+            return
 
         def row_at(row: int) -> int:
             starts = [word.start() for word in re.finditer(r"\S+", flat)]
@@ -252,13 +258,13 @@ def _states(attributes: dict[str, list[str]]) -> list[str]:
 
 
 def lines(model: Model) -> Iterator[str]:
-    nodes = spelled_nodes(model, _SPELLING, reals=True)
+    nodes = spelled_nodes(model, _SPELLING, reals=True, diagrams=True)
     yield "net\n{\n    node_size = (80 40);"
     if title := names.network_title(model.graph.name, _SPELLING.title):
         yield f'    name = "{title}";'
     yield "}"
     for node in nodes:
-        yield f"\n{'' if node.states else 'continuous '}node {node.name}\n{{"
+        yield f"\n{node.kind or ('node' if node.states else 'continuous node')} {node.name}\n{{"
         if label := names.plain_text(node.label):
             yield f'    label = "{label}";'
         if node.position:
@@ -271,9 +277,13 @@ def lines(model: Model) -> Iterator[str]:
     for node in nodes:
         parents = [nodes[parent].name for parent in node.parents + node.regressors]
         given = f" | {' '.join(parents)}" if parents else ""
-        rows = [f"({row})" for row in node.rows()] if node.states else _normals(node, nodes)
         yield f"\npotential ({node.name}{given})\n{{"
-        yield f"    data = {_nested(rows, node.table.shape[:-1])};\n}}"
+        if node.kind == "utility":
+            yield f"    data = {_nested(node.rows(), node.table.shape[:-1] or (1,))};"
+        elif not node.kind:
+            rows = [f"({row})" for row in node.rows()] if node.states else _normals(node, nodes)
+            yield f"    data = {_nested(rows, node.table.shape[:-1])};"
+        yield "}"
 
 
 def _normals(node: Node, nodes: Sequence[Node]) -> list[str]:

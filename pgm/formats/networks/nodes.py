@@ -15,6 +15,7 @@ from pgm.formats import limits
 from pgm.formats.networks import names
 from pgm.formats.networks.builder import oversize
 from pgm.formats.source import warn
+from pgm.graph.decisions import Decision, Utility, listed
 from pgm.graph.factors import Factor
 from pgm.graph.family import Weights
 from pgm.graph.model import Model
@@ -32,6 +33,7 @@ class Node:
         table: An axis for each discrete parent, then one that holds the states' probabilities, or
             a real variable's variance, intercept and weight on each regressor.
         originals: The note of its own names, if `name` or `states` hold stand-ins.
+        kind: "decision", whose table is empty; "utility", whose last axis has one entry; or "".
     """
 
     name: str
@@ -42,6 +44,7 @@ class Node:
     label: str
     position: tuple[float, float] | None
     originals: str = ""
+    kind: str = ""
 
     def rows(self, separator: str = " ") -> list[str]:
         return number_rows(self.table, separator)
@@ -82,13 +85,19 @@ def refusal(title: str, reason: str) -> FormatError:
     )
 
 
-def _check_plain(model: Model, title: str, *, reals: bool = False) -> None:
+def _check_plain(model: Model, title: str, *, reals: bool = False, diagrams: bool = False) -> None:
     """Refuse a slice, and any variable that is not discrete or, if allowed, a real scalar."""
     if model.graph.is_slice:
         raise refusal(title, "it is a slice of a sequence; model.unroll(steps) gives a plain model")
     if not len(model.variables):
         raise refusal(title, "it has no variables")
-    for variable in model.variables.prototypes:
+    if not diagrams and (nodes := model.graph.decisions + model.graph.utilities):
+        kept = "XMLBIF, XDSL and NET hold those"
+        raise refusal(
+            title, f"it has decision or utility nodes, {listed(model.graph, nodes)}; {kept}"
+        )
+    utilities = {model.variables[number].name for number in model.graph.utilities}
+    for variable in (v for v in model.variables.prototypes if v.name not in utilities):
         is_scalar = isinstance(variable, Real) and variable.dim == 1
         if not isinstance(variable, Discrete) and not (reals and is_scalar):
             kinds = "discrete or a real scalar" if reals else "discrete"
@@ -119,7 +128,11 @@ def _factor_tables(model: Model, title: str) -> Iterator[tuple[Factor, list[int]
     """
     _check_sizes(model, title)
     for number, factor in enumerate(model.graph.factors):
-        if all(factor.sizes):
+        if isinstance(factor.family, Decision):
+            tables: FloatArray = np.empty((1, 0))
+        elif isinstance(factor.family, Utility):
+            tables = model.sets(number)["values"].reshape(-1, *factor.switch_shape, 1)
+        elif all(factor.sizes):
             tables = _discrete_tables(model, number)
         elif factor.family.has("linear_gaussian"):
             tables = _gaussian_tables(model, number)
@@ -178,9 +191,11 @@ def potential_tables(model: Model, title: str) -> list[tuple[list[int], FloatArr
     return tables
 
 
-def network_nodes(model: Model, title: str, *, reals: bool = False) -> list[Node]:
-    """The nodes in the variables' order. Refuses what is not a Bayesian network."""
-    _check_plain(model, title, reals=reals)
+def network_nodes(
+    model: Model, title: str, *, reals: bool = False, diagrams: bool = False
+) -> list[Node]:
+    """The nodes in the variables' order. Refuses what is not a Bayesian network or diagram."""
+    _check_plain(model, title, reals=reals, diagrams=diagrams)
     for factor in model.graph.factors:
         if not factor.directed:
             hint = "; UAI holds those" if model.graph.is_discrete else ""
@@ -188,6 +203,8 @@ def network_nodes(model: Model, title: str, *, reals: bool = False) -> list[Node
     branches = defaultdict(list)
     for factor, scope, table in _factor_tables(model, title):
         branches[scope[-1]].append((factor, scope[:-1], table))
+    kinds = dict.fromkeys(model.graph.decisions, "decision")
+    kinds |= dict.fromkeys(model.graph.utilities, "utility")
     nodes = []
     for number, variable in enumerate(model.variables):
         if number not in branches:
@@ -198,7 +215,8 @@ def network_nodes(model: Model, title: str, *, reals: bool = False) -> list[Node
         position = model.graph.positions.get(variable.name)
         if position is not None:
             position = (position[0], position[1]) if np.isfinite(position).all() else None
-        nodes.append(Node(variable.name, states, parents, regressors, table, label, position))
+        fields = variable.name, states, parents, regressors, table, label, position
+        nodes.append(Node(*fields, kind=kinds.get(number, "")))
     return nodes
 
 
@@ -234,9 +252,11 @@ def _aligned(values: Array, own: Sequence[int], parents: Sequence[int]) -> Array
     return np.moveaxis(padded, range(len(own) + 1), [*map(parents.index, own), len(parents)])
 
 
-def spelled_nodes(model: Model, spelling: names.Spelling, *, reals: bool = False) -> list[Node]:
+def spelled_nodes(
+    model: Model, spelling: names.Spelling, *, reals: bool = False, diagrams: bool = False
+) -> list[Node]:
     """The nodes under names that a format can hold, with a warning if any had to change."""
-    nodes = network_nodes(model, spelling.title, reals=reals)
+    nodes = network_nodes(model, spelling.title, reals=reals, diagrams=diagrams)
     variable_names = names.stand_ins(
         [node.name for node in nodes], spelling.variable, ignore_case=spelling.ignore_case
     )

@@ -12,7 +12,8 @@ from pgm.arrays import FloatArray
 from pgm.errors import ModelError, UnsupportedError
 from pgm.families.table import Table
 from pgm.formats.networks.builder import oversize, rescaled, with_axes
-from pgm.formats.networks.nodes import conditional_tables, potential_tables, refusal
+from pgm.formats.networks.nodes import conditional_tables, network_nodes, potential_tables, refusal
+from pgm.graph.decisions import decision, utility
 from pgm.graph.factors import Factor, conditional, potential
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
@@ -20,10 +21,12 @@ from pgm.graph.variables import Discrete
 
 
 def from_pyagrum(network: Any) -> Model:
-    """The model of a pyAgrum `BayesNet` or `MarkovRandomField`."""
+    """The model of a pyAgrum `BayesNet`, `MarkovRandomField` or `InfluenceDiagram`."""
+    if hasattr(network, "utility"):
+        return _from_diagram(network)
     directed = hasattr(network, "cpt")
-    if hasattr(network, "utility") or not (directed or hasattr(network, "factors")):
-        raise _wrong_kind(network, "a pyAgrum BayesNet or MarkovRandomField")
+    if not (directed or hasattr(network, "factors")):
+        raise _wrong_kind(network, "a pyAgrum BayesNet, MarkovRandomField or InfluenceDiagram")
     nodes = sorted(network.nodes())
     theirs = [network.variable(node) for node in nodes]
     variables = {v.name(): Discrete(v.name(), v.labels()) for v in theirs}
@@ -44,6 +47,49 @@ def from_pyagrum(network: Any) -> Model:
     return Model(Graph(factors, variables=variables.values(), name=name, labels=labels))
 
 
+def _from_diagram(diagram: Any) -> Model:
+    nodes = {diagram.variable(node).name(): node for node in sorted(diagram.nodes())}
+    variables = {name: Discrete(name, diagram.variable(n).labels()) for name, n in nodes.items()}
+    factors = []
+    for name, node in nodes.items():
+        parents = [diagram.variable(parent).name() for parent in sorted(diagram.parents(node))]
+        if diagram.isDecisionNode(node):
+            factors.append(decision(variables[name], [variables[parent] for parent in parents]))
+            continue
+        is_utility = diagram.isUtilityNode(node)
+        tensor = diagram.utility(node) if is_utility else diagram.cpt(node)
+        scope = [variables[own] for own in reversed(tensor.names)]
+        table = _listed(tensor).reshape([variable.size for variable in scope])
+        factors.append(
+            utility(name, scope[:-1], table[..., 0]) if is_utility else _conditional(scope, table)
+        )
+    texts = {name: diagram.variable(node).description() for name, node in nodes.items()}
+    labels = {name: text for name, text in texts.items() if text not in ("", name)}
+    return Model(Graph(factors, name=diagram.propertyWithDefault("name", ""), labels=labels))
+
+
+def _to_diagram(model: Model, gum: Any) -> Any:
+    nodes, diagram = network_nodes(model, "pyAgrum", diagrams=True), gum.InfluenceDiagram()
+    diagram.setProperty("name", model.graph.name)
+    adders = {"decision": diagram.addDecisionNode, "utility": diagram.addUtilityNode}
+    for node in nodes:
+        variable = _gum_variable(gum, node.name, node.label, node.states or ("0",))
+        adders.get(node.kind, diagram.addChanceNode)(variable)
+    for number, node in enumerate(nodes):
+        for parent in reversed(node.parents):
+            diagram.addArc(parent, number)
+        if node.kind != "decision":
+            tensor = diagram.utility(number) if node.kind else diagram.cpt(number)
+            tensor.fillWith(node.table.ravel().tolist())
+    return diagram
+
+
+def _gum_variable(gum: Any, name: str, label: str, states: tuple[str, ...]) -> Any:
+    if "\0" in "".join([name, *states]):
+        raise refusal("pyAgrum", f"it would cut a name of {name!r} at a null character")
+    return gum.LabelizedVariable(name, label, list(states))
+
+
 def _listed(tensor: Any) -> FloatArray:
     """A tensor's values. Those of OR, MAX, noisy and logit nodes are computed, and never stored."""
     stored = type(tensor)()
@@ -55,18 +101,16 @@ def _listed(tensor: Any) -> FloatArray:
 
 
 def to_pyagrum(model: Model) -> Any:
-    """A pyAgrum `BayesNet`, or a `MarkovRandomField` if the model has potentials."""
+    """A pyAgrum `BayesNet`, `InfluenceDiagram` or, if there are potentials, `MarkovRandomField`."""
     gum = _library("pyagrum")
+    if model.graph.decisions or model.graph.utilities:
+        return _to_diagram(model, gum)
     directed = model.graph.is_directed
     tables = conditional_tables(model, "pyAgrum") if directed else _merged_tables(model, "pyAgrum")
     network = (gum.BayesNet if directed else gum.MarkovRandomField)(model.graph.name)
     for variable in _variables(model):
-        if "\0" in "".join([variable.name, *variable.states]):
-            raise refusal(
-                "pyAgrum", f"it would cut a name of {variable.name!r} at a null character"
-            )
         label = model.graph.labels.get(variable.name, "")
-        network.add(gum.LabelizedVariable(variable.name, label, list(variable.states)))
+        network.add(_gum_variable(gum, variable.name, label, variable.states))
     network.beginTopologyTransformation()
     for scope, _ in tables:
         if directed:

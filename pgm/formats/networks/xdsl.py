@@ -1,8 +1,10 @@
-"""GeNIe's XDSL, with table, deterministic and noisy-MAX nodes."""
+"""GeNIe's XDSL, with table, deterministic, noisy-MAX, decision and utility nodes."""
 
 import math
 import re
 from collections.abc import Iterator, Sequence
+from graphlib import CycleError, TopologicalSorter
+from itertools import count
 
 import numpy as np
 
@@ -12,6 +14,7 @@ from pgm.formats.networks.builder import NetworkBuilder, first_parent_fastest
 from pgm.formats.networks.nodes import Node, spelled_nodes
 from pgm.formats.networks.xml_tree import HEADER, Element, escaped, holds, parse_xml
 from pgm.formats.source import NUMBER, Source, excerpt
+from pgm.graph.decisions import with_a_child
 from pgm.graph.model import Model
 
 _IDENTIFIER = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
@@ -21,6 +24,7 @@ _RECTANGLE = re.compile(r"\s+".join([f"({NUMBER})"] * 4))
 _APP = "pgm"
 _TAGS = {"nodes", "cpt", "deterministic", "noisymax", "state", "parents", "property"}
 _TAGS |= {"probabilities", "resultingstates", "parameters", "strengths", "intervals", "pointvalues"}
+_TAGS |= {"decision", "utility", "utilities", "mau", "weights"}
 _TAGS |= {"extensions", "genie", "node", "name", "position"}
 #: The last version of aGrUM that is known to write its tables with the first parent fastest.
 _LAST_REVERSING_AGRUM = [3, 3, 1]
@@ -42,16 +46,29 @@ def parse(source: Source) -> Model:
         nodes.sort(key=lambda node: rank.get(_id(node), len(rank)))
     network = NetworkBuilder(source)
     network.name = genie.attributes.get("name") or _id(root)
+    weights = _utility_weights(network, nodes)
+    nodes = [node for node in nodes if node.tag != "mau"]
     for node in nodes:
         if node.tag == "noisyadder":
             raise source.error(
                 node.at, f"{_id(node)!r} is a noisy-adder node. Make it a general one in GeNIe."
             )
-        if node.tag not in _TABLES:
-            raise network.chance_only(_id(node), node.tag, node.at)
-        network.declare(_id(node), _states(node), _notes(node, drawn.get(_id(node))), node.at)
+        if node.tag not in (*_TABLES, "decision", "utility"):
+            raise network.unknown_kind(_id(node), node.tag, node.at)
+        network.declare(
+            _id(node), _states(node), _notes(node, drawn.get(_id(node))), node.at, node.tag
+        )
     for node in nodes:
-        parents = " ".join(node.texts("parents")).split()
+        parents = _parents(node)
+        for parent in weights.keys() & parents:
+            raise source.error(node.at, with_a_child(parent, repr(_id(node))))
+        if node.tag == "decision":
+            network.add_decision(_id(node), parents, node.at)
+            continue
+        if node.tag == "utility":
+            values = weights[_id(node)] * _numbers(network, node, "utilities")
+            network.add_utility(_id(node), parents, values, node.at)
+            continue
         network.shape([*parents, _id(node)], node.at)
         table = _TABLES[node.tag](network, node, parents)
         if node.tag == "cpt" and len(parents) > 1 and _is_agrums(source, genie):
@@ -60,6 +77,36 @@ def parse(source: Source) -> Model:
         network.add_table(_id(node), parents, table, node.at)
     network.unread += root.others(_TAGS)
     return network.model()
+
+
+def _parents(node: Element) -> list[str]:
+    return " ".join(node.texts("parents")).split()
+
+
+def _utility_weights(network: NetworkBuilder, nodes: Sequence[Element]) -> dict[str, float]:
+    """How much of each utility is in the total. A `mau` node is a weighted sum of others."""
+    utilities = {_id(node): node for node in nodes if node.tag in ("utility", "mau")}
+    sums = {name: node for name, node in utilities.items() if node.tag == "mau"}
+    terms = {name: _parents(node) for name, node in sums.items()}
+    weights = dict.fromkeys(utilities, 1.0) | {t: 0.0 for own in terms.values() for t in own}
+    try:
+        order = [name for name in TopologicalSorter(terms).static_order() if name in sums]
+    except CycleError as cycle:
+        path = " -> ".join(cycle.args[1])
+        at = sums[cycle.args[1][0]].at
+        raise network.source.error(at, f"The graph has a cycle: {path}. Remove an arc.") from None
+    for name in reversed(order):
+        node = sums[name]
+        own = _numbers(network, node, "weights").tolist() if node.all("weights") else []
+        if node.all("expressions") or len(own) != len(terms[name]) or {*terms[name]} - {*utilities}:
+            raise network.source.error(
+                node.at,
+                f"{name!r} is not a weighted sum of utilities. Give it utilities alone as parents, "
+                "one weight for each, and no expression.",
+            )
+        for term, weight in zip(terms[name], own, strict=True):
+            weights[term] += weight * weights[name]
+    return weights
 
 
 def _is_agrums(source: Source, genie: Element) -> bool:
@@ -175,20 +222,27 @@ _TABLES = {"cpt": _listed, "deterministic": _deterministic, "noisymax": _noisy_m
 
 
 def lines(model: Model) -> Iterator[str]:
-    nodes = spelled_nodes(model, _SPELLING)
+    nodes = spelled_nodes(model, _SPELLING, diagrams=True)
     title = model.graph.name or "unknown"
     title = title if holds(title) else names.network_title(title, "XDSL")
     (identifier,) = names.stand_ins([title], _SPELLING.variable)
     yield f'{HEADER}\n<smile version="1.0" id="{identifier}" numsamples="10000">\n  <nodes>'
     for node in (nodes[number] for number in model.graph.order):
-        yield f'    <cpt id="{node.name}">'
+        yield f'    <{node.kind or "cpt"} id="{node.name}">'
         yield from (f'      <state id="{state}" />' for state in node.states)
         if node.parents:
             yield f"      <parents>{' '.join(nodes[p].name for p in node.parents)}</parents>"
-        yield f"      <probabilities>{' '.join(node.rows())}</probabilities>"
+        if node.kind != "decision":
+            tag = "utilities" if node.kind else "probabilities"
+            yield f"      <{tag}>{' '.join(node.rows())}</{tag}>"
         for key, text in node.remainders(_shown_label(node)).items():
             yield f'      <property id="{key}">{text}</property>'
-        yield "    </cpt>"
+        yield f"    </{node.kind or 'cpt'}>"
+    if len(terms := [node.name for node in nodes if node.kind == "utility"]) > 1:
+        taken = {node.name.lower() for node in nodes}
+        total = next(name for k in count(1) if (name := f"total_{k}") not in taken)
+        yield f'    <mau id="{total}">\n      <parents>{" ".join(terms)}</parents>'
+        yield f"      <weights>{' '.join('1' * len(terms))}</weights>\n    </mau>"
     yield "  </nodes>\n  <extensions>"
     yield f'    <genie version="1.0" app="{_APP}" name="{escaped(title)}">'
     for node, variable in zip(nodes, model.variables, strict=True):

@@ -31,6 +31,15 @@ def parse(source: Source) -> Model:
     for definition in body.all("definition", "probability"):
         child = definition.one("for", source, "A definition").text
         parents = definition.texts("given")
+        if network.kinds.get(child) == "decision":
+            network.unread += ["decisions' tables"] * any(definition.texts("table"))
+            network.add_decision(child, parents, definition.at)
+            continue
+        if child in network.kinds:
+            owner = f"The definition of {child!r}"
+            values = definition.one("table", source, owner).numbers(source, owner)
+            network.add_utility(child, parents, values, definition.at)
+            continue
         child_first = definition.tag == "probability" and root.attributes.get("version") != "0.3"
         table = _table(network, definition, child, parents, child_first)
         network.add_table(child, parents, table, definition.at)
@@ -39,13 +48,16 @@ def parse(source: Source) -> Model:
 
 def _declare(network: NetworkBuilder, variable: Element) -> None:
     name = variable.one("name", network.source, "A variable").text
+    role = ""
     for kind in [variable.attributes.get("type", "nature"), *variable.texts("type")]:
-        if kind.lower() not in ("nature", "chance", "discrete"):
-            raise network.chance_only(name, kind, variable.at)
+        if kind.lower() in ("decision", "utility"):
+            role = kind.lower()
+        elif kind.lower() not in ("nature", "chance", "discrete"):
+            raise network.unknown_kind(name, kind, variable.at)
     notes: dict[str, str] = {}
     for text in variable.texts("property"):
         notes |= names.parse_property(text)
-    network.declare(name, variable.texts("outcome", "value"), notes, variable.at)
+    network.declare(name, variable.texts("outcome", "value"), notes, variable.at, role)
 
 
 def _table(
@@ -73,20 +85,22 @@ def _table(
 
 
 def lines(model: Model) -> Iterator[str]:
-    nodes = spelled_nodes(model, _SPELLING)
+    nodes = spelled_nodes(model, _SPELLING, diagrams=True)
     title = model.graph.name or "unknown"
     yield f'{HEADER}\n<BIF VERSION="0.3">\n<NETWORK>'
     yield f"<NAME>{escaped(title if holds(title) else names.network_title(title, 'XMLBIF'))}</NAME>"
     for node in nodes:
-        yield f'<VARIABLE TYPE="nature">\n  <NAME>{escaped(node.name)}</NAME>'
-        yield from (f"  <OUTCOME>{escaped(state)}</OUTCOME>" for state in node.states)
+        yield f'<VARIABLE TYPE="{node.kind or "nature"}">\n  <NAME>{escaped(node.name)}</NAME>'
+        yield from (f"  <OUTCOME>{escaped(state)}</OUTCOME>" for state in node.states or "0")
         for key, text in node.properties().items():
             yield f"  <PROPERTY>{key} = {text}</PROPERTY>"
         yield "</VARIABLE>"
     for node in nodes:
         yield f"<DEFINITION>\n  <FOR>{escaped(node.name)}</FOR>"
         yield from (f"  <GIVEN>{escaped(nodes[parent].name)}</GIVEN>" for parent in node.parents)
-        yield "  <TABLE>"
-        yield from (f"    {row}" for row in node.rows())
-        yield "  </TABLE>\n</DEFINITION>"
+        if node.kind != "decision":
+            yield "  <TABLE>"
+            yield from (f"    {row}" for row in node.rows())
+            yield "  </TABLE>"
+        yield "</DEFINITION>"
     yield "</NETWORK>\n</BIF>"

@@ -17,6 +17,7 @@ from pgm.families.mlp import MLP
 from pgm.families.noisy_or import NoisyOr
 from pgm.families.table import Table
 from pgm.formats.saved.values import dump_array, load_array, typed
+from pgm.graph.decisions import Decision, Utility
 from pgm.graph.family import Family, Weights
 from pgm.graph.from_data import FromData
 from pgm.graph.priors import Prior
@@ -40,6 +41,7 @@ _BUILT_IN: dict[str, type[Any]] = {
             Weights,
         ),
         *(FixedCount, FromData, WithConstants),
+        *(Decision, Utility),
         *(priors.Beta, priors.Dirichlet, priors.Gamma, priors.InverseGamma),
         *(priors.InverseWishart, priors.Normal),
     )

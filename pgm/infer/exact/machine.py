@@ -1,6 +1,7 @@
 """Runs a program once, in the cheapest algebra whose answer is provably exact."""
 
 import math
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
@@ -183,6 +184,25 @@ class Machine:
             choose(program.code, program.pool, self.buffer, first, end, self._algebra, states, rng)
         states[:, list(program.fitted.cut)] = self.branch
         return states
+
+    def options(self) -> Iterator[tuple[list[int], FloatArray]]:
+        """After `ascend` in MAX: the table that each maximum was taken over, less a constant.
+
+        Each comes after the variables along its axes, of which the chosen ones are first.
+        """
+        code, buffer = self.program.code, self.buffer
+        for number, row in enumerate(code[self._backward + 1 :].tolist(), self._backward + 1):
+            if row[op.KIND] != op.CHOOSE:
+                self._run(number, number + 1)
+                continue
+            axes = self.program.pool[row[op.LOOPS] :][
+                : 4 * (row[op.SUMMED] + row[op.KEPT])
+            ].tolist()
+            x, y = (
+                np.ndarray(axes[1::4], float, buffer, 8 * row[side], [8 * s for s in axes[at::4]])
+                for side, at in ((op.X, 2), (op.Y, 3))
+            )
+            yield axes[::4], x + y
 
     def follow(self, turns: IntArray, losses: FloatArray) -> IntArray:
         """The (variables,) states of the kernel `follow`, after `ascend` in MAX."""

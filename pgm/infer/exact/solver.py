@@ -206,6 +206,21 @@ class Solver:
         total = traced[0][0] if total is None else total
         return total + shift, rng.permutation(states) if len(traced) > 1 else states
 
+    def options(
+        self, varying: FloatArray, read: Callable[[list[int], FloatArray], None]
+    ) -> FloatArray:
+        """As `root`, for a product with stages. `read` is given each of `Machine.options`."""
+
+        def work(machine: Machine) -> FloatArray:
+            root = _root(op.MAX, 0.0, machine)
+            for each in machine.options():
+                read(*each)
+            return root
+
+        varying, shift = self._shifted(varying)
+        (root,) = self._each(self._program(Goal.CHOICES, drops_zeros=False), varying, work)
+        return np.asarray(root + shift)
+
     def ranked(self, varying: FloatArray, count: int) -> list[Ranked]:
         """Up to `count` possible assignments of the chosen variables, the best first."""
         if (found := self.simplified(varying)) is None:

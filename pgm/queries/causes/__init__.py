@@ -1,0 +1,1 @@
+"""Causal effects from data, and counterfactuals from a model."""

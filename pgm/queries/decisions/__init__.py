@@ -1,0 +1,1 @@
+"""Influence diagrams: the best policy, and what information is worth."""

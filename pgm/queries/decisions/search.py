@@ -1,0 +1,193 @@
+"""The best policy of any diagram: backward induction, then branch and bound where that stops."""
+
+import math
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pgm.arrays import BoolArray
+from pgm.infer.exact.workspace import Workspace
+from pgm.queries.decisions.diagram import Diagram
+from pgm.queries.decisions.induction import Induction
+from pgm.queries.tables import Table, log_marginal, marginal
+from pgm.threads import Recent
+
+#: A bound that remembers is the tighter, and is used while its tables have this many entries.
+_BOUND_ENTRIES = 1 << 17
+#: Values closer than this share of the utilities' range are tied, so rounding opens no branch.
+_TIE = 1e-13
+#: Losses that differ by more than this factor are not trusted to one pass.
+_SPAN = 1e3
+
+
+class Solution(NamedTuple):
+    """Each decision's choices, their expected utility, and a bound on that of any policy."""
+
+    policy: dict[int, Table]
+    value: float
+    bound: float
+
+
+class Optimizer:
+    """Solves the diagrams of one graph, whose plans it keeps, in `seconds` of search."""
+
+    def __init__(self, kept: Recent[Any], space: Workspace, seconds: float) -> None:
+        self._plans: Recent[Induction] = kept.get(Induction, lambda: Recent(8))
+        self.space, self._seconds = space, seconds
+
+    def solve(self, diagram: Diagram) -> Solution:
+        """A vast penalty on a forbidden option would drown the other utilities in rounding.
+
+        So losses are first capped. That only flatters a policy, and one that never meets a capped
+        loss is the best.
+        """
+        found = self._solve(diagram)
+        tops = [table.values.max() for table in diagram.utilities]
+        worst = max(top - t.values.min() for top, t in zip(tops, diagram.utilities, strict=True))
+        if worst <= _SPAN * (sum(tops) - found.value):
+            return found
+        losses = [top - t.values for top, t in zip(tops, diagram.utilities, strict=True)]
+        flat = np.concatenate(losses, axis=None)
+        noise = 1e-12 * np.repeat(np.abs(tops), [loss.size for loss in losses])
+        cap, tried = float(flat.min(where=flat > noise, initial=np.inf)), list[Solution]()
+        if worst <= _SPAN * cap:
+            return found
+        while cap < worst:
+            cap *= _SPAN
+            capped = [
+                Table(table.scope, np.asarray(np.maximum(table.values, top - cap)))
+                for table, top in zip(diagram.utilities, tops, strict=True)
+            ]
+            found = self._solve(replace(diagram, utilities=capped))
+            chances = self.outcomes(diagram.following(found.policy))
+            value = sum(
+                np.vdot(p, t.values) for p, t in zip(chances, diagram.utilities, strict=True)
+            )
+            bound = value if found.bound == found.value else found.bound
+            tried.append(Solution(found.policy, float(value), float(bound)))
+            if not any(p[loss > cap].any() for p, loss in zip(chances, losses, strict=True)):
+                return tried[-1]
+        best = max(tried, key=lambda each: each.value)
+        return best._replace(bound=best.value if bound == value else max(bound, best.value))
+
+    def outcomes(self, plain: Diagram) -> list[Any]:
+        """With no open decision, the probability of each entry of each utility."""
+        return [marginal(plain.behind(t.scope), t.scope, self.space) for t in plain.utilities]
+
+    def _solve(self, diagram: Diagram) -> Solution:
+        induction = self._plans.get(diagram.structure, lambda: Induction(diagram))
+        policy, rest = induction.solve(diagram, self.space)
+        if not rest.observes:
+            value = float(rest.utilities[0].values)
+            return Solution(policy, value, value)
+        found = _Search(rest, self.space, time.monotonic() + self._seconds).run()
+        return found._replace(policy=policy | found.policy)
+
+
+class _Branch(NamedTuple):
+    """The policies that are settled, and the options that the next decision still has."""
+
+    bound: float
+    settled: dict[int, Table]
+    allowed: BoolArray
+    #: The situations in which it has not chosen yet, the likeliest last.
+    situations: list[int]
+
+
+class _Search:
+    """Settles the earliest decision's policy, one situation at a time, then the next one's.
+
+    The bound lets the open decisions see more than they do, which backward induction can solve.
+    """
+
+    def __init__(self, diagram: Diagram, space: Workspace, deadline: float) -> None:
+        self._diagram, self._space, self._deadline = diagram, space, deadline
+        self._order = list(diagram.observes)
+        self._range = sum(float(np.ptp(table.values)) for table in diagram.utilities) or 1.0
+        self._plans: dict[Any, Induction] = {}
+        self._best = self._local_optimum()
+
+    def _plan(self, key: Any, diagram: Diagram) -> Induction:
+        if key not in self._plans:
+            self._plans[key] = Induction(diagram)
+        return self._plans[key]
+
+    def _local_optimum(self) -> Solution:
+        """Improve one decision at a time, from random choices (Lauritzen and Nilsson, 2001)."""
+        diagram, policy, value = self._diagram, dict[int, Table](), -math.inf
+        tables = {d: Table((d,), np.full(k := diagram.sizes[d], 1 / k)) for d in self._order}
+        while True:
+            before = value
+            for decision in reversed(self._order):
+                del tables[decision]
+                alone = diagram.with_chances(tables)
+                found, value = self._plan(alone.structure, alone).value(alone, self._space)
+                policy |= found
+                tables[decision] = diagram.one_hot(decision, found[decision])
+            if value <= before + _TIE * self._range or time.monotonic() > self._deadline:
+                return Solution(policy, value, value)
+
+    def run(self) -> Solution:
+        pending = [*self._next_decision({}, math.inf)]
+        while pending and time.monotonic() < self._deadline:
+            branch = pending.pop()
+            if self._is_promising(branch):
+                pending += sorted(self._children(branch), key=lambda child: child.bound)
+        bounds = [branch.bound for branch in pending if self._is_promising(branch)]
+        return self._best._replace(bound=max([self._best.value, *bounds]))
+
+    def _is_promising(self, branch: _Branch) -> bool:
+        return branch.bound > self._best.value + _TIE * self._range
+
+    def _next_decision(self, settled: dict[int, Table], bound: float) -> Iterator[_Branch]:
+        """The branch that opens the next decision, unless the rest can be solved outright."""
+        diagram, decision = self._diagram.following(settled), self._order[len(settled)]
+        exact = self._plan(("exact", len(settled)), diagram)
+        if not exact.open:
+            policy, value = exact.value(diagram, self._space)
+            if value > self._best.value + _TIE * self._range:
+                self._best = Solution(settled | policy, value, value)
+            return
+        seen = diagram.observes[decision]
+        logs = log_marginal(diagram.behind(seen), seen, self._space).ravel()
+        allowed = np.ones((len(logs), diagram.sizes[decision]), dtype=bool)
+        situations = np.argsort(logs, kind="stable")[np.count_nonzero(logs == -np.inf) :].tolist()
+        bound = self._bound(settled, allowed) if bound == math.inf else bound
+        yield _Branch(bound, settled, allowed, situations)
+
+    def _children(self, branch: _Branch) -> Iterator[_Branch]:
+        _, settled, allowed, situations = branch
+        decision = self._order[len(settled)]
+        if not situations:
+            seen = self._diagram.observes[decision]
+            choices = allowed.argmax(axis=1).reshape([self._diagram.sizes[v] for v in seen])
+            yield from self._next_decision(settled | {decision: Table(seen, choices)}, branch.bound)
+            return
+        for option in np.eye(allowed.shape[1], dtype=bool):
+            own = allowed.copy()
+            own[situations[-1]] = option
+            yield _Branch(
+                min(self._bound(settled, own), branch.bound), settled, own, situations[:-1]
+            )
+
+    def _bound(self, settled: dict[int, Table], allowed: BoolArray) -> float:
+        """Options that are not allowed cost more than any policy could gain."""
+        diagram, decision = self._diagram.following(settled), self._order[len(settled)]
+        scope = (*diagram.observes[decision], decision)
+        penalty = np.where(allowed, 0.0, -2 * self._range).reshape(
+            [diagram.sizes[v] for v in scope]
+        )
+        utilities = [*diagram.utilities, Table(scope, penalty)]
+        relaxed, key = (
+            replace(diagram, utilities=utilities, remembers=True),
+            ("bound", len(settled)),
+        )
+        if key not in self._plans and self._plan(key, relaxed).entries > _BOUND_ENTRIES:
+            # Seeing the whole past, a decision needs only its last state.
+            past = {d: tuple(diagram.ancestors(seen)) for d, seen in diagram.observes.items()}
+            informed = Induction(replace(relaxed, observes=past))
+            self._plans[key] = min(self._plans[key], informed, key=lambda plan: plan.entries)
+        return self._plans[key].value(relaxed, self._space)[1]
