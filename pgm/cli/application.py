@@ -13,7 +13,7 @@ from typing import NoReturn
 
 import click
 
-from pgm.cli import cases, decisions, compilation, files, fitting, inference, learning, questions
+from pgm.cli import cases, compilation, decisions, files, fitting, inference, learning, questions
 from pgm.cli.console import note
 from pgm.errors import PgmError, visible
 

@@ -1,3 +1,7 @@
+from .causes.counterfactuals import Counterfactual as Counterfactual
+from .causes.counterfactuals import counterfactual as counterfactual
+from .causes.effects import Effect as Effect
+from .causes.effects import causal_effect as causal_effect
 from .conflicts import conflict as conflict
 from .decisions.information import Ranking as Ranking
 from .decisions.information import rank_tests as rank_tests
