@@ -126,14 +126,9 @@ class Cases(NamedTuple):
             return Value(term.free, values, np.broadcast_to(totals == 0, counts.shape))
         if isinstance(term, Ratio):
             top, bottom = self.value(term.top), self.value(term.bottom)
-            up, down, no_up, no_down = np.broadcast_arrays(
-                *(
-                    Table(own.scope, own[at]).over(term.free)
-                    for at in (1, 2)
-                    for own in (top, bottom)
-                )  # type: ignore[arg-type]
-            )
-            unknown = no_up | no_down | (down == 0)
+            up, down = (Table(own.scope, own.values).over(term.free) for own in (top, bottom))
+            gaps = [Table(own.scope, own.unknown).over(term.free) for own in (top, bottom)]
+            unknown = gaps[0] | gaps[1] | (down == 0)
             values = np.where(unknown, 0.0, up / np.where(unknown, 1.0, down))
             lacking = (
                 top.lacking or bottom.lacking or self._states(bottom.scope, bottom.values == 0)

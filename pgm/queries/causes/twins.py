@@ -122,7 +122,7 @@ class Twins:
                 self._paired(switches, own.reshape(factor.switch_shape + own.shape[1:]))
                 for own in factor.family.linear_gaussian(_sets(factor))
             )
-            if not np.array_equal(*covariances):
+            if not np.array_equal(covariances[0], covariances[1]):
                 return False
             moved = (
                 np.repeat([v.name in self.copies for v in inputs], [v.width for v in inputs]) > 0
@@ -130,12 +130,9 @@ class Twins:
             identity = np.broadcast_to(np.eye(variable.width), covariances[0].shape)
             slopes = [identity, weights[1] * ~moved - weights[0], weights[1][..., moved]]
             family = LinearGaussian(means[1] - means[0], np.concatenate(slopes, -1), 0 * identity)
-            parents = {"switch": self._both(switches), "inputs": [variable, *self._both(inputs)]}
-            added.append(
-                replace(
-                    conditional(self.copies[variable.name], family, **parents), when=factor.when
-                )
-            )  # type: ignore[arg-type]
+            child, regressors = self.copies[variable.name], [variable, *self._both(inputs)]
+            twin = conditional(child, family, switch=self._both(switches), inputs=regressors)
+            added.append(replace(twin, when=factor.when))
         self._added += added
         return True
 
