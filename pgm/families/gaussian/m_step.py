@@ -258,7 +258,7 @@ class _Noise:
     def multiples(self, model: Model) -> FloatArray:
         """(rows, entries) its variances, or eigenvalues, over their floors; infinite if fixed."""
         value = model.parameters[self.block.key].reshape(self._free.shape)
-        if self._is_matrix and value.shape[1] > 1:
+        if self._is_matrix and self.block.shape[-1] > 1:
             return np.where(self._judged[:, None], floor_multiples(value, self._units), np.inf)
         free = self._free.reshape(self._units.shape) & self._judged[:, None]
         return np.where(free, value.reshape(free.shape) / self._units, np.inf)

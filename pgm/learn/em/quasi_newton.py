@@ -32,6 +32,8 @@ _BOLDNESS = 8.0
 _NEAR = 10.0
 #: Small variances are probed again once the objective has risen by this much.
 _REPROBE = 1e-2
+#: A variance that has shrunk to about this share of its start is near zero.
+_FAINT = 1e-3
 
 
 class _Visit(NamedTuple):
@@ -104,6 +106,7 @@ def _bfgs(
     rows = problem.rows
     packing, is_root = objective.packing, objective.is_root
     is_log, noiseless = packing.is_log, packing.noiseless
+    squares, usual = np.zeros((2, packing.size)), np.zeros(packing.size)
 
     def guided(here: _Visit) -> FloatArray:
         """EM's step. Where there is no noise EM cannot move, and differences stand in for it."""
@@ -111,6 +114,10 @@ def _bfgs(
         if not is_root.all():
             with np.errstate(all="ignore"), contextlib.suppress(*TOO_FAR):
                 step = packing.pack(objective.steps.maximize(here.point)) - here.vector
+        step = np.where(np.isfinite(step), step, 0.0)
+        squares[0] += step**2
+        squares[1] += here.gradient**2
+        step += usual * here.gradient
         step[is_root] = (reach * here.gradient)[is_root]
         for slot in noiseless:
             slope, curvature = differences(objective.height, here.vector, slot, here.value, rows)
@@ -147,6 +154,12 @@ def _bfgs(
             small = small + 1 if there.value - here.value < tol else 0
             here, step = there, next_step
         if there is None or small >= 2:
+            is_faint = (here.vector**2 < _FAINT * reach * rows)[is_root].any()
+            if is_faint and squares[0, ~is_root].any() and not usual.any():
+                # A noise near zero pins EM's steps in its weights. Their earlier lengths free them.
+                usual = np.sqrt(squares[0] / np.where(squares[1] > 0, squares[1], np.inf))
+                step, small, moves, pulls = guided(here), 0, moves[:0], pulls[:0]
+                continue
             if here.value - probed < _REPROBE * problem.unit:
                 return True
             freed = released(objective.height, packing, here.vector, here.value, here.gradient, tol)

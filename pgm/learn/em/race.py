@@ -14,14 +14,21 @@ from pgm.learn.em.maximum import PLAIN_UPDATES
 from pgm.learn.em.problem import Problem, Setup
 
 #: The first starts are one of each kind. More follow only if they disagree.
-_FIRST_STARTS, _MAX_QUORUM, _MAX_STARTS = 3, 8, 30
+_FIRST_STARTS, _MAX_QUORUM, _MAX_STARTS = 3, 8, 40
 #: All starts together get about this much `Problem.work` for each of their updates.
-_WORK = 6e6
+_WORK = 8e6
 _MAX_UPDATES = 60
 #: A start drops out when it trails the best by this many times the gain of its last three updates.
 _OPTIMISM = 30
 #: Starts stop once they gain less than the first, and agree if they end within the second.
 _TOL, _SAME = 3e-3, 0.03
+
+
+class RaceInterrupted(KeyboardInterrupt):
+    """Ctrl-C during a race, with the points of the start that was leading."""
+
+    def __init__(self, path: list[Point]) -> None:
+        self.path = path
 
 
 @dataclass
@@ -65,10 +72,14 @@ def _winner(problem: Problem, seed: int, max_iter: int, accelerate: bool) -> lis
     quorum = min(first + 3 * max(problem.hidden_states - 2, 0), _MAX_QUORUM)
     same, runs, best = _SAME * problem.unit, list[_Run](), None
     for variant in range(limit):
-        rng = np.random.default_rng([seed, variant])
+        rng, run = np.random.default_rng([seed, variant]), _Run([])
         bar = -np.inf if best is None or best.faults else best.height
         try:
-            run = _follow(problem, variant, rng, bar, min(max_iter, _MAX_UPDATES), accelerate)
+            _follow(run, problem, variant, rng, bar, min(max_iter, _MAX_UPDATES), accelerate)
+        except KeyboardInterrupt:
+            if not (path := (best or run).path):
+                raise
+            raise RaceInterrupted(path if problem.is_small else path[-1:]) from None
         except TOO_FAR:
             # What is wrong with the graph or the data has shown in the first start.
             if best is None:
@@ -94,16 +105,18 @@ def _beats(run: _Run, best: _Run, first: _Run, same: float) -> bool:
 
 
 def _follow(
+    run: _Run,
     problem: Problem,
     variant: int,
     rng: np.random.Generator,
     bar: float,
     max_iter: int,
     accelerate: bool,
-) -> _Run:
+) -> None:
     steps, tol = problem.steps(rng), _TOL * problem.unit
     point = steps.evaluate(problem.start(variant, rng, steps))
-    path, kind = [_bare(point)], point.expectations.kind
+    path, kind = run.path, point.expectations.kind
+    path.append(_bare(point))
     if accelerate and kind == "exact":
         points = squarem(point, steps, tol, PLAIN_UPDATES, problem.allows)
     else:
@@ -114,9 +127,8 @@ def _follow(
             gain = point.objective - path[-4].objective
             if point.objective + _OPTIMISM * gain < bar:
                 break
-    if point.objective < bar:
-        return _Run(path)
-    return _Run(path, sum(max(found.floored, 1) for found in problem.collapses(point)))
+    if point.objective >= bar:
+        run.faults = sum(max(found.floored, 1) for found in problem.collapses(point))
 
 
 def _bare(point: Point) -> Point:

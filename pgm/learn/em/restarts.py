@@ -14,7 +14,7 @@ from pgm.learn.em.checkpoint import Checkpoint
 from pgm.learn.em.loop import Point, Steps
 from pgm.learn.em.maximum import updates
 from pgm.learn.em.problem import Problem
-from pgm.learn.em.race import race
+from pgm.learn.em.race import RaceInterrupted, race
 from pgm.learn.fit import Fit, Interrupted, StopReason
 
 #: A fall of less than this share of the objective, or of the number of rows, is rounding.
@@ -86,9 +86,14 @@ class Restarts:
                 last = point, len(history)
                 if is_watched:
                     self._report(self._fit(restart, point, history, "running"), count > 0)
-                if stop := self._reason(history, point, points):
-                    reason = stop
+                if cause := self._reason(history, point, points):
+                    reason = cause
                     break
+        except RaceInterrupted as stop:
+            point = steps.evaluate(stop.path[-1].model)
+            history = [each.objective for each in [*stop.path[:-1], point]]
+            self.latest[restart] = self._fit(restart, point, history, "running")
+            raise
         except KeyboardInterrupt:
             if last:
                 self.latest[restart] = self._fit(restart, last[0], history[: last[1]], "running")

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from pgm.arrays import FloatArray, Seed
 from pgm.data.encoding import encode
 from pgm.display import format_bytes
-from pgm.errors import BudgetError, DataError, ModelError
+from pgm.errors import BudgetError, DataError, ModelError, UnsupportedError
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
 from pgm.graph.variables import Discrete
@@ -297,7 +297,7 @@ class Objective(Target):
             try:
                 model = self.packing.unpack(point)
                 value = self._share * self.log_likelihood(model) + self._add_priors(model, {})
-            except (*INFEASIBLE, DataError):
+            except (*INFEASIBLE, DataError, UnsupportedError):
                 return -np.inf
             value -= float(self.precisions * point @ point) / 2
         return value if np.isfinite(value) else -np.inf

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from pgm.arrays import FloatArray
-from pgm.errors import DataError, ImpossibleEvidenceError, ModelError
+from pgm.errors import DataError, ImpossibleEvidenceError, ModelError, UnsupportedError
 from pgm.graph.closed_form import free_entries
 from pgm.graph.differences import DIFFERENCE_STEP
 from pgm.graph.model import Model
@@ -78,7 +78,7 @@ class Target:
         """
         try:
             return self.value_and_gradient(vector)
-        except DataError:
+        except (DataError, UnsupportedError):
             return -np.inf, np.zeros(self.packing.size)
 
     def units(self, point: FloatArray, height: float, cases: float) -> FloatArray:

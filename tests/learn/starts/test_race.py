@@ -9,6 +9,7 @@ from pytest import approx
 import pgm
 import pgm_models
 from pgm import LinearGaussian, Parameter, Plate, Table, conditional
+from pgm.learn.em.problem import Problem
 
 RNG = np.random.default_rng(0)
 THREE = RNG.normal(np.repeat([0, 6, 12], [60, 30, 10]))
@@ -72,3 +73,21 @@ def test_a_set_that_no_row_reaches_is_neutral_and_listed():
     assert fit.model.parameters["y.mean"].ravel() == approx([1, 5, 3])
     assert "'b.probabilities' for a=w" in fit.unreached
     assert "a=w" in str(fit)
+
+
+def test_ctrl_c_during_the_race_keeps_the_leader(monkeypatch):
+    start = Problem.start
+
+    def press(problem, variant, *rest):
+        if variant == 2:
+            raise KeyboardInterrupt
+        return start(problem, variant, *rest)
+
+    monkeypatch.setattr(Problem, "start", press)
+    with pytest.raises(pgm.learn.Interrupted) as caught:
+        pgm.em(pgm_models.gaussian_mixture(3, 1), {"y": THREE}, rng=0)
+    fit = caught.value.fit
+    assert fit.n_iter > 0
+    assert pgm.JunctionTree(fit.model).log_likelihoods({"y": THREE}).sum() == approx(
+        fit.history[-1]
+    )
