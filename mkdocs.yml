@@ -67,6 +67,8 @@ nav:
       - groups.md
       - inference.md
       - queries.md
+      - frames.md
+      - editing.md
       - gaussian.md
       - approximate.md
       - learning.md

@@ -1,5 +1,6 @@
 from . import data as data
 from . import draw as draw
+from . import edit as edit
 from . import formats as formats
 from . import learn as learn
 from . import queries as queries
@@ -20,6 +21,7 @@ from .errors import UnknownNameError as UnknownNameError
 from .errors import UnsupportedError as UnsupportedError
 from .families.counts import Bernoulli as Bernoulli
 from .families.counts import Poisson as Poisson
+from .families.deterministic import deterministic as deterministic
 from .families.gaussian import LinearGaussian as LinearGaussian
 from .families.glm import GLM as GLM
 from .families.glm import Softmax as Softmax
@@ -27,6 +29,7 @@ from .families.log_linear import LogLinear as LogLinear
 from .families.mlp import MLP as MLP
 from .families.networks import bayesian_network as bayesian_network
 from .families.networks import markov_network as markov_network
+from .families.noisy_max import NoisyMax as NoisyMax
 from .families.noisy_or import NoisyOr as NoisyOr
 from .families.priors import Beta as Beta
 from .families.priors import Dirichlet as Dirichlet

@@ -13,7 +13,7 @@ from typing import NoReturn
 
 import click
 
-from pgm.cli import cases, compilation, decisions, files, fitting, inference, learning, questions
+from pgm.cli import cases, compilation, decisions, files, fitting, inference, learning, questions, tables
 from pgm.cli.console import note
 from pgm.errors import PgmError, visible
 
@@ -62,6 +62,7 @@ def program() -> None:
 
 for _command in (
     *(inference.infer, cases.predict, cases.sample, fitting.fit, learning.learn),
+    *(tables.impute, tables.show),
     *(files.info, files.convert, files.draw, files.verify),
     decisions.decide,
     *(questions.conflict, questions.information, questions.sensitivity),

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from pgm.cli import paths
-from pgm.cli.console import data_source, destination
+from pgm.cli.console import data_source, destination, say_json, say_table
 from pgm.cli.findings import Situation, situation_options, variable_names
 from pgm.cli.options import (
     POSITIVE,
@@ -37,6 +37,10 @@ from pgm.cli.progress import working
 )
 @click.option("--hide", metavar="VAR", multiple=True, help="Keep its column, but not as evidence.")
 @click.option("--log-evidence", is_flag=True, help="Add a column with each case's log P(e).")
+@click.option(
+    "--score", is_flag=True, help="Print totals instead: log-likelihood, and --hide errors."
+)
+@choice("--format", ["table", "json"], "How to print the totals.", "style")
 @choice("--impossible", ["stop", "blank"], "What to do at a row of probability zero.")
 @sequence_option
 @table_output_option
@@ -49,6 +53,8 @@ def predict(
     query: tuple[str, ...],
     hide: tuple[str, ...],
     log_evidence: bool,
+    score: bool,
+    style: str,
     impossible: str,
     sequence: str | None,
     output: str,
@@ -61,9 +67,11 @@ def predict(
     The rows come out in their order, with their own columns, and then a column VAR=STATE for each
     state of a query variable. CASES may be - for standard input.
     """
-    from pgm.cli.predictions import Predictor
-    from pgm.formats.tables.reading import read_chunks, read_whole
+    from pgm.cli.predictions import Predictor, model_chunks
+    from pgm.cli.scores import scores
 
+    if score and (query or log_evidence or output != "-"):
+        raise click.UsageError("--score prints totals only: leave out -q, -o and --log-evidence.")
     model = load_model(path)
     predictor = Predictor(
         model,
@@ -76,11 +84,10 @@ def predict(
     )
     source = data_source(cases)
     with working("Predicting", output) as work:
-        # A step's posterior depends on the steps after it, so a sequence is read whole.
-        if model.graph.is_slice:
-            chunks = iter([read_whole(source, model, reading.dialect)])
-        else:
-            chunks = read_chunks(source, model, reading.dialect)
+        chunks = model_chunks(source, model, reading.dialect)
+        if score:
+            _say_scores(scores(predictor, chunks), style)
+            return
 
         def tables() -> Iterator[Any]:
             rows = 0
@@ -89,7 +96,7 @@ def predict(
                 rows += len(chunk.table)
                 work.detail, work.share = f"{rows:,} rows", chunk.file.share_read
 
-        _write(tables(), output, verbatim)
+        write_rows(tables(), output, verbatim)
 
 
 @click.command()
@@ -132,7 +139,9 @@ def sample(
         model = load_model(situation.path)
         with working("Sampling", output):
             chunk = read_whole(data_source(inputs), model, reading.dialect)
-            _write(tables_for_inputs(model, chunk, sequence, count or 1, seed), output, verbatim)
+            write_rows(
+                tables_for_inputs(model, chunk, sequence, count or 1, seed), output, verbatim
+            )
         return
     if sequence is not None:
         raise click.UsageError("--sequence names a column of --inputs. Add that, or use --steps.")
@@ -151,10 +160,17 @@ def sample(
                 done += len(table) // (steps or 1)
                 work.detail, work.share = f"{done:,} of {count:,}", done / count
 
-        _write(tables(), output, verbatim)
+        write_rows(tables(), output, verbatim)
 
 
-def _write(tables: Iterable[Any], output: str, verbatim: bool) -> None:
+def _say_scores(facts: dict[str, Any], style: str) -> None:
+    if style == "json":
+        say_json(facts)
+    else:
+        say_table(["score", ""], ((name, f"{value:.10g}") for name, value in facts.items()))
+
+
+def write_rows(tables: Iterable[Any], output: str, verbatim: bool) -> None:
     from pgm.formats.tables.writing import write_tables
 
     with destination(output) as stream:

@@ -65,7 +65,7 @@ situation_options = gathered(
         "findings",
         metavar="VAR=STATE",
         multiple=True,
-        help="A finding: a state, a number, or a likelihood for each state such as 0.7,0.3.",
+        help="A state, a choice such as '5|6', a number, or a likelihood such as 0.7,0.3.",
     ),
     click.option("--evidence-file", type=paths.EVIDENCE, help="A JSON object or a UAI .evid file."),
     click.option(
@@ -116,6 +116,9 @@ def _value(variable: "pgm.Variable", text: str) -> Any:
     if isinstance(variable, pgm.Discrete):
         if text in variable.states:
             return text
+        if "|" in text and variable.find(text.strip()) is None:
+            chosen = {variable.index(state.strip()) for state in text.split("|")}
+            return [float(at in chosen) for at in range(variable.size)]
         if text.strip() not in variable.states and len(numbers) > 1:
             return numbers
         return variable.states[variable.index(text.strip())]

@@ -63,11 +63,12 @@ def fit(
     """Learn a model's parameters from a CSV or Parquet file.
 
     MODEL gives the structure, and the values that EM starts from. Any cell may be a gap, and a
-    variable with no column is hidden.
+    variable with no column is hidden. MODEL may lack all numbers, or be a .txt or .dot file of
+    arcs such as `rain -> wet`, whose variables are then taken from DATA.
     """
-    from pgm.cli.training import check_writable, read_training_data, starting_graph
+    from pgm.cli.training import check_writable, graph_of_arcs, read_training_data, starting_graph
 
-    loaded = load(path)
+    loaded = graph_of_arcs(path, data, reading.dialect, weights) or load(path)
     graph = loaded.to_graph() if isinstance(loaded, pgm.Model) else loaded
     if settings["n_init"] and not fresh and isinstance(loaded, pgm.Model):
         raise click.UsageError("--restarts needs --fresh, or every run would start alike.")

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ import pgm
 from pgm.arrays import FloatArray
 from pgm.cli.rows import column_names, model_columns, places, sequence_lengths
 from pgm.formats.tables.chunks import Chunk
+from pgm.formats.tables.reading import Dialect, read_chunks, read_whole
 
 #: A posterior holds every state of the model for each row, so this bounds the rows in one query.
 _MAX_POSTERIOR_ENTRIES = 1 << 22
@@ -82,41 +83,47 @@ class Predictor:
     ) -> None:
         frame: Any = chunk.table.select(given) if given else [{}] * len(values)
         lengths = sequence_lengths(self.model.graph, chunk, self.sequence)
-        possible = np.ones(len(values), dtype=bool)
-        try:
-            posterior = self._query(frame, lengths)
-        except pgm.ImpossibleEvidenceError:
-            possible, lengths = self._possible(chunk, frame, lengths)
-            if not possible.any():
-                return
-            posterior = self._query(frame.filter(possible), lengths)
+        posterior = self.posterior(chunk, frame, lengths)
         parts = [_figures(posterior[variable.name]) for variable in asked]
         if self.with_log_evidence and self.model.graph.is_slice:
-            counts = int(possible.sum()) if lengths is None else lengths
+            counts = len(values) if lengths is None else lengths
             parts.append(np.repeat(posterior.log_evidences, counts))
         elif self.with_log_evidence:
             parts.append(posterior.log_evidence)
-        values[possible] = np.column_stack(parts)
+        values[:] = np.column_stack(parts)
+        values[posterior.impossible] = np.nan
 
-    def _query(self, frame: Any, lengths: Any) -> Any:
+    def posterior(self, chunk: Chunk, frame: Any, lengths: Any) -> Any:
+        query = self.engine.query_cases
         if self.model.graph.is_slice:
-            return self.engine.query_sequence(frame, lengths=lengths)
-        return self.engine.query_cases(frame)
+            query = partial(self.engine.query_sequence, lengths=lengths)
+        try:
+            return query(frame)
+        except pgm.ImpossibleEvidenceError:
+            refuse_impossible(self.engine, chunk, frame, lengths, self.blanks_impossible)
+            return query(frame, impossible="blank")
 
-    def _possible(self, chunk: Chunk, frame: Any, lengths: Any) -> tuple[Any, Any]:
-        """Which rows are possible, and the lengths of their sequences; or the refusal."""
-        fine = self.engine.log_evidences(frame, lengths=lengths) > -np.inf
-        is_slice = self.model.graph.is_slice
-        counts = np.full(len(fine), len(frame) if is_slice else 1) if lengths is None else lengths
-        where = places(chunk, (np.cumsum(counts) - counts)[~fine])
-        what = "the sequence that starts here" if is_slice else "this evidence"
-        problem = f"{where}: {what} is impossible, with probability zero under the model."
-        if not self.blanks_impossible:
-            raise pgm.ImpossibleEvidenceError(
-                f"{problem} Correct it, or add --impossible blank to leave such answers empty."
-            ) from None
-        warnings.warn(f"{problem} Its answers are left empty.", pgm.PgmWarning, stacklevel=2)
-        return np.repeat(fine, counts), None if lengths is None else lengths[fine]
+
+def model_chunks(source: Any, model: pgm.Model, dialect: Dialect) -> Iterator[Chunk]:
+    """A row's posterior may depend on the other rows of its sequence, so those are read whole."""
+    if model.graph.is_slice or model.graph.views:
+        return iter([read_whole(source, model, dialect)])
+    return read_chunks(source, model, dialect)
+
+
+def refuse_impossible(engine: Any, chunk: Chunk, frame: Any, lengths: Any, blanks: bool) -> None:
+    """Name the lines of probability zero: in a warning if they are to be blank, else an error."""
+    fine = engine.log_evidences(frame, lengths=lengths) > -np.inf
+    is_slice = engine.model.graph.is_slice
+    counts = np.full(len(fine), len(frame) if is_slice else 1) if lengths is None else lengths
+    where = places(chunk, (np.cumsum(counts) - counts)[~fine])
+    what = "the sequence that starts here" if is_slice else "this evidence"
+    problem = f"{where}: {what} is impossible, with probability zero under the model."
+    if not blanks:
+        raise pgm.ImpossibleEvidenceError(
+            f"{problem} Correct it, or add --impossible blank to leave such answers empty."
+        ) from None
+    warnings.warn(f"{problem} Its answers are left empty.", pgm.PgmWarning, stacklevel=2)
 
 
 def _headings(variable: Any) -> list[str]:

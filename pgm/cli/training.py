@@ -15,6 +15,7 @@ from pgm.cli.console import data_source, note
 from pgm.cli.rows import column_names, model_columns, named_column, sequence_lengths
 from pgm.data.encoded import Data
 from pgm.formats.files import format_to_write
+from pgm.formats.networks.arcs import read_arcs
 from pgm.formats.tables.cells import Weight
 from pgm.formats.tables.chunks import Chunk, joined
 from pgm.formats.tables.reading import Dialect, read_chunks
@@ -32,6 +33,18 @@ def check_writable(loaded: pgm.Model | pgm.Graph, output: str) -> None:
     if isinstance(loaded, pgm.Model):
         with warnings.catch_warnings(action="ignore"):
             pgm.write(loaded, os.devnull, format)
+
+
+def graph_of_arcs(path: str, data: str, dialect: Dialect, weights: str | None) -> pgm.Graph | None:
+    """The unset network of a list of arcs, over the columns of `data`; or None for a model."""
+    if (listed := read_arcs(path)) is None:
+        return None
+    if not os.path.isfile(data):
+        raise pgm.DataError(f"{path} takes its states from DATA, so that must be a file.")
+    from pgm.learn.structure.learning import network_of_arcs
+
+    frame = pgm.read_data(data, **vars(dialect))
+    return starting_graph(network_of_arcs(frame, *listed, weights).graph, True, 0)
 
 
 def starting_graph(graph: pgm.Graph, fresh: bool, pseudo_count: float) -> pgm.Graph:

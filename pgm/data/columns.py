@@ -144,7 +144,12 @@ def _cell(cell: Any, axis: Axis, owner: str, fill: float) -> Any:
 
 
 def soft_evidence(variable: Discrete, finding: Any) -> FloatArray:
-    """A checked likelihood for each state. A state that its labels leave out has weight 0."""
+    """A checked likelihood for each state. A state that its labels leave out has weight 0.
+
+    A set of states gives each of them weight 1.
+    """
+    if isinstance(finding, set | frozenset):
+        finding = dict.fromkeys(finding, 1.0)
     if isinstance(finding, Mapping) and not hasattr(finding, "toarray"):
         by_number = {variable.index(state): weight for state, weight in finding.items()}
         given = [by_number.get(state, 0.0) for state in range(variable.size)]

@@ -55,7 +55,7 @@ def read(path: FilePath, format: str | None = None) -> Model:
             are unmistakable, and otherwise its extension.
 
     Returns:
-        A `Model`, except that a `Graph` which was saved in the "pgm" format comes back as one.
+        A `Model`, or a `Graph` if one was saved, or if the file has arcs and no numbers.
 
     Raises:
         FormatError: With the file, the line and a remedy.

@@ -43,15 +43,17 @@ def _regressors(inputs: Sequence[Variable], off: Sequence[int]) -> Axis:
     return Axis(labels)
 
 
-def own_axes(factor: "Factor", shape: tuple[int, ...], square: bool) -> list[Axis]:
+def own_axes(factor: "Factor", shape: tuple[int, ...], constraint: str) -> list[Axis]:
     """The axes of one parameter set: the children's first, and the regressors' last.
 
-    Args:
-        square: Whether both axes are the child's, as in a covariance.
+    Both axes of a covariance are the child's, and so is the last of a distribution by regressor.
     """
     (children, inputs), off = factor.signature, factor.family.off_states(factor.signature)
+    square = constraint == "covariance"
     waiting = [axis_of(child) for child in children] * (1 + square)
     regressors, axes = _regressors(inputs, off), []
+    if constraint == "simplex" and inputs and shape == (regressors.size, waiting[0].size):
+        return [regressors, waiting[0]]
     for at, size in enumerate(shape):
         child = waiting.pop(0) if waiting else None
         if child is not None and not child.is_open and child.size == size + 1:

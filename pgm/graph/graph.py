@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+import pgm
 from pgm.arrays import IntArray
 from pgm.display import Summarized, Summary
-from pgm.errors import ModelError
+from pgm.errors import ModelError, PgmError
 from pgm.graph.arcs import arcs, check_children, topological_order
 from pgm.graph.blocks import resolve_blocks
 from pgm.graph.decisions import Decision, Utility, check_utilities, children_of
@@ -248,6 +249,14 @@ class Graph(Summarized):
             ("factor", "family", "copies", "parameter keys"),
             rows,
         )
+
+    def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
+        """A notebook shows the picture where Graphviz can draw it, and otherwise the summary."""
+        try:
+            svg = pgm.draw.graph(self).svg()
+        except PgmError:
+            return {}
+        return {"image/svg+xml": svg, "text/html": svg[svg.index("<svg") :]}
 
     @property
     def is_small(self) -> bool:

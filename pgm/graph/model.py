@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from pgm.arrays import FloatArray
 from pgm.display import Summarized, Summary
-from pgm.errors import ModelError, UnknownNameError, UnsupportedError, nearest_names
+from pgm.errors import DataError, ModelError, UnknownNameError, UnsupportedError, nearest_names
 from pgm.graph.factors import MAX_DERIVED_TABLE, Factor, Start
 from pgm.graph.family import Params
 from pgm.graph.graph import Graph
@@ -20,6 +20,8 @@ from pgm.graph.limits import MAX_ENTRIES
 from pgm.graph.parameters import Parameter
 from pgm.graph.registry import Variables
 from pgm.graph.rewriting import unrolled_parts
+from pgm.graph.tables import FactorTable, factor_table
+from pgm.graph.variables import Variable
 from pgm.threads import Recent
 
 
@@ -179,6 +181,23 @@ class Model(Summarized):
         """The plain model of `steps` steps, with `z[t]` for `z` at step t."""
         factors, variables = unrolled_parts(self.graph, steps, self._values)
         return Model(Graph(factors, variables=variables, name=self.graph.name))
+
+    def tables(self, *names: str | Variable) -> list[FactorTable]:
+        """The labelled numbers of each factor that models these variables, or of all factors."""
+        graph = self.graph
+        own = {i: i.variables[-len(graph.factors[i.factor].children) :] for i in graph.instances()}
+        chosen = (i for n in map(graph.variables.number, names) for i in own if n in own[i])
+        return [factor_table(self, i) for i in dict.fromkeys(chosen if names else own) if own[i]]
+
+    def table(self, name: str | Variable) -> FactorTable:
+        """A variable's conditional, labelled. In a slice, it is the one that repeats."""
+        found = [own for own in self.tables(name) if not own.title.endswith("at the start")]
+        if len(found) != 1:
+            raise DataError(f"{name!r} has {len(found)} factors. List them with `model.tables`.")
+        return found[0]
+
+    def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
+        return self.graph._repr_mimebundle_()
 
     def summary(self) -> Summary:
         described = self.graph.summary()

@@ -136,7 +136,7 @@ class Block:
         """The parameter with its labelled arrays put in this block's order."""
         axes = [Axis.unnamed(s) if isinstance(s, int) else axis_of(s) for s in self.selectors]
         assert self.factor is not None
-        axes += own_axes(self.factor, self.set_shape, self.constraint == "covariance")
+        axes += own_axes(self.factor, self.set_shape, self.constraint)
         if self.constraint == "simplex":
             # A state that no row has is not in a crosstab.
             return parameter.by_position(axes, self.owner, 0.0, self._copy_axes)

@@ -162,6 +162,17 @@ class Discrete(Variable):
         )
 
     @cached_property
+    def values(self) -> tuple[Any, ...]:
+        """The states as booleans or as numbers, if all spell those; otherwise their names."""
+        if {state.lower() for state in self.states} <= {"true", "false"}:
+            return tuple(state.lower() == "true" for state in self.states)
+        with suppress(ValueError):
+            numbers = tuple(whole(float(state)) for state in self.states)
+            if all(self.find(number) == at for at, number in enumerate(numbers)):
+                return numbers
+        return self.states
+
+    @cached_property
     def intervals(self) -> tuple[Interval, ...]:
         """The numbers that each state stands for, if all are named like `[30, 45)`."""
         return parse_intervals(self.states)

@@ -12,12 +12,14 @@ from pgm.arguments import count_of, generator
 from pgm.arrays import Array, IntArray, Seed, draw_states
 from pgm.data.encoded import GAP, Data, by_block
 from pgm.data.encoding import encode
+from pgm.data.rows import Rows
 from pgm.errors import DataError, UnsupportedError
 from pgm.graph.arcs import arcs
 from pgm.graph.decisions import require_no_decisions
 from pgm.graph.graph import Graph, Instance
 from pgm.graph.model import Model, one_set
 from pgm.graph.variables import Count, Discrete, Input
+from pgm.infer.frames import Columns
 from pgm.lower.plates import Plates
 
 
@@ -28,7 +30,7 @@ def sample(
     rng: Seed = None,
     given: Any = None,
     steps: int | None = None,
-) -> dict[str, Array]:
+) -> Columns:
     """Draw cases, or sequences laid end to end, as arrays by variable name.
 
     Args:
@@ -67,7 +69,9 @@ def sample(
 
         data = ExactPass(graph, data).complete(model, 1, random)[1]
     drawn = decoded(graph, complete(model, data, random))
-    return {**data.groups.columns(), **drawn} if data.groups else drawn
+    drawn = Columns({**data.groups.columns(), **drawn}, graph.variables) if data.groups else drawn
+    drawn.rows = Rows.of(given)
+    return drawn
 
 
 def repeated(data: Data, times: int) -> Data:
@@ -78,9 +82,9 @@ def repeated(data: Data, times: int) -> Data:
     )
 
 
-def decoded(graph: Graph, data: Data) -> dict[str, Array]:
+def decoded(graph: Graph, data: Data) -> Columns:
     """The variables with no gaps: state names, (rows,) numbers for a scalar, else (rows, dim)."""
-    columns: dict[str, Array] = {}
+    columns = Columns((), graph.variables)
     for number, variable in enumerate(graph.variables):
         if isinstance(variable, Discrete):
             columns[variable.name] = np.array(variable.states, dtype=object)[data.codes[number]]

@@ -18,7 +18,9 @@ from pgm.errors import ConvergenceWarning, DataError, ModelError
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
 from pgm.graph.statistics import Expectations
+from pgm.infer.frames import keeps_rows
 from pgm.infer.grouped import on_table
+from pgm.infer.imputation import Imputer
 from pgm.infer.posterior import Marginal, Posterior, RealMarginal
 from pgm.plan.approximate.sites import Sites
 
@@ -71,7 +73,7 @@ class ApproximatePosterior(Posterior):
 Result = TypeVar("Result", bound=ApproximatePosterior)
 
 
-class IterativeEngine(Generic[Result]):
+class IterativeEngine(Imputer, Generic[Result]):
     """An engine that iterates until nothing moves by more than `tol`, or warns at `max_iter`."""
 
     def __init__(self, model: Model) -> None:
@@ -83,12 +85,14 @@ class IterativeEngine(Generic[Result]):
         """The posterior given one case."""
         return self._checked(one_case(self.model.graph, evidence), "case", max_iter, tol)
 
+    @keeps_rows
     def query_cases(self, frame: Any, max_iter: int = 1000, tol: float = 1e-9) -> Result:
         """The posterior of each row."""
         data = many_cases(self.model.graph, frame)
         found: Result = on_table(self, data, lambda e, own: e._checked(own, "cases", max_iter, tol))
         return found
 
+    @keeps_rows
     def query_sequence(
         self, frame: Any, lengths: ArrayLike | None = None, max_iter: int = 1000, tol: float = 1e-9
     ) -> Result:

@@ -1,18 +1,23 @@
 """What engines return."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, Self
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from pgm.arrays import FloatArray
+from pgm.arrays import BoolArray, FloatArray
+from pgm.containers.frames import columns_of
+from pgm.data.rows import Rows
 from pgm.display import Summarized, Summary
 from pgm.errors import DataError, UnknownNameError, UnsupportedError, nearest_names
 from pgm.graph.graph import Graph
-from pgm.graph.variables import Discrete, Variable
+from pgm.graph.model import Model
+from pgm.graph.variables import Discrete, Input, Variable
+from pgm.infer import frames
+from pgm.infer.mixtures import leaf_quantiles
 
 
 class Marginal(np.ndarray[Any, np.dtype[np.float64]]):
@@ -23,7 +28,8 @@ class Marginal(np.ndarray[Any, np.dtype[np.float64]]):
     evidence. Arithmetic, and slices of the states, give plain arrays.
     """
 
-    __slots__ = ("variables",)
+    __slots__ = ("rows", "variables")
+    rows: Rows | None
     variables: tuple[Discrete, ...]
 
     @property
@@ -76,7 +82,7 @@ class Marginal(np.ndarray[Any, np.dtype[np.float64]]):
         return iter([*self][::-1])
 
     def copy(self, order: Any = "C") -> "Marginal":
-        return labelled(np.asarray(self).copy(order), getattr(self, "variables", ()))
+        return labelled(np.asarray(self).copy(order), *self._labels)
 
     def __copy__(self) -> "Marginal":
         return self.copy()
@@ -88,7 +94,15 @@ class Marginal(np.ndarray[Any, np.dtype[np.float64]]):
         return array[()] if return_scalar else np.asarray(array)
 
     def __reduce__(self) -> Any:
-        return labelled, (np.asarray(self), getattr(self, "variables", ()))
+        return labelled, (np.asarray(self), *self._labels)
+
+    @property
+    def _labels(self) -> tuple[tuple[Discrete, ...], Rows | None]:
+        return getattr(self, "variables", ()), getattr(self, "rows", None)
+
+    def to_pandas(self) -> Any:
+        """A Series by state; or for rows, a frame with their index and a column for each state."""
+        return frames.probabilities(np.asarray(self), *self._labels)
 
     def to_dict(self) -> dict[Any, Any]:
         """Probabilities by state, or by tuple of states for a joint."""
@@ -158,9 +172,11 @@ def _position(variable: Discrete, part: Any) -> Any:
     return variable.index(part)
 
 
-def labelled(table: FloatArray, variables: Sequence[Discrete]) -> Marginal:
+def labelled(
+    table: FloatArray, variables: Sequence[Discrete], rows: Rows | None = None
+) -> Marginal:
     marginal = np.minimum(table, 1.0).view(Marginal)
-    marginal.variables = tuple(variables)
+    marginal.variables, marginal.rows = tuple(variables), rows
     return marginal
 
 
@@ -173,6 +189,21 @@ class RealMarginal:
 
     mean: FloatArray
     covariance: FloatArray
+    _: KW_ONLY
+    names: tuple[str, ...] = field(default=(), repr=False)
+    rows: Rows | None = field(default=None, repr=False)
+    #: Gives the quantiles at some levels, where they are known not to be a Gaussian's.
+    quantiles: Callable[[list[float]], list[FloatArray] | None] | None = field(
+        default=None, repr=False
+    )
+
+    def to_pandas(self, level: float = 0.95) -> Any:
+        """`mean`, `sd`, and the ends `lower` and `upper` of a central interval.
+
+        The interval is that of a Gaussian with these moments, except in the forecast of a
+        variable that hidden states alone decide, such as an HMM's emission.
+        """
+        return frames.moments(self, level)
 
     @property
     def variance(self) -> FloatArray:
@@ -231,8 +262,13 @@ class Posterior(Summarized, Mapping[Any, Any]):
         log_evidence: log P(e), or log Z given e; an array with one entry a case for cases.
         exact: False for an approximation.
         method: The engine that gave it.
+        impossible: After `impossible="blank"`, which rows had probability zero.
     """
 
+    impossible: Any = np.False_
+    rows: Rows | None = None
+    #: For a forecast, the model whose leaves have their own quantiles.
+    _predictor: Model | None = None
     exact = True
     method = "junction tree"
 
@@ -267,6 +303,7 @@ class Posterior(Summarized, Mapping[Any, Any]):
         marginal = _slice(self._probabilities, states)
         if marginal.ndim > 1:
             marginal = marginal.T
+            marginal.rows = self.rows
         marginal.variables = variables
         return marginal
 
@@ -278,7 +315,9 @@ class Posterior(Summarized, Mapping[Any, Any]):
                 offsets[members.start] : offsets[members.stop]
             ].T
             prototype = replace(variables[members.start], name=getattr(key, "name", key))
-            return labelled(table.reshape(*table.shape[:-1], len(members), -1), [prototype])
+            return labelled(
+                table.reshape(*table.shape[:-1], len(members), -1), [prototype], self.rows
+            )
         numbers = tuple(map(variables.number, key if isinstance(key, tuple | list) else [key]))
         if len(numbers) == 1 and variables.sizes[numbers[0]]:
             variable = variables[numbers[0]]
@@ -294,7 +333,37 @@ class Posterior(Summarized, Mapping[Any, Any]):
             )
         if self._resolve is None:
             raise UnsupportedError(f"The {self.method} posterior has no answer for {key!r}.")
-        return self._resolve(numbers)
+        return self._with_labels(self._resolve(numbers), numbers)
+
+    def _with_labels(self, found: Any, numbers: tuple[int, ...]) -> Any:
+        parts: tuple[Any, ...] = (
+            (found.mean, found.covariance)
+            if isinstance(found, RealMarginal)
+            else (np.asarray(found),)
+        )
+        if self.impossible.ndim:
+            parts = tuple(np.where(self.impossible, np.nan, part.T).T for part in parts)
+        if not isinstance(found, RealMarginal):
+            return labelled(parts[0], found.variables, self.rows)
+        reals: list[Any] = [self.graph.variables[number] for number in numbers]
+        names = tuple(name for real in reals for name in real.column_names)
+        model = self._predictor if len(numbers) == 1 else None
+        quantiles = partial(leaf_quantiles, model, self, numbers[0]) if model else None
+        return RealMarginal(parts[0], parts[1], names=names, rows=self.rows, quantiles=quantiles)
+
+    def blank(self, rows: BoolArray, cases: BoolArray) -> None:
+        """Mark these rows, which make up these cases or sequences, as having no answer."""
+        self.impossible, np.asarray(self._probabilities)[:, rows] = rows, np.nan
+        if np.ndim(self.log_evidence):
+            self.log_evidence = np.where(cases, -np.inf, self.log_evidence)
+        else:
+            self.log_evidence = -np.inf
+            self.log_evidences: Any = np.where(cases, -np.inf, self.log_evidences)
+
+    def to_pandas(self, *names: str | Variable, level: float = 0.95) -> Any:
+        """These variables' marginals, or all, under (variable, state). One case gives a Series."""
+        chosen = [str(getattr(name, "name", name)) for name in names or self]
+        return frames.side_by_side({name: self[name] for name in chosen}, level)
 
     def by_group(self, name: str | Variable) -> GroupPosterior:
         """For a long table, the beliefs about a variable that has `per`, by its groups' labels."""
@@ -336,7 +405,8 @@ class Posterior(Summarized, Mapping[Any, Any]):
             pairs = zip(np.atleast_2d(belief.mean)[0], np.atleast_2d(belief.sd)[0], strict=True)
             return variable.name, ", ".join(f"{mean:.4g} (sd {sd:.4g})" for mean, sd in pairs)
         pairs = zip(belief.states, np.atleast_2d(belief)[0], strict=True)
-        return variable.name, ", ".join(f"{state} {p:.4g}" for state, p in pairs)
+        mark = ":" * any(state[-1:].isdigit() for state in belief.states)
+        return variable.name, ", ".join(f"{state}{mark} {p:.4g}" for state, p in pairs)
 
 
 class SequencePosterior(Posterior):
@@ -347,6 +417,14 @@ class SequencePosterior(Posterior):
     ) -> None:
         super().__init__(graph, probabilities, float(log_evidences.sum()), resolve)
         self.log_evidences = log_evidences
+
+    def as_forecast(self, model: Model, frame: Any, past: int, inputs: Any) -> Self:
+        """With the labels of the steps that follow the `past` rows of `frame`."""
+        self.rows = Rows.of(frame).continued(past, self._probabilities.shape[1], inputs)
+        given = set(map(str, columns_of(inputs) or ()))
+        observed = (v for v in model.variables if given & {v.name, *getattr(v, "column_names", ())})
+        self._predictor = model if all(isinstance(v, Input | Discrete) for v in observed) else None
+        return self
 
 
 def of_rows(resolve: Resolver, rows: int | slice) -> Resolver:
@@ -374,6 +452,11 @@ class Explanation(Summarized):
     assignment: dict[str, Any]
     log_probability: float
     state_numbers: dict[str, Any] | None = field(default=None, compare=False)
+
+    def to_pandas(self) -> Any:
+        """A Series; or for a path, a frame with the index and column types of the data."""
+        own = self.assignment
+        return (own if isinstance(own, frames.Columns) else frames.Columns(own, axes=0)).to_pandas()
 
     def summary(self) -> Summary:
         title = f"Explanation, log probability {self.log_probability:.6g}"

@@ -12,6 +12,8 @@ from pgm.data.encoding import Evidence, encode, encode_evidence
 from pgm.errors import DataError, ImpossibleEvidenceError, ModelError, UnsupportedError
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
+from pgm.infer.frames import keeps_rows
+from pgm.infer.imputation import Imputer
 from pgm.infer.posterior import Explanation, Marginal, Posterior, RealMarginal, labelled
 from pgm.reference.cases import Solved, solve
 from pgm.reference.density import unrolled_numbers
@@ -31,7 +33,7 @@ class EnumeratedPosterior(Posterior):
     log_evidences: FloatArray
 
 
-class Enumeration:
+class Enumeration(Imputer):
     """Exact answers by summing over every configuration, in log space.
 
     Linear-Gaussian variables become one dense Gaussian for each configuration. Other real and count
@@ -63,6 +65,7 @@ class Enumeration:
         data = self._case(evidence)
         return self._possible(self.model, data, "The evidence").mode(data)
 
+    @keeps_rows
     def query_cases(self, frame: Any) -> EnumeratedPosterior:
         """The posterior in each row of a frame, in which any cell may be missing."""
         data = encode(self._plain_graph(), frame)
@@ -74,6 +77,7 @@ class Enumeration:
         ]
         return self._posterior(self._rows(cases), np.array([c.log_evidence for c in cases]), cases)
 
+    @keeps_rows
     def query_sequence(self, frame: Any, lengths: ArrayLike | None = None) -> EnumeratedPosterior:
         """The posterior at each step of sequences, by unrolling the slice graph over each."""
         graph = self.model.graph

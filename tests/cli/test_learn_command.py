@@ -51,3 +51,58 @@ def test_learn_refuses_before_it_searches(table):
     assert "Cannot draw" in refusal("learn", "ward.csv", "-o", "net.pgm", "--draw", "net.doc")
     cycle = ["--require", "status", "cough", "--require", "cough", "status"]
     assert "status -> cough -> status" in refusal("learn", "ward.csv", "-o", "net.pgm", *cycle)
+
+
+def test_from_a_csv_to_answers_filled_gaps_and_a_file_for_pyagrum(table):
+    import pyagrum
+
+    assert command("learn", "ward.csv", "-o", "net.bif", "--bins", 3, "--seed", 0).status == 0
+    assert pyagrum.loadBN("net.bif").names() == {"status", "fever", "cough"}
+    assert "status=ill" in command("show", "net.bif", "status").out
+    assert answer("infer", "net.bif", "-e", "fever=39.5")["marginals"]["status"]["ill"] > 0.7
+    assert command("impute", "net.bif", "ward.csv", "-o", "full.csv").status == 0
+    given, full = pd.read_csv("ward.csv"), pd.read_csv("full.csv")
+    assert full.notna().all().all() and full.where(given.notna()).equals(given)
+    assert (full.status == table.status)[given.status.isna()].mean() > 0.8
+
+
+def test_predict_gives_total_scores(table):
+    command("learn", "ward.csv", "-o", "net.pgm", "--seed", 0)
+    found = answer("predict", "net.pgm", "ward.csv", "--score", "--hide", "status")
+    engine, frame = pgm.JunctionTree(pgm.read("net.pgm")), pd.read_csv("ward.csv")
+    guesses = engine.query_cases(frame.drop(columns="status"))["status"].to_pandas().idxmax(axis=1)
+    assert found["log_likelihood"] == pytest.approx(engine.log_likelihoods(frame).sum())
+    assert found["status:accuracy"] == pytest.approx(
+        (guesses == frame.status)[frame.status.notna()].mean()
+    )
+    assert (
+        answer("predict", "net.pgm", "ward.csv", "--score", "--hide", "fever")["fever:rmse"] < 0.6
+    )
+
+
+STATES = {"status": ("ill", "well"), "cough": ("no", "yes")}
+BARE = {
+    "net.txt": "# who causes what\nstatus -> cough\n",
+    "net.dot": 'digraph g {\n rankdir=LR; node [shape=box]\n "status" -> cough [color=red];\n}',
+    "net.bif": "network n {}\n"
+    + "".join(
+        f"variable {n} {{ type discrete [2] {{ {a}, {b} }}; }}\n" for n, (a, b) in STATES.items()
+    )
+    + "probability ( cough | status ) { }",
+    "net.net": "net {}\n"
+    + "".join(f'node {n} {{ states = ("{a}" "{b}"); }}\n' for n, (a, b) in STATES.items())
+    + "potential (status) {}\npotential (cough | status) {}",
+    "net.xdsl": '<smile id="n"><nodes><cpt id="status"><state id="ill"/><state id="well"/></cpt>'
+    '<cpt id="cough"><state id="no"/><state id="yes"/><parents>status</parents>'
+    "</cpt></nodes></smile>",
+}
+
+
+@pytest.mark.parametrize("name", BARE)
+def test_fit_takes_arcs_with_no_numbers(name, table, tmp_path):
+    (tmp_path / name).write_text(BARE[name])
+    table.to_csv("whole.csv", index=False)
+    outcome = command("fit", name, "whole.csv", "-o", "fitted.bif")
+    assert outcome.status == 0, outcome.err
+    expected = pd.crosstab(table.status, table.cough, normalize="index")
+    np.testing.assert_allclose(pgm.read("fitted.bif").table("cough").values, expected)

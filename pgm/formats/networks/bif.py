@@ -27,6 +27,7 @@ _BLANK = rf"(?:\s++|{_COMMENT})*+"
 _NAMED_BLOCK = re.compile(
     rf'{_BLANK}(?:"([^"\n]*+)"|((?:[^{{}};\n/]|/(?![/*])){{0,1000}}+)){_BLANK}(?:\{{|\Z)', re.DOTALL
 )
+_NO_ROWS = re.compile(rf"{_BLANK}\}}", re.DOTALL)
 _PROPERTY = re.compile(r'((?:[^;"]++|"[^"\n]*+"|")*+);')
 _NUMBERS = re.compile(rf"(?:[^;(){{}}/]++|{_COMMENT}|/)*+", re.DOTALL)
 _BODY = re.compile(rf'(?:[^}}"/]++|"[^"\n]*+"|{_COMMENT}|["/])*+', re.DOTALL)
@@ -173,6 +174,9 @@ class _Reader:
         child, *parents = listed
         shape = self.network.shape([*parents, child], at)
         start = self.scanner.at
+        if self.scanner.take(_NO_ROWS):
+            self.network.add_arcs(child, parents, at)
+            return
         table = self._plain_rows(parents, shape)
         if table is None:
             table = self._entries(child, parents, shape, at)[0]

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Container, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from pgm.graph.family import Family
 from pgm.graph.graph import Graph
 from pgm.graph.limits import MAX_AXES
 from pgm.graph.model import Model
+from pgm.graph.parameters import Parameter
 from pgm.graph.variables import Discrete, Real, Variable
 
 #: A row this far from summing to one is taken as rounded, and beyond `_QUIET_ROUNDING` reported.
@@ -44,6 +45,7 @@ class NetworkBuilder:
     Attributes:
         states: For each discrete variable, its states' numbers by name.
         kinds: For each node of an influence diagram, "decision" or "utility".
+        reversed: The variables whose states are the file's in reverse.
         unread: The kinds of text in the file that the model does not hold.
     """
 
@@ -54,12 +56,14 @@ class NetworkBuilder:
         self.states: dict[str, dict[str, int]] = {}
         self.kinds: dict[str, str] = {}
         self.unread: list[str] = []
+        self.reversed: set[str] = set()
         self._weighted = weighted
         self._declared_at: dict[str, int] = {}
         self._factors: dict[str, tuple[Factor, int]] = {}
         self._labels: dict[str, str] = {}
         self._positions: dict[str, tuple[float, float]] = {}
         self._entries = 0
+        self._bare: list[tuple[str, int]] = []
         self._rescaled: list[tuple[int, str]] = []
         self._unseen: list[tuple[int, str]] = []
 
@@ -77,6 +81,9 @@ class NetworkBuilder:
         own_name, *own_states = written = [name, *(states or ())]
         if names.ORIGINALS in notes:
             own_name, *own_states = names.restored(written, notes[names.ORIGINALS])
+        if names.REVERSED in notes:
+            own_states.reverse()
+            self.reversed.add(name)
         if name in self.variables or own_name in self._declared_at:
             raise self.source.error(at, f"{name!r} is declared twice. Rename or remove one.")
         try:
@@ -229,6 +236,8 @@ class NetworkBuilder:
         values: FloatArray,
         at: int,
         row_at: Callable[[int], int] | None = None,
+        *,
+        frozen: bool = False,
     ) -> None:
         """Add a conditional whose child varies fastest. `row_at` gives a row's own offset."""
         table = self.shaped(values, [*parents, child], child, at)
@@ -237,7 +246,17 @@ class NetworkBuilder:
             lambda row: (row_at(row) if row_at else at, f"{child!r}{self._given(parents, row)}"),
         )
         self.reserve(child, table.shape, at)
-        self.add(child, Table(rows.reshape(table.shape)), self.axes([*parents, child])[:-1], (), at)
+        turned = [
+            at for at, name in enumerate(self.axes([*parents, child])) if name in self.reversed
+        ]
+        family = Table(Parameter(np.flip(rows.reshape(table.shape), tuple(turned)), frozen=frozen))
+        self.add(child, family, self.axes([*parents, child])[:-1], (), at)
+
+    def add_arcs(self, child: str, parents: Sequence[str], at: int) -> None:
+        """Add a conditional that has no numbers, which a file may do only for all."""
+        self.reserve(child, self.shape([*parents, child], at), at)
+        self.add(child, Table(), self.axes([*parents, child])[:-1], (), at)
+        self._bare.append((child, at))
 
     def normalized(self, rows: FloatArray, where: Callable[[int], tuple[int, str]]) -> FloatArray:
         """Rows that sum to one. `where` gives a row's offset and its name in messages."""
@@ -291,13 +310,21 @@ class NetworkBuilder:
         self._factors[child] = factor, at
 
     def model(self) -> Model:
+        """The model; or its graph, if the file has arcs and no numbers."""
         if not self.variables:
             raise self.source.error(
                 len(self.source.text), "The file declares no variables. Check its format."
             )
+        is_bare = len(self._bare) == len(self._factors) and any(
+            factor.switches for factor, _ in self._factors.values()
+        )
+        for name, at in () if is_bare else self._bare:
+            raise self.source.error(at, f"{name!r} has no probabilities. Add them, or remove all.")
         for name, variable in self.variables.items():
             if name not in self._factors and self.kinds.get(name) == "decision":
                 self.add_decision(name, (), self._declared_at[variable.name])
+            if name not in self._factors and is_bare:
+                self.add_arcs(name, [], self._declared_at[variable.name])
             if name not in self._factors:
                 lacking = "values" if name in self.kinds else "probabilities"
                 raise self.source.error(
@@ -309,6 +336,7 @@ class NetworkBuilder:
             self.source,
             factors,
             offsets.__getitem__,
+            is_bare,
             variables=self.variables.values(),
             name=self.name,
             labels=self._labels,
@@ -326,7 +354,7 @@ class NetworkBuilder:
                 f"The row of {owner} is all zeros, as for parents' states that no case had. Such "
                 f"rows were made uniform here{more}.",
             )
-        unread.record(model.graph, self.source, self.unread)
+        unread.record(cast(Graph, model) if is_bare else model.graph, self.source, self.unread)
         return model
 
 
@@ -371,11 +399,16 @@ def oversize(shape: Sequence[int], entries_so_far: int) -> str:
 
 
 def assemble(
-    source: Source, factors: Sequence[Factor], offset: Callable[[int], int], **options: Any
+    source: Source,
+    factors: Sequence[Factor],
+    offset: Callable[[int], int],
+    is_bare: bool = False,
+    **options: Any,
 ) -> Model:
     """The model of checked factors. A cycle is refused at the `offset` of a factor on it."""
     try:
-        return Model(Graph(factors, **options))
+        graph = Graph(factors, **options)
+        return cast(Model, graph) if is_bare else Model(graph)
     except ModelError as error:
         numbers = {f.scope[-1]: number for number, f in enumerate(factors) if f.directed}
         at = 0

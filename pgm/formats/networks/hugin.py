@@ -186,7 +186,10 @@ class _Reader:
         return _Value(blanked(text, _COMMENTS), at)
 
     def _add_table(self, potential: _Potential) -> None:
-        child, parents, _, at = potential
+        child, parents, attributes, at = potential
+        if not attributes:
+            self.network.add_arcs(child, parents, at)
+            return
         text, start = self._data(potential)
         flat = text.replace("(", " ").replace(")", " ")
         values = self.source.numbers(flat, start, f"The table of {child!r}")

@@ -20,8 +20,10 @@ Rule: TypeAlias = Callable[[str], object]
 ORIGINALS = "pgm_names"
 LABEL = "pgm_label"
 EXACT_POSITION = "pgm_position"
+#: Marks a variable whose states the file had to list last to first.
+REVERSED = "pgm_reversed"
 #: A variable's properties that are read. So is a description, where it has no label.
-NOTES = (ORIGINALS, LABEL, EXACT_POSITION, "position", "label")
+NOTES = (ORIGINALS, LABEL, EXACT_POSITION, REVERSED, "position", "label")
 
 _POSITION = re.compile(rf"\(\s*({NUMBER})[\s,]+({NUMBER})\s*\)")
 _MARKS = re.compile(r"[\\{}]|/[/*]+")

@@ -5,16 +5,21 @@ import re
 from collections.abc import Iterator, Sequence
 from graphlib import CycleError, TopologicalSorter
 from itertools import count
+from typing import Any
 
 import numpy as np
 
 from pgm.arrays import FloatArray
+from pgm.families.noisy_max import NoisyMax
 from pgm.formats.networks import names
 from pgm.formats.networks.builder import NetworkBuilder, first_parent_fastest
+from pgm.formats.networks.layout import positions
 from pgm.formats.networks.nodes import Node, spelled_nodes
+from pgm.formats.networks.xdsl_nodes import definitions
 from pgm.formats.networks.xml_tree import HEADER, Element, escaped, holds, parse_xml
 from pgm.formats.source import NUMBER, Source, excerpt
 from pgm.graph.decisions import with_a_child
+from pgm.graph.factors import MAX_DERIVED_TABLE
 from pgm.graph.model import Model
 
 _IDENTIFIER = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
@@ -70,11 +75,17 @@ def parse(source: Source) -> Model:
             network.add_utility(_id(node), parents, values, node.at)
             continue
         network.shape([*parents, _id(node)], node.at)
+        if node.tag == "cpt" and not "".join(node.texts("probabilities")):
+            network.add_arcs(_id(node), parents, node.at)
+            continue
         table = _TABLES[node.tag](network, node, parents)
+        if isinstance(table, NoisyMax):
+            network.add(_id(node), table, (), parents, node.at)
+            continue
         if node.tag == "cpt" and len(parents) > 1 and _is_agrums(source, genie):
             scope = [*parents, _id(node)]
             table = first_parent_fastest(network.shaped(table, scope, _id(node), node.at))
-        network.add_table(_id(node), parents, table, node.at)
+        network.add_table(_id(node), parents, table, node.at, frozen=node.tag == "deterministic")
     network.unread += root.others(_TAGS)
     return network.model()
 
@@ -178,11 +189,14 @@ def _deterministic(network: NetworkBuilder, node: Element, parents: Sequence[str
     return np.equal.outer(results, np.arange(size)).astype(np.float64)
 
 
-def _noisy_max(network: NetworkBuilder, node: Element, parents: Sequence[str]) -> FloatArray:
+def _noisy_max(
+    network: NetworkBuilder, node: Element, parents: Sequence[str]
+) -> FloatArray | NoisyMax:
     """The child takes the strongest, that is the first, of the states that its causes draw.
 
     So the chance of a state or a weaker one is the product of those chances over the causes and
-    the leak. Each parent's rows come in the order of its `strengths`.
+    the leak. Each parent's rows come in the order of its `strengths`. It becomes a table if some
+    parent has no state that is off, or if the engine would not multiply it out.
     """
     child, source = _id(node), network.source
     *sizes, size = (len(network.states[name]) for name in [*parents, child])
@@ -201,6 +215,7 @@ def _noisy_max(network: NetworkBuilder, node: Element, parents: Sequence[str]) -
     if node.all("strengths"):
         strengths = _numbers(network, node, "strengths")
     table, tail, first = rows[-1], tails[-1], 0
+    causes, on = [], []
     for parent, states in zip(parents, sizes, strict=True):
         order = strengths[first : first + states]
         if len(strengths) != sum(sizes) or sorted(order) != list(range(states)):
@@ -210,12 +225,34 @@ def _noisy_max(network: NetworkBuilder, node: Element, parents: Sequence[str]) -
                 "number from 0. Correct them.",
             )
         own = first + np.argsort(order)
+        if rows[first + states - 1, -1] == 1:
+            active = np.delete(np.arange(states), int(order[-1]))
+            causes.append(rows[own[active]][_direction(network, parent)])
+            on.append([_own_states(network, parent)[state] for state in active])
         weaker = np.pad(tails[own, 1:], ((0, 0), (0, 1)))
         # Sums of products, not differences of the tails, which would lose small probabilities.
         table = (tail[..., None, :] * rows[own] + table[..., None, :] * weaker).reshape(-1, size)
         tail = (tail[..., None, :] * tails[own]).reshape(-1, size)
         first += states
-    return np.asarray(table)
+    if (
+        len(causes) < len(parents)
+        or min(sizes, default=0) < 2
+        or not 1 < size <= table.size <= MAX_DERIVED_TABLE
+    ):
+        return np.asarray(table)
+    on.append(_own_states(network, child)[:-1])
+    grades = _direction(network, child)
+    return NoisyMax(np.vstack(causes)[:, grades], rows[-1, grades], on=on)
+
+
+def _direction(network: NetworkBuilder, name: str) -> slice:
+    return slice(None, None, -1 if name in network.reversed else 1)
+
+
+def _own_states(network: NetworkBuilder, name: str) -> list[str]:
+    """The model's names for the states, in the file's order."""
+    variable: Any = network.variables[name]
+    return list(variable.states[_direction(network, name)])
 
 
 _TABLES = {"cpt": _listed, "deterministic": _deterministic, "noisymax": _noisy_max}
@@ -227,17 +264,17 @@ def lines(model: Model) -> Iterator[str]:
     title = title if holds(title) else names.network_title(title, "XDSL")
     (identifier,) = names.stand_ins([title], _SPELLING.variable)
     yield f'{HEADER}\n<smile version="1.0" id="{identifier}" numsamples="10000">\n  <nodes>'
-    for node in (nodes[number] for number in model.graph.order):
-        yield f'    <{node.kind or "cpt"} id="{node.name}">'
+    for node, tag, body, is_reversed in definitions(model, nodes):
+        yield f'    <{tag} id="{node.name}">'
         yield from (f'      <state id="{state}" />' for state in node.states)
         if node.parents:
             yield f"      <parents>{' '.join(nodes[p].name for p in node.parents)}</parents>"
-        if node.kind != "decision":
-            tag = "utilities" if node.kind else "probabilities"
-            yield f"      <{tag}>{' '.join(node.rows())}</{tag}>"
+        yield from (f"      <{key}>{text}</{key}>" for key, text in body.items())
         for key, text in node.remainders(_shown_label(node)).items():
             yield f'      <property id="{key}">{text}</property>'
-        yield f"    </{node.kind or 'cpt'}>"
+        if is_reversed:
+            yield f'      <property id="{names.REVERSED}">true</property>'
+        yield f"    </{tag}>"
     if len(terms := [node.name for node in nodes if node.kind == "utility"]) > 1:
         taken = {node.name.lower() for node in nodes}
         total = next(name for k in count(1) if (name := f"total_{k}") not in taken)
@@ -245,13 +282,13 @@ def lines(model: Model) -> Iterator[str]:
         yield f"      <weights>{' '.join('1' * len(terms))}</weights>\n    </mau>"
     yield "  </nodes>\n  <extensions>"
     yield f'    <genie version="1.0" app="{_APP}" name="{escaped(title)}">'
-    for node, variable in zip(nodes, model.variables, strict=True):
+    places = positions(nodes, model.graph.order.tolist())
+    for node, variable, place in zip(nodes, model.variables, places, strict=True):
         own_name = variable.name if holds(variable.name) else ""
         shown = _shown_label(node) if node.label else own_name
         yield f'      <node id="{node.name}">\n        <name>{escaped(shown)}</name>'
-        if node.position:
-            x, y = map(round, node.position)
-            yield f"        <position>{x - 40} {y - 20} {x + 40} {y + 20}</position>"
+        x, y = map(round, place)
+        yield f"        <position>{x - 40} {y - 20} {x + 40} {y + 20}</position>"
         yield "      </node>"
     yield "    </genie>\n  </extensions>\n</smile>"
 

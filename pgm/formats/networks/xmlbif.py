@@ -40,6 +40,9 @@ def parse(source: Source) -> Model:
             values = definition.one("table", source, owner).numbers(source, owner)
             network.add_utility(child, parents, values, definition.at)
             continue
+        if not definition.all("entry", "default") and not "".join(definition.texts("table")):
+            network.add_arcs(child, parents, definition.at)
+            continue
         child_first = definition.tag == "probability" and root.attributes.get("version") != "0.3"
         table = _table(network, definition, child, parents, child_first)
         network.add_table(child, parents, table, definition.at)

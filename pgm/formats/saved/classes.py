@@ -14,6 +14,7 @@ from pgm.families.gaussian import LinearGaussian
 from pgm.families.glm import GLM, Softmax
 from pgm.families.log_linear import LogLinear
 from pgm.families.mlp import MLP
+from pgm.families.noisy_max import NoisyMax
 from pgm.families.noisy_or import NoisyOr
 from pgm.families.table import Table
 from pgm.formats.saved.values import dump_array, load_array, typed
@@ -34,6 +35,7 @@ _BUILT_IN: dict[str, type[Any]] = {
             LinearGaussian,
             LogLinear,
             MLP,
+            NoisyMax,
             NoisyOr,
             Poisson,
             Softmax,

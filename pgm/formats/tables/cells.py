@@ -39,9 +39,15 @@ class Cells:
             for name, variable in variables.items()
             if isinstance(variable, Discrete)
         }
+        # A column for states that are intervals may hold numbers, which then stay numbers.
+        self._undecided = [name for name, own in self._states.items() if own.variable.intervals]
 
     def typed(self, chunk: Chunk) -> Chunk:
         columns = dict(zip(chunk.table.column_names, chunk.table.columns, strict=True))
+        for name in [name for name in self._undecided if len(chunk.table)]:
+            self._undecided.remove(name)
+            if not _names_intervals(columns[name]):
+                del self._states[name]
         measured = [name for name in self._variables if name not in self._states]
         texts = {n: self._numbers.cleaned(columns[n]) for n in measured if is_text(columns[n])}
         self._numbers.learn_mark(texts.values())
@@ -58,6 +64,12 @@ class Cells:
             _check_range(chunk, name, self._variables[name], values)
             columns[name] = pa.array(values, from_pandas=True)
         return replace(chunk, table=pa.table(columns))
+
+
+def _names_intervals(column: Any) -> bool:
+    return is_text(column) and bool(
+        pc.any(pc.match_substring_regex(column.cast(pa.string()), r"^\s*[\[(]")).as_py()
+    )
 
 
 def guessed_types(chunk: Chunk, numbers: Numbers) -> Any:

@@ -3,13 +3,14 @@
 import warnings
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from pgm.arguments import count_of, generator
-from pgm.arrays import Array, FloatArray, Seed
+from pgm.arrays import FloatArray, Seed
 from pgm.data.encoded import Data
 from pgm.data.encoding import Evidence, checked_evidence, encode, encode_evidence
 from pgm.errors import DataError, ImpossibleEvidenceError, ModelError, PgmWarning, UnsupportedError
@@ -22,6 +23,8 @@ from pgm.infer.exact.partitions import query_partitions
 from pgm.infer.exact.passes import NO_DRAWS, ExactPass
 from pgm.infer.exact.prepared import Deferred, Prepared
 from pgm.infer.exact.workspace import Workspace
+from pgm.infer.frames import Columns, keeps_rows
+from pgm.infer.imputation import Impossible, Imputer, around_impossible
 from pgm.infer.normalization import normalized
 from pgm.infer.posterior import Explanation, Lookup, Posterior, SequencePosterior, of_rows
 from pgm.infer.workers import is_dask_frame
@@ -29,7 +32,7 @@ from pgm.lower.network import Network
 from pgm.plan.plan import Plan
 
 
-class JunctionTree:
+class JunctionTree(Imputer):
     """Exact inference. It plans on first use and keeps its plans; threads may share it.
 
     Evidence is a dict by variable name. A value is a state, a weight for each state (soft
@@ -147,23 +150,21 @@ class JunctionTree:
         """
         log_probability, columns = self._completed(evidence, None, 0)
         assignment = {name: column[0] for name, column in columns.items()}
-        return Explanation(assignment, log_probability)
+        return Explanation(Columns(assignment, self.model.variables, 0), log_probability)
 
-    def sample(
-        self, n: int, evidence: Evidence | None = None, *, rng: Seed = None
-    ) -> dict[str, Array]:
+    def sample(self, n: int, evidence: Evidence | None = None, *, rng: Seed = None) -> Columns:
         """`n` independent draws from the posterior, as arrays by variable name."""
         count_of("n", n)
         return self._completed(evidence, n, rng)[1]
 
     def _completed(
         self, evidence: Evidence | None, draws: int | None, rng: Seed
-    ) -> tuple[float, dict[str, Array]]:
+    ) -> tuple[float, Columns]:
         exact, random = self._case(evidence), generator(rng)
         logs, filled = self._explained(exact.complete, evidence, draws, random)
         return float(logs[0]), self._columns(filled, None if draws is None else random)
 
-    def _columns(self, data: Data, rng: np.random.Generator | None) -> dict[str, Array]:
+    def _columns(self, data: Data, rng: np.random.Generator | None) -> Columns:
         filled = data if rng is None else ancestral.complete(self.model, data, rng)
         return ancestral.decoded(self._graph, filled)
 
@@ -199,13 +200,20 @@ class JunctionTree:
 
     # Many cases
 
-    def query_cases(self, frame: Any) -> Posterior:
-        """The posterior of each row, in which any cell may be missing."""
+    @keeps_rows
+    def query_cases(self, frame: Any, *, impossible: Impossible = "stop") -> Posterior:
+        """The posterior of each row, in which any cell may be missing.
+
+        With `impossible="blank"`, a row of probability zero gets NaN instead of raising.
+        """
         self._require_plain()
         if is_dask_frame(frame):
-            own = JunctionTree(self.model).query_cases
+            own = partial(JunctionTree(self.model).query_cases, impossible=impossible)
             return query_partitions(self._graph, own, frame, self.workspace.client)
-        beliefs = self._pass(encode(self._graph, frame), self._has_order).beliefs(self.model)
+        return around_impossible(self, encode(self._graph, frame), impossible, self._cases)
+
+    def _cases(self, data: Data) -> Posterior:
+        beliefs = self._pass(data, self._has_order).beliefs(self.model)
         logs = np.concatenate([np.empty(0), *beliefs.log_rows])
         return Posterior(self._graph, beliefs.probabilities(), logs, beliefs.resolve, self._lookup)
 
@@ -228,10 +236,15 @@ class JunctionTree:
 
     # Sequences
 
-    def query_sequence(self, frame: Any, *, lengths: ArrayLike | None = None) -> SequencePosterior:
+    @keeps_rows
+    def query_sequence(
+        self, frame: Any, *, lengths: ArrayLike | None = None, impossible: Impossible = "stop"
+    ) -> SequencePosterior:
         """Smoothing: the posterior of each step, one a row, given its whole sequence."""
-        return self._steps(self._sequences(frame, lengths), filtered=False)
+        smooth = partial(self._steps, filtered=False)
+        return around_impossible(self, self._sequences(frame, lengths), impossible, smooth)
 
+    @keeps_rows
     def filter_sequence(self, frame: Any, *, lengths: ArrayLike | None = None) -> SequencePosterior:
         """Filtering: the posterior of each step given the steps up to it."""
         return self._steps(self._sequences(frame, lengths), filtered=True)
@@ -250,8 +263,10 @@ class JunctionTree:
         if future.rows != steps:
             raise DataError(f"`inputs` has {future.rows} rows. Give one for each step: {steps}.")
         data = encode(self._graph, past.followed_by(future), lengths=[past.rows + steps])
-        return self._steps(data, filtered=False, rows=slice(past.rows, None))
+        ahead = self._steps(data, filtered=False, rows=slice(past.rows, None))
+        return ahead.as_forecast(self.model, frame, past.rows, inputs)
 
+    @keeps_rows
     def most_probable_sequence(
         self, frame: Any, *, lengths: ArrayLike | None = None
     ) -> Explanation:
@@ -263,15 +278,17 @@ class JunctionTree:
         logs, filled = exact.complete(self.model, None, NO_DRAWS)
         return Explanation(self._columns(filled, None), float(logs.sum()))
 
+    @keeps_rows
     def sample_sequence(
         self, frame: Any, n: int = 1, *, lengths: ArrayLike | None = None, rng: Seed = None
-    ) -> dict[str, Array]:
+    ) -> Columns:
         """`n` paths from the posterior, as an (n, steps, ...) array for each variable."""
         count_of("n", n)
         data, random = self._sequences(frame, lengths), generator(rng)
         filled = self._pass(data).complete(self.model, n, random)[1]
         columns = self._columns(filled, random).items()
-        return {name: column.reshape(n, data.rows, *column.shape[1:]) for name, column in columns}
+        paths = {name: column.reshape(n, data.rows, *column.shape[1:]) for name, column in columns}
+        return Columns(paths, self.model.variables, axes=2)
 
     def online(self) -> OnlineFilter:
         """A filter that takes one step at a time, in constant memory."""

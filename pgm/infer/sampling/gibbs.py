@@ -17,7 +17,9 @@ from pgm.graph.model import Model
 from pgm.graph.statistics import Expectations, Statistics, pooled
 from pgm.infer import approximate
 from pgm.infer.approximate import EStep, Layout
+from pgm.infer.frames import keeps_rows
 from pgm.infer.grouped import on_table
+from pgm.infer.imputation import Imputer
 from pgm.infer.sampling.chains import Chains
 from pgm.infer.sampling.metropolis import has_barren_parent
 from pgm.infer.sampling.posterior import SampledPosterior
@@ -31,7 +33,7 @@ from pgm.threads import thread_count
 _WIDEST, _WIDEST_TO_LEARN = 256, 16
 
 
-class Gibbs:
+class Gibbs(Imputer):
     """Approximate beliefs from Markov chains, each update reading only a Markov blanket.
 
     Discrete and linear-Gaussian variables are drawn from their conditionals, and any other by
@@ -95,6 +97,7 @@ class Gibbs:
             )
         return self._sample(data, "case", begin, sweeps, burn_in, keep_draws, anneal_from)
 
+    @keeps_rows
     def query_cases(self, frame: Any, *, start: Any = None, **options: Any) -> SampledPosterior:
         """The posterior of each row. The options are those of `query`; `start` is a frame."""
         data = approximate.many_cases(self.model.graph, frame)
@@ -106,6 +109,7 @@ class Gibbs:
         )
         return found
 
+    @keeps_rows
     def query_sequence(
         self, frame: Any, lengths: ArrayLike | None = None, *, start: Any = None, **options: Any
     ) -> SampledPosterior:

@@ -2,6 +2,7 @@
 
 import math
 import time
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import fields, replace
@@ -12,11 +13,14 @@ from numpy.typing import ArrayLike
 
 from pgm.arguments import count_of, generator, number_below
 from pgm.arrays import Seed
+from pgm.data.columns import column_named, named_columns
 from pgm.errors import DataError, ModelError, nearest_names
+from pgm.graph.model import Model
 from pgm.kernels.structure.scorer import MAX_ENTRIES, MAX_PARENTS
 from pgm.learn.structure.constraints import Nodes, constraints, starting_parents
 from pgm.learn.structure.exact import MAX_VARIABLES
 from pgm.learn.structure.gaps import StructuralEM
+from pgm.learn.structure.network import network
 from pgm.learn.structure.result import NetworkFit, described_arcs
 from pgm.learn.structure.scoring import SCORES, Parents, Sample, Score
 from pgm.learn.structure.search import Clock, Search
@@ -145,6 +149,25 @@ def chow_liu(frame: Any, **options: Any) -> NetworkFit:
 def tree_augmented(frame: Any, target: str, **options: Any) -> NetworkFit:
     """Naive Bayes for `target`, with the best tree among the other columns."""
     return learn_network(frame, **{"max_parents": 2, "penalty": 0, "target": target, **options})
+
+
+def network_of_arcs(
+    frame: Any, names: list[str], arcs: list[tuple[str, str]], weights: str | None
+) -> Model:
+    """The network that has just these arcs, with starting values, over the named columns."""
+    columns = named_columns(frame)[0]
+    chosen = {
+        name: column_named(columns, "arcs", name) for name in [*names, *filter(None, [weights])]
+    }
+    with warnings.catch_warnings(action="ignore"):
+        first = read_table(chosen, weights=weights)
+    kept = {variable.name for variable in first.variables}
+    table = read_table(chosen, weights=weights, discrete=[n for n in names if n not in kept])
+    nodes = Nodes(table.nodes)
+    limits = constraints(nodes, arcs, (), (), None, MAX_PARENTS)
+    completed = StructuralEM(table, 0.0, np.random.default_rng(0)).completed
+    _check_required(nodes, Search(limits), completed.sample())
+    return network(completed, limits.least, 0.0)
 
 
 def _score(name: str, penalty: float, equivalent_sample_size: float) -> Score:

@@ -147,7 +147,7 @@ FAULTS = [
     ("net", "node b", "function b", "line 3: 'b' is a node of kind 'function'"),
     ("net", "node b", "discrete function b", "line 3: 'b' is a node of kind 'function'"),
     ("net", "node b", "continuous node b", "line 6: 'b' needs 1 entries"),
-    ("net", "data = (0.5 0.5);", "", "line 5: The potential of 'a' has no data"),
+    ("net", "data = (0.5 0.5);", "", "line 5: 'a' has no probabilities"),
     ("net", "(0.5 0.5);", "(0.5 0.5;", r"line 5: Expected '\)' in the potential of 'a'"),
     ("xml", "<VARIABLE><NAME>c", '<VARIABLE TYPE="function"><NAME>c', "line 5: 'c'.*'function'"),
     ("xml", "0.2 0.3 0.5", "0,2 0,3 0,5", "line 7: .*'b'.*decimals with a point"),

@@ -61,8 +61,9 @@ def test_noisy_max_equals_the_table_that_genie_made_of_it(reference_data):
         pgm.read(reference_data / "tool-files" / f"genie_cancer_noisyor{suffix}.xdsl")
         for suffix in ("", "_as_cpt")
     )
-    for key, table in listed.parameters.items():
-        np.testing.assert_allclose(noisy.parameters[key], table, rtol=0, atol=1e-15)
+    assert any(isinstance(factor.family, pgm.NoisyMax) for factor in noisy.graph.factors)
+    for ours, theirs in zip(noisy.tables(), listed.tables(), strict=True):
+        np.testing.assert_allclose(ours.values, theirs.values, rtol=0, atol=1e-15)
 
 
 def test_the_example_is_bnlearns_asia(reference_data):

@@ -29,7 +29,9 @@ def test_names_labels_positions_and_bits_survive(folder, extension, model):
     copy = copied(model, folder / f"m.{extension}")
     assert list(copy.variables) == list(model.variables)
     assert copy.graph.labels == model.graph.labels
-    assert copy.graph.positions == model.graph.positions
+    placed = model.variables.names if extension == "xdsl" else model.graph.positions
+    assert set(copy.graph.positions) == set(placed)
+    assert copy.graph.positions.items() >= model.graph.positions.items()
     assert copy.graph.name == model.graph.name
     assert all(np.array_equal(copy.parameters[key], v) for key, v in model.parameters.items())
     assert pgm.verify.equivalent(model, copy)
