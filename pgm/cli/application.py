@@ -13,7 +13,17 @@ from typing import NoReturn
 
 import click
 
-from pgm.cli import cases, compilation, decisions, files, fitting, inference, learning, questions, tables
+from pgm.cli import (
+    cases,
+    compilation,
+    decisions,
+    files,
+    fitting,
+    inference,
+    learning,
+    questions,
+    tables,
+)
 from pgm.cli.console import note
 from pgm.errors import PgmError, visible
 

@@ -205,7 +205,8 @@ class NetworkBuilder:
                 f"The utility {child!r} needs {math.prod(shape)} finite values, one for each joint "
                 f"state of its parents, but has {np.isfinite(values).sum()}. Correct them.",
             )
-        self.add(child, Utility(values.reshape(shape)), parents, (), at)
+        turned = tuple(axis for axis, name in enumerate(parents) if name in self.reversed)
+        self.add(child, Utility(np.flip(values.reshape(shape), turned)), parents, (), at)
 
     def shaped(self, values: FloatArray, scope: Sequence[str], child: str, at: int) -> FloatArray:
         """Flat values with an axis for each variable of `scope`, the last varying fastest."""
