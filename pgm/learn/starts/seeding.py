@@ -7,18 +7,18 @@ What one explains is taken out before the next, so that several causes of one ef
 from bisect import bisect_right
 from collections import defaultdict
 from dataclasses import replace
-from functools import cached_property
-from itertools import accumulate, islice
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
 from pgm.arrays import Array, BoolArray, FloatArray, IntArray, draw_states, is_sparse
 from pgm.data.encoded import Data
-from pgm.graph.closed_form import by_row
 from pgm.graph.graph import Graph
-from pgm.graph.variables import Count, Discrete
+from pgm.graph.variables import Count
 from pgm.learn.starts.clustering import cluster_labels, moving_average, principal_components
+from pgm.learn.starts.features import Features
+from pgm.learn.starts.given_weights import GivenWeights
 from pgm.learn.starts.plates import group_features, group_means, member_features, pooled_plates
 
 #: The share of a hidden real's guessed variance that is noise, so that no fit starts out perfect.
@@ -81,7 +81,8 @@ class Seeding:
         self._parents: dict[int, list[int]] = defaultdict(list)
         self._nearest: dict[int, int] = {}
         self._anchors: dict[tuple[int, int], bool] = {}
-        self._given: dict[int, tuple[FloatArray, FloatArray, list[int]]] = {}
+        self._given = GivenWeights(graph, self._values)
+        self._cells_of = Features(graph, self.data, variant).of
         self._rank = {variable: rank for rank, variable in enumerate(self.hidden)}
         self._find_links()
         for variable in sorted(self.hidden, key=self._turn):
@@ -165,35 +166,6 @@ class Seeding:
         if variable not in self._features:
             self._features[variable] = self._raw[variable] = self._cells_of(np.array([variable]))[0]
         return self._features[variable]
-
-    def _cells_of(self, variables: IntArray) -> FloatArray:
-        """The (variables, rows, columns) features of some members of a plate, on one scale."""
-        spec = self._graph.variables[int(variables[0])]
-        if isinstance(spec, Discrete):
-            columns = (self._codes[variables][..., None] == np.arange(spec.size)).astype(np.float64)
-            return np.asarray(columns - columns.mean(axis=(0, 1)))
-        columns = np.array([self._values[variable] for variable in variables.tolist()])
-        columns -= columns[0, 0]
-        columns -= columns.mean(axis=(0, 1))
-        spread = np.sqrt((columns**2).mean(axis=(0, 1)))
-        if isinstance(spec, Count) or (spec.name in self._spherical and self._variant % 2 == 0):
-            spread = np.sqrt(np.mean(spread**2))
-        elif self._variant % 2 == 0 and len(spread) > 1:
-            # By its standard deviation, a column that is nearly constant would outweigh the rest.
-            ranges = np.ptp(columns, axis=(0, 1))
-            spread = ranges * np.sqrt(np.mean((spread / np.where(ranges > 0, ranges, 1)) ** 2))
-        return np.asarray(columns / np.where(spread > 0, spread, 1.0))
-
-    @cached_property
-    def _spherical(self) -> set[str]:
-        """The variables with one variance for all their entries, which thus share their units."""
-        graph = self._graph
-        return {
-            factor.scope[-1].name
-            for factor, bound in zip(graph.factors, graph.bindings, strict=True)
-            for block in (graph.blocks[key] for key, _ in bound.values())
-            if (block.set_shape, block.constraint) == ((1,), "nonnegative")
-        }
 
     def _guess_plate(self, variable: int) -> bool:
         """Guess all the members of its plate at once, if they share parameters and have data."""
@@ -334,7 +306,7 @@ class Seeding:
         data, spec = self.data, self._graph.variables[variable]
         if isinstance(spec, Count):
             return self._rng.poisson(1.0, (data.rows, spec.dim)).astype(np.float64)
-        signal = self._through_given_weights(variable)
+        signal = self._given.inverted(self._children[variable])
         if signal is None:
             if data.lengths is not None and 0 < features.shape[1] < spec.dim:
                 # A state wider than what is seen of it shows in the following steps.
@@ -367,42 +339,6 @@ class Seeding:
                     sizes = np.sqrt(2 * own.shape[1] * np.square(own).mean(axis=0))
                     return np.asarray((size or 1.0) / np.where(sizes > 0, sizes, 1.0))
         return 1.0
-
-    def _through_given_weights(self, variable: int) -> FloatArray | None:
-        """The values that best explain its children, where given weights fix its units."""
-        graph, loadings, targets = self._graph, [], []
-        for number, position, child in self._children[variable]:
-            factor = graph.factors[number]
-            if child not in self._values:
-                continue
-            if not factor.family.has("linear_gaussian"):
-                continue
-            mean, weights, bounds = self._given_line(number)
-            at = position - len(factor.switches)
-            own = weights[:, bounds[at] : bounds[at + 1]]
-            known = np.isfinite(own).all(axis=1) & own.any(axis=1)
-            seen = self._values[child]
-            if any(v.name == factor.scope[-1].name for v in factor.scope[:-1]):
-                # A child that follows its own past shows its other parents in its steps.
-                seen = np.diff(seen, axis=0, prepend=seen[:1])
-            loadings.append(own[known])
-            targets.append((seen - np.where(np.isnan(mean), seen.mean(axis=0), mean))[:, known])
-        if not sum(map(len, loadings)):
-            return None
-        return np.asarray(np.hstack(targets) @ np.linalg.pinv(np.vstack(loadings)).T)
-
-    def _given_line(self, number: int) -> tuple[FloatArray, FloatArray, list[int]]:
-        """A factor's first mean and weights, NaN if not given, and each input's columns there."""
-        if number not in self._given:
-            graph, factor = self._graph, self._graph.factors[number]
-            blocks = {name: graph.blocks[key] for name, (key, _) in graph.bindings[number].items()}
-            given = {
-                n: by_row(b, np.nan if b.value is None else b.value)[:1] for n, b in blocks.items()
-            }
-            mean, weights, _ = factor.family.linear_gaussian(given)
-            widths = (spec.width for spec in factor.signature.inputs)
-            self._given[number] = mean[0], weights[0], list(accumulate(widths, initial=0))
-        return self._given[number]
 
     def _by_sequence(self, values: FloatArray) -> FloatArray:
         bounds = self.data.bounds
