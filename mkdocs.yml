@@ -69,6 +69,8 @@ nav:
       - queries.md
       - frames.md
       - editing.md
+      - decisions.md
+      - causes.md
       - gaussian.md
       - approximate.md
       - learning.md

@@ -45,9 +45,10 @@ def pigs(months: int) -> pgm.Model:
     return pgm.Model(pgm.Graph([*factors, pgm.utility("price", [health[-1]], [300, 1000])]))
 
 
-def compared(work: str, model: pgm.Model, remember: bool) -> Iterator[Row]:
+def compared(work: str, model: pgm.Model, remember: bool = True) -> Iterator[Row]:
+    """`remember` is for pyAgrum. pgm keeps its default, which forgets nothing."""
     diagram = pgm.formats.to_pyagrum(model)
-    order = list(pgm.queries.best_policy(model, remember=remember).policy)
+    order = list(pgm.queries.best_policy(model).policy)
 
     def theirs() -> float:
         engine = gum.ShaferShenoyLIMIDInference(diagram)
@@ -57,7 +58,7 @@ def compared(work: str, model: pgm.Model, remember: bool) -> Iterator[Row]:
         return engine.MEU()["mean"]
 
     def again() -> float:
-        return pgm.queries.best_policy(model, remember=remember).expected_utility
+        return pgm.queries.best_policy(model).expected_utility
 
     def first() -> float:
         for cache in (model.kept, model.graph.kept, planner._SMALL, planner._ORDERS):
@@ -72,12 +73,12 @@ def compared(work: str, model: pgm.Model, remember: bool) -> Iterator[Row]:
 
 def diagrams(quick: bool) -> Iterator[Row]:
     for name in ("OilWildcatter.xml", "decAsia.xml", "grazing.xdsl"):
-        yield from compared(name, pgm.read(reference_data() / "decisions" / name), True)
-    steps, months = (10, 5) if quick else (100, 11)
+        yield from compared(name, pgm.read(reference_data() / "decisions" / name))
+    steps, months = (10, 6) if quick else (100, 11)
     # Memory adds nothing on this chain, and pyAgrum is far quicker when it is not asked for any.
-    yield from compared(f"chain of {steps} decisions", chain(steps), False)
-    yield from compared(f"pigs, {months} months, no forgetting", pigs(months), True)
-    # pyAgrum refuses this one.
+    yield from compared(f"chain of {steps} decisions, pyAgrum forgetting", chain(steps), False)
+    yield from compared(f"chain of {steps * 3 // 10} decisions", chain(steps * 3 // 10))
+    yield from compared(f"pigs, {months} months, no forgetting", pigs(months))
     model = pigs(months - 3)
     assert pgm.queries.best_policy(model, remember=False).optimal
     (time,) = in_turn(lambda: pgm.queries.best_policy(model, remember=False))

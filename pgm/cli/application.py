@@ -43,7 +43,7 @@ _ARGUMENT = re.compile(
 _REMEDIES = {
     "pgm.queries.conflict": "`pgm conflict`",
     "pgm.queries.best_policy": "`pgm decide`",
-    "each decision with pgm.queries.do": "each decision with -e",
+    "each decision with pgm.queries.do": "each decision with --do",
     "`remember=False`": "--limited-memory",
     "`n_jobs`": "--jobs",
     "`samples`": "--samples",

@@ -97,6 +97,8 @@ def build_tree(product: SumProduct, order: Order) -> Tree:
     stages, steps = np.full(count, KEPT), np.full(count, len(variables))
     chosen = product.is_chosen[variables]
     stages[variables] = np.cumsum(np.diff(chosen, prepend=chosen[:1]))
+    if len(product.stages):
+        stages[variables] = product.stages[variables]
     steps[variables] = np.arange(len(variables))
     holders = np.bincount(scopes[:tables].ravel() + 1, minlength=count + 1)[1:]
     indicators, gates = np.full(count, -1), np.full(tables, -1)

@@ -15,12 +15,15 @@ def check(model, evidence, remember):
     worlds, best = Worlds(model, evidence), best_policy(model, evidence, remember)
     assert best.optimal
     assert worlds.following(best) @ worlds.total == approx(best.expected_utility, abs=1e-11)
+    known = set()
+    for decision in worlds.made + worlds.open:
+        known = {*worlds.observes[decision], *(known if remember else ()), decision}
+        if decision in worlds.open:
+            policy = best.policy[model.variables[decision]]
+            assert set(map(model.variables.number, policy.variables)) <= known
     if remember:
         assert best.expected_utility == approx(worlds.best_with_memory(), abs=1e-11)
         return best
-    for name, policy in best.policy.items():
-        drawn = worlds.observes[model.variables.number(name)]
-        assert {model.variables.number(v) for v in policy.variables[:-1]} <= set(drawn)
     if math.prod(sorted(worlds.policy_counts().values())[:-1]) <= 1024:
         assert best.expected_utility == approx(worlds.best_without_memory(), abs=1e-11)
     return best
@@ -52,6 +55,16 @@ def test_evidence_on_the_first_nodes_equals_brute_force(remember):
 def test_memory_never_hurts(model):
     forgetful = check(model, None, False).expected_utility
     assert check(model, None, True).expected_utility >= forgetful - 1e-11
+
+
+@pytest.mark.parametrize("remember", [True, False])
+def test_decisions_with_nothing_between_them_keep_their_order(remember):
+    a, b, c = (pgm.Discrete(name, 3) for name in "abc")
+    values = np.random.default_rng(0).normal(size=(3, 3, 3))
+    for axes in ([a, b, c], [c, b, a]):
+        factors = [pgm.decision(a), pgm.decision(b, [a]), pgm.decision(c, [a, b])]
+        best = check(pgm.Model(pgm.Graph([*factors, pgm.utility("u", axes, values)])), {}, remember)
+        assert [policy.ndim for policy in best.policy.values()] == [1, 2, 3]
 
 
 def test_the_reference_diagrams(reference_data):

@@ -48,13 +48,13 @@ class Optimizer:
         tops = [table.values.max() for table in diagram.utilities]
         worst = max(top - t.values.min() for top, t in zip(tops, diagram.utilities, strict=True))
         if worst <= _SPAN * (sum(tops) - found.value):
-            return found
+            return _rounded(found, worst)
         losses = [top - t.values for top, t in zip(tops, diagram.utilities, strict=True)]
         flat = np.concatenate(losses, axis=None)
         noise = 1e-12 * np.repeat(np.abs(tops), [loss.size for loss in losses])
         cap, tried = float(flat.min(where=flat > noise, initial=np.inf)), list[Solution]()
         if worst <= _SPAN * cap:
-            return found
+            return _rounded(found, worst)
         while cap < worst:
             cap *= _SPAN
             capped = [
@@ -87,6 +87,16 @@ class Optimizer:
         return found._replace(policy=policy | found.policy)
 
 
+def _rounded(found: Solution, scale: float) -> Solution:
+    """Without the digits that shifting the utilities has spoilt, so that zero comes out as zero."""
+    if not scale:
+        return found
+    digits = 14 - math.floor(math.log10(scale))
+    return Solution(
+        found.policy, round(found.value, digits) + 0.0, round(found.bound, digits) + 0.0
+    )
+
+
 class _Branch(NamedTuple):
     """The policies that are settled, and the options that the next decision still has."""
 
@@ -98,14 +108,18 @@ class _Branch(NamedTuple):
 
 
 class _Search:
-    """Settles the earliest decision's policy, one situation at a time, then the next one's.
+    """Settles a decision's policy one situation at a time, first for those with fewest policies.
 
     The bound lets the open decisions see more than they do, which backward induction can solve.
     """
 
     def __init__(self, diagram: Diagram, space: Workspace, deadline: float) -> None:
         self._diagram, self._space, self._deadline = diagram, space, deadline
-        self._order = list(diagram.observes)
+        sizes, seen = diagram.sizes, diagram.observes
+        self._order = sorted(
+            seen, key=lambda d: math.prod(sizes[v] for v in seen[d]) * math.log(sizes[d])
+        )
+        self._random = {d: Table((d,), np.full(sizes[d], 1 / sizes[d])) for d in seen}
         self._range = sum(float(np.ptp(table.values)) for table in diagram.utilities) or 1.0
         self._plans: dict[Any, Induction] = {}
         self._best = self._local_optimum()
@@ -118,10 +132,10 @@ class _Search:
     def _local_optimum(self) -> Solution:
         """Improve one decision at a time, from random choices (Lauritzen and Nilsson, 2001)."""
         diagram, policy, value = self._diagram, dict[int, Table](), -math.inf
-        tables = {d: Table((d,), np.full(k := diagram.sizes[d], 1 / k)) for d in self._order}
+        tables = dict(self._random)
         while True:
             before = value
-            for decision in reversed(self._order):
+            for decision in reversed(list(diagram.observes)):
                 del tables[decision]
                 alone = diagram.with_chances(tables)
                 found, value = self._plan(alone.structure, alone).value(alone, self._space)
@@ -152,7 +166,8 @@ class _Search:
                 self._best = Solution(settled | policy, value, value)
             return
         seen = diagram.observes[decision]
-        logs = log_marginal(diagram.behind(seen), seen, self._space).ravel()
+        plain = diagram.with_chances({d: self._random[d] for d in diagram.observes})
+        logs = log_marginal(plain.behind(seen), seen, self._space).ravel()
         allowed = np.ones((len(logs), diagram.sizes[decision]), dtype=bool)
         situations = np.argsort(logs, kind="stable")[np.count_nonzero(logs == -np.inf) :].tolist()
         bound = self._bound(settled, allowed) if bound == math.inf else bound
