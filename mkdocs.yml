@@ -59,55 +59,55 @@ nav:
   - Start:
       - tutorial.md
       - Worked examples: examples/index.md
-      - gallery.md
-      - coming-from.md
+      - models/gallery.md
+      - guide/coming-from.md
   - The engine:
-      - graphs.md
-      - families.md
-      - groups.md
-      - inference.md
-      - queries.md
-      - frames.md
-      - editing.md
-      - decisions.md
-      - causes.md
-      - gaussian.md
-      - approximate.md
-      - learning.md
-      - learning-structure.md
-      - Gradients and Bayesian learning: gradients.md
-      - structure.md
-      - scaling.md
+      - guide/graphs.md
+      - guide/families.md
+      - guide/groups.md
+      - guide/inference.md
+      - guide/queries.md
+      - guide/frames.md
+      - guide/editing.md
+      - guide/decisions.md
+      - guide/causes.md
+      - guide/gaussian.md
+      - guide/approximate.md
+      - guide/learning.md
+      - guide/learning-structure.md
+      - Gradients and Bayesian learning: guide/gradients.md
+      - guide/structure.md
+      - guide/scaling.md
   - Models:
-      - mixtures.md
-      - sequences.md
-      - Factor and state-space models: factor-models.md
-      - regression.md
-      - Bayes classifiers: classifiers.md
-      - neural-networks.md
-      - Experts, trees and committees: experts.md
-      - Boltzmann machines: boltzmann.md
-      - belief-nets.md
+      - models/mixtures.md
+      - models/sequences.md
+      - Factor and state-space models: models/factor-models.md
+      - models/regression.md
+      - Bayes classifiers: models/classifiers.md
+      - models/neural-networks.md
+      - Experts, trees and committees: models/experts.md
+      - Boltzmann machines: models/boltzmann.md
+      - models/belief-nets.md
   - Checking:
-      - verifying.md
-      - reductions.md
-      - identifiability.md
-      - property-testing.md
+      - guide/verifying.md
+      - guide/reductions.md
+      - guide/identifiability.md
+      - guide/property-testing.md
   - Files and tools:
-      - formats.md
-      - data.md
-      - saved-format.md
-      - command-line.md
-      - pictures.md
+      - reference/formats.md
+      - guide/data.md
+      - reference/saved-format.md
+      - reference/command-line.md
+      - guide/pictures.md
   - Reference:
-      - limits.md
-      - Performance: performance.md
-      - concepts.md
+      - reference/limits.md
+      - Performance: internals/performance.md
+      - reference/concepts.md
       - API:
-          - pgm: api.md
-          - pgm.learn: api-learn.md
-          - Queries, files and tools: api-tools.md
-          - Checks: api-verify.md
-          - pgm_models: api-models.md
-      - architecture.md
-      - contributing.md
+          - pgm: reference/api.md
+          - pgm.learn: reference/api-learn.md
+          - Queries, files and tools: reference/api-tools.md
+          - Checks: reference/api-verify.md
+          - pgm_models: reference/api-models.md
+      - internals/architecture.md
+      - internals/contributing.md

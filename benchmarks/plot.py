@@ -1,4 +1,4 @@
-"""Draws the speed-ups that docs/performance.md lists, into docs/images/performance.svg."""
+"""Draws the speed-ups that docs/internals/performance.md lists, into docs/images/performance.svg."""
 
 import re
 from pathlib import Path
@@ -12,7 +12,7 @@ TIMED_ROW = re.compile(
 )
 
 if __name__ == "__main__":
-    page = (DOCS / "performance.md").read_text(encoding="utf-8")
+    page = (DOCS / "internals/performance.md").read_text(encoding="utf-8")
     rows = TIMED_ROW.findall(page.split("\n## Each network")[0])[::-1]
     ratios = [float(ratio) for *_, ratio in rows]
     plt.rcParams |= {"svg.fonttype": "none", "svg.hashsalt": "pgm", "font.size": 9}

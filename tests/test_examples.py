@@ -48,12 +48,13 @@ def test_the_gallery_draws_every_template():
         for name, value in public.items()
         if getattr(value, "__annotations__", {}).get("return") is pgm.Graph
     }
-    shown = set(re.findall(r"images/gallery/(\w+)\.svg", page("gallery.md")))
+    shown = set(re.findall(r"images/gallery/(\w+)\.svg", page("models/gallery.md")))
     assert templates == drawn == shown
 
 
 def test_each_concept_names_a_function_and_a_test_that_exist():
-    rows = re.findall(r"^\| (?!Concept|---)(.*?) \| (.*?) \| (.*?) \|$", page("concepts.md"), re.M)
+    text = page("reference/concepts.md")
+    rows = re.findall(r"^\| (?!Concept|---)(.*?) \| (.*?) \| (.*?) \|$", text, re.M)
     assert rows
     for concept, functions, tests in rows:
         names = re.findall(r"`(pgm[\w.]*)", functions)

@@ -1,4 +1,4 @@
-"""pgm's own format: any model or graph, as JSON. docs/saved-format.md is its specification."""
+"""pgm's own format: any model or graph, as JSON. docs/reference/saved-format.md is its specification."""
 
 import contextlib
 import json
