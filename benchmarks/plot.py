@@ -1,4 +1,4 @@
-"""Draws the speed-ups that docs/internals/performance.md lists, into docs/images/performance.svg."""
+"""Draws the speed-ups in docs/internals/performance.md, into docs/images/performance.svg."""
 
 import re
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""pgm's own format: any model or graph, as JSON. docs/reference/saved-format.md is its specification."""
+"""Any model or graph as JSON, as docs/reference/saved-format.md specifies."""
 
 import contextlib
 import json
