@@ -43,18 +43,22 @@ def mixed_model(groups: int, size: int, reml: bool) -> Row:
     return Row(work, own, "statsmodels", other)
 
 
+def ten_updates(graph: pgm.Graph, frame: dict[str, np.ndarray]) -> None:
+    assert (np.diff(pgm.em(graph, frame, max_iter=10, tol=0, rng=0).history) > -1e-6).all()
+
+
 def nested(rows: int) -> Callable[[], object]:
     X, y, g = schools(rows // 10, 10)
     frame = {"x": X, "y": y, "school": g // 10, "class": g, "z_school": X[:, 0], "z_class": X[:, 1]}
     graph = pgm_models.mixed_model(3, {"school": 1, "class": 1})
-    return lambda: pgm.em(graph, frame, max_iter=10, tol=0, rng=0)
+    return lambda: ten_updates(graph, frame)
 
 
 def raters(rows: int) -> Callable[[], object]:
     rng, graph = np.random.default_rng(0), pgm_models.dawid_skene(3, 50)
     given = {"item": rng.integers(rows // 5, size=rows), "rater": rng.integers(50, size=rows)}
     frame = {**given, "label": pgm.sample(pgm.Model(graph), given=given, rng=0)["label"]}
-    return lambda: pgm.em(graph, frame, max_iter=10, tol=0)
+    return lambda: ten_updates(graph, frame)
 
 
 def crf(rows: int, features: int = 100_000, active: int = 20) -> Callable[[], object]:
@@ -63,9 +67,12 @@ def crf(rows: int, features: int = 100_000, active: int = 20) -> Callable[[], ob
     frame = {"x": csr_array((np.ones(rows * active), at), (rows, features))}
     frame["y"] = rng.integers(5, size=rows)
 
-    def work() -> object:
+    def work() -> None:
         objective = pgm.learn.Objective(graph, frame, lengths=[20] * (rows // 20), decay=1.0)
-        return [objective.gradient(objective.vector) for _ in range(10)]
+        for _ in range(10):
+            value, _ = objective.value_and_gradient(objective.vector)
+        # With all weights at zero, every path is as likely as any other.
+        np.testing.assert_allclose(value, -rows * np.log(5))
 
     return work
 

@@ -41,7 +41,7 @@ class Predictor:
         """The chunk's rows with their answers, in one table or more."""
         graph, rows = self.model.graph, len(chunk.table)
         size = max(1, _MAX_POSTERIOR_ENTRIES // (int(graph.state_offsets[-1]) + 1))
-        if graph.is_slice or rows <= size:
+        if graph.is_slice or graph.views or rows <= size:
             yield self._answered(chunk)
         else:
             yield from (self._answered(chunk.rows(at, at + size)) for at in range(0, rows, size))
@@ -89,7 +89,7 @@ class Predictor:
             counts = len(values) if lengths is None else lengths
             parts.append(np.repeat(posterior.log_evidences, counts))
         elif self.with_log_evidence:
-            parts.append(posterior.log_evidence)
+            parts.append(np.broadcast_to(posterior.log_evidence, len(values)))
         values[:] = np.column_stack(parts)
         values[posterior.impossible] = np.nan
 
@@ -100,6 +100,8 @@ class Predictor:
         try:
             return query(frame)
         except pgm.ImpossibleEvidenceError:
+            if self.model.graph.views:
+                raise
             refuse_impossible(self.engine, chunk, frame, lengths, self.blanks_impossible)
             return query(frame, impossible="blank")
 

@@ -19,7 +19,8 @@ def column_names(variable: "pgm.Variable") -> set[str]:
 
 
 def model_columns(graph: "pgm.Graph") -> set[str]:
-    return {name for variable in graph.variables for name in column_names(variable)}
+    groups = {name for view in graph.views for name in view.via}
+    return groups | {name for variable in graph.variables for name in column_names(variable)}
 
 
 def named_column(chunk: "Chunk", name: str, option: str) -> Any:

@@ -96,8 +96,8 @@ def read_training_data(
     def chunks() -> Iterator[Chunk]:
         return read_chunks(data_source(path), columns, dialect)
 
-    # A pipe cannot be read twice, and a sequence cannot be cut.
-    can_stream = os.path.isfile(path) and not graph.is_slice
+    # A pipe cannot be read twice, and a sequence or a group cannot be cut.
+    can_stream = os.path.isfile(path) and not (graph.is_slice or graph.views)
     held, rows = [], 0
     for chunk in chunks():
         held.append(chunk)

@@ -97,6 +97,11 @@ def identifiable(
     graph = graph.graph if isinstance(graph, Model) else graph
     if not isinstance(graph, Graph):
         raise ModelError(f"Pass a pgm.Graph or a pgm.Model, not a {type(graph).__name__}.")
+    if graph.views:
+        raise UnsupportedError(
+            "What grouped data identify depends on their groups. See the `undetermined` of "
+            "pgm.learn.laplace on your table."
+        )
     if steps is not None:
         count_of("steps", steps)
         if not graph.is_slice:
@@ -129,7 +134,7 @@ def unidentified(packing: Packing, hidden: Iterable[str], keys: list[str]) -> Bo
     """The coordinates of these blocks that no amount of data determines, as far as is clear."""
     graph, found = packing.model.graph, Identifiability(0, 0)
     seen = ~_marked(graph, hidden)
-    if keys and seen.any() and not seen.all():
+    if keys and not graph.views and seen.any() and not seen.all():
         with suppress(UnsupportedError):
             found = _identified(graph, seen, None, np.random.default_rng(0), keys)
     moving = {name for group in found.groups for name in group if found.is_clear}

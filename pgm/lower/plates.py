@@ -8,6 +8,7 @@ and parameter keys are numbered and named as the grouped graph's are.
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -69,6 +70,13 @@ class Plates:
         """
         scope = factor.scope
         named = [self.of_rows(variable) for variable in scope]
+        for (a, ours), (b, theirs) in combinations(zip(scope, named, strict=True), 2):
+            is_twice = a.name == b.name and a.via != b.via
+            for row in np.flatnonzero(ours == theirs)[:1] if is_twice else ():
+                raise DataError(
+                    f"Row {row} names {self.groups.describe(a.per, ours[row])} twice in "
+                    f"{factor.name}, as an edge from a node to itself does. Drop that row."
+                )
         if factor.directed and scope[-1].per is not None:
             return [self._containing(scope[-1], parent, factor) for parent in scope]
         if not scope or any(variable.per is None for variable in scope):

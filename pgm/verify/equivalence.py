@@ -11,7 +11,7 @@ import numpy as np
 
 from pgm.arguments import generator
 from pgm.arrays import Seed
-from pgm.errors import DataError, ModelError
+from pgm.errors import DataError, ModelError, UnsupportedError
 from pgm.graph.model import Model
 from pgm.plan.budget import parse_size
 from pgm.verify.alignment import Names, States, align
@@ -67,6 +67,11 @@ def equivalent(
             raise ModelError(
                 f"The {position} argument is a {type(model).__name__}, not a pgm.Model. Use "
                 "pgm.Model(graph), pgm.read(path), or an estimator's model_."
+            )
+        if model.graph.views:
+            raise UnsupportedError(
+                f"The {position} model has variables with `per`, so its distribution depends on a "
+                "table. Compare the models' `log_likelihoods` on one."
             )
     if not isinstance(tol, Real) or not 0 <= tol < math.inf:
         raise DataError(f"`tol` is a finite number from 0 up, not {tol!r}.")

@@ -173,6 +173,15 @@ def test_bad_tables_are_named(frame, message):
         pgm.JunctionTree(nested_and_crossed()).query_cases(frame)
 
 
+def test_what_would_ignore_the_groups_refuses_them(tmp_path):
+    with pytest.raises(pgm.FormatError, match="groups of rows"):
+        pgm.write(blocks(), tmp_path / "blocks.bif")
+    with pytest.raises(pgm.UnsupportedError, match="`per`"):
+        pgm.verify.equivalent(mixture(), mixture())
+    with pytest.raises(pgm.DataError, match="Row 1 names from 2 twice"):
+        pgm.JunctionTree(blocks()).query_cases({"from": [0, 2], "to": [1, 2], "edge": [0, 1]})
+
+
 def test_groups_must_nest_where_one_depends_on_another():
     model = eval(repr(nested_and_crossed()).replace("['school', 'pupil']", "'pupil'"))
     with pytest.raises(pgm.DataError, match=r"pupil 1 to lie in one.*per=\['school', 'pupil'\]"):

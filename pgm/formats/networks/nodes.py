@@ -89,6 +89,8 @@ def _check_plain(model: Model, title: str, *, reals: bool = False, diagrams: boo
     """Refuse a slice, and any variable that is not discrete or, if allowed, a real scalar."""
     if model.graph.is_slice:
         raise refusal(title, "it is a slice of a sequence; model.unroll(steps) gives a plain model")
+    if model.graph.views:
+        raise refusal(title, "its variables belong to groups of rows")
     if not len(model.variables):
         raise refusal(title, "it has no variables")
     if not diagrams and (nodes := model.graph.decisions + model.graph.utilities):

@@ -166,6 +166,14 @@ class ExactPass:
                 return solve_chain(run, piece, visit)[0]
             return [visit(solve_cases(run, chunk)) for chunk in piece]
 
+        if self.plates:
+            try:
+                return solve(self.pieces[0])
+            except ImpossibleEvidenceError:
+                raise ImpossibleEvidenceError(
+                    "The grouped rows are impossible together: they have probability zero under "
+                    "the model. `log_likelihoods` of each group's rows tells which."
+                ) from None
         if len(self.pieces) == 1:
             return solve(self.pieces[0])
         solved = in_order(solve, self.pieces, self.workspace.threads)
