@@ -40,9 +40,12 @@ def find_ordering(system: System, unknown: BoolArray, joined: Sequence[int] = ()
     # Each variable is one block. The negative columns, of indicators, are in none.
     blocks = np.full(system.width + system.codes.shape[1], -1)
     blocks[columns] = np.repeat(np.arange(len(dims)), dims)
-    named = blocks[np.concatenate([system.columns, np.array(joined, dtype=np.int64)])].tolist()
+    named = (*blocks[np.concatenate([system.columns, np.array(joined, dtype=np.int64)])].tolist(),)
     bounds = [*system.table[:, COLUMNS].tolist(), len(system.columns), len(named)]
-    cliques = [list({*named[first:end]} - {-1}) for first, end in pairwise(bounds)]
+    # The rows of a group all name the same blocks.
+    known: dict[tuple[int, ...], int] = {}
+    numbers = [known.setdefault(named[first:end], len(known)) for first, end in pairwise(bounds)]
+    cliques = [list({*own} - {-1}) for own in known]
     order: IntArray = np.arange(len(dims))[::-1]
     if len(order) > 2 and max(map(len, cliques)) > 1:
         # A clique's cost grows with the sum of its dimensions, as a table's log size does.
@@ -52,7 +55,9 @@ def find_ordering(system: System, unknown: BoolArray, joined: Sequence[int] = ()
     ranks = np.full(system.width, -1)
     ranks[columns[ranges(firsts[order], dims[order])]] = np.arange(len(columns))
     # Taken in this order, each equation soon finds a free pivot or runs out of unknowns.
-    turns = np.argsort([min(clique, default=0) for clique in cliques[:-1]], kind="stable")
+    turns = np.argsort(
+        np.take([min(own, default=0) for own in cliques], numbers[:-1]), kind="stable"
+    )
     starts, members = _fill_in(dims[order].tolist(), cliques)
     roots, size = _place_roots(starts, members)
     return Ordering(
