@@ -12,6 +12,10 @@ from pgm_models.common.estimator import Floats
 _REDUNDANT = 1e-11
 #: Rows are condensed only if that saves this many.
 _LEAST_SAVING = 8
+EXACT_FIT = (
+    "The regressors and groups fit `y` exactly, so the likelihood has no maximum. Check that `y` "
+    "varies within the groups, and is not among the regressors."
+)
 
 
 def _upper(matrices: Floats) -> Floats:
@@ -77,10 +81,7 @@ def condensed(table: Table) -> tuple[Table, pgm.Parameter | None]:
         rest.append(upper[:, width:, width:].reshape(-1, fixed + 1))
     pooled = _upper(np.concatenate(rest))
     if (squares := pooled[-1, -1] ** 2) < 1e-26 * len(rows):
-        raise pgm.DataError(
-            "The regressors and groups fit `y` exactly, so the likelihood has no maximum. Check "
-            "that `y` varies within the groups, and is not among the regressors."
-        )
+        raise pgm.DataError(EXACT_FIT)
     rows = np.concatenate([*kept, np.pad(pooled[:-1], ((0, 0), (width, 0)))])
     owner = np.concatenate([*owners, np.zeros(fixed, np.int64)])
     *z, x = np.split(rows[:, :-1], widths, axis=1)

@@ -20,7 +20,7 @@ class MixedModel(RegressorMixin, Supervised):  # type: ignore[misc]
 
     `groups` labels each row. A frame or dict of such columns gives crossed or nested effects, and
     `slopes` is then a dict by those columns' names. An intercept, fixed or random, is added unless
-    a column is constant. `X` may be None.
+    the columns already make a constant. `X` may be None.
 
     Args:
         reml: Maximize the restricted likelihood, which `log_likelihood` then gives.
@@ -63,10 +63,10 @@ class MixedModel(RegressorMixin, Supervised):  # type: ignore[misc]
         white, to_fixed, plain, unit = _standardized(table)
         to_random = {name: whitening(z) for name, z in table.z.items()}
         for name, turn in to_random.items():
-            if len(turn) > turn.shape[1] or len(labels[name]) < 2:
+            if len(turn) > turn.shape[1] or not 1 < len(labels[name]) < len(table.y):
                 raise pgm.DataError(
                     f"The effects of {name!r} cannot be told apart: it needs two groups or more, "
-                    "and slopes that are not collinear or zero. Drop some."
+                    "fewer groups than rows, and slopes that are not collinear or zero."
                 )
         white = white._replace(z={name: z @ to_random[name] for name, z in table.z.items()})
         options: Any = {"rows": len(table.y), "max_iter": self.max_iter, "tol": self.tol}
@@ -113,6 +113,7 @@ class MixedModel(RegressorMixin, Supervised):  # type: ignore[misc]
             x = self._matrix(X, reset=reset)
         elif reset or not self.n_features_in_:
             self.n_features_in_ = 0
+            vars(self).pop("feature_names_in_", None)
             x = np.empty((len(next(iter(columns.values()), [0])), 0))
         else:
             raise pgm.DataError(f"`X` is None, but `fit` had {self.n_features_in_} columns.")
@@ -149,8 +150,8 @@ class MixedModel(RegressorMixin, Supervised):  # type: ignore[misc]
     def _with_ones(self, key: str, columns: Floats, wanted: bool) -> Floats:
         """`fit` decides whether a column of ones comes first."""
         if key not in self._adds:
-            has_one = ((columns == columns[:1]) & (columns != 0)).all(axis=0).any()
-            self._adds[key] = wanted and not has_one
+            is_new = whitening(np.column_stack([columns, np.ones(len(columns))]))[-1].any()
+            self._adds[key] = bool(wanted and is_new)
         return np.column_stack([np.ones(len(columns)), columns]) if self._adds[key] else columns
 
     def log_likelihood(self, X: Any, y: Any, groups: Any, slopes: Any = None) -> float:  # type: ignore[override]

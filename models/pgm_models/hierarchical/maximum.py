@@ -6,7 +6,7 @@ import numpy as np
 
 import pgm
 from pgm_models.common.estimator import Floats
-from pgm_models.hierarchical.designs import Table
+from pgm_models.hierarchical.designs import EXACT_FIT, Table
 from pgm_models.hierarchical.graphs import mixed_model
 
 ZERO = pgm.Parameter(zeros=True)
@@ -14,6 +14,8 @@ ZERO = pgm.Parameter(zeros=True)
 _FLAT = 1e-4
 #: A variance is faint below this share of the noise in a group's mean.
 _FAINT = 0.1
+#: A noise that falls below this is on its way to zero, and the likelihood to infinity.
+_NO_NOISE = 1e-20
 _MAX_STARTS = 4
 
 
@@ -94,6 +96,8 @@ def _climbed(table: Table, noise: Any, restricted: bool, hasty: bool, **options:
     whole = objective(restricted, dict.fromkeys(keys.values(), 1.0), np.zeros(features))
     best = pgm.learn.optimize(whole, callback=is_level, **options)
     top, values = whole.packing.pack(best.model), best.model.parameters
+    if noise.prior is None and values["y.covariance"].item() < _NO_NOISE:
+        raise pgm.DataError(EXACT_FIT)
     information = profile = -whole.hessian(top)
     bends, axes = np.linalg.eigh(information)
     shortfall = np.square(whole.gradient(top) @ axes) @ (0.5 / bends.clip(_FLAT**2))

@@ -39,7 +39,10 @@ class MStep:
         self.groups = list(groups(graph, learned, floors))
         self._maximizers = [_maximizer(group) for group in self.groups]
         #: Whether the gradient leads where it does. A family's `update` may keep limits of its own.
-        self.is_smooth = not any(isinstance(m, _PooledUpdate) for m in self._maximizers)
+        self.is_smooth = not any(
+            isinstance(m, _PooledUpdate) and group.factors[0] not in graph.reading
+            for m, group in zip(self._maximizers, self.groups, strict=True)
+        )
         self.is_closed_form = all(m.is_closed_form for m in self._maximizers)
 
     def __call__(

@@ -89,6 +89,8 @@ def test_groups_that_do_not_differ_leave_a_plain_mean():
     ("change", "message"),
     [
         ({"groups": [0] * 90}, "two groups or more"),
+        ({"groups": range(90)}, "fewer groups than rows"),
+        ({"X": None, "y": [1.0, 1, 2, 2, 5, 5], "groups": [0, 0, 1, 1, 2, 2]}, "fit `y` exactly"),
         ({"groups": [0, 1]}, "a label in each of the 90 rows"),
         ({"groups": [None] + [1] * 89}, "'group', row 0 is empty"),
         ({"slopes": np.full(90, np.nan)}, "finite numbers"),

@@ -57,12 +57,12 @@ def test_a_semi_markov_model_sums_over_its_segments():
     assert fit["left.probabilities"][fit["y.mean"][:, 0].argsort()] == pytest.approx(lasts, abs=0.1)
 
 
-@pytest.mark.parametrize("unit", [1e-4, 1e4])
-def test_em_reaches_a_mixed_models_maximum_from_its_own_start(unit):
+@pytest.mark.parametrize(("unit", "slopes"), [(1e-4, 1), (1e4, 1), (1, 0)])
+def test_em_reaches_a_mixed_models_maximum_from_its_own_start(unit, slopes):
     g, x = np.repeat(np.arange(20), 6), RNG.normal(size=120)
-    b = RNG.normal(size=(20, 2))
+    b = RNG.normal(size=(20, 2)) * [1, slopes]
     y = unit * (x + b[g, 0] + b[g, 1] * x + RNG.normal(size=120))
     frame = {"g": g, "x": x, "y": y, "z_g": np.column_stack([np.ones(120), x / unit])}
     wanted = m.MixedModel().fit(x[:, None], y, g, x).log_likelihood(x[:, None], y, g, x)
     fit = pgm.em(m.mixed_model(1, {"g": 2}), frame, rng=0)
-    assert fit.log_likelihood == pytest.approx(wanted, abs=1e-3)
+    assert fit.log_likelihood == pytest.approx(wanted, abs=1e-4)
