@@ -12,8 +12,8 @@ from pgm.arrays import Array, BoolArray, FloatArray, IntArray, is_sparse
 from pgm.errors import ModelError
 from pgm.graph.blocks import without_labels
 from pgm.graph.family import Family, Given, Signature, Weights
-from pgm.graph.from_data import FromData, Read, offset_of
 from pgm.graph.parameters import Parameter
+from pgm.graph.reading import as_declared, with_reads
 from pgm.graph.variables import Discrete, Input, Plate, Selection, Variable
 
 Member: TypeAlias = Variable | Selection
@@ -165,17 +165,7 @@ class Factor:
     def __repr__(self) -> str:
         if self.family.has("source"):
             return self.family.source(self)
-        family, inputs, parameters = self.family, self.inputs, dict(self.parameters)
-        if isinstance(family, FromData):
-            for name, source, target in family.reads:
-                own = parameters.get(name, Parameter())
-                if target is None:
-                    by = parameters.pop(offset_of(name), own).by
-                    parameters[name] = Parameter(inputs[source], by=by)
-                else:
-                    read = {**(own.read or {}), inputs[target]: inputs[source]}
-                    parameters[name] = replace(own, read=read)
-            inputs, family = inputs[: family.regressors], family.family
+        family, inputs, parameters = as_declared(self)
         arguments = [f"{name}={value!r}" for name, value in family.settings().items()]
         arguments += [f"{name}={value!r}" for name, value in parameters.items()]
         kind = type(family)
@@ -274,56 +264,18 @@ def _join(
         for name, given in family.given.items()
         if given is not None
     }
-    if any(p.read or isinstance(p.value, Declared) for p in parameters.values()):
-        inputs = listed = list(_members(inputs))
-        family = _reading(Factor(family, _members(children), switches), listed, parameters)
-    if guards:
-        signature = Factor(family, _members(children), switches, _members(inputs)).signature
-        for name in family.shapes(signature).keys() - parameters.keys():
-            parameters[name] = _with_positions(None, switches, guards)
     states = {switches.index(guard): _state_numbers(guard, on) for guard, on in when.items()}
-    factor = Factor(
-        family, _members(children), switches, _members(inputs), parameters, states, shared
+    factor = with_reads(
+        Factor(family, _members(children), switches, _members(inputs), parameters, states, shared)
     )
+    if guards:
+        unset = dict.fromkeys(
+            factor.family.shapes(factor.signature), _with_positions(None, switches, guards)
+        )
+        factor = replace(factor, parameters={**unset, **factor.parameters})
     _check(factor)
-    bound = family.bound(factor.signature)
-    return without_labels(factor if bound is family else replace(factor, family=bound))
-
-
-def _reading(factor: Factor, inputs: list[Member], parameters: dict[str, Parameter]) -> FromData:
-    """Move what is read from the data out of `parameters`, and to the end of `inputs`."""
-    regressors, reads, given = len(inputs), [], dict(parameters)
-
-    def place(declared: Declared) -> int:
-        (member,) = _members([declared])
-        inputs.extend([member] * (repr(member) not in map(repr, inputs)))
-        return list(map(repr, inputs)).index(repr(member))
-
-    for name, own in given.items():
-        if isinstance(own.value, Declared):
-            if own.prior or own.read or own.index is not None or own.zeros is not None:
-                raise ModelError(f"{name!r} is read from {own.value!r}, so it takes only `by`.")
-            reads.append(Read(name, place(parameters.pop(name).value)))
-        for target, source in (own.read or {}).items():
-            if place(target) >= regressors:
-                raise ModelError(f"`read` names {target!r}. Add it to inputs=[...].")
-            reads.append(Read(name, place(source), place(target)))
-            parameters[name] = replace(own, read=None)
-    signature = replace(factor, inputs=tuple(inputs)).signature
-    family = FromData(factor.family, regressors, reads).bound(signature)
-    for read in reads:
-        source, size, by = signature.inputs[read.source], family.size(read), given[read.block].by
-        shape: Any = factor.switch_shape if by is None else [factor.sizes[at] for at in by]  # type: ignore[index]
-        if source.width <= size:
-            continue
-        if source.width != math.prod(shape) * size or read.target is not None:
-            raise ModelError(
-                f"The block {read.block!r} of {factor.name} cannot be read from {source!r}. Give "
-                f"it {size} entries, or for a whole block that many for each state of its switches."
-            )
-        offsets = np.arange(0, source.width, size).reshape(*shape, 1)
-        parameters[offset_of(read.block)] = Parameter(offsets, by=by, frozen=True)
-    return family
+    bound = factor.family.bound(factor.signature)
+    return without_labels(factor if bound is factor.family else replace(factor, family=bound))
 
 
 def _state_numbers(guard: Discrete, states: Any) -> tuple[int, ...]:

@@ -101,6 +101,33 @@ class Moments:
 Statistics: TypeAlias = Rows | Counts | Moments
 
 
+def row_moments(y: FloatArray, x: FloatArray, weights: FloatArray) -> Moments:
+    """The moments of weighted rows, as one parameter set."""
+    points, total = np.concatenate([x, y], axis=1), weights.sum()
+    # Measured from one of the rows, so that a large offset costs no precision.
+    origin = points[np.argmax(weights)] if len(points) else np.zeros(points.shape[1])
+    shift = weights @ (points - origin) / (total or 1.0)
+    centred = points - origin - shift
+    return Moments(
+        np.array([total]), (origin + shift)[None], ((centred.T * weights) @ centred)[None]
+    )
+
+
+def as_moments(factor: Factor, statistics: Statistics) -> Moments:
+    if isinstance(statistics, Moments):
+        return statistics
+    sets, size = factor.set_count, factor.signature.width + factor.signature.dim
+    parts: dict[int, Moments] = {}
+    for number, y, x, weights in statistics.batches(factor):
+        part = row_moments(y, x, weights)
+        parts[number] = parts[number] + part if number in parts else part
+    total = Moments(np.zeros(sets), np.zeros((sets, size)), np.zeros((sets, size, size)))
+    for number, part in parts.items():
+        total.weight[number], total.mean[number] = part.weight[0], part.mean[0]
+        total.scatter[number] = part.scatter[0]
+    return total
+
+
 @dataclass(frozen=True, eq=False)
 class Expectations:
     """The result of an E-step.

@@ -22,7 +22,7 @@ from pgm.graph.graph import Graph
 from pgm.graph.grouping import View
 from pgm.graph.model import Model
 from pgm.graph.parameters import Parameter
-from pgm.graph.statistics import Counts, Expectations
+from pgm.graph.statistics import Counts, Expectations, as_moments
 from pgm.graph.variables import Discrete, Plate, Selection, Variable
 from pgm.scopes import bounds, distinct
 
@@ -212,9 +212,12 @@ class Plates:
         """An E-step of `graph`, as one of the grouped graph."""
         statistics = dict(found.statistics)
         for number, own in statistics.items():
+            factor = self.grouped.factors[number]
             if isinstance(own, Counts):
-                factor = self.grouped.factors[number]
                 statistics[number] = Counts(own.values.reshape(-1, *factor.sizes))
+            elif number in self.grouped.gaussian_factors and number not in self.grouped.reading:
+                # They are rows or moments as the gaps fall, but must add up over chunks.
+                statistics[number] = as_moments(factor, own)
         return replace(found, statistics=statistics)
 
     def tables(self, cases: Data) -> Data:

@@ -118,6 +118,27 @@ def test_a_transition_matrix_for_each_step():
         engine.query_sequence(frame)
 
 
+def test_in_a_branch_and_for_each_member_of_a_plate():
+    rates, counts = pgm.Plate(Input("u"), 2), pgm.Plate(Count("n"), 2)
+    factors = [
+        conditional(k, Table([0.4, 0.6])),
+        conditional(counts, pgm.Poisson(rates), when={k: 0}),
+        conditional(counts, pgm.Poisson(2.0), when={k: 1}),
+    ]
+    frame = {"u": PAIRS[:, 0], "n": RNG.integers(3, size=(ROWS, 2))}
+    wanted = [poisson(rate).pmf(frame["n"]).prod(axis=1) for rate in (frame["u"], 2)]
+    found = pgm.JunctionTree(pgm.Model(pgm.Graph(factors))).log_likelihoods(frame)
+    assert found == pytest.approx(np.log(np.dot([0.4, 0.6], wanted)))
+
+
+def test_a_repeated_question_reads_each_new_value():
+    family = LinearGaussian([0.0, 1.0], covariance=Input("v"))
+    factors = [conditional(k, Table([0.5, 0.5])), conditional(Real("y"), family, switch=[k])]
+    engine, spreads = pgm.JunctionTree(pgm.Model(pgm.Graph(factors))), np.arange(1.0, 5)
+    found = [engine.query({"y": 0.0, "v": float(v)})["k"][0] for v in spreads]
+    assert found == pytest.approx(1 / (1 + np.exp(-0.5 / spreads)))
+
+
 def test_random_slopes_beside_learned_weights():
     b, y, z = Real("b", 2, per="g"), Real("y"), Input("z", 2)
     noise = LinearGaussian(0.5, Parameter([1.0, -1.0], read={b: z}), 0.3)

@@ -153,8 +153,9 @@ def test_samples_share_a_value_within_each_group():
 
 
 def test_chunks_hold_whole_groups():
-    options, parts = {"max_iter": 2, "tol": 0}, [part for _, part in SCHOOLS.groupby("school")]
-    whole = pgm.em(mixture(), SCHOOLS, **options)
+    frame = SCHOOLS.assign(z=[None, 0, None, 1, None, None, 0])
+    options, parts = {"max_iter": 2, "tol": 0}, [part for _, part in frame.groupby("school")]
+    whole = pgm.em(mixture(), frame, **options)
     assert pgm.em(mixture(), lambda: parts, **options).history == pytest.approx(whole.history)
     with pytest.raises(pgm.DataError, match="has rows in several chunks"):
         pgm.em(mixture(), lambda: [SCHOOLS[:3], SCHOOLS[3:]])

@@ -113,7 +113,7 @@ class MixedModel(RegressorMixin, Supervised):  # type: ignore[misc]
             x = self._matrix(X, reset=reset)
         elif reset or not self.n_features_in_:
             self.n_features_in_ = 0
-            vars(self).pop("feature_names_in_", None)
+            self.__dict__.pop("feature_names_in_", None)
             x = np.empty((len(next(iter(columns.values()), [0])), 0))
         else:
             raise pgm.DataError(f"`X` is None, but `fit` had {self.n_features_in_} columns.")

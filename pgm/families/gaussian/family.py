@@ -12,13 +12,12 @@ from pgm.families.gaussian.regression import (
     mean_residual,
     residual_scatter,
     roots,
-    row_moments,
     separate_regressions,
 )
 from pgm.graph.closed_form import Group, Maximizer
 from pgm.graph.family import Family, Given, Params, Signature
 from pgm.graph.parameters import Shape
-from pgm.graph.statistics import Moments
+from pgm.graph.statistics import Moments, row_moments
 from pgm.graph.variables import Real
 
 #: `update` knows no floor, so it stays positive definite by shrinking at most this far at once.

@@ -13,14 +13,12 @@ from pgm.families.gaussian.regression import (
     NEGLIGIBLE,
     JointRegression,
     residual_scatter,
-    row_moments,
     separate_regressions,
 )
 from pgm.families.priors import InverseGamma, InverseWishart, Normal
 from pgm.graph.closed_form import Collapse, Group, Maximizer, by_row, tie_numbers, tied_sums
-from pgm.graph.factors import Factor
 from pgm.graph.model import Model
-from pgm.graph.statistics import Moments, Statistics
+from pgm.graph.statistics import Moments, Statistics, as_moments
 
 _COEFFICIENTS = ("mean", "weights")
 #: A covariance is suspect if it rests on fewer than this many rows for each dimension it spans,
@@ -40,21 +38,6 @@ def _kernel() -> Any:
 def has_conjugate_priors(group: Group) -> bool:
     kinds = {"real": Normal, "nonnegative": InverseGamma, "covariance": InverseWishart}
     return all(b.prior is None or isinstance(b.prior, kinds[b.constraint]) for b in group.blocks())
-
-
-def as_moments(factor: Factor, statistics: Statistics) -> Moments:
-    if isinstance(statistics, Moments):
-        return statistics
-    sets, size = factor.set_count, factor.signature.width + factor.signature.dim
-    parts: dict[int, Moments] = {}
-    for number, y, x, weights in statistics.batches(factor):
-        part = row_moments(y, x, weights)
-        parts[number] = parts[number] + part if number in parts else part
-    total = Moments(np.zeros(sets), np.zeros((sets, size)), np.zeros((sets, size, size)))
-    for number, part in parts.items():
-        total.weight[number], total.mean[number] = part.weight[0], part.mean[0]
-        total.scatter[number] = part.scatter[0]
-    return total
 
 
 class GaussianMaximizer(Maximizer):

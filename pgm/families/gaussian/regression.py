@@ -22,18 +22,6 @@ _ROUNDING = 16 * np.finfo(np.float64).eps
 _MAX_DENSE_DESIGN = 1 << 23
 
 
-def row_moments(y: FloatArray, x: FloatArray, weights: FloatArray) -> Moments:
-    """The moments of weighted rows, as one parameter set."""
-    points, total = np.concatenate([x, y], axis=1), weights.sum()
-    # Measured from one of the rows, so that a large offset costs no precision.
-    origin = points[np.argmax(weights)] if len(points) else np.zeros(points.shape[1])
-    shift = weights @ (points - origin) / (total or 1.0)
-    centred = points - origin - shift
-    return Moments(
-        np.array([total]), (origin + shift)[None], ((centred.T * weights) @ centred)[None]
-    )
-
-
 def mean_residual(moments: Moments, mean: FloatArray, weights: FloatArray) -> FloatArray:
     """(sets, dim): the average of y - mean - weights @ x."""
     width = weights.shape[-1]
