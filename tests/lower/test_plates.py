@@ -2,6 +2,8 @@
 
 import itertools
 import pickle
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -172,6 +174,17 @@ def test_chunks_hold_whole_groups():
 def test_bad_tables_are_named(frame, message):
     with pytest.raises(pgm.DataError, match=message):
         pgm.JunctionTree(nested_and_crossed()).query_cases(frame)
+
+
+def test_the_command_line_reads_the_groups(tmp_path):
+    pgm.write(mixture(), tmp_path / "model.pgm")
+    SCHOOLS.to_csv(tmp_path / "rows.csv", index=False)
+    files = [str(tmp_path / name) for name in ("model.pgm", "rows.csv", "out.csv")]
+    arguments = ["predict", *files[:2], "-o", files[2], "--log-evidence"]
+    subprocess.run([sys.executable, "-m", "pgm", *arguments], check=True)
+    found, post = pd.read_csv(files[2]), pgm.JunctionTree(mixture()).query_cases(SCHOOLS)
+    assert np.allclose(found[["kind=0", "kind=1"]], post["kind"])
+    assert np.allclose(found["log_evidence"], post.log_evidence)
 
 
 def test_what_would_ignore_the_groups_refuses_them(tmp_path):
