@@ -1,10 +1,5 @@
-"""Kalman filters: smoothing, one step at a time, small fits, and the first run's compilation."""
+"""Kalman filters: smoothing, one step at a time, and small fits."""
 
-import os
-import resource
-import subprocess
-import sys
-import tempfile
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -15,19 +10,6 @@ from statsmodels.tsa.statespace import kalman_smoother
 
 import pgm
 from pgm_models import linear_dynamical_system
-
-FIRST_KALMAN = """
-import numpy as np, pgm, pgm_models
-y = np.random.default_rng(0).normal(size=(2, 300, 2))
-frame = {"y": 0.3 * y[0].cumsum(axis=0) + y[1]}
-fit = pgm.em(pgm_models.linear_dynamical_system(2, 2), frame, lengths=[300], rng=0)
-assert np.isfinite(pgm.JunctionTree(fit.model).query_sequence(frame)["x"].covariance).all()
-"""
-FIRST_HMM = """
-import numpy as np, hmmlearn.hmm
-y = np.random.default_rng(0).normal(np.repeat([0, 3, 0], 100))[:, None]
-hmmlearn.hmm.GaussianHMM(2, random_state=0).fit(y)
-"""
 
 
 class Problem(NamedTuple):
@@ -137,15 +119,6 @@ def fitting(steps: int, dim: int, iterations: int = 50) -> Row:
     return Row(work, in_turn(ours)[0] / len(history))
 
 
-def cold_seconds(script: str) -> float:
-    """The CPU time of a new process with an empty kernel cache."""
-    before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-    with tempfile.TemporaryDirectory() as folder:
-        settings = os.environ | {"NUMBA_CACHE_DIR": folder}
-        subprocess.run([sys.executable, "-c", script], env=settings, check=True)
-    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
-
-
 def comparisons(quick: bool) -> Iterator[Row]:
     for missing in (0.0, 0.1):
         for dim in (2, 4, 16):
@@ -154,9 +127,6 @@ def comparisons(quick: bool) -> Iterator[Row]:
     for dim, read in ((2, False), (2, True), (16, False)):
         yield online(dim, read)
     yield fitting(300, 2)
-    if not quick:
-        work = "first fit and smooth, 300 steps, CPU time"
-        yield Row(work, cold_seconds(FIRST_KALMAN), "hmmlearn's HMM", cold_seconds(FIRST_HMM))
 
 
 if __name__ == "__main__":

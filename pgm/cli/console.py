@@ -22,7 +22,10 @@ def note(message: str) -> None:
 
 @functools.cache
 def announce_compilation() -> None:
-    note("Compiling kernels. This is done once, and takes up to about half a minute.")
+    note(
+        "Compiling kernels, which takes about 2 to 20 s and is done once. `pgm compile` does all "
+        "of them ahead, in about a minute and a half."
+    )
 
 
 def say(text: str) -> None:

@@ -103,7 +103,8 @@ def samplers() -> None:
     x, n = pgm.Real("x", 2), pgm.Count("n")
     mixture = _mixture([np.eye(2)] * 2)
     counts = pgm.conditional(n, pgm.GLM("poisson", bias=[0.0], weights=[[0.1, 0.1]]), inputs=[x])
-    pgm.Gibbs(pgm.Model(mixture), rng=0).query(None, 8, 2)
+    reading = pgm.conditional(pgm.Real("y"), pgm.LinearGaussian(0, [1, 1], 1), inputs=[x])
+    pgm.Gibbs(pgm.Model(pgm.Graph([*mixture.factors, reading])), rng=0).query({"y": 1}, 100, 2)
     pgm.Gibbs(pgm.Model(pgm.Graph([*mixture.factors, counts])), rng=0).query({"n": 1}, 8, 2)
 
 

@@ -1,16 +1,21 @@
 """Operators and elementary functions that give, in Python, the bits that compiled code gives."""
 
+import ctypes
+import functools
 import math
 import operator
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from llvmlite import binding
 
 _UNSIGNED = {np.uint8, np.uint16, np.uint32, np.uint64}
+#: How each kind of operand is taken. Others, such as narrow floats, have no entry.
 _PLAIN: dict[type, Callable[[Any], Any]] = {
     **dict.fromkeys([bool, np.bool_, np.int8, np.int16, np.int32, np.int64, *_UNSIGNED], int),
-    **dict.fromkeys([np.longlong, np.intc], int),
+    **dict.fromkeys([int, np.longlong, np.intc], int),
+    float: float,
     np.float64: float,
     np.ndarray: lambda array: array,
     tuple: tuple,
@@ -22,13 +27,6 @@ class Inexact(Exception):
     """Python cannot be trusted to repeat what compiled code would do here."""
 
 
-def _plain(value: Any) -> Any:
-    kind = type(value)
-    if kind not in _NATIVE and kind not in _PLAIN:
-        raise Inexact(f"arithmetic on {kind}")
-    return value if kind in _NATIVE else _PLAIN[kind](value)
-
-
 def _binary(apply: Callable[[Any, Any], Any], ufunc: Any) -> Callable[[Any, Any], Any]:
     """Integers are widened to 64 bits and wrap round, and nothing raises."""
     logical, shift = ufunc.__name__.startswith("bitwise"), ufunc.__name__.endswith("shift")
@@ -38,7 +36,7 @@ def _binary(apply: Callable[[Any, Any], Any], ufunc: Any) -> Callable[[Any, Any]
         if first not in _NATIVE or second not in _NATIVE:
             if logical and first in _BOOLEAN and second in _BOOLEAN:
                 return apply(left, right)
-            left, right = _plain(left), _plain(right)
+            left, right = _PLAIN[first](left), _PLAIN[second](right)
         try:
             result = apply(left, right)
         except ArithmeticError:
@@ -78,7 +76,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "BitAnd": _binary(operator.and_, np.bitwise_and),
     "BitOr": _binary(operator.or_, np.bitwise_or),
     "BitXor": _binary(operator.xor, np.bitwise_xor),
-    "USub": lambda value: -_plain(value),
+    "USub": lambda value: -_PLAIN[type(value)](value),
     "Invert": lambda value: not value if type(value) is bool else ~value,
 }
 
@@ -96,6 +94,14 @@ def _from_libm(name: str) -> Callable[[float], float]:
     return function
 
 
+@functools.cache
+def _c_function(name: str) -> Any:
+    """The very function that compiled code calls, where Python has one of its own."""
+    if (address := binding.address_of_symbol(name)) is None:
+        raise Inexact(name)
+    return ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)(address)
+
+
 def _cast(kind: Any) -> Callable[[Any], Any]:
     return lambda value: np.asarray(value).astype(kind)[()]
 
@@ -105,6 +111,7 @@ _CASTS = "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64
 #: By their names in `math` and NumPy.
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: _from_libm(name) for name in _LIBM},
+    "lgamma": lambda value: _c_function("lgamma")(value),
     **{name: _cast(name) for name in _CASTS},
     **{name: getattr(math, name) for name in ("copysign", "isfinite", "isinf", "isnan")},
     **{name: getattr(np, name) for name in ("bool_", "float64", "hypot")},

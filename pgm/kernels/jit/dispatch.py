@@ -26,10 +26,11 @@ from pgm.kernels.jit.cache import Entry
 #: Called before each compilation that the disk cache could not spare.
 compile_listeners: list[Callable[[], None]] = []
 #: The share of a kernel's compile time for which it may be interpreted. Zero compiles at once.
-patience = 0.25
+patience = 0.125
 
 #: Compile time is about this much for a kernel, and for each byte of its and its callees' bytecode.
 _KERNEL_SECONDS, _BYTE_SECONDS = 0.15, 1.5e-4
+_ALLOCATOR_SECONDS = 0.6
 #: Arguments with more entries than this are never small work.
 _MAX_ENTRIES = 1 << 19
 
@@ -40,7 +41,7 @@ class Kernel(CPUDispatcher):  # type: ignore[misc]
     def __init__(self, function: Callable[..., Any], reorders: bool, allocates: bool) -> None:
         options = linking.options(reorders, allocates)
         super().__init__(function, {}, options, linking.KernelCompiler)
-        self.reorders = reorders
+        self.reorders, self._allocates = reorders, allocates
         self._entry = functools.cache(functools.partial(Entry, function))
         self._spent: dict[tuple[Any, ...], float] = {}
 
@@ -92,7 +93,7 @@ class Kernel(CPUDispatcher):  # type: ignore[misc]
                 entry = self._entry(signature)
                 spent = self._spent.get(signature) or entry.seconds()
                 left = patience * self._compile_seconds - spent
-                if left > 0 and (undo := _checkpoint(arguments)):
+                if left > 0 and (undo := checkpoint(arguments)):
                     try:
                         result = self._interpret(*arguments, seconds=left)
                     except Exception:  # out of time, or a step that Python cannot repeat
@@ -106,7 +107,8 @@ class Kernel(CPUDispatcher):  # type: ignore[misc]
         return compiled(*arguments)
 
     @functools.cached_property
-    def _compile_seconds(self) -> float:
+    def reached(self) -> list[Callable[..., Any]]:
+        """Its Python function, and those of the kernels and subroutines below it."""
         reached = [self.py_func]
         for function in reached:
             for name in function.__code__.co_names:
@@ -115,7 +117,12 @@ class Kernel(CPUDispatcher):  # type: ignore[misc]
                 wanted = callee is not value or (callable(value) and value in linking.subroutines)
                 if wanted and callee not in reached:
                     reached.append(callee)
-        return _KERNEL_SECONDS + _BYTE_SECONDS * sum(len(f.__code__.co_code) for f in reached)
+        return reached
+
+    @property
+    def _compile_seconds(self) -> float:
+        size = sum(len(function.__code__.co_code) for function in self.reached)
+        return _KERNEL_SECONDS + _BYTE_SECONDS * size + _ALLOCATOR_SECONDS * self._allocates
 
 
 @contextlib.contextmanager
@@ -138,15 +145,17 @@ def _provide(module: str, name: str, signature: tuple[Any, ...], symbol: str) ->
     binding.add_symbol(symbol, address)
 
 
-def _leaves(value: Any) -> list[Any]:
+def leaves_of(value: Any) -> list[Any]:
     return (
-        [leaf for each in value for leaf in _leaves(each)] if isinstance(value, tuple) else [value]
+        [leaf for each in value for leaf in leaves_of(each)]
+        if isinstance(value, tuple)
+        else [value]
     )
 
 
-def _checkpoint(arguments: tuple[Any, ...]) -> Callable[[], None] | None:
+def checkpoint(arguments: tuple[Any, ...]) -> Callable[[], None] | None:
     """A function that puts the arguments back as they are, if they are small and of known kinds."""
-    leaves = _leaves(arguments)
+    leaves = leaves_of(arguments)
     arrays = [each for each in leaves if isinstance(each, np.ndarray)]
     sources = [each.bit_generator for each in leaves if isinstance(each, np.random.Generator)]
     scalars = [each for each in leaves if each is None or np.isscalar(each)]

@@ -16,6 +16,8 @@ from numba.core import codegen, compiler, targetconfig
 from numba.core.registry import cpu_target
 from numba.extending import lower_builtin, type_callable
 
+from pgm.kernels.jit.lowering import QuickCompiler
+
 #: The functions that `declare_subroutine` has seen.
 subroutines: set[Callable[..., Any]] = set()
 #: For the library of each compiled kernel: its module, name, argument types and symbol.
@@ -89,7 +91,7 @@ class _Library(codegen.JITCodeLibrary):  # type: ignore[misc]
             passes.run(self._final_module, builder)
 
 
-class KernelCompiler(compiler.Compiler):  # type: ignore[misc]
+class KernelCompiler(QuickCompiler):
     def compile_extra(self, function: Callable[..., Any]) -> Any:
         state = self.state
         # Python has no pointers to pass.
@@ -112,7 +114,7 @@ def declare_subroutine(function: Callable[..., Any], inline: bool) -> None:
         flags.no_compile = flags.no_cpython_wrapper = True
         library = _Library(function.__qualname__, "alwaysinline" if inline else None)
         contexts = cpu_target.typing_context, cpu_target.target_context
-        return compiler.compile_extra(*contexts, function, arguments, None, flags, {}, library)
+        return QuickCompiler(*contexts, library, arguments, None, flags, {}).compile_extra(function)
 
     def for_caller(arguments: tuple[Any, ...]) -> Any:
         caller = targetconfig.ConfigStack().top()
