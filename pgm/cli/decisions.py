@@ -55,7 +55,7 @@ def decide(
             say_table([name, "expected utility", ""], marked)
             continue
         seen = [variable.name for variable in policy.variables[:-1]]
-        say_table([*seen, f"choose {name}"], islice(policy.rows(), _MAX_ROWS))
+        say_table([*seen, f"choose {name}"], islice(policy.rules(), _MAX_ROWS))
         if (more := policy.size // len(policy.states) - _MAX_ROWS) > 0:
             say(f"... and {more:,} more rows, which --format json lists.")
 
@@ -63,5 +63,5 @@ def decide(
 def _rules(policy: "pgm.queries.Policy") -> list[dict[str, Any]]:
     seen = [variable.name for variable in policy.variables[:-1]]
     return [
-        {"given": dict(zip(seen, row, strict=False)), "choose": row[-1]} for row in policy.rows()
+        {"given": dict(zip(seen, row, strict=False)), "choose": row[-1]} for row in policy.rules()
     ]

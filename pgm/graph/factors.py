@@ -243,6 +243,11 @@ def _members(declared: Iterable[Declared]) -> tuple[Member, ...]:
         declared = [declared]
     members = tuple(item[...] if isinstance(item, Plate) else item for item in declared)
     for member in members:
+        if isinstance(member, Factor):
+            raise ModelError(
+                f"{member.name} is a factor, not a variable. Pass its child; or if that is a "
+                "utility, which can have no child, depend on its parents instead."
+            )
         if not isinstance(member, Variable | Selection):
             raise ModelError(f"{member!r} is not a variable. Pass one such as pgm.Discrete(...).")
     return members

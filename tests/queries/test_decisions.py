@@ -125,6 +125,26 @@ def test_a_vast_penalty_drowns_nothing(penalty, remember):
     assert solved(penalty).expected_utility == approx(solved(1e4).expected_utility, rel=1e-11)
 
 
+@pytest.mark.parametrize(
+    ("chance", "vast", "value"), [(1e-12, [-1e15, -2e15, -1e14], -97), (0, [0, 0, 1e30], 3)]
+)
+def test_a_rare_vast_outcome_drowns_nothing(chance, vast, value):
+    rare, act = pgm.Discrete("rare", 2), pgm.Discrete("act", 3)
+    factors = [pgm.conditional(rare, pgm.Table([1 - chance, chance])), pgm.decision(act, [rare])]
+    best = best_policy(
+        pgm.Model(pgm.Graph([*factors, pgm.utility("u", [rare, act], [[1, 3, 2], vast])]))
+    )
+    assert best.expected_utility == approx(value, rel=1e-12)
+    assert best.policy["act"].choice({"rare": 0}) == "1"
+
+
+@pytest.mark.parametrize("remember", [True, False])
+def test_random_diagrams_with_tiny_utilities_too(remember):
+    for seed in range(25):
+        graph = random_diagram(seed, remember, 3).graph
+        check(pgm.Model(pgm.Graph([graph, pgm.utility("tiny", [], 1e-20)])), None, remember)
+
+
 def test_a_long_chain_keeps_small_policies():
     """A hidden price scales every reward, which joins all decisions unless they are kept apart."""
     rng, price = np.random.default_rng(0), pgm.Discrete("price", 2)

@@ -107,7 +107,7 @@ class Counterfactual(Summarized, Mapping[str, Any]):
             if not isinstance(variable, Discrete):
                 belief = self[variable]
                 return ", ".join(map("{:.6g} ± {:.3g}".format, belief.mean, belief.sd))
-            ends = zip(variable.states, *self.bounds(variable), strict=True)
+            ends = zip(variable.states, *np.round(self.bounds(variable), 14), strict=True)
         except UnsupportedError:
             return "unknown"
         return ", ".join(

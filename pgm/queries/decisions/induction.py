@@ -21,6 +21,9 @@ from pgm.infer.exact.workspace import Workspace
 from pgm.queries.decisions.diagram import Diagram
 from pgm.queries.tables import Elimination, Scope, Table
 
+#: Options are tied if they differ by less than this share of the best one's gains and losses.
+_TIE = 1e-13
+
 
 class Requisite(NamedTuple):
     """The nodes whose tables matter, the hidden variables among them, and the observed ones."""
@@ -44,14 +47,18 @@ class _Run:
 class Induction:
     """The plans that solve every diagram of one structure, as far as stages can.
 
+    Args:
+        signed: Shifting loses small utilities beside a vast one. Instead, run each stage alone on
+            the gains and on the losses, and compare its options afterwards.
+
     Attributes:
         open: The decisions that rely on each other's policies, and the observations that matter
             to each. With memory there are none.
         entries: The size of the plans' tables.
     """
 
-    def __init__(self, diagram: Diagram) -> None:
-        self._sizes, self._remembers = diagram.sizes, diagram.remembers
+    def __init__(self, diagram: Diagram, signed: bool = False) -> None:
+        self._sizes, self._remembers, self._signed = diagram.sizes, diagram.remembers, signed
         self._scopes = [table.scope for table in diagram.utilities]
         self._parents = {n: t.scope[: -1 if n >= 0 else None] for n, t in diagram.chances.items()}
         self.open = dict(diagram.observes)
@@ -143,7 +150,7 @@ class Induction:
         own = [u for u in utilities if u != run.result]
         named = [v for u in own for v in self._scopes[u]] + found.observed
         named += [v for n in found.nodes if n not in run.nodes for v in (n, *self._parents[n])]
-        if run.result not in utilities or not run.stages.keys().isdisjoint(named):
+        if self._signed or run.result not in utilities or not run.stages.keys().isdisjoint(named):
             self._runs.append(run := _Run())
             own = utilities
         stage, selector = 2 * len(run.chosen), len(self._sizes) + len(run.utilities)
@@ -168,6 +175,8 @@ class Induction:
             scopes.append((*selectors[max(at - 1, 0) : at + 1], *self._scopes[number]))
         sizes = {v: 2 if v in selectors else self._sizes[v] for scope in scopes for v in scope}
         kept = (selectors[-1], *self._scopes[run.result])
+        if self._signed:
+            return Elimination(sizes, scopes, (*kept, *run.chosen))
         return Elimination(sizes, scopes, kept, run.stages, run.chosen)
 
     def solve(self, diagram: Diagram, space: Workspace) -> tuple[dict[int, Table], Diagram]:
@@ -179,22 +188,23 @@ class Induction:
         policy = {decision: Table((), np.array(0)) for decision in self._idle}
         for run, plan in zip(self._runs, self._plans, strict=True):
             own = [utilities.pop(number).values for number in run.utilities]
-            lows = [values.min() for values in own]
-            selected = [_selected(values - low) for values, low in zip(own, lows, strict=True)]
-            selected[0] = selected[0][0]
-            logs, best = plan.run([diagram.chances[n].values for n in run.nodes] + selected, space)
-            possible = logs[0] > -np.inf
-            if not possible.any():
-                raise ImpossibleEvidenceError(
-                    "The evidence is impossible: it has probability zero under every policy. "
-                    "Check the findings against each other."
+            tables, scope = [diagram.chances[n].values for n in run.nodes], self._scopes[run.result]
+            if self._signed:
+                gains, losses = (
+                    _expected(plan, tables, [(sign * values).clip(0) for values in own], space)[0]
+                    for sign in (1, -1)
                 )
-            expected = np.exp(logs[1] - np.where(possible, logs[0], 0.0)) + sum(lows)
-            utilities[run.result] = Table(self._scopes[run.result], np.asarray(expected))
-            for decision, (scope, choices) in best.items():
-                # Only where the selector is 1 are the options told apart.
-                at = scope.index(max(scope))
-                policy[decision] = Table(scope[:at] + scope[at + 1 :], choices.take(1, axis=at))
+                expected = gains - losses
+                for decision in run.chosen:
+                    least = (expected - _TIE * (gains + losses)).max(axis=-1, keepdims=True)
+                    policy[decision] = Table(scope, (expected >= least).argmax(axis=-1))
+                    expected = expected.max(axis=-1)
+            else:
+                lows = [values.min() for values in own]
+                shifted = [values - low for values, low in zip(own, lows, strict=True)]
+                expected, best = _expected(plan, tables, shifted, space)
+                expected, policy = expected + sum(lows), policy | best
+            utilities[run.result] = Table(scope, np.asarray(expected))
         chances = {n: table for n, table in diagram.chances.items() if n not in self._gone}
         rest = replace(
             diagram, chances=chances, utilities=[*utilities.values()], observes=self.open
@@ -205,6 +215,25 @@ class Induction:
         """The best choices and their expected utility, where no decision is `open`."""
         policy, rest = self.solve(diagram, space)
         return policy, float(rest.utilities[0].values)
+
+
+def _expected(
+    plan: Elimination, tables: list[FloatArray], utilities: list[FloatArray], space: Workspace
+) -> tuple[FloatArray, dict[int, Table]]:
+    """The expected sum of non-negative utilities given the kept variables, and the best choices."""
+    selected = [*map(_selected, utilities)]
+    logs, best = plan.run([*tables, selected[0][0], *selected[1:]], space)
+    possible = logs[0] > -np.inf
+    if not possible.any():
+        raise ImpossibleEvidenceError(
+            "The evidence is impossible: it has probability zero under every policy. Check the "
+            "findings against each other."
+        )
+    for decision, (scope, choices) in best.items():
+        # Only where the selector is 1 are the options told apart.
+        at = scope.index(max(scope))
+        best[decision] = Table(scope[:at] + scope[at + 1 :], choices.take(1, axis=at))
+    return np.exp(logs[1] - np.where(possible, logs[0], 0.0)), best
 
 
 def _selected(values: FloatArray) -> FloatArray:

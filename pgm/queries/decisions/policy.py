@@ -49,7 +49,7 @@ class Policy(Marginal):
         situation = tuple(variable.index(evidence[variable.name]) for variable in seen)
         return self.states[int(np.asarray(self)[situation].argmax())]
 
-    def rows(self) -> Iterator[tuple[str, ...]]:
+    def rules(self) -> Iterator[tuple[str, ...]]:
         """Each joint state of the observations, followed by the option to take."""
         situations = product(*(variable.states for variable in self.variables[:-1]))
         for states, option in zip(situations, np.asarray(self).argmax(axis=-1).flat, strict=True):
@@ -59,7 +59,7 @@ class Policy(Marginal):
         if not getattr(self, "variables", ()):
             return super().__repr__()
         names = [variable.name for variable in self.variables]
-        return Summary(f"Policy of {names[-1]!r}", names, self.rows()).text()
+        return Summary(f"Policy of {names[-1]!r}", names, self.rules()).text()
 
     __str__ = __repr__
 
@@ -151,7 +151,8 @@ class Strategy(Summarized):
         plain = diagram.following({d: self._choices[d] for d in diagram.observes})
         tables = plain.behind(v for table in plain.utilities for v in table.scope)
         totals, earlier, room = np.zeros(1), len(plain.sizes), _MAX_ADDITIONS
-        for table, chances in zip(plain.utilities, self._optimizer.outcomes(plain), strict=True):
+        for table in plain.utilities:
+            chances = marginal(plain.behind(table.scope), table.scope, space)
             levels, level = np.unique(table.values[chances > 0], return_inverse=True)
             is_level = np.zeros((*chances.shape, len(levels)))
             is_level[chances > 0] = np.eye(len(levels))[level]
@@ -204,7 +205,7 @@ class Strategy(Summarized):
 
     def _lines(self) -> Iterator[Sequence[str]]:
         for name, policy in self.policy.items():
-            for *states, option in policy.rows():
+            for *states, option in policy.rules():
                 given = (f"{v.name}={s}" for v, s in zip(policy.variables, states, strict=False))
                 yield name, ", ".join(given), option
 

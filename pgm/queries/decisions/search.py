@@ -12,15 +12,15 @@ from pgm.arrays import BoolArray
 from pgm.infer.exact.workspace import Workspace
 from pgm.queries.decisions.diagram import Diagram
 from pgm.queries.decisions.induction import Induction
-from pgm.queries.tables import Table, log_marginal, marginal
+from pgm.queries.tables import Table, log_marginal
 from pgm.threads import Recent
 
 #: A bound that remembers is the tighter, and is used while its tables have this many entries.
 _BOUND_ENTRIES = 1 << 17
-#: Values closer than this share of the utilities' range are tied, so rounding opens no branch.
+#: Values closer than this share of their scale are tied, so rounding opens no branch.
 _TIE = 1e-13
-#: Losses that differ by more than this factor are not trusted to one pass.
-_SPAN = 1e3
+#: The range may be this many times the smallest utility, and this many times the answer.
+_MAX_SPAN, _MAX_CANCELLING = 1e9, 1e3
 
 
 class Solution(NamedTuple):
@@ -39,52 +39,27 @@ class Optimizer:
         self.space, self._seconds = space, seconds
 
     def solve(self, diagram: Diagram) -> Solution:
-        """A vast penalty on a forbidden option would drown the other utilities in rounding.
+        """The quick way errs by rounding at the utilities' range, so that must not be vast."""
+        flat = np.concatenate([table.values for table in diagram.utilities], axis=None)
+        span = _span(diagram)
+        if span <= _MAX_SPAN * np.abs(flat).min(where=flat != 0, initial=np.inf):
+            found = self._solve(diagram, signed=False)
+            if span <= _MAX_CANCELLING * abs(found.value):
+                return _rounded(found, span)
+        return self._solve(diagram, signed=True)
 
-        So losses are first capped. That only flatters a policy, and one that never meets a capped
-        loss is the best.
-        """
-        found = self._solve(diagram)
-        tops = [table.values.max() for table in diagram.utilities]
-        worst = max(top - t.values.min() for top, t in zip(tops, diagram.utilities, strict=True))
-        if worst <= _SPAN * (sum(tops) - found.value):
-            return _rounded(found, worst)
-        losses = [top - t.values for top, t in zip(tops, diagram.utilities, strict=True)]
-        flat = np.concatenate(losses, axis=None)
-        noise = 1e-12 * np.repeat(np.abs(tops), [loss.size for loss in losses])
-        cap, tried = float(flat.min(where=flat > noise, initial=np.inf)), list[Solution]()
-        if worst <= _SPAN * cap:
-            return _rounded(found, worst)
-        while cap < worst:
-            cap *= _SPAN
-            capped = [
-                Table(table.scope, np.asarray(np.maximum(table.values, top - cap)))
-                for table, top in zip(diagram.utilities, tops, strict=True)
-            ]
-            found = self._solve(replace(diagram, utilities=capped))
-            chances = self.outcomes(diagram.following(found.policy))
-            value = sum(
-                np.vdot(p, t.values) for p, t in zip(chances, diagram.utilities, strict=True)
-            )
-            bound = value if found.bound == found.value else found.bound
-            tried.append(Solution(found.policy, float(value), float(bound)))
-            if not any(p[loss > cap].any() for p, loss in zip(chances, losses, strict=True)):
-                return tried[-1]
-        best = max(tried, key=lambda each: each.value)
-        return best._replace(bound=best.value if bound == value else max(bound, best.value))
-
-    def outcomes(self, plain: Diagram) -> list[Any]:
-        """With no open decision, the probability of each entry of each utility."""
-        return [marginal(plain.behind(t.scope), t.scope, self.space) for t in plain.utilities]
-
-    def _solve(self, diagram: Diagram) -> Solution:
-        induction = self._plans.get(diagram.structure, lambda: Induction(diagram))
+    def _solve(self, diagram: Diagram, signed: bool) -> Solution:
+        induction = self._plans.get((diagram.structure, signed), lambda: Induction(diagram, signed))
         policy, rest = induction.solve(diagram, self.space)
         if not rest.observes:
             value = float(rest.utilities[0].values)
             return Solution(policy, value, value)
-        found = _Search(rest, self.space, time.monotonic() + self._seconds).run()
+        found = _Search(rest, signed, self.space, time.monotonic() + self._seconds).run()
         return found._replace(policy=policy | found.policy)
+
+
+def _span(diagram: Diagram) -> float:
+    return float(sum(table.values.max() - table.values.min() for table in diagram.utilities))
 
 
 def _rounded(found: Solution, scale: float) -> Solution:
@@ -113,20 +88,21 @@ class _Search:
     The bound lets the open decisions see more than they do, which backward induction can solve.
     """
 
-    def __init__(self, diagram: Diagram, space: Workspace, deadline: float) -> None:
+    def __init__(self, diagram: Diagram, signed: bool, space: Workspace, deadline: float) -> None:
         self._diagram, self._space, self._deadline = diagram, space, deadline
         sizes, seen = diagram.sizes, diagram.observes
         self._order = sorted(
             seen, key=lambda d: math.prod(sizes[v] for v in seen[d]) * math.log(sizes[d])
         )
         self._random = {d: Table((d,), np.full(sizes[d], 1 / sizes[d])) for d in seen}
-        self._range = sum(float(np.ptp(table.values)) for table in diagram.utilities) or 1.0
+        self._range = _span(diagram) or 1.0
+        self._signed = signed
         self._plans: dict[Any, Induction] = {}
         self._best = self._local_optimum()
 
     def _plan(self, key: Any, diagram: Diagram) -> Induction:
         if key not in self._plans:
-            self._plans[key] = Induction(diagram)
+            self._plans[key] = Induction(diagram, self._signed)
         return self._plans[key]
 
     def _local_optimum(self) -> Solution:
@@ -141,7 +117,7 @@ class _Search:
                 found, value = self._plan(alone.structure, alone).value(alone, self._space)
                 policy |= found
                 tables[decision] = diagram.one_hot(decision, found[decision])
-            if value <= before + _TIE * self._range or time.monotonic() > self._deadline:
+            if not self._passes(value, before) or time.monotonic() > self._deadline:
                 return Solution(policy, value, value)
 
     def run(self) -> Solution:
@@ -154,7 +130,10 @@ class _Search:
         return self._best._replace(bound=max([self._best.value, *bounds]))
 
     def _is_promising(self, branch: _Branch) -> bool:
-        return branch.bound > self._best.value + _TIE * self._range
+        return self._passes(branch.bound, self._best.value)
+
+    def _passes(self, value: float, other: float) -> bool:
+        return value - other > _TIE * (abs(value) + self._range * (not self._signed))
 
     def _next_decision(self, settled: dict[int, Table], bound: float) -> Iterator[_Branch]:
         """The branch that opens the next decision, unless the rest can be solved outright."""
@@ -162,7 +141,7 @@ class _Search:
         exact = self._plan(("exact", len(settled)), diagram)
         if not exact.open:
             policy, value = exact.value(diagram, self._space)
-            if value > self._best.value + _TIE * self._range:
+            if self._passes(value, self._best.value):
                 self._best = Solution(settled | policy, value, value)
             return
         seen = diagram.observes[decision]
@@ -203,6 +182,6 @@ class _Search:
         if key not in self._plans and self._plan(key, relaxed).entries > _BOUND_ENTRIES:
             # Seeing the whole past, a decision needs only its last state.
             past = {d: tuple(diagram.ancestors(seen)) for d, seen in diagram.observes.items()}
-            informed = Induction(replace(relaxed, observes=past))
+            informed = Induction(replace(relaxed, observes=past), self._signed)
             self._plans[key] = min(self._plans[key], informed, key=lambda plan: plan.entries)
         return self._plans[key].value(relaxed, self._space)[1]
