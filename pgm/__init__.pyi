@@ -37,6 +37,8 @@ from .families.priors import Gamma as Gamma
 from .families.priors import InverseGamma as InverseGamma
 from .families.priors import InverseWishart as InverseWishart
 from .families.priors import Normal as Normal
+from .families.priors import NormalInverseWishart as NormalInverseWishart
+from .families.priors import StickBreaking as StickBreaking
 from .families.table import Table as Table
 from .formats.files import read as read
 from .formats.files import write as write
@@ -74,6 +76,8 @@ from .infer.sampling.annealing import AnnealedImportance as AnnealedImportance
 from .infer.sampling.gibbs import Gibbs as Gibbs
 from .infer.variational.belief_propagation import LoopyPropagation as LoopyPropagation
 from .infer.variational.mean_field import MeanField as MeanField
+from .learn.bayes.sampler import sample_parameters as sample_parameters
+from .learn.bayes.variational import variational_bayes as variational_bayes
 from .learn.em.run import em as em
 from .learn.fit import Fit as Fit
 from .learn.structure.learning import learn_network as learn_network

@@ -10,6 +10,7 @@ from pgm.errors import DataError, ModelError, UnsupportedError
 from pgm.families.on_states import On, OnOff
 from pgm.families.priors import Beta, Gamma, StandardPrior
 from pgm.graph.closed_form import Group, Maximizer, by_row, tie_numbers, tied_sums
+from pgm.graph.conjugate import Conjugate
 from pgm.graph.factors import Factor
 from pgm.graph.family import Family, Given, Params, Signature
 from pgm.graph.model import Model
@@ -126,6 +127,13 @@ class MeanFamily(Family):
         suitable = block.prior is None or isinstance(block.prior, self.conjugate)
         return _MeanMaximizer(self, group) if suitable else None
 
+    def conjugates(self, group: Group) -> list[Conjugate]:
+        from pgm.families.conjugate.counts import BetaChances, GammaRates
+
+        (block,) = group.blocks()
+        kind = BetaChances if self.conjugate is Beta else GammaRates
+        return [kind(group, _set_totals)] if isinstance(block.prior, self.conjugate) else []
+
     def condensed(self, factor: Factor, rows: Rows) -> Rows:
         """For each set, a row that holds each entry's mean, with that entry's weight."""
         parts = []
@@ -199,7 +207,7 @@ class Bernoulli(OnOff, MeanFamily):
     """
 
     block, conjugate, highest = "probability", Beta, 1.0
-    row_blocks = (block,)
+    row_blocks, uniform_prior = (block,), Beta()
 
     def __init__(self, probability: Given = None, *, on: On = None) -> None:
         super().__init__(probability=probability)

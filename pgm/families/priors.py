@@ -66,6 +66,16 @@ class StandardPrior(Prior):
         return tuple(getattr(self, item.name) for item in fields(self))
 
     def check(self, block: Block) -> None:
+        self.check_form(block)
+        for name in self.exponents:
+            if (getattr(self, name) < 1).any():
+                raise ModelError(
+                    f"{block.owner} has a {type(self).__name__} prior with `{name}` below 1, which "
+                    "has no mode to find. For a pseudo-count c, use 1 + c. pgm.variational_bayes "
+                    "needs no mode where the prior is conjugate."
+                )
+
+    def _check_range(self, block: Block) -> None:
         name = type(self).__name__
         if block.constraint not in self.suits:
             remedy = {"simplex": "Dirichlet", "probability": "Beta", "covariance": "InverseWishart"}
@@ -74,6 +84,9 @@ class StandardPrior(Prior):
                 f"{block.owner} cannot have the prior {name}. Use "
                 f"{remedy.get(block.constraint, 'Normal')}."
             )
+
+    def check_form(self, block: Block) -> None:
+        self._check_range(block)
         for item, value in zip(fields(self), self.arguments(), strict=True):
             try:
                 np.broadcast_to(value, block.shape)
@@ -82,11 +95,6 @@ class StandardPrior(Prior):
                     f"{block.owner} has shape {block.shape}, but `{item.name}` of its prior has "
                     f"shape {value.shape}. Give one number, or one for each entry."
                 ) from None
-            if item.name in self.exponents and (value < 1).any():
-                raise ModelError(
-                    f"{block.owner} has a {name} prior with `{item.name}` below 1, which has no "
-                    "mode to find. For a pseudo-count c, use 1 + c."
-                )
 
     def log_densities(self, value: FloatArray) -> FloatArray:
         """The log density of each entry."""
@@ -116,6 +124,35 @@ class Dirichlet(StandardPrior):
 
     def gradient(self, value: FloatArray) -> FloatArray:
         return _ratio(self.arguments()[0] - 1, value)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class StickBreaking(StandardPrior):
+    """For the rows of a table: a Dirichlet process, cut off at the last state.
+
+    Each state takes a Beta(1, `concentration`) share of what the earlier ones leave.
+    """
+
+    concentration: float = 1.0
+    suits = ("simplex",)
+
+    def check(self, block: Block) -> None:
+        raise _needs_posterior(self, block, "with no tied entry or stationary start")
+
+    def check_form(self, block: Block) -> None:
+        self._check_range(block)
+        if np.ndim(self.concentration) or block.frozen is not None:
+            raise ModelError(
+                f"{block.owner} has a StickBreaking prior, which takes one `concentration` and no "
+                "frozen entries. Use Dirichlet."
+            )
+
+
+def _needs_posterior(prior: Prior, block: Block, where: str) -> ModelError:
+    return ModelError(
+        f"{block.owner} has a {type(prior).__name__} prior, which only pgm.variational_bayes and "
+        f"pgm.sample_parameters take, {where}."
+    )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -216,8 +253,8 @@ class InverseWishart(StandardPrior):
         scale = self.arguments()[1]
         return scale if scale.ndim > 1 else scale * np.eye(dim)
 
-    def check(self, block: Block) -> None:
-        super().check(block)
+    def check_form(self, block: Block) -> None:
+        super().check_form(block)
         dim = block.shape[-1]
         scale = self.scale_matrix(dim)
         symmetric = scale.shape[-2:] == (dim, dim) and np.allclose(scale, scale.mT)
@@ -242,3 +279,27 @@ class InverseWishart(StandardPrior):
         dim, inverse = value.shape[-1], np.linalg.inv(value)
         spread = inverse @ self.scale_matrix(dim) @ inverse
         return np.asarray((spread - (self.dof + dim + 1) * inverse) / 2)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class NormalInverseWishart(StandardPrior):
+    """For a Gaussian's mean, weights and covariance together. Put it on the covariance.
+
+    The covariance is InverseWishart(`dof`, `scale`), and the mean is N(`mean`, covariance /
+    `strength`). Each column of any weights is N(0, covariance / `strength`), where `strength` may
+    have an entry for the mean and then one for each column. A diagonal variance is
+    InverseGamma(`dof` / 2, `scale` / 2), and a spherical one has both multiplied by the dimension.
+    """
+
+    mean: ArrayLike
+    strength: ArrayLike
+    dof: float
+    scale: ArrayLike
+    suits = ("covariance", "nonnegative", "real")
+    signed = ("mean", "scale")
+
+    def check(self, block: Block) -> None:
+        raise _needs_posterior(self, block, "on a LinearGaussian that reads no block from the data")
+
+    def check_form(self, block: Block) -> None:
+        self._check_range(block)

@@ -11,10 +11,12 @@ from pgm.containers.labels import snapshot
 from pgm.errors import ModelError, UnsupportedError
 from pgm.graph.differences import numerical_gradient
 from pgm.graph.parameters import Parameter, Shape
+from pgm.graph.priors import Prior
 from pgm.graph.variables import Discrete, Input, Variable
 
 if TYPE_CHECKING:
     from pgm.graph.closed_form import Group, Maximizer
+    from pgm.graph.conjugate import Conjugate
     from pgm.graph.factors import Factor
     from pgm.graph.statistics import Moments, Rows
 
@@ -72,6 +74,8 @@ class Family:
     row_blocks: tuple[str, ...] = ()
     #: Whether `x` may be a CSR array, with (n, joint states) probabilities for a discrete `y`.
     takes_sparse = False
+    #: The conjugate prior that is uniform over its one block, if that is bounded.
+    uniform_prior: Prior | None = None
     _off_states: tuple[int, ...] = ()
 
     def __init__(self, **given: Given) -> None:
@@ -198,6 +202,10 @@ class Family:
     def maximizer(self, group: "Group") -> "Maximizer | None":
         """An M-step that honours ties, frozen entries and priors, or None if it cannot."""
         return None
+
+    def conjugates(self, group: "Group") -> "Sequence[Conjugate]":
+        """The posteriors of those of the group's blocks whose priors are conjugate."""
+        return ()
 
     def condensed(self, factor: "Factor", rows: "Rows") -> "Rows":
         """A few rows whose log-likelihood differs from that of `rows` by a constant."""

@@ -26,6 +26,9 @@ class Prior:
     def check(self, block: "Block") -> None:
         """Refuse a block on which it has no mode, or whose shape or range does not suit it."""
 
+    def check_form(self, block: "Block") -> None:
+        """As `check`, where the whole posterior is found, so that no mode is needed."""
+
     def log_prob_of_free(self, value: FloatArray, free: BoolArray) -> float:
         """The log density of the `free` entries, up to a constant."""
         return self.log_prob(value)

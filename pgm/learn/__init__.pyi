@@ -1,3 +1,4 @@
+from .bayes.draws import ParameterDraws as ParameterDraws
 from .bayes.evidence import EvidenceFit as EvidenceFit
 from .bayes.evidence import maximize_evidence as maximize_evidence
 from .bayes.hamiltonian import Draws as Draws
@@ -7,6 +8,8 @@ from .bayes.laplace import laplace as laplace
 from .bayes.laplace import model_probabilities as model_probabilities
 from .bayes.prediction import Prediction as Prediction
 from .bayes.prediction import average as average
+from .bayes.result import BlockPosterior as BlockPosterior
+from .bayes.result import VariationalFit as VariationalFit
 from .counting import count_parameters as count_parameters
 from .fit import Interrupted as Interrupted
 from .gradient.complexity import BiasVariance as BiasVariance

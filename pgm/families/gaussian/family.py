@@ -15,6 +15,7 @@ from pgm.families.gaussian.regression import (
     separate_regressions,
 )
 from pgm.graph.closed_form import Group, Maximizer
+from pgm.graph.conjugate import Conjugate
 from pgm.graph.family import Family, Given, Params, Signature
 from pgm.graph.parameters import Shape
 from pgm.graph.statistics import Moments, row_moments
@@ -231,6 +232,11 @@ class LinearGaussian(Family):
 
     def maximizer(self, group: Group) -> Maximizer | None:
         return GaussianMaximizer(group) if has_conjugate_priors(group) else None
+
+    def conjugates(self, group: Group) -> list[Conjugate]:
+        from pgm.families.conjugate.joint import gaussian_conjugates
+
+        return gaussian_conjugates(group)
 
     def stationary(self, sets: Params) -> Params:
         return self.autoregressive_start(sets, [1], 0)

@@ -6,9 +6,10 @@ import numpy as np
 
 from pgm.arrays import Array, FloatArray, draw_states, safe_log
 from pgm.errors import ModelError
-from pgm.families.priors import Dirichlet
+from pgm.families.priors import Dirichlet, StickBreaking
 from pgm.families.table.m_step import TableMaximizer
 from pgm.graph.closed_form import Group, Maximizer
+from pgm.graph.conjugate import Conjugate
 from pgm.graph.factors import Factor
 from pgm.graph.family import Family, Given, Params, Signature
 from pgm.graph.parameters import Shape
@@ -18,7 +19,7 @@ from pgm.graph.variables import Discrete
 class Table(Family):
     """A probability for each state: one axis for each switch, and the child's axis last."""
 
-    row_blocks = ("probabilities",)
+    row_blocks, uniform_prior = ("probabilities",), Dirichlet()
 
     def __init__(self, probabilities: Given = None) -> None:
         super().__init__(probabilities=probabilities)
@@ -65,6 +66,14 @@ class Table(Family):
     def maximizer(self, group: Group) -> Maximizer | None:
         (block,) = group.blocks()
         return TableMaximizer(group) if isinstance(block.prior, Dirichlet | None) else None
+
+    def conjugates(self, group: Group) -> list[Conjugate]:
+        from pgm.families.conjugate.tables import DirichletRows, Sticks
+
+        (block,) = group.blocks()
+        if block.index is not None or not isinstance(block.prior, Dirichlet | StickBreaking):
+            return []
+        return [DirichletRows(group) if isinstance(block.prior, Dirichlet) else Sticks(group)]
 
     def stationary(self, sets: Params) -> Params:
         limit = self.long_run(sets["probabilities"])

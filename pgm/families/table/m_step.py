@@ -45,9 +45,7 @@ class TableMaximizer(Maximizer):
                 return {block.key: counts.reshape(block.shape)}
         old = model.parameters[block.key].reshape(free.shape)
         counts = self._pseudo_counts.copy()
-        for factor in self._group.factors:
-            if factor in statistics:
-                self._add_counts(counts, factor, statistics[factor])
+        add_counts(counts, self._group, statistics)
         if not self._all_free:
             counts *= free
         totals = counts.sum(axis=1, keepdims=True)
@@ -63,19 +61,19 @@ class TableMaximizer(Maximizer):
                 new[rows] = _tied_rows(old[rows], counts[rows], ties[rows])
         return {block.key: new.reshape(block.shape)}
 
-    def _add_counts(self, total: FloatArray, number: int, statistics: Statistics) -> None:
-        factor, states = self._group.graph.factors[number], total.shape[1]
-        if isinstance(statistics, Counts):
-            values = statistics.values
-            counts = (values * factor.applies[..., None] if factor.when else values).reshape(
-                -1, states
-            )
+
+def add_counts(total: FloatArray, group: Group, statistics: Mapping[int, Statistics]) -> None:
+    """Add those of all the group's factors to the (rows, states) of their block."""
+    for number in filter(statistics.__contains__, group.factors):
+        factor, own, states = group.graph.factors[number], statistics[number], total.shape[1]
+        if isinstance(own, Counts):
+            counts = own.values * factor.applies[..., None] if factor.when else own.values
+            counts = counts.reshape(-1, states)
         else:
             counts = np.zeros((factor.set_count, states))
-            for batch in statistics.batches(factor):
+            for batch in own.batches(factor):
                 counts[batch.set] += np.bincount(batch.y, batch.weights, states)
-        rows = self._group.graph.bindings[number]["probabilities"].rows
-        if rows is None:
+        if (rows := group.graph.bindings[number]["probabilities"].rows) is None:
             total += counts
         else:
             np.add.at(total, rows, counts)

@@ -45,7 +45,7 @@ _BUILT_IN: dict[str, type[Any]] = {
         *(FixedCount, FromData, WithConstants),
         *(Decision, Utility),
         *(priors.Beta, priors.Dirichlet, priors.Gamma, priors.InverseGamma),
-        *(priors.InverseWishart, priors.Normal),
+        *(priors.InverseWishart, priors.Normal, priors.NormalInverseWishart, priors.StickBreaking),
     )
 }
 _classes = dict(_BUILT_IN)

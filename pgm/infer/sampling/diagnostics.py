@@ -1,10 +1,12 @@
 """How far chains can be trusted: split R-hat, effective sample size and Monte Carlo error."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from pgm.arrays import FloatArray
+from pgm.errors import UnsupportedError
 
 #: Batches for each chain: few, so that each outlasts the chain's memory.
 BATCHES = 16
@@ -88,3 +90,14 @@ def diagnose(draws: FloatArray) -> Diagnosis:
     for batch in np.split(draws, np.cumsum(lengths)[:-1], axis=1):
         means.add(batch.mean(axis=1), batch.shape[1])
     return means.diagnose(draws.var(axis=(0, 1)))
+
+
+def inference_data(draws: Mapping[str, Any]) -> Any:
+    """(chains, draws, ...) arrays by name, as ArviZ's `InferenceData`."""
+    try:
+        import arviz
+    except ImportError:
+        raise UnsupportedError("This needs ArviZ: pip install arviz") from None
+    if int(arviz.__version__.partition(".")[0]) >= 1:
+        return arviz.from_dict({"posterior": dict(draws)})
+    return arviz.from_dict(posterior=dict(draws))

@@ -11,7 +11,13 @@ from pgm.errors import BudgetError, UnsupportedError
 from pgm.infer.approximate import ApproximatePosterior, Layout
 from pgm.infer.posterior import Marginal, RealMarginal, labelled
 from pgm.infer.sampling.chains import Chains
-from pgm.infer.sampling.diagnostics import MAX_R_HAT, MIN_EFFECTIVE_SIZE, BatchMeans, batch_lengths
+from pgm.infer.sampling.diagnostics import (
+    MAX_R_HAT,
+    MIN_EFFECTIVE_SIZE,
+    BatchMeans,
+    batch_lengths,
+    inference_data,
+)
 from pgm.infer.sampling.traps import probe
 from pgm.plan.approximate.sites import Sites
 
@@ -200,15 +206,9 @@ class SampledPosterior(ApproximatePosterior):
 
     def to_arviz(self) -> Any:
         """The kept draws of the hidden variables, as ArviZ's `InferenceData`."""
-        try:
-            import arviz
-        except ImportError:
-            raise UnsupportedError("This needs ArviZ: pip install arviz") from None
         sites = self._sites
         hidden = {k: v for k, v in self.draws.items() if sites.hidden[sites.named(k)].any()}
-        if int(arviz.__version__.partition(".")[0]) >= 1:
-            return arviz.from_dict({"posterior": hidden})
-        return arviz.from_dict(posterior=hidden)
+        return inference_data(hidden)
 
 
 def _pairs_within_vectors(sites: Sites, real: IntArray) -> tuple[IntArray, IntArray]:

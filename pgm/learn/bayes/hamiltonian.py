@@ -19,12 +19,13 @@ from pgm.learn.bayes.laplace import Spectrum
 from pgm.learn.bayes.prediction import Prediction, Predictor, mixture
 from pgm.learn.gradient.objective import Objective
 from pgm.learn.gradient.packing import Packing, checked_keys
+from pgm.learn.gradient.targets import Target
 
 _TARGET_ACCEPTANCE = 0.85
 #: A trajectory whose energy errs by more than this has diverged.
-_MAX_ENERGY_ERROR = 1000.0
+MAX_ENERGY_ERROR = 1000.0
 #: Up to this many parameters, the metric is the full curvature at the start.
-_MAX_DENSE = 500
+MAX_DENSE = 500
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -80,17 +81,22 @@ class _State(NamedTuple):
     gradient: FloatArray
 
 
-class _Chain:
+class Chain:
     """Has unit mass in the coordinates u for which the point is root @ (widths * u)."""
 
     def __init__(
-        self, objective: Objective, root: FloatArray | None, steps: int, rng: np.random.Generator
+        self,
+        density: Target,
+        point: FloatArray,
+        root: FloatArray | None,
+        steps: int,
+        rng: np.random.Generator,
     ) -> None:
-        self._density = Density(objective, objective.packing.keys)
+        self._density = density
         self._root, self._steps, self._rng = root, steps, rng
-        self._widths = np.ones(objective.packing.size)
+        self._widths = np.ones(len(point))
         self._step_size = 0.1
-        self.state = self._at(objective.vector)
+        self.state = self._at(point)
 
     def _at(self, point: FloatArray) -> _State:
         return _State(point, *self._density.trial(point))
@@ -173,19 +179,19 @@ def hamiltonian(
     if not (size := objective.packing.size):
         raise DataError("The model has no free parameters to sample. Unfreeze some.")
     root, point = None, objective.vector
-    if size <= _MAX_DENSE:
+    if size <= MAX_DENSE:
         target = Density(objective, edges) if edges else objective
         spectrum = Spectrum.of(target.outer_product(point), 1e-10)
         root = None if spectrum.undetermined.any() else spectrum.root
     vectors, losses = np.empty((chains, draws, size)), np.empty((chains, draws))
     for number, own in enumerate(generator(rng).spawn(chains)):
-        chain = _Chain(objective, root, steps, own)
+        chain = Chain(Density(objective, objective.packing.keys), point, root, steps, own)
         chain.warm_up(burn_in)
         for draw in range(draws):
             losses[number, draw] = chain.advance()
             vectors[number, draw] = chain.state.point
     acceptance = float(np.exp(-losses.clip(0)).mean())
-    divergences = int((losses > _MAX_ENERGY_ERROR).sum())
+    divergences = int((losses > MAX_ENERGY_ERROR).sum())
     _, _, sizes, r_hat = diagnose(vectors)
     # A chain that never moved would pass for one that agrees with itself.
     sizes = np.where(np.ptp(vectors, axis=1).min(axis=0) > 0, sizes, 1.0)

@@ -93,7 +93,7 @@ def _escape(
 def _ways_off(
     problem: Problem, steps: Steps, point: Point, rng: np.random.Generator
 ) -> Iterator[Model]:
-    if not problem.hidden:
+    if not problem.has_saddles:
         return
     if model := revived(point.model, steps.maximize(point), problem.learned):
         yield model

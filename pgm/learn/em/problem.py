@@ -35,6 +35,16 @@ from pgm.plan.budget import Budget
 _SCORING_SECONDS = 5.0
 
 
+class Method:
+    """What the loop is run for: a maximum. Variational Bayes replaces both parts."""
+
+    def wrapped(self, prepare: Prepare) -> Prepare:
+        return prepare
+
+    def problem(self, setup: "Setup", source: Source) -> "Problem":
+        return Problem(setup, source)
+
+
 class Setup(NamedTuple):
     """What a problem is, but for its data.
 
@@ -48,10 +58,11 @@ class Setup(NamedTuple):
     variance_floor: float | Mapping[str, float]
     fresh_e_steps: bool
     max_memory: Any
+    method: Method = Method()
 
     def on(self, data: Data) -> "Problem":
         graph = self.start.graph if isinstance(self.start, Model) else self.start
-        return Problem(self, InMemory(Partition(graph, data, self.prepare)))
+        return self.method.problem(self, InMemory(Partition(graph, data, self.prepare)))
 
 
 class Problem:
@@ -80,6 +91,7 @@ class Problem:
         self.unit = sum(size.row_weight for size in source.sizes) / self._count
         self.seen = np.any([size.seen for size in source.sizes], axis=0)
         self.hidden = hidden_names(graph, self.seen)
+        self.has_saddles = bool(self.hidden)
         self.unset = initialization.unset_keys(graph) if self._given is None else []
         self._floors: Mapping[int, FloatArray] = {}
         if not graph.is_discrete:
@@ -91,6 +103,7 @@ class Problem:
                     floors[number] = floors[number].clip(number_below("variance_floor", floor))
             self._floors = floors
         self._m_step = MStep(graph, self._floors)
+        self._counted = {number for group in self._m_step.groups for number in group.factors}
         self._distant = [g for g in self._m_step.groups if self._stays_with_data(g)]
         self.learned = [key for group in self._m_step.groups for key in group.keys]
         self._has_priors = any(block.prior is not None for block in graph.blocks.values())
@@ -159,8 +172,7 @@ class Problem:
                 else partition.e_step
             )
         kept = frozenset(number for group in self._distant for number in group.factors)
-        learned = {number for group in self._m_step.groups for number in group.factors}
-        sent = frozenset(learned - kept).union(self.graph.derived)
+        sent = frozenset(self._counted - kept).union(self.graph.derived)
         return partial(self.source.expectations, sent=sent, kept=kept)
 
     def _evaluated(

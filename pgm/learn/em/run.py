@@ -21,7 +21,7 @@ from pgm.infer.exact.passes import ExactPass
 from pgm.infer.exact.workspace import Workspace
 from pgm.learn.em.checkpoint import Checkpoint
 from pgm.learn.em.partitions import EStep, Prepare, Reader
-from pgm.learn.em.problem import Problem, Setup
+from pgm.learn.em.problem import Method, Setup
 from pgm.learn.em.restarts import Restarts, fell
 from pgm.learn.em.sources import open_source
 from pgm.learn.fit import Fit
@@ -48,6 +48,7 @@ def em(
     max_memory: int | str | None = None,
     n_jobs: int | None = 1,
     client: Any = None,
+    _method: Method = Method(),  # noqa: B008
 ) -> Fit:
     """Maximize the log-likelihood plus log prior, summing or integrating out all that is missing.
 
@@ -93,9 +94,10 @@ def em(
     restarts = n_init if has_choices else 1
     threads = min(n_jobs, restarts)
     prepare = e_step or partial(_exact_e_step, max_memory=max_memory, n_jobs=n_jobs // threads)
+    prepare, is_fresh = _method.wrapped(prepare), e_step is not None or threads > 1
     source = open_source(frame, Reader(graph, prepare, lengths, weights), client)
-    setup = Setup(model, prepare, variance_floor, e_step is not None or threads > 1, max_memory)
-    problem = Problem(setup, source)
+    setup = Setup(model, prepare, variance_floor, is_fresh, max_memory, _method)
+    problem = _method.problem(setup, source)
     saved = (
         None if checkpoint is None else Checkpoint(checkpoint, graph, seed, problem.fingerprint())
     )

@@ -186,3 +186,20 @@ def test_a_worker_dies_in_the_middle(client, dask_frame, partitioned):
     found = pgm.em(MIXTURE, data, client=client, callback=kill, **SHORT)
     assert_same(found, pgm.em(MIXTURE, frame, **SHORT))
     assert killed[0] not in client.run(os.getpid).values()
+
+
+def test_variational_bayes_on_a_cluster(client):
+    z, y = pgm.Discrete("z", 2), pgm.Real("y")
+    noise = pgm.Parameter(prior=pgm.NormalInverseWishart(0, 0.1, 2, 1))
+    graph = pgm.Graph(
+        [
+            pgm.conditional(z, pgm.Table(pgm.Parameter(prior=pgm.Dirichlet(0.5)))),
+            pgm.conditional(y, pgm.LinearGaussian(covariance=noise), switch=[z]),
+        ]
+    )
+    frame = {"y": np.random.default_rng(0).normal(np.arange(40) % 2 * 4)}
+    options = {"rng": 0, "n_init": 1, "max_iter": 3, "tol": 0}
+    np.testing.assert_allclose(
+        pgm.variational_bayes(graph, frame, client=client, **options).history,
+        pgm.variational_bayes(graph, frame, **options).history,
+    )
