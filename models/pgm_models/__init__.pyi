@@ -43,6 +43,7 @@ from .hmm.emissions import CategoricalHMM as CategoricalHMM
 from .hmm.emissions import GaussianHMM as GaussianHMM
 from .hmm.emissions import PoissonHMM as PoissonHMM
 from .hmm.graphs import autoregressive_hmm as autoregressive_hmm
+from .hmm.graphs import bayesian_hmm as bayesian_hmm
 from .hmm.graphs import categorical_hmm as categorical_hmm
 from .hmm.graphs import coupled_hmm as coupled_hmm
 from .hmm.graphs import factorial_hmm as factorial_hmm
@@ -52,7 +53,9 @@ from .hmm.graphs import mixture_hmm as mixture_hmm
 from .hmm.graphs import poisson_hmm as poisson_hmm
 from .hmm.variants import linear_chain_crf as linear_chain_crf
 from .hmm.variants import semi_markov_hmm as semi_markov_hmm
+from .mixtures.bayesian import BayesianGaussianMixture as BayesianGaussianMixture
 from .mixtures.estimators import GaussianMixture as GaussianMixture
+from .mixtures.graphs import bayesian_gaussian_mixture as bayesian_gaussian_mixture
 from .mixtures.graphs import gaussian_mixture as gaussian_mixture
 from .mixtures.graphs import kernel_density as kernel_density
 from .mixtures.graphs import latent_class as latent_class
@@ -74,4 +77,6 @@ from .state_space.estimators import LinearDynamicalSystem as LinearDynamicalSyst
 from .state_space.graphs import linear_dynamical_system as linear_dynamical_system
 from .state_space.structural import structural_time_series as structural_time_series
 from .state_space.structural_estimator import StructuralTimeSeries as StructuralTimeSeries
+from .topics.estimators import LatentDirichletAllocation as LatentDirichletAllocation
+from .topics.graphs import latent_dirichlet_allocation as latent_dirichlet_allocation
 from .trees.estimators import DecisionTree as DecisionTree

@@ -5,7 +5,7 @@ The hidden state is `z` and what is seen is `y`. `start` is (states,) probabilit
 """
 
 import pgm
-from pgm_models.mixtures.graphs import Given, gaussians
+from pgm_models.mixtures.graphs import Given, gaussians, joint_prior
 
 
 def _chain(z: pgm.Discrete, start: Given, transitions: Given) -> pgm.Graph:
@@ -44,6 +44,26 @@ def gaussian_hmm(
     z, y = pgm.Discrete("z", states), pgm.Real("y", dim)
     emission = pgm.conditional(y, gaussians(covariance_type, means, covariances), switch=[z])
     return pgm.Graph([_chain(z, start, transitions), emission])
+
+
+def bayesian_hmm(
+    states: int,
+    dim: int = 1,
+    covariance_type: str = "diag",
+    *,
+    concentration: float = 0.1,
+    prior: pgm.Prior | None = None,
+) -> pgm.Graph:
+    """`gaussian_hmm` with priors under which spare states are never entered.
+
+    Args:
+        concentration: Of the Dirichlet prior on the start and on each row of transitions.
+        prior: A `pgm.NormalInverseWishart`. The default suits standardized data.
+    """
+    rows, noise = pgm.Parameter(prior=pgm.Dirichlet(concentration)), joint_prior(prior, dim)
+    return gaussian_hmm(
+        states, dim, covariance_type, start=rows, transitions=rows, covariances=noise
+    )
 
 
 def poisson_hmm(

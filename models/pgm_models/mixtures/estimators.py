@@ -134,7 +134,7 @@ def compact_covariances(estimator: Any, block: Floats) -> Floats:
     return block[..., 0] if estimator.covariance_type == "spherical" else block
 
 
-_PEER_STARTS = ("kmeans", "k-means++", "random", "random_from_data")
+PEER_STARTS = ("kmeans", "k-means++", "random", "random_from_data")
 
 
 @dataclass(eq=False, repr=False)
@@ -187,10 +187,8 @@ class GaussianMixture(GaussianComponents, MixtureEstimator, Assignable):
 
     def fit(self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
         """Fit to (rows, columns) data with NaN for gaps. `y` is ignored."""
-        if self.init_params not in _PEER_STARTS:
-            raise pgm.DataError(
-                f"`init_params` is one of {_PEER_STARTS}, not {self.init_params!r}."
-            )
+        if self.init_params not in PEER_STARTS:
+            raise pgm.DataError(f"`init_params` is one of {PEER_STARTS}, not {self.init_params!r}.")
         ridge = nonnegative_number("reg_covar", self.reg_covar)
         last = self.model_ if self._kept else None
         last = last if self.warm_start else None

@@ -67,6 +67,31 @@ def gaussian_mixture(
     )
 
 
+def joint_prior(prior: pgm.Prior | None, dim: int) -> pgm.Parameter:
+    """A covariance with a prior for it and the mean. The default suits standardized data."""
+    return pgm.Parameter(prior=prior or pgm.NormalInverseWishart(0.0, 0.1, dim + 2.0, 0.5))
+
+
+def bayesian_gaussian_mixture(
+    components: int,
+    dim: int,
+    covariance_type: str = "full",
+    *,
+    weight_prior: pgm.Prior | None = None,
+    prior: pgm.Prior | None = None,
+) -> pgm.Graph:
+    """`gaussian_mixture` with priors under which spare components get no weight.
+
+    Args:
+        weight_prior: By default Dirichlet(1 / components).
+        prior: A `pgm.NormalInverseWishart`. The default suits standardized data.
+    """
+    weights = pgm.Parameter(prior=weight_prior or pgm.Dirichlet(1 / max(components, 1)))
+    return gaussian_mixture(
+        components, dim, covariance_type, weights=weights, covariances=joint_prior(prior, dim)
+    )
+
+
 def latent_class(
     classes: int,
     items: Mapping[str, int | Iterable[Any]],

@@ -63,8 +63,8 @@ class _Means(Conjugate):
         for number in filter(found.__contains__, self.group.factors):
             factor = self.group.graph.factors[number]
             family: Any = factor.family
-            own = self._set_totals(factor, found[number]).swapaxes(0, 1)
-            np.add.at(totals, (slice(None), self.group.rows(number, family.block)), own)
+            own = self._set_totals(factor, found[number])
+            np.add.at(totals.swapaxes(0, 1), self.group.rows(number, family.block), own)
         return self.entries.summed(totals[0]), self.entries.summed(totals[1])
 
     def _bound(self, logs: FloatArray, rest: FloatArray) -> Mapping[int, Expected]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.special import digamma, gammainccinv, gammaln
 
-from pgm.arrays import FloatArray, IntArray
+from pgm.arrays import Array, FloatArray, IntArray
 from pgm.errors import ModelError
 from pgm.families.conjugate.entries import Entries, log_gammas, peak, pooled, ratio
 from pgm.families.gaussian.m_step import as_moments
@@ -20,7 +20,7 @@ from pgm.graph.conjugate import SHARP, Conjugate, Expected, Found, State, settin
 _LEAST_LOG = -300.0
 
 
-def diagonal(matrices: FloatArray) -> FloatArray:
+def diagonal(matrices: Array) -> FloatArray:
     return np.diagonal(matrices, axis1=-2, axis2=-1)
 
 
@@ -72,15 +72,16 @@ class WishartCovariances(Conjugate):
     def residuals(self, state: State, found: Found) -> Iterator[tuple[IntArray, Any, Any]]:
         """Rows of the block, with their weights and their scatter about the coefficients."""
         for number in filter(found.__contains__, self.factors):
-            own, sets = as_moments(self.group.graph.factors[number], found[number]), self.sets
-            scatter = residual_scatter(own, *map(sets(state, number).get, ("mean", "weights")))  # type: ignore[arg-type]
+            own = as_moments(self.group.graph.factors[number], found[number])
+            sets = self.sets(state, number)
+            scatter = residual_scatter(own, sets["mean"], sets["weights"])
             yield self.group.rows(number, "covariance"), own.weight, scatter
 
     def updated(self, state: State, found: Found) -> State:
         return self.of_residuals(state, self.residuals(state, found))
 
     def of_residuals(self, state: State, residuals: Any) -> dict[str, FloatArray]:
-        scatter = np.zeros(by_row(self.block, 0.0).shape)
+        scatter: FloatArray = np.zeros(by_row(self.block, 0.0).shape)
         weight = np.zeros(len(scatter))
         for rows, own, products in residuals:
             if not self.is_matrix:

@@ -39,7 +39,7 @@ class Entries:
 
     def tied(self, values: ArrayLike) -> FloatArray:
         """Anything that broadcasts to (..., *shape), with each entry taken from its first."""
-        whole = np.asarray(values, float) + np.zeros(self._block.shape)
+        whole: FloatArray = np.asarray(values, float) + np.zeros(self._block.shape)
         if self._ties is None:
             return whole
         return whole.reshape(*whole.shape[: whole.ndim - self.free.ndim], -1)[..., self._firsts]

@@ -107,6 +107,9 @@ class DirichletRows(_Rows):
         share, rest = own / sums, (sums - own).clip(0) / sums
         return self._entries.filled(self._spare * share), self._spare**2 * share * rest / (sums + 1)
 
+    def point(self, state: State, key: str) -> FloatArray:
+        return self._entries.filled(state[key] * (self._spare / self._sums(state[key])))
+
     def quantile(self, state: State, key: str, share: float) -> FloatArray:
         own = self._masked(state[key], 1.0)
         rest = self._sums(own) - own
@@ -130,7 +133,8 @@ def _later(values: FloatArray) -> FloatArray:
 def _broken(taken: FloatArray, left: FloatArray) -> FloatArray:
     """The logs of the pieces, from the logs of the shares that each break takes and leaves."""
     none = np.zeros((*taken.shape[:-1], 1))
-    return np.concatenate([taken, none], -1) + np.concatenate([none, np.cumsum(left, -1)], -1)
+    before = np.concatenate([none, np.cumsum(left, -1)], -1)
+    return np.asarray(before + np.concatenate([taken, none], -1))
 
 
 class Sticks(_Rows):

@@ -1,9 +1,8 @@
 """Exact inference over rows of data: one case, many, or the steps of sequences."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import cached_property, partial, reduce
+from functools import cached_property, partial
 from itertools import pairwise
-from operator import add
 from typing import Any
 
 import numpy as np
@@ -135,6 +134,9 @@ class ExactPass:
         cached = (_LINKED_GROWTH if stretched else 1) * min(_CHUNK_ENTRIES / entries, _MAX_CHUNK)
         # The interpreter's cost, and its hold on other threads, grow with the number of terms.
         repaying = _MIN_CHUNK * min(max(len(self._groups) / 4, 1), 8)
+        if len(self.step.looked_up.offsets):
+            # Each chunk has counts of its own for all the tables.
+            repaying = max(repaying, 2 * self.network.table_entries / entries)
         allowed = min(max(self.workspace.budget.memory / 64, _CHUNK_ENTRIES), _MAX_CHUNK_ENTRIES)
         length = max(int(min(max(cached, repaying), allowed / entries)) // 8 * 8, 8)
         # Long chunks almost fill their stretches.
@@ -161,6 +163,9 @@ class ExactPass:
         return pieces
 
     def _solve(self, run: Run, visit: Callable[[Solved], Any]) -> list[Any]:
+        return list(self._visits(run, visit))
+
+    def _visits(self, run: Run, visit: Callable[[Solved], Any]) -> Iterable[Any]:
         def solve(piece: Sequence[Chunk]) -> list[Any]:
             if self.step.is_chained and not self.step.is_empty:
                 return solve_chain(run, piece, visit)[0]
@@ -177,7 +182,7 @@ class ExactPass:
         if len(self.pieces) == 1:
             return solve(self.pieces[0])
         solved = in_order(solve, self.pieces, self.workspace.threads)
-        return [found for piece in solved for found in piece]
+        return (found for piece in solved for found in piece)
 
     def by_case(self, log_rows: Sequence[FloatArray]) -> FloatArray:
         """Add up the rows of each sequence."""
@@ -213,8 +218,10 @@ class ExactPass:
             return Expectations(total, pooled(*parts)), solved.counts
 
         run = Run(self.rows, model, Want.STATISTICS)
-        visited = self._solve(run, visit) or [(Expectations(0.0, {}), 0 * np.exp(run.tables.logs))]
-        found, counts = (reduce(add, part) for part in zip(*visited, strict=True))
+        visited = iter(self._visits(run, visit))
+        found, counts = next(visited, None) or (Expectations(0.0, {}), 0 * np.exp(run.tables.logs))
+        for more, more_counts in visited:
+            found, counts = found + more, counts + more_counts
         if not self.step.entries:
             return Expectations(found.log_likelihood, found.statistics)
         if len(run.idle):

@@ -30,7 +30,8 @@ class Completion:
     def __init__(
         self, workspace: Workspace, rng: np.random.Generator, graph: Graph, data: Data
     ) -> None:
-        self._graph, self._rng, self._known = graph, rng, None
+        self._graph, self._rng = graph, rng
+        self._known: Expectations | None = None
         self._is_complete = _is_complete(graph, data)
         if data.weights is not None and not self._is_complete:
             weights = case_weights(data)
@@ -69,7 +70,9 @@ class Completion:
             places = places * size + codes
         if factor.is_table:
             shape = (factor.parameter_copies, *factor.sizes)
-            return Counts(np.bincount(places, weights, math.prod(shape)).reshape(shape))
+            return Counts(
+                np.bincount(places, weights, math.prod(shape)).astype(float).reshape(shape)
+            )
         x = factor.design(columns[split:-1], len(lines))
         kept = factor.applies.take(places, mode="wrap") if factor.when else slice(None)
         return Rows((Batch(places[kept], columns[-1][kept], x[kept], weights[kept]),))

@@ -124,7 +124,7 @@ class ParameterDraws(Summarized, Mapping[str, FloatArray]):
             (f"{key}{list(at)}", *map(float, (own.mean(), own.std(), r_hat[key][at])), size)
             for key, block in self.items()
             for at in np.ndindex(block.shape[2:])
-            for own, size in [(block[(..., *at)], round(sizes[key][at]))]
+            for own, size in [(block[(..., *at)], int(sizes[key][at]))]
         )
         title = "{} chains of {} draws".format(*self._shape)
         return Summary(title, ("entry", "mean", "sd", "R-hat", "effective size"), rows)

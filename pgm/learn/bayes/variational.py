@@ -1,7 +1,8 @@
 """`pgm.variational_bayes`: EM's loop, with a posterior in place of each conjugate block."""
 
+import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -24,6 +25,9 @@ from pgm.learn.em.problem import Method, Problem, Setup
 from pgm.learn.em.run import em
 from pgm.learn.em.sources import DistantRows, Source
 from pgm.learn.fit import Interrupted
+from pgm.learn.starts.constraints import conformed
+
+_THIN_ENTRIES, _WIDE, _WARM_UPDATES = 200, 64, 30
 
 
 def variational_bayes(
@@ -129,8 +133,45 @@ class _Bound(Problem):
 
     def start(self, variant: int, rng: np.random.Generator, steps: Steps) -> Model:
         """The posterior given the hidden values that one of EM's starts expects."""
-        point = steps.evaluate(super().start(variant, rng, steps))
-        return self._maximized(self._m_step, point)
+        model = self._scattered(rng) or super().start(variant, rng, steps)
+        state = self._maximized(self._m_step, steps.evaluate(model))
+        for _ in range(_WARM_UPDATES if self._is_thin else 0):
+            means = {
+                k: own.point(state.parameters, k) for k, own in self._conjugates.by_key.items()
+            }
+            model = model.with_valid(
+                {k: means.get(k, state.parameters[k]) for k in self.graph.blocks}
+            )
+            state = self._maximized(self._m_step, steps.evaluate(model))
+        return state
+
+    def _scattered(self, rng: np.random.Generator) -> Model | None:
+        """Random tables, where a column has so many states that its rows form no clusters."""
+        blocks = [self.graph.blocks[key] for key in self.unset]
+        is_wide = self._is_thin and self.graph.variables.sizes[self.seen].max(initial=0) > _WIDE
+        if not is_wide or any(block.constraint != "simplex" for block in blocks):
+            return None
+        values = {}
+        for block in blocks:
+            # The wide tables tell the hidden states apart, and the others start nearly even.
+            own = rng.gamma(2.0 if block.shape[-1] > _WIDE else 10.0, size=block.shape)
+            values[block.key] = conformed(block, own / own.sum(axis=-1, keepdims=True))
+        return Model(self.graph, values)
+
+    @property
+    def _is_thin(self) -> bool:
+        """Whether large tables begin with few counts in each entry.
+
+        Expected logarithms punish small counts so hard that they would freeze a random start. So
+        the first updates are made at the posterior means.
+        """
+        blocks = (self.graph.blocks[key] for key in self.unset if key in self._conjugates.by_key)
+        sizes = (math.prod(block.shape) for block in blocks if block.constraint == "simplex")
+        return bool(self.hidden) and sum(sizes) > _THIN_ENTRIES
+
+    @property
+    def has_fair_sample(self) -> bool:
+        return super().has_fair_sample and not self._is_thin
 
     def neutral(self, point: Point) -> tuple[Model, tuple[str, ...]]:
         return super().neutral(point) if self.learned else (point.model, ())

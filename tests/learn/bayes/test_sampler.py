@@ -33,13 +33,17 @@ def test_it_matches_the_enumerated_posterior_with_weights_and_gaps():
         logs.append(sum(special.gammaln(a).sum() - special.gammaln(a.sum(-1)).sum() for a in both))
         means.append([a / a.sum(-1, keepdims=True) for a in both])
     frame, shares = {"y": [0, 1, 2, np.nan]}, special.softmax(logs)
-    draws = pgm.sample_parameters(graph, frame, weights=[3, 1, 1, 9], draws=600, burn_in=20, chains=2, rng=0)
+    draws = pgm.sample_parameters(
+        graph, frame, weights=[3, 1, 1, 9], draws=600, burn_in=20, chains=2, rng=0
+    )
     for at, key in enumerate(draws):
         assert_mean(draws, key, np.tensordot(shares, [own[at] for own in means], 1))
     joint = np.tensordot(shares, [first[:, None] * second for first, second in means], 1)
     new = {"y": [0, 1, 2]}
     np.testing.assert_allclose(np.exp(draws.log_likelihoods(new, n=200)), joint.sum(0), atol=0.04)
-    np.testing.assert_allclose(draws.predict(new, "z", n=200).mean, (joint / joint.sum(0)).T, atol=0.06)
+    np.testing.assert_allclose(
+        draws.predict(new, "z", n=200).mean, (joint / joint.sum(0)).T, atol=0.06
+    )
     assert draws["y.probabilities"].shape == (2, 600, 2, 3)
     assert max(own.max() for own in draws.r_hat.values()) < 1.05
     assert "R-hat" in str(draws)
@@ -47,7 +51,7 @@ def test_it_matches_the_enumerated_posterior_with_weights_and_gaps():
 
 def test_gradient_steps_match_quadrature():
     x, y = pgm.Input("x"), pgm.Count("y")
-    family = pgm.GLM(P(0.0, frozen=True), P(prior=pgm.Normal(0, 1)), family="poisson")
+    family = pgm.GLM("poisson", bias=P(0.0, frozen=True), weights=P(prior=pgm.Normal(0, 1)))
     n = pgm.conditional(pgm.Count("n"), pgm.Poisson(P(prior=pgm.InverseGamma(3, 2))))
     graph = pgm.Graph([pgm.conditional(y, family, inputs=[x]), n])
     frame = {"x": np.array([1.0, -1, 2]), "y": np.array([2, 0, 1]), "n": np.array([0, 1, 0])}
@@ -57,7 +61,9 @@ def test_gradient_steps_match_quadrature():
     logs = stats.poisson.logpmf(frame["y"], np.exp(grid * frame["x"])).sum(1) - grid[:, 0] ** 2 / 2
     assert_mean(draws, draws.gradient_steps[0], special.softmax(logs) @ grid)
     rates = np.abs(grid)
-    logs = stats.poisson.logpmf(frame["n"], rates).sum(1) + stats.invgamma.logpdf(rates[:, 0], 3, 0, 2)
+    logs = stats.poisson.logpmf(frame["n"], rates).sum(1) + stats.invgamma.logpdf(
+        rates[:, 0], 3, 0, 2
+    )
     assert_mean(draws, "n.rate", special.softmax(logs) @ rates)
 
 
@@ -90,9 +96,13 @@ def test_gewekes_test():
     for _ in range(600):
         frame = pgm.sample(model, 2, rng=rng)
         frame = {name: frame[name] for name in "yn"}
-        (model,) = pgm.sample_parameters(model, frame, draws=1, burn_in=0, chains=1, rng=rng).models()
+        (model,) = pgm.sample_parameters(
+            model, frame, draws=1, burn_in=0, chains=1, rng=rng
+        ).models()
         seen.append([model.parameters[key].ravel()[0] for key in laws])
-    ranks = np.array([law.cdf(own) for law, own in zip(laws.values(), np.transpose(seen), strict=True)])
+    ranks = np.array(
+        [law.cdf(own) for law, own in zip(laws.values(), np.transpose(seen), strict=True)]
+    )
     for values, exact in ((ranks, 1 / 2), ((ranks - 0.5) ** 2, 1 / 12)):
         batches = values.reshape(len(laws), 20, -1).mean(axis=2)
         assert (np.abs(batches.mean(1) - exact) < 4 * stats.sem(batches, axis=1)).all()

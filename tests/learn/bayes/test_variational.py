@@ -98,7 +98,11 @@ def test_complete_coins_and_counts_give_the_evidence():
 @pytest.mark.parametrize("width", [0, 2])
 def test_the_joint_prior_gives_the_matrix_t_evidence(structure, width):
     rng = np.random.default_rng(2)
-    x, y, strength = rng.normal(3, 1, (9, width)), rng.normal(1, 2, (9, 2)), [0.3, 2, 5][: 1 + width]
+    x, y, strength = (
+        rng.normal(3, 1, (9, width)),
+        rng.normal(1, 2, (9, 2)),
+        [0.3, 2, 5][: 1 + width],
+    )
     prior = pgm.NormalInverseWishart([1, -1], strength, 3.5, 1.5)
     family = pgm.LinearGaussian(covariance=P(prior=prior), structure=structure)
     inputs = [pgm.Input("x", 2)] * bool(width)
@@ -193,7 +197,11 @@ def test_with_hidden_regressors_the_bound_is_its_definition():
     fit = pgm.variational_bayes(factor_analysis(), {"y": y}, rng=0)
     assert_rises(fit)
     conjugates, state = fit._source
-    drawn = {k: v for p in conjugates.parts for k, v in p.draw(state, 200_000, np.random.default_rng(0)).items()}
+    drawn = {
+        k: v
+        for p in conjugates.parts
+        for k, v in p.draw(state, 200_000, np.random.default_rng(0)).items()
+    }
     both, noise = np.dstack([drawn["y.mean"], drawn["y.weights"]]), drawn["y.covariance"]
     # E log p(y, x | parameters) is quadratic in x, which is integrated out by hand.
     precision, mean = (1 / noise).mean(0), both.mean(0)
@@ -285,7 +293,9 @@ def test_other_blocks_are_point_estimates():
             pgm.conditional(y, family, switch=[z], inputs=[x]),
         ]
     )
-    frame = pd.DataFrame(blobs() * [0.3, 1] + np.arange(120)[:, None] % 3 * [1, 0], columns=["x", "y"])
+    frame = pd.DataFrame(
+        blobs() * [0.3, 1] + np.arange(120)[:, None] % 3 * [1, 0], columns=["x", "y"]
+    )
     fit = pgm.variational_bayes(graph, frame, rng=0, n_init=1)
     assert list(fit.posterior) == ["y.mean"]
     assert {"y.weights", "y.covariance"} < set(fit.point_estimates)
