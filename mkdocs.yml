@@ -76,6 +76,7 @@ nav:
       - guide/learning.md
       - guide/learning-structure.md
       - Gradients and Bayesian learning: guide/gradients.md
+      - guide/bayesian.md
       - guide/structure.md
       - guide/scaling.md
   - Models:

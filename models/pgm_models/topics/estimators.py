@@ -121,7 +121,8 @@ class LatentDirichletAllocation(ClassNamePrefixFeaturesOutMixin, TransformerMixi
         self.topic_word_prior_ = self._prior("topic_word_prior")
         rng, topics = generator(self.random_state), whole_number("n_components", self.n_components)
         start: Any = latent_dirichlet_allocation(
-            *counts.shape,
+            counts.shape[0],
+            counts.shape[1],
             topics,
             doc_topic_prior=self.doc_topic_prior_,
             topic_word_prior=self.topic_word_prior_ if known is None else known,

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Generator, Iterator
+from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -78,7 +79,7 @@ def _escape(
 ) -> Point | None:
     """A clearly higher point, with no more collapsed variances, that EM could not have reached."""
     bar = point.objective + max(tol, _CLEAR_GAIN * problem.unit)
-    for model in _ways_off(problem, steps, point, rng):
+    for model in (problem.ways_off or partial(_ways_off, problem))(steps, point, rng):
         try:
             trial = steps.evaluate(model)
             leaps = squarem(trial, steps, tol, 3, problem.allows)
@@ -93,7 +94,7 @@ def _escape(
 def _ways_off(
     problem: Problem, steps: Steps, point: Point, rng: np.random.Generator
 ) -> Iterator[Model]:
-    if not problem.has_saddles:
+    if not problem.hidden:
         return
     if model := revived(point.model, steps.maximize(point), problem.learned):
         yield model

@@ -1,7 +1,7 @@
 """A graph and its data, as the three things that EM needs: a start, an E-step and an M-step."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -91,7 +91,8 @@ class Problem:
         self.unit = sum(size.row_weight for size in source.sizes) / self._count
         self.seen = np.any([size.seen for size in source.sizes], axis=0)
         self.hidden = hidden_names(graph, self.seen)
-        self.has_saddles = bool(self.hidden)
+        #: Replaces EM's own proposals for where to go from a point that no update improves.
+        self.ways_off: Callable[..., Iterator[Model]] | None = None
         self.unset = initialization.unset_keys(graph) if self._given is None else []
         self._floors: Mapping[int, FloatArray] = {}
         if not graph.is_discrete:

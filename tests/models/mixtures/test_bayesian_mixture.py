@@ -44,6 +44,6 @@ def test_a_bayesian_hmm_enters_only_the_states_that_it_needs(seed):
 
 
 @pytest.mark.filterwarnings("ignore::pgm.PgmWarning")
-@parametrize_with_checks([BayesianGaussianMixture(2, max_iter=5)])
+@parametrize_with_checks([BayesianGaussianMixture(max_iter=5)])
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
