@@ -1,6 +1,7 @@
 """A factor's numbers with their labels, to print or to hand to pandas."""
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -67,7 +68,8 @@ def factor_table(model: "Model", instance: Instance) -> FactorTable:
     title = f"{'p' if factor.directed else 'f'}({title})" + " at the start" * (
         number >= len(graph.repeated)
     )
-    if factor.is_table and (not factor.inputs or np.prod(factor.sizes, dtype=float) <= _MAX_LISTED):
+    is_short = not factor.inputs or np.prod(factor.sizes, dtype=float) <= _MAX_LISTED
+    if factor.is_table and is_short and instance.variables[-1] not in graph.decisions:
         if factor.family.has("table_block"):
             values = sets[factor.family.table_block()].reshape(-1, *factor.sizes)[copy]
         else:
@@ -86,7 +88,7 @@ def factor_table(model: "Model", instance: Instance) -> FactorTable:
         blocks = [
             own.reshape(factor.set_count, own.size // factor.set_count) for own in sets.values()
         ]
-        values = np.hstack(blocks).reshape(
+        values = np.hstack([np.empty((factor.set_count, 0)), *blocks]).reshape(
             factor.parameter_copies, *factor.switch_shape, len(columns)
         )[copy]
         title, heading, keys = (
@@ -100,4 +102,5 @@ def factor_table(model: "Model", instance: Instance) -> FactorTable:
             values.take(states, axis),
             [scope[axis].states[s] for s in states],
         )
-    return FactorTable(title, parents, heading, columns, values.reshape(-1, len(columns)))
+    rows = math.prod(map(len, parents.values()))
+    return FactorTable(title, parents, heading, columns, values.reshape(rows, len(columns)))

@@ -26,6 +26,13 @@ class Table(NamedTuple):
     scope: Scope
     values: Array
 
+    def at(self, states: Mapping[int, int]) -> "Table":
+        """The part in which some variables have these states."""
+        if states.keys().isdisjoint(self.scope):
+            return self
+        values = self.values[(*(states.get(v, slice(None)) for v in self.scope), ...)]
+        return Table(tuple(v for v in self.scope if v not in states), values)
+
     def over(self, scope: Sequence[int]) -> Array:
         """The values, ready to broadcast over a scope that includes its own."""
         padded = self.values.reshape(self.values.shape + (1,) * (len(scope) - len(self.scope)))

@@ -9,6 +9,7 @@ from pytest import approx
 import pgm
 from decisions_support import Worlds, oil, pigs, random_diagram
 from pgm.queries import best_policy, rank_tests, value_of_information
+from pgm.queries.decisions import search
 
 
 def check(model, evidence, remember):
@@ -32,7 +33,7 @@ def check(model, evidence, remember):
 @pytest.mark.parametrize("remember", [True, False])
 @pytest.mark.parametrize("decisions", [2, 3])
 def test_random_diagrams_equal_brute_force(remember, decisions):
-    for seed in range(60):
+    for seed in range(40):
         check(random_diagram(seed, remember or seed % 2, decisions), None, remember)
 
 
@@ -49,6 +50,14 @@ def test_evidence_on_the_first_nodes_equals_brute_force(remember):
             elif rng.random() < 0.5:
                 evidence[name] = rng.uniform(0.1, 1, model.variables[name].size).tolist()
         check(model, evidence, remember)
+
+
+@pytest.mark.parametrize("bound", [0, 1 << 17])
+def test_branching_alone_equals_brute_force(bound, monkeypatch):
+    monkeypatch.setattr(search, "_BATCH_ENTRIES", 0)
+    monkeypatch.setattr(search, "_BOUND_ENTRIES", bound)
+    for model in (pigs(5), *(random_diagram(seed, False, 3) for seed in range(100, 125))):
+        check(model, None, False)
 
 
 @given(pgm.strategies.influence_diagrams())

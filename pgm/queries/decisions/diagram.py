@@ -88,20 +88,15 @@ def lowered(model: Model, evidence: Any, remember: bool) -> Diagram:
     given = {v: state for v, state in enumerate(data.codes[:, 0].tolist()) if state >= 0}
     known = {v: 0 for v, size in enumerate(sizes) if size == 1} | given
     conditionals, potentials, utilities, observes = model.kept.get(Diagram, lambda: _tables(model))
-
-    def sliced(table: Table) -> Table:
-        if known.keys().isdisjoint(table.scope):
-            return table
-        values = table.values[(*(known.get(v, slice(None)) for v in table.scope), ...)]
-        return Table(tuple(v for v in table.scope if v not in known), values)
-
     parents = {child: table.scope[:-1] for child, table in conditionals.items()} | observes
     facts = [*given, *data.likelihoods, *(v for table in potentials for v in table.scope)]
     order = _decision_order(graph, parents, observes.keys() - given.keys(), facts, remember)
     findings = [*potentials, *(Table((v,), own[0]) for v, own in data.likelihoods.items())]
     findings += [table for child, table in conditionals.items() if child in known]
-    chances = {child: sliced(table) for child, table in conditionals.items() if child not in known}
-    chances |= {-1 - number: sliced(table) for number, table in enumerate(findings)}
+    chances = {
+        child: table.at(known) for child, table in conditionals.items() if child not in known
+    }
+    chances |= {-1 - number: table.at(known) for number, table in enumerate(findings)}
     seen, inherited = {}, list[int]()
     for decision in [*(d for d in observes if d in given), *order]:
         own = [v for v in observes[decision] if v not in known]
@@ -109,7 +104,7 @@ def lowered(model: Model, evidence: Any, remember: bool) -> Diagram:
             seen[decision], inherited = tuple(dict.fromkeys([*inherited, *own])), []
         elif remember:
             inherited += own
-    return Diagram(sizes, chances, [*map(sliced, utilities)], seen, remember)
+    return Diagram(sizes, chances, [table.at(known) for table in utilities], seen, remember)
 
 
 def _require_discrete(graph: Graph) -> None:

@@ -229,10 +229,8 @@ def _expected(
             "The evidence is impossible: it has probability zero under every policy. Check the "
             "findings against each other."
         )
-    for decision, (scope, choices) in best.items():
-        # Only where the selector is 1 are the options told apart.
-        at = scope.index(max(scope))
-        best[decision] = Table(scope[:at] + scope[at + 1 :], choices.take(1, axis=at))
+    # Only where the selector, which is numbered last, is 1 are the options told apart.
+    best = {decision: choices.at({max(choices.scope): 1}) for decision, choices in best.items()}
     return np.exp(logs[1] - np.where(possible, logs[0], 0.0)), best
 
 

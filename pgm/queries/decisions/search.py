@@ -17,6 +17,8 @@ from pgm.threads import Recent
 
 #: A bound that remembers is the tighter, and is used while its tables have this many entries.
 _BOUND_ENTRIES = 1 << 17
+#: Policies are tried in one pass, with no bounds, once that has this many entries.
+_BATCH_ENTRIES = 1 << 18
 #: Values closer than this share of their scale are tied, so rounding opens no branch.
 _TIE = 1e-13
 #: The range may be this many times the smallest utility, and this many times the answer.
@@ -155,10 +157,15 @@ class _Search:
     def _children(self, branch: _Branch) -> Iterator[_Branch]:
         _, settled, allowed, situations = branch
         decision = self._order[len(settled)]
+        seen = self._diagram.observes[decision]
+        choices = allowed.argmax(axis=1).reshape([self._diagram.sizes[v] for v in seen])
+        chosen = settled | {decision: Table(seen, choices)}
         if not situations:
-            seen = self._diagram.observes[decision]
-            choices = allowed.argmax(axis=1).reshape([self._diagram.sizes[v] for v in seen])
-            yield from self._next_decision(settled | {decision: Table(seen, choices)}, branch.bound)
+            yield from self._next_decision(chosen, branch.bound)
+            return
+        rest = self._plan(("exact", len(chosen)), self._diagram.following(chosen))
+        if not rest.open and allowed.shape[1] ** len(situations) <= _BATCH_ENTRIES / rest.entries:
+            self._try_all(settled, decision, chosen[decision], situations)
             return
         for option in np.eye(allowed.shape[1], dtype=bool):
             own = allowed.copy()
@@ -166,6 +173,24 @@ class _Search:
             yield _Branch(
                 min(self._bound(settled, own), branch.bound), settled, own, situations[:-1]
             )
+
+    def _try_all(
+        self, settled: dict[int, Table], decision: int, choices: Table, situations: list[int]
+    ) -> None:
+        """Which of its remaining policies to follow is one more decision, seen by the others."""
+        sizes, which = self._diagram.sizes, len(self._diagram.sizes)
+        endings = np.indices([sizes[decision]] * len(situations)).reshape(len(situations), -1)
+        every = np.tile(choices.values.ravel(), (endings.shape[1], 1))
+        every[:, situations] = endings.T
+        table = Table((which, *choices.scope), every.reshape(-1, *choices.values.shape))
+        diagram = self._diagram.following(settled | {decision: table})
+        observes = {which: (), **{d: (*seen, which) for d, seen in diagram.observes.items()}}
+        diagram = replace(diagram, sizes=[*sizes, len(every)], observes=observes)
+        policy, value = self._plan((decision, len(every)), diagram).value(diagram, self._space)
+        if self._passes(value, self._best.value):
+            best = int(policy.pop(which).values)
+            policy = {d: own.at({which: best}) for d, own in (policy | {decision: table}).items()}
+            self._best = Solution(settled | policy, value, value)
 
     def _bound(self, settled: dict[int, Table], allowed: BoolArray) -> float:
         """Options that are not allowed cost more than any policy could gain."""
