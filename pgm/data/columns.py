@@ -248,12 +248,18 @@ def state_codes(variable: Discrete, column: Any, width: int = 1) -> IntArray:
     return np.asarray(codes[inverse])
 
 
+def declared_categories(column: Any) -> Any:
+    """Those of a pandas categorical or a Polars Enum. A Polars Categorical's are not its own."""
+    own = getattr(getattr(column, "dtype", None), "categories", None)
+    return own if hasattr(own, "dtype") else None
+
+
 def categories(name: str, column: Any, declared: bool = False) -> list[Any]:
     """A column's distinct values, sorted, with whole numbers as ints. Nulls and "" are gaps.
 
     With `declared`, a pandas categorical or a Polars Enum gives its own list instead.
     """
-    own = getattr(getattr(column, "dtype", None), "categories", None) if declared else None
+    own = declared_categories(column) if declared else None
     distinct, inverse = factorize(column if own is None else own, name)
     used, rows = np.unique(inverse, return_index=True)
     found = {}

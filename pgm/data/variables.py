@@ -11,7 +11,7 @@ import numpy as np
 from pgm.arguments import count_of
 from pgm.arrays import Array, FloatArray
 from pgm.containers.cells import factorize, floats, is_gap, refuse_times
-from pgm.data.columns import categories, state_codes
+from pgm.data.columns import categories, declared_categories, state_codes
 from pgm.data.encoded import GAP
 from pgm.errors import DataError, DataTypeError
 from pgm.graph.intervals import interval_names
@@ -54,7 +54,7 @@ class Kinds:
         rows = float(np.count_nonzero(is_given[inverse]))
         # Weights may stand for many rows, which an identifier would not.
         rows = max(rows, counts[is_given[:-1]].sum()) if len(values) <= 50 else rows
-        is_declared = hasattr(getattr(column, "dtype", None), "categories")
+        is_declared = declared_categories(column) is not None
         if not values:
             return Column("left out: it is empty")
         if name not in self.discrete:

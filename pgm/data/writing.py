@@ -9,13 +9,13 @@ import numpy as np
 from pgm.arrays import Array, IntArray
 from pgm.containers.cells import as_array, factorize, is_a, is_gap, objects
 from pgm.containers.frames import columns_of
-from pgm.data.columns import name_of
+from pgm.data.columns import declared_categories, name_of
 from pgm.graph.variables import Discrete
 
 
 def state_cells(variable: Discrete, column: Any) -> Array:
     """Each state as this column would spell it. In a column of numbers, an interval is a number."""
-    declared = getattr(getattr(column, "dtype", None), "categories", None)
+    declared = declared_categories(column)
     distinct = factorize(column if declared is None else declared, variable.name)[0]
     seen: dict[int | None, list[Any]] = {}
     for cell in distinct:
@@ -69,7 +69,7 @@ def with_cells(column: Any, rows: IntArray, cells: Array) -> Any:
     build = sys.modules["polars"].Series if is_polars else sys.modules["pyarrow"].array
     name, dtype = ([column.name], column.dtype) if is_polars else ([], column.type)
     is_blank = len(rows) == len(listed) and (not is_numeric or str(dtype).lower() == "null")
-    is_closed = is_polars and not set(cells) <= set(getattr(dtype, "categories", cells))
+    is_closed = (declared := declared_categories(column)) is not None and {*cells} - {*declared}
     return build(*name, listed, None if is_blank or is_closed else dtype)
 
 

@@ -65,6 +65,11 @@ class Variables(Sequence[Variable]):
             return self._first[found[0].name] + found[1]
         return number
 
+    def numbers_of(self, names: Iterable[str | Variable | Plate]) -> list[int]:
+        """The numbers of named variables, and of all the members of named plates."""
+        keys = (str(getattr(name, "name", name)) for name in names)
+        return [number for key in keys for number in self.plate(key) or [self.number(key)]]
+
     def number(self, variable: str | int | Variable) -> int:
         """The number of a variable, given itself or its name."""
         name = variable.name if isinstance(variable, Variable) else str(variable)

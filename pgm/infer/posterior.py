@@ -362,7 +362,8 @@ class Posterior(Summarized, Mapping[Any, Any]):
 
     def to_pandas(self, *names: str | Variable, level: float = 0.95) -> Any:
         """These variables' marginals, or all, under (variable, state). One case gives a Series."""
-        chosen = [str(getattr(name, "name", name)) for name in names or self]
+        variables = self.graph.variables
+        chosen = [variables[n].name for n in variables.numbers_of(names)] if names else self
         return frames.side_by_side({name: self[name] for name in chosen}, level)
 
     def by_group(self, name: str | Variable) -> GroupPosterior:

@@ -10,6 +10,8 @@ from pgm.kernels.structure.scorer import MAX_ENTRIES, MAX_PARENTS, Scorer, numbe
 
 #: BGe's prior: the weight of its mean, in rows, and its scatter, for standardized columns.
 PRIOR_ROWS, PRIOR_SCATTER = 1.0, 0.5
+#: A parent that explains all but this share of a variance leaves nothing for another.
+_FLOOR = 1e-10
 #: The least share of its variance that a column keeps within one state of its discrete parents.
 _CELL_FLOOR = 1e-6
 #: Such a state needs this many rows more than it has regressors, or it explains nothing.
@@ -39,6 +41,7 @@ def regression_score(
 ) -> float:
     """A Gaussian's greatest log-likelihood, or BGe, from its parents' scatter and its residual."""
     if not is_bayesian:
+        log_residual = max(log_residual, math.log(_FLOOR * rows))
         return -0.5 * rows * (log_residual + math.log(2 * math.pi / rows) + 1)
     freedom = regressors + 3
     return (

@@ -14,6 +14,11 @@ from pgm.learn.structure.scoring import Parents, Scores
 from pgm.structure.ordering import find_order
 
 
+#: A Gaussian that is solved for each joint state of its switches costs so many entries for each
+#: entry of its covariance.
+_BRANCH = 50
+
+
 @dataclass(frozen=True)
 class Width:
     """A bound on the clique tree over the `hidden` variables, whose `sizes` are 0 if real.
@@ -53,6 +58,8 @@ class Width:
             switches = list({v for own in touching for v in own})
             if switches and group & past:
                 return False  # A hidden real that is switched over time has no exact posterior.
+            if switches and _BRANCH * len(group) ** 2 * sizes[switches].prod(dtype=float) > self.entries:
+                return False
             discrete.append(switches)
         return self._allows(sizes.clip(1), discrete)
 

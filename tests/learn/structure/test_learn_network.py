@@ -67,6 +67,19 @@ def test_a_mixed_network_is_found_in_any_units_and_container():
     assert moved.log_likelihood == pytest.approx(fit.log_likelihood - 600 * np.log(10), abs=0.1)
 
 
+def test_a_polars_categorical_has_the_states_of_its_cells():
+    frame = pl.DataFrame({"a": ["y", "x", "y", None]}, {"a": pl.Categorical})
+    model = pgm.learn_network(frame, rng=0).model
+    assert model.variables["a"].states == ("x", "y")
+    assert pgm.JunctionTree(model).impute(frame)["a"].to_list() == ["y", "x", "y", "y"]
+
+
+@pytest.mark.filterwarnings("ignore:The variance")
+def test_a_copy_of_a_column_takes_one_arc():
+    frame = people()[["age"]].assign(months=lambda f: 12 * f.age, born=lambda f: 2000 - f.age)
+    assert len(pgm.learn_network(frame).arcs) == 2
+
+
 def test_no_held_out_row_is_impossible():
     frame = people(60).assign(twin=lambda f: f.cough, rare=["a"] + ["b"] * 59)
     fit = pgm.learn_network(frame, required=[("rare", "pressure"), ("smoker", "pressure")])
