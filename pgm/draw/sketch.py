@@ -116,13 +116,7 @@ def best_connected(graph: Graph) -> int:
 
 def numbers_of(graph: Graph, names: Iterable[str | Variable]) -> list[int]:
     """The numbers of named variables, and of all the members of named plates."""
-    listed = [names] if isinstance(names, str | Variable) else names
-    return [
-        number
-        for name in listed
-        for number in graph.variables.plate(getattr(name, "name", str(name)))
-        or [graph.variables.number(name)]
-    ]
+    return graph.variables.numbers_of([names] if isinstance(names, str | Variable) else names)
 
 
 def _repeated(graph: Graph) -> Iterator[tuple[Factor, IntArray]]:

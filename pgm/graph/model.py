@@ -188,7 +188,9 @@ class Model(Summarized):
         own = {i: i.variables[-len(graph.factors[i.factor].children) :] for i in graph.instances()}
         chosen = (i for n in graph.variables.numbers_of(names) for i in own if n in own[i])
         listed = dict.fromkeys(chosen if names else own)
-        return [factor_table(self, i) for i in listed if own[i] and own[i][0] not in graph.decisions]
+        return [
+            factor_table(self, i) for i in listed if own[i] and own[i][0] not in graph.decisions
+        ]
 
     def table(self, name: str | Variable) -> FactorTable:
         """A variable's conditional, labelled. In a slice, it is the one that repeats."""

@@ -28,8 +28,8 @@ class Marginal(np.ndarray[Any, np.dtype[np.float64]]):
     evidence. Arithmetic, and slices of the states, give plain arrays.
     """
 
-    __slots__ = ("rows", "variables")
-    rows: Rows | None
+    __slots__ = ("_rows", "variables")
+    _rows: Rows | None
     variables: tuple[Discrete, ...]
 
     @property
@@ -98,7 +98,7 @@ class Marginal(np.ndarray[Any, np.dtype[np.float64]]):
 
     @property
     def _labels(self) -> tuple[tuple[Discrete, ...], Rows | None]:
-        return getattr(self, "variables", ()), getattr(self, "rows", None)
+        return getattr(self, "variables", ()), getattr(self, "_rows", None)
 
     def to_pandas(self) -> Any:
         """A Series by state; or for rows, a frame with their index and a column for each state."""
@@ -176,7 +176,7 @@ def labelled(
     table: FloatArray, variables: Sequence[Discrete], rows: Rows | None = None
 ) -> Marginal:
     marginal = np.minimum(table, 1.0).view(Marginal)
-    marginal.variables, marginal.rows = tuple(variables), rows
+    marginal.variables, marginal._rows = tuple(variables), rows
     return marginal
 
 
@@ -303,7 +303,7 @@ class Posterior(Summarized, Mapping[Any, Any]):
         marginal = _slice(self._probabilities, states)
         if marginal.ndim > 1:
             marginal = marginal.T
-            marginal.rows = self.rows
+            marginal._rows = self.rows
         marginal.variables = variables
         return marginal
 

@@ -13,7 +13,6 @@ from pgm.learn.structure.constraints import Constraints, digraph
 from pgm.learn.structure.scoring import Parents, Scores
 from pgm.structure.ordering import find_order
 
-
 #: A Gaussian that is solved for each joint state of its switches costs so many entries for each
 #: entry of its covariance.
 _BRANCH = 50
@@ -58,7 +57,10 @@ class Width:
             switches = list({v for own in touching for v in own})
             if switches and group & past:
                 return False  # A hidden real that is switched over time has no exact posterior.
-            if switches and _BRANCH * len(group) ** 2 * sizes[switches].prod(dtype=float) > self.entries:
+            if (
+                switches
+                and _BRANCH * len(group) ** 2 * sizes[switches].prod(dtype=float) > self.entries
+            ):
                 return False
             discrete.append(switches)
         return self._allows(sizes.clip(1), discrete)
