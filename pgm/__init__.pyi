@@ -31,6 +31,11 @@ from .families.networks import bayesian_network as bayesian_network
 from .families.networks import markov_network as markov_network
 from .families.noisy_max import NoisyMax as NoisyMax
 from .families.noisy_or import NoisyOr as NoisyOr
+from .families.nonlinear import NonlinearGaussian as NonlinearGaussian
+from .families.predictors import Binomial as Binomial
+from .families.predictors import NegativeBinomial as NegativeBinomial
+from .families.predictors import OrderedLogit as OrderedLogit
+from .families.predictors import StudentT as StudentT
 from .families.priors import Beta as Beta
 from .families.priors import Dirichlet as Dirichlet
 from .families.priors import Gamma as Gamma

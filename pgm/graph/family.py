@@ -177,6 +177,10 @@ class Family:
         """
         raise self._lacks("linear_gaussian")
 
+    def gaussian(self, params: Params, x: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """The (n, dim) means and variances of a child that is Gaussian in each entry, given x."""
+        raise self._lacks("gaussian")
+
     def log_odds(self, sets: Params) -> tuple[FloatArray, FloatArray]:
         """For a discrete child whose log odds against its off state are bias + weights @ x.
 

@@ -16,6 +16,7 @@ from pgm.families.log_linear import LogLinear
 from pgm.families.mlp import MLP
 from pgm.families.noisy_max import NoisyMax
 from pgm.families.noisy_or import NoisyOr
+from pgm.families.predictors import Binomial, NegativeBinomial, OrderedLogit, StudentT
 from pgm.families.table import Table
 from pgm.formats.saved.values import dump_array, load_array, typed
 from pgm.graph.decisions import Decision, Utility
@@ -42,6 +43,7 @@ _BUILT_IN: dict[str, type[Any]] = {
             Table,
             Weights,
         ),
+        *(Binomial, NegativeBinomial, OrderedLogit, StudentT),
         *(FixedCount, FromData, WithConstants),
         *(Decision, Utility),
         *(priors.Beta, priors.Dirichlet, priors.Gamma, priors.InverseGamma),
