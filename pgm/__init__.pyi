@@ -71,12 +71,16 @@ from .graph.variables import Plate as Plate
 from .graph.variables import Real as Real
 from .graph.variables import Variable as Variable
 from .infer.ancestral import sample as sample
+from .infer.choice import engine as engine
 from .infer.exact.junction_tree import JunctionTree as JunctionTree
 from .infer.exact.online import OnlineFilter as OnlineFilter
 from .infer.posterior import Explanation as Explanation
 from .infer.posterior import Marginal as Marginal
 from .infer.posterior import Posterior as Posterior
 from .infer.posterior import RealMarginal as RealMarginal
+from .infer.reals.engines import GaussianApproximation as GaussianApproximation
+from .infer.reals.engines import ParticleFilter as ParticleFilter
+from .infer.reals.engines import Quadrature as Quadrature
 from .infer.sampling.annealing import AnnealedImportance as AnnealedImportance
 from .infer.sampling.gibbs import Gibbs as Gibbs
 from .infer.variational.belief_propagation import LoopyPropagation as LoopyPropagation

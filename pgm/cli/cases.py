@@ -75,7 +75,7 @@ def predict(
     model = load_model(path)
     predictor = Predictor(
         model,
-        budget.engine(model),
+        budget.best(model),
         variable_names(model, query),
         variable_names(model, hide),
         sequence,

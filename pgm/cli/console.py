@@ -21,6 +21,13 @@ def note(message: str) -> None:
 
 
 @functools.cache
+def note_approximation(engine: Any) -> None:
+    """Say so if the latest answer of a `pgm.engine` was not the exact engine's."""
+    used = getattr(engine, "answered_by", None)
+    if used is not None and used is not engine.candidates[0]:
+        note(f"These values are approximate, by pgm.{type(used).__name__}.")
+
+
 def announce_compilation() -> None:
     note(
         "Compiling kernels, which takes about 2 to 20 s and is done once. `pgm compile` does all "

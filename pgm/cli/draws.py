@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 import pgm
+from pgm.cli.console import note_approximation
 from pgm.cli.options import Budget
 from pgm.cli.rows import column_names, model_columns, sequence_lengths
 from pgm.formats.tables.chunks import Chunk
@@ -23,12 +24,14 @@ def drawn_tables(
 ) -> Iterator[Any]:
     """`count` cases given `evidence`, or `count` sequences with a column that numbers them."""
     rng, graph = np.random.default_rng(seed), model.graph
-    engine = budget.engine(model)
+    engine = budget.best(model, seed)
     size = max(1, CHUNK_CELLS // (len(graph.variables) * (steps or 1)))
     for first in range(0, count, size):
         cases = min(size, count - first)
         if steps is None and (evidence or not graph.is_directed):
             draws = engine.sample(cases, evidence, rng=rng)
+            if not first:
+                note_approximation(engine)
         else:
             draws = pgm.sample(model, cases, rng=rng, steps=steps)
         columns = _columns(graph, draws, cases * (steps or 1))

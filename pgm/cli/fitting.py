@@ -100,6 +100,8 @@ def _report(result: "pgm.Fit", style: str) -> None:
 
     names = ("log_likelihood", "n_parameters", "aic", "bic", "n_iter", "converged", "stop_reason")
     facts = {name: getattr(result, name) for name in names}
+    if result.kind != "exact":
+        note(f"The log-likelihood is {result.kind}.")
     if style == "json":
         say_json(facts | {"hidden": list(result.hidden), "history": result.history})
         return

@@ -23,6 +23,7 @@ from pgm.cli.options import (
 from pgm.cli.progress import working
 
 _SETTINGS = {
+    "auto": (),
     "exact": (),
     "gibbs": ("sweeps", "burn_in", "chains"),
     "mean-field": ("max_iter", "tol"),
@@ -49,6 +50,8 @@ class Method:
             raise click.UsageError(f"--{name.replace('_', '-')} needs --engine {users}.")
 
     def query(self, model: "pgm.Model", evidence: dict[str, Any], budget: Budget) -> Any:
+        if self.engine == "auto":
+            return budget.best(model, self.seed).query(evidence)
         if self.engine == "exact":
             return budget.engine(model).query(evidence)
         if self.engine == "gibbs":
@@ -66,7 +69,10 @@ class Method:
     def log_evidence(
         self, model: "pgm.Model", evidence: dict[str, Any], budget: Budget
     ) -> answers.Answer:
-        if self.engine == "exact":
+        is_exact = self.engine == "exact" or (
+            self.engine == "auto" and isinstance(budget.best(model), pgm.JunctionTree)
+        )
+        if is_exact:
             value = budget.engine(model).log_evidence(evidence)
             if value == -math.inf:
                 raise pgm.ImpossibleEvidenceError(
@@ -91,7 +97,7 @@ class Method:
 _method_options = gathered(
     "method",
     Method,
-    choice("--engine", list(_SETTINGS), "All but the first are approximate."),
+    choice("--engine", list(_SETTINGS), "auto is exact wherever it can be."),
     seed_option,
     click.option("--sweeps", type=POSITIVE, help="Gibbs: sweeps kept in each chain."),
     click.option("--burn-in", type=click.IntRange(min=0), help="Gibbs: sweeps left out first."),
@@ -164,7 +170,8 @@ def _check_request(
     task: str, engine: str, style: str, joint: bool, k_best: int | None, has_query: bool
 ) -> None:
     problems = {
-        f"--task {task} needs --engine exact.": task in ("mpe", "mmap") and engine != "exact",
+        f"--task {task} needs --engine exact.": task in ("mpe", "mmap")
+        and engine not in ("auto", "exact"),
         "--task mmap needs the variables to maximize over: add --query.": (
             task == "mmap" and not has_query
         ),

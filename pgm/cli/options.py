@@ -103,6 +103,11 @@ class Budget:
         settings = given(max_memory=self.max_memory, max_time=self.max_time, n_jobs=self.jobs)
         return pgm.JunctionTree(model, **settings)
 
+    def best(self, model: "pgm.Model", seed: int | None = None) -> Any:
+        """The exact engine, or an approximate one for hidden reals that it cannot integrate."""
+        settings = given(max_memory=self.max_memory, max_time=self.max_time, n_jobs=self.jobs)
+        return pgm.engine(model, quiet=True, **settings, **given(rng=seed))
+
 
 max_memory_option = click.option(
     "--max-memory", metavar="SIZE", help="Such as 8GB.  [default: a share of what is free]"

@@ -90,6 +90,9 @@ class Predictor:
             parts.append(np.repeat(posterior.log_evidences, counts))
         elif self.with_log_evidence:
             parts.append(np.broadcast_to(posterior.log_evidence, len(values)))
+        if not posterior.exact:
+            message = f"These answers are approximate, by {posterior.method}."
+            warnings.warn(message, pgm.PgmWarning, stacklevel=2)
         values[:] = np.column_stack(parts)
         values[posterior.impossible] = np.nan
 

@@ -9,7 +9,7 @@ import click
 import pgm
 from pgm.cli import paths
 from pgm.cli.cases import write_rows
-from pgm.cli.console import data_source, say, say_json, say_table
+from pgm.cli.console import data_source, note_approximation, say, say_json, say_table
 from pgm.cli.findings import variable_names
 from pgm.cli.options import (
     Budget,
@@ -78,7 +78,7 @@ def impute(
     from pgm.cli.rows import sequence_lengths
 
     model, rng = load_model(path), np.random.default_rng(seed)
-    engine, blanks = budget.engine(model), impossible == "blank"
+    engine, blanks = budget.best(model, seed), impossible == "blank"
 
     def tables() -> Iterator[Any]:
         for chunk in model_chunks(data_source(data), model, reading.dialect):
@@ -98,3 +98,4 @@ def impute(
 
     with working("Imputing", output):
         write_rows(tables(), output, verbatim)
+    note_approximation(engine)

@@ -137,17 +137,23 @@ class Expectations:
             must still subtract its log Z.
         statistics: By factor number. A factor that no row reaches may be absent.
         kind: What `log_likelihood` is.
+        method: If integrals were done numerically, how. They are then climbed as if exact.
+        doubt: Why those should not be trusted, and a remedy.
     """
 
     log_likelihood: float
     statistics: Mapping[int, Statistics]
     kind: Literal["exact", "lower bound", "estimate"] = "exact"
+    method: str = ""
+    doubt: str = ""
 
     def __add__(self, other: "Expectations") -> "Expectations":
         return Expectations(
             self.log_likelihood + other.log_likelihood,
             pooled(self.statistics, other.statistics),
             other.kind if self.kind == "exact" else self.kind,
+            self.method or other.method,
+            self.doubt or other.doubt,
         )
 
 

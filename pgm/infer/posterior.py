@@ -201,7 +201,8 @@ class RealMarginal:
         """`mean`, `sd`, and the ends `lower` and `upper` of a central interval.
 
         The interval is that of a Gaussian with these moments, except in the forecast of a
-        variable that hidden states alone decide, such as an HMM's emission.
+        variable that hidden states alone decide, such as an HMM's emission, and where an engine
+        for hidden reals has draws.
         """
         return frames.moments(self, level)
 
@@ -212,6 +213,17 @@ class RealMarginal:
     @property
     def sd(self) -> FloatArray:
         return np.sqrt(self.variance)
+
+    def interval(self, level: float = 0.95) -> tuple[FloatArray, FloatArray]:
+        """The ends of the central interval that `to_pandas` gives, shaped as `mean`."""
+        from statistics import NormalDist
+
+        if not 0 < level < 1:
+            raise DataError(f"`level` lies between 0 and 1, not {level!r}.")
+        levels = [(1 - level) / 2, (1 + level) / 2]
+        ends = self.quantiles(levels) if self.quantiles else None
+        lower, upper = ends or (self.mean + NormalDist().inv_cdf(p) * self.sd for p in levels)
+        return lower, upper
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> FloatArray:
         return np.array(self.mean, dtype=dtype, copy=copy)
@@ -348,7 +360,7 @@ class Posterior(Summarized, Mapping[Any, Any]):
         reals: list[Any] = [self.graph.variables[number] for number in numbers]
         names = tuple(name for real in reals for name in real.column_names)
         model = self._predictor if len(numbers) == 1 else None
-        quantiles = partial(leaf_quantiles, model, self, numbers[0]) if model else None
+        quantiles = partial(leaf_quantiles, model, self, numbers[0]) if model else found.quantiles
         return RealMarginal(parts[0], parts[1], names=names, rows=self.rows, quantiles=quantiles)
 
     def blank(self, rows: BoolArray, cases: BoolArray) -> None:
@@ -433,12 +445,17 @@ def of_rows(resolve: Resolver, rows: int | slice) -> Resolver:
     return partial(_narrowed, resolve, rows)
 
 
+def _narrowed_quantiles(quantiles: Any, rows: int | slice, levels: list[float]) -> list[FloatArray]:
+    return [own[rows] for own in quantiles(levels)]
+
+
 def _narrowed(
     resolve: Resolver, rows: int | slice, variables: tuple[int, ...]
 ) -> Marginal | RealMarginal:
     whole = resolve(variables)
     if isinstance(whole, RealMarginal):
-        return RealMarginal(whole.mean[rows], whole.covariance[rows])
+        ends = whole.quantiles and partial(_narrowed_quantiles, whole.quantiles, rows)
+        return RealMarginal(whole.mean[rows], whole.covariance[rows], quantiles=ends)
     return labelled(np.asarray(whole)[rows], whole.variables)
 
 

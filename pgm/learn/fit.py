@@ -24,9 +24,11 @@ class Fit(Summarized):
         stop_reason: "converged", "max_iter", "callback", "interrupted", or "decreased" if an update
             lowered an exact objective, which points to a family's faulty `update`. A callback sees
             "running".
-        log_likelihood: That of `model`, without the prior. It is exact, or else None.
+        log_likelihood: That of `model`, without the prior. None if the fit had only a bound or
+            an estimate, and the exact one would take long.
         rows: The weighted number of cases or steps, with a shared plate's members as rows.
-        kind: Whether `history` is "exact", a "lower bound" or an "estimate".
+        kind: Whether `history` is "exact", a "lower bound", an "estimate", or "approximate: ...",
+            which says how hidden reals were integrated, for `log_likelihood` too.
         collapsed: A phrase for each variance that is at its floor, or tiny and held by few rows.
         restart: Which restart this is, from 0.
         restarts: The last entry of every restart's history.

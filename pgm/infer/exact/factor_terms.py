@@ -187,7 +187,8 @@ class FactorTerm:
         return UnsupportedError(
             f"Column {name!r}, row {self.row(line) - self.group.lags[at]}, is hidden, "
             f"and {self.factor.name} ({type(self.factor.family).__name__}) cannot integrate it out "
-            "exactly. Supply the value, or use pgm.Gibbs."
+            "exactly. Supply the value, or use pgm.Quadrature, pgm.Gibbs or whichever pgm.engine "
+            "chooses."
         )
 
     def hidden_parent(self, lines: BoolArray) -> UnsupportedError:

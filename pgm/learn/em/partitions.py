@@ -97,7 +97,7 @@ class Partition:
         """The exact one, whatever the E-step is."""
         if not self.data.rows:
             return 0.0
-        exact = Likelihood(self.graph, (self.data,), max_memory=budget)
+        exact = Likelihood(self.graph, (self.data,), max_memory=budget, exact=True)
         return float(exact.weights @ exact.by_case(Model(self.graph, values)))
 
     def sample(self, first: int, total: int) -> Data:

@@ -125,7 +125,10 @@ class Problem:
         """Whether starts are likely to end apart. Unknown variances alone seldom make them."""
         if self.has_potentials or not self.unset:
             return False
-        weights = (self.graph.blocks[key].constraint == "real" for key in self.unset)
+        weights = (
+            block.constraint == "real" and len(block.set_shape) > 1
+            for block in map(self.graph.blocks.__getitem__, self.unset)
+        )
         return self.hidden_states > 1 or (self.hides_reals and self.graph.is_slice and any(weights))
 
     @property

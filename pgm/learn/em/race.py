@@ -1,13 +1,12 @@
 """Different starts, each followed for as long as it may still win."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 
 import numpy as np
 
 from pgm.data.encoded import Data
-from pgm.graph.statistics import Expectations
 from pgm.learn.em.acceleration import TOO_FAR, squarem
 from pgm.learn.em.loop import Point, iterate
 from pgm.learn.em.maximum import PLAIN_UPDATES
@@ -133,4 +132,4 @@ def _follow(
 
 def _bare(point: Point) -> Point:
     found = point.expectations
-    return Point(point.model, Expectations(found.log_likelihood, {}, found.kind), point.objective)
+    return Point(point.model, replace(found, statistics={}), point.objective)

@@ -103,6 +103,7 @@ class Restarts:
             point = steps.evaluate(point.model)
         self.collapses[restart] = problem.collapses(point)
         self.flaws[restart] = problem.flaws(point) if count and not self._halt else []
+        self.flaws[restart] += filter(None, [point.expectations.doubt])
         model, unreached = problem.neutral(point)
         collapsed = tuple(_describe(problem.graph, found) for found in self.collapses[restart])
         self._report(replace(fit, model=model, collapsed=collapsed, unreached=unreached), False)
@@ -135,7 +136,8 @@ class Restarts:
         gain = history[-1] - history[-2] if len(history) > 1 else np.inf
         is_exact = point.expectations.kind == "exact"
         if gain < 0 < self.tol and is_exact and fell(history[-2], history[-1], self.problem.rows):
-            return "decreased"
+            # Numerical integrals can tell no higher point apart.
+            return "converged" if point.expectations.method else "decreased"
         if len(history) > self.max_iter:
             return "converged" if abs(gain) < self.tol and not next(rest, None) else "max_iter"
         return self._halt
@@ -143,8 +145,9 @@ class Restarts:
     def _fit(self, restart: int, point: Point, history: list[float], reason: StopReason) -> Fit:
         found, problem = point.expectations, self.problem
         exact = float(found.log_likelihood) if found.kind == "exact" else None
+        kind = f"approximate: {found.method}" if found.method else found.kind
         return Fit(
-            point.model, np.array(history), reason, exact, problem.rows, found.kind,
+            point.model, np.array(history), reason, exact, problem.rows, kind,
             restart=restart, hidden=problem.hidden,
         )  # fmt: skip
 

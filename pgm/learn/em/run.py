@@ -17,7 +17,7 @@ from pgm.errors import ConvergenceWarning, DataError, ModelError, PgmWarning
 from pgm.graph.closed_form import Collapse
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
-from pgm.infer.exact.passes import ExactPass
+from pgm.infer.chosen_pass import ChosenPass
 from pgm.infer.exact.workspace import Workspace
 from pgm.learn.em.checkpoint import Checkpoint
 from pgm.learn.em.partitions import EStep, Prepare, Reader
@@ -71,7 +71,7 @@ def em(
         callback: Sees the fit after each update. If it returns True, fitting stops.
         progress: Show a progress bar on standard error.
         checkpoint: A file that keeps the fit's state. If it exists, the fit resumes from it.
-        e_step: An approximate E-step, such as `pgm.MeanField.e_step()`.
+        e_step: Such as `pgm.MeanField.e_step()`. By default it is chosen as by `pgm.engine`.
         max_memory: The budget of an exact E-step.
         n_jobs: Threads for the restarts, or else for the cases; -1 for one on each core.
         client: A Dask client, whose workers then hold the data.
@@ -93,7 +93,7 @@ def em(
     has_choices = isinstance(model, Graph) and bool(unset_keys(graph))
     restarts = n_init if has_choices else 1
     threads = min(n_jobs, restarts)
-    prepare = e_step or partial(_exact_e_step, max_memory=max_memory, n_jobs=n_jobs // threads)
+    prepare = e_step or partial(_chosen_e_step, max_memory=max_memory, n_jobs=n_jobs // threads)
     prepare, is_fresh = _method.wrapped(prepare), e_step is not None or threads > 1
     source = open_source(frame, Reader(graph, prepare, lengths, weights), client)
     setup = Setup(model, prepare, variance_floor, is_fresh, max_memory, _method)
@@ -110,7 +110,7 @@ def em(
             problem, max_iter, tol * problem.unit, accelerate, races, seed, saved, callback, show
         )
         fit = search.run(restarts, threads)
-    if fit.kind != "exact":
+    if fit.log_likelihood is None:
         fit = replace(fit, log_likelihood=problem.log_likelihood(fit.model))
     if flaws := search.flaws.get(fit.restart):
         others = f" {len(flaws) - 1} more parameter sets have such faults." * (len(flaws) > 1)
@@ -119,8 +119,8 @@ def em(
     return fit
 
 
-def _exact_e_step(graph: Graph, data: Data, max_memory: Any, n_jobs: int) -> EStep:
-    return ExactPass(graph, data, Workspace(max_memory, n_jobs)).expectations
+def _chosen_e_step(graph: Graph, data: Data, max_memory: Any, n_jobs: int) -> EStep:
+    return ChosenPass(graph, data, Workspace(max_memory, n_jobs)).expectations
 
 
 def _seed(rng: Seed) -> int:

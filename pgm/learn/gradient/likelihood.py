@@ -15,6 +15,7 @@ from pgm.graph.graph import Graph
 from pgm.graph.model import Model
 from pgm.graph.statistics import pooled
 from pgm.graph.variables import Discrete, Input
+from pgm.infer.chosen_pass import ChosenPass
 from pgm.infer.exact.passes import ExactPass
 from pgm.infer.exact.workspace import Workspace
 from pgm.infer.normalization import (
@@ -37,12 +38,14 @@ class Likelihood:
         views: The same cases, once; or for a soft target once for each of its states, weighted by
             that state's probability.
         given: The numbers of the variables that are conditioned on, besides the inputs.
+        exact: Refuse hidden reals that have no exact integral.
     """
 
     graph: Graph
     views: tuple[Data, ...]
     given: tuple[int, ...] = ()
     max_memory: int | str | Budget | None = None
+    exact: bool = False
 
     @property
     def cases(self) -> int:
@@ -107,16 +110,17 @@ class Likelihood:
         return replace(self, views=tuple(take_cases(view, cases) for view in self.views))
 
     @cached_property
-    def _joints(self) -> list[ExactPass]:
-        return [ExactPass(self.graph, view, Workspace(self.max_memory)) for view in self.views]
+    def _joints(self) -> list[ExactPass | ChosenPass]:
+        kind = ExactPass if self.exact else ChosenPass
+        return [kind(self.graph, view, Workspace(self.max_memory)) for view in self.views]
 
     @cached_property
-    def _normalizer(self) -> tuple[ExactPass, IntArray]:
+    def _normalizer(self) -> tuple[ChosenPass, IntArray]:
         """A pass over what is given alone, and each case's position in it."""
         weights = self.weights.reshape(len(self.views), -1).sum(axis=0)
         data = replace(self.views[0], weights=np.repeat(weights, np.diff(self.views[0].bounds)))
         known, positions = inputs_alone(self.graph, data, self.given)
-        return ExactPass(self.graph, known, Workspace(self.max_memory)), positions
+        return ChosenPass(self.graph, known, Workspace(self.max_memory)), positions
 
 
 def given_numbers(graph: Graph, given: Iterable[str]) -> Iterator[int]:

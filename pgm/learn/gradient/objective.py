@@ -40,7 +40,7 @@ _FAR_RANGES = 1e5
 class Objective(Target):
     """The log-likelihood of data plus the log prior, as a function of one unconstrained vector.
 
-    It serves any graph that has an exact plan. With hidden
+    It serves any graph that `pgm.em` does. With hidden
     variables, each evaluation is one E-step; with potentials or `given`, two.
 
     Args:

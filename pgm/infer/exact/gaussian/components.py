@@ -239,7 +239,8 @@ class Survey:
         if table.real[edge]:
             return UnsupportedError(
                 f"{where}, and {table.name(owner)} needs it. Only a variable whose conditionals "
-                "are all linear-Gaussian can be integrated out. Give the value, or use pgm.Gibbs."
+                "are all linear-Gaussian can be integrated out. Give the value, or use "
+                "pgm.Quadrature, pgm.Gibbs or whichever pgm.engine chooses."
             )
         edges = table.edges(owner[None])
         edges = edges[self.live[edges]]
@@ -251,7 +252,8 @@ class Survey:
         return UnsupportedError(
             f"{where}, and it switches {table.name(owner)} on a chain of hidden real values"
             f"{next(gaps, '')}. The exact posterior is a mixture that grows at every step. Observe "
-            "the switch or the real values, declare the switch constant, or use pgm.Gibbs."
+            "the switch or the real values, declare the switch constant, or use "
+            "pgm.ParticleFilter, pgm.Gibbs or whichever pgm.engine chooses."
         )
 
 

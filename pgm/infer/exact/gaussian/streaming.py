@@ -86,7 +86,7 @@ def newest_terms(
             raise UnsupportedError(
                 f"{setting.graph.variables[variable].name!r} is hidden, and so is a switch or "
                 "other parent that cannot be integrated out, so later steps would have no exact "
-                "posterior. Give one of them, or use pgm.Gibbs."
+                "posterior. Give one of them, or use pgm.ParticleFilter."
             )
         carriers[owner] = term = SequentialTerm(setting, component, rows)
         term.incoming = messages.get(owner)

@@ -1,0 +1,1 @@
+"""Approximate inference for hidden real variables under any family."""
