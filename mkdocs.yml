@@ -73,6 +73,7 @@ nav:
       - guide/causes.md
       - guide/gaussian.md
       - guide/approximate.md
+      - guide/hidden-reals.md
       - guide/learning.md
       - guide/learning-structure.md
       - Gradients and Bayesian learning: guide/gradients.md

@@ -53,6 +53,7 @@ from .hmm.graphs import mixture_hmm as mixture_hmm
 from .hmm.graphs import poisson_hmm as poisson_hmm
 from .hmm.variants import linear_chain_crf as linear_chain_crf
 from .hmm.variants import semi_markov_hmm as semi_markov_hmm
+from .latent_traits.graphs import item_response as item_response
 from .mixtures.bayesian import BayesianGaussianMixture as BayesianGaussianMixture
 from .mixtures.estimators import GaussianMixture as GaussianMixture
 from .mixtures.graphs import bayesian_gaussian_mixture as bayesian_gaussian_mixture
@@ -75,6 +76,11 @@ from .regression.preprocessing import MissingInputs as MissingInputs
 from .regression.preprocessing import virtual_examples as virtual_examples
 from .state_space.estimators import LinearDynamicalSystem as LinearDynamicalSystem
 from .state_space.graphs import linear_dynamical_system as linear_dynamical_system
+from .state_space.nonlinear import count_state_space as count_state_space
+from .state_space.nonlinear import stochastic_volatility as stochastic_volatility
+from .state_space.nonlinear import (
+    switching_linear_dynamical_system as switching_linear_dynamical_system,
+)
 from .state_space.structural import structural_time_series as structural_time_series
 from .state_space.structural_estimator import StructuralTimeSeries as StructuralTimeSeries
 from .topics.estimators import LatentDirichletAllocation as LatentDirichletAllocation

@@ -20,7 +20,8 @@ class Kept:
 
     @cached_property
     def engine(self) -> "pgm.JunctionTree":
-        return pgm.JunctionTree(self.model)
+        chosen: pgm.JunctionTree = pgm.engine(self.model, quiet=True)
+        return chosen
 
     def __reduce__(self) -> Any:
         return Kept, (self.model,)

@@ -11,6 +11,7 @@ from pgm_models.common.estimator import Floats
 from pgm_models.common.inputs import stacked
 from pgm_models.common.supervised import Supervised
 from pgm_models.hierarchical.designs import Table, condensed, whitening
+from pgm_models.hierarchical.generalized import checked_targets, generalized_maximum
 from pgm_models.hierarchical.graphs import VAGUE, mixed_model
 from pgm_models.hierarchical.maximum import ZERO, maximum
 
@@ -23,6 +24,8 @@ class MixedModel(RegressorMixin, Supervised):  # type: ignore[misc]
     the columns already make a constant. `X` may be None.
 
     Args:
+        family: "gaussian"; "bernoulli" or "binomial" for a `y` of 0 and 1 with the logit link; or
+            "poisson" or "negative-binomial" for counts with the log link.
         reml: Maximize the restricted likelihood, which `log_likelihood` then gives.
         nested: Whether labels count only within the groups of the columns before, as where each
             school has a class "A". Labels that are never used again nest by themselves.
@@ -36,7 +39,8 @@ class MixedModel(RegressorMixin, Supervised):  # type: ignore[misc]
         covariances_: By grouping, that of a group's effects, the intercept first. A lone array of
             labels is named "group".
         effects_: By grouping and then label, the posterior mean of a group's effects.
-        noise_variance_: That of a row, given its groups' effects.
+        noise_variance_: That of a row given its effects, or a negative binomial's dispersion.
+        method_: "exact", or how the effects were integrated out.
     """
 
     n_features_in_: int
@@ -44,12 +48,14 @@ class MixedModel(RegressorMixin, Supervised):  # type: ignore[misc]
     def __init__(
         self,
         *,
+        family: str = "gaussian",
         reml: bool = False,
         nested: bool = False,
         fit_intercept: bool = True,
         max_iter: int = 1000,
         tol: float = 1e-8,
     ) -> None:
+        self.family = family
         self.reml = reml
         self.nested = nested
         self.fit_intercept = fit_intercept
@@ -60,7 +66,13 @@ class MixedModel(RegressorMixin, Supervised):  # type: ignore[misc]
         """Fit to (rows, columns) regressors, with a target, labels and any slopes for each row."""
         self._kept = None
         table, labels = self._read(X, y, groups, slopes, reset=True)
-        white, to_fixed, plain, unit = _standardized(table)
+        if self._family == "gaussian":
+            white, to_fixed, plain, unit = _standardized(table)
+        elif self.reml:
+            raise pgm.DataError('`reml` is for the "gaussian" family. Leave it out.')
+        else:
+            to_fixed, unit = whitening(table.x), 1.0
+            white, plain = table._replace(x=table.x @ to_fixed), np.zeros(to_fixed.shape[1])
         to_random = {name: whitening(z) for name, z in table.z.items()}
         for name, turn in to_random.items():
             if len(turn) > turn.shape[1] or not 1 < len(labels[name]) < len(table.y):
@@ -69,9 +81,13 @@ class MixedModel(RegressorMixin, Supervised):  # type: ignore[misc]
                     "fewer groups than rows, and slopes that are not collinear or zero."
                 )
         white = white._replace(z={name: z @ to_random[name] for name, z in table.z.items()})
-        options: Any = {"rows": len(table.y), "max_iter": self.max_iter, "tol": self.tol}
-        found = maximum(*condensed(white), bool(self.reml and len(plain)), **options)
-        self.n_iter_, self.converged_ = found.n_iter, found.converged
+        options: Any = {"max_iter": self.max_iter, "tol": self.tol}
+        if self._family == "gaussian":
+            restricted = bool(self.reml and len(plain))
+            found = maximum(*condensed(white), restricted, len(table.y), **options)
+        else:
+            found = generalized_maximum(white, self._family, **options)
+        self.n_iter_, self.converged_, self.method_ = found.n_iter, found.converged, found.method
         fixed = to_fixed @ (plain + unit * found.weights)
         errors = unit * np.sqrt(np.einsum("ij,jk,ik->i", to_fixed, found.spread, to_fixed))
         errors[~to_fixed.any(axis=1)] = np.inf
@@ -90,12 +106,22 @@ class MixedModel(RegressorMixin, Supervised):  # type: ignore[misc]
         self.model_ = self._model(len(self.coef_), self.coef_, self.intercept_, nested=self.nested)
         return self
 
+    @property
+    def _family(self) -> str:
+        name = str(self.family).replace("_", "-")
+        return "bernoulli" if name in ("binomial", "logistic") else name
+
     def _model(self, features: int, weights: Any, intercept: Any, **options: Any) -> pgm.Model:
         dims = {name: len(covariance) for name, covariance in self.covariances_.items()}
         intercept = intercept if self._adds["x"] else ZERO
         values = {f"b_{name}.covariance": own for name, own in self.covariances_.items()}
         graph = mixed_model(
-            features, dims, intercept=intercept, noise=self.noise_variance_, **options
+            features,
+            dims,
+            family=self._family,
+            intercept=intercept,
+            noise=self.noise_variance_,
+            **options,
         )
         return pgm.Model(graph, {**values, "y.weights": np.reshape(weights, (1, -1))})
 
@@ -133,6 +159,8 @@ class MixedModel(RegressorMixin, Supervised):  # type: ignore[misc]
                 raise pgm.DataError(f"Give {name!r} the same columns of `slopes` as in `fit`.")
         targets = np.empty(0) if y is None and not reset else self._target_cells(y, len(x))
         targets = self._numbers(targets)[:, 0] if len(targets) else targets
+        if self._family in ("bernoulli", "poisson", "negative-binomial"):
+            targets = checked_targets(targets, self._family)
         return Table(self._with_ones("x", x, self.fit_intercept), targets, numbers, z), labels
 
     def _slopes(self, name: str, given: Any, index: Any, rows: int, reset: bool) -> Floats:
@@ -169,7 +197,7 @@ class MixedModel(RegressorMixin, Supervised):  # type: ignore[misc]
         return float(pgm.JunctionTree(model).log_likelihoods(white.frame)[0] + volume)
 
     def predict(self, X: Any, groups: Any = None, slopes: Any = None) -> Floats:
-        """The mean of each row in its groups or, with no `groups`, in a new group."""
+        """The mean of each row in its groups or, with no `groups`, in one with no effects."""
         table, labels = self._read(X, None, groups, slopes)
         means = table.x[:, int(self._adds["x"]) :] @ self.coef_ + self.intercept_
         for name, z in table.z.items():
@@ -180,7 +208,9 @@ class MixedModel(RegressorMixin, Supervised):  # type: ignore[misc]
                 )
             effects = np.array([known[label] for label in labels[name]])
             means += (z * effects[table.groups[name]]).sum(axis=1)
-        return np.asarray(means)
+        if self._family == "bernoulli":
+            return np.asarray(np.exp(-np.logaddexp(0, -means)))
+        return np.asarray(means if self._family == "gaussian" else np.exp(means))
 
 
 def _groupings(groups: Any, index: Any, known: list[str] | None) -> dict[str, Any]:

@@ -16,6 +16,7 @@ def mixed_model(
     features: int,
     effects: Mapping[str, int],
     *,
+    family: str = "gaussian",
     nested: bool = False,
     restricted: bool = False,
     intercept: Given = None,
@@ -26,6 +27,8 @@ def mixed_model(
     Args:
         effects: By the column that labels its groups, the size of a grouping's effect `b_g`. The
             input `z_g` has as many entries; for a random intercept, one of them is 1.
+        family: With "bernoulli" that sum is the log odds of `y`, and with "poisson" or
+            "negative-binomial" its log mean. `noise` is then the latter's dispersion.
         nested: Whether labels count only within the groups of the columns before.
         restricted: Hide the weights, as `beta`, under a vague prior. The likelihood is then REML's.
     """
@@ -39,9 +42,20 @@ def mixed_model(
         beta, flat = pgm.Real("beta", features, per=[]), pgm.Parameter(VAGUE, frozen=True)
         factors.append(pgm.conditional(beta, pgm.LinearGaussian(zero, covariance=flat)))
         read[beta] = x
-    family = pgm.LinearGaussian(intercept, pgm.Parameter(read=read), noise, structure="diag")
+    weights = pgm.Parameter(read=read)
+    responses = {
+        "gaussian": (
+            pgm.Real("y"),
+            pgm.LinearGaussian(intercept, weights, noise, structure="diag"),
+        ),
+        "bernoulli": (pgm.Discrete("y", 2), pgm.GLM("bernoulli", bias=intercept, weights=weights)),
+        "poisson": (pgm.Count("y"), pgm.GLM("poisson", bias=intercept, weights=weights)),
+        "negative-binomial": (pgm.Count("y"), pgm.NegativeBinomial(intercept, weights, noise)),
+    }
+    if family not in responses:
+        raise pgm.ModelError(f"`family` is one of {list(responses)}, not {family!r}.")
     inputs = [*read, *[x] * bool(features and not restricted)]
-    return pgm.Graph([*factors, pgm.conditional(pgm.Real("y"), family, inputs=inputs)])
+    return pgm.Graph([*factors, pgm.conditional(*responses[family], inputs=inputs)])
 
 
 def dawid_skene(

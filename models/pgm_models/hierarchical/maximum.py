@@ -38,6 +38,7 @@ class Maximum(NamedTuple):
     shortfall: float
     n_iter: int
     converged: bool
+    method: str = "exact"
 
 
 def maximum(table: Table, prior: Any, restricted: bool, rows: int, **options: Any) -> Maximum:

@@ -1,6 +1,7 @@
 """A graph over its data. A *cell* is a variable in a row, and a *line* a factor's copy there."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -9,7 +10,7 @@ import numpy as np
 
 from pgm.arrays import Array, BoolArray, FloatArray, IntArray, is_sparse, split_by
 from pgm.data.encoded import Data, Values
-from pgm.errors import ModelError, UnsupportedError
+from pgm.errors import DataError, ModelError, UnsupportedError
 from pgm.graph.factors import Factor
 from pgm.graph.graph import Graph
 from pgm.graph.model import one_set
@@ -190,6 +191,19 @@ def log_densities(
             raise ModelError(f"{factor.name} has an infinite density. Give it some variance.")
         logs[np.isnan(logs)] = -np.inf
     return logs
+
+
+@contextmanager
+def on_whole_line(factor: Factor, is_hidden: bool) -> Iterator[None]:
+    """A family may refuse a value of its hidden child, which is then no fault of the data."""
+    try:
+        yield
+    except DataError:
+        if not is_hidden:
+            raise
+        raise UnsupportedError(
+            f"The child of {factor.name} is hidden and has a limited range. Use pgm.ParticleFilter."
+        ) from None
 
 
 def drawn(

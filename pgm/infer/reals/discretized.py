@@ -4,7 +4,7 @@ import copy
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -95,6 +95,7 @@ class Discretized:
         self._scopes = [Scopes(own, 0 * own) for own in map(np.column_stack, members)]
         self._gatherings = [pattern.gathering(self.is_shared) for pattern in self.patterns]
         self._terms: dict[int, list[Term]] = {}
+        self._is_fixed = False
 
     def entries(self, order: int) -> int:
         """How many numbers the tables of a pass hold."""
@@ -113,14 +114,25 @@ class Discretized:
         self._gatherings = [pattern.gathering(False) for pattern in self.patterns]
         self._terms.clear()
 
-    def start(self, model: Model) -> None:
+    def start(self, model: Model, learning: bool) -> None:
         """Place the nodes by the prior, or along a sequence by a small particle filter."""
         cells, rng = self.cells, np.random.default_rng(0)
         self._terms.clear()
         if cells.graph.is_slice and self.grids:
             moments = rough_moments(model, cells)
+            # Nodes that follow one mode of a chain would lose the others without a sign. So under
+            # a family that may have several, they stay spread over all that the chain visits.
+            families = (p.lines.factor.family for p in self.patterns if p.dim and not p.predicts)
+            is_linear = all(getattr(own, "family", own).linear for own in families)
+            self._is_fixed = not (learning or is_linear) and bool(cells.network.reach.any())
             for grid in self.grids:
                 mean, variance = (own[grid.entries].mT[:, :, None] for own in moments)
+                if self._is_fixed:
+                    options: Any = {"axis": 1, "keepdims": True, "where": grid.free}
+                    count = grid.free.sum(axis=1, keepdims=True)
+                    centre = mean.sum(**options) / count
+                    spread = (variance + (mean - centre) ** 2).sum(**options) / count
+                    mean, variance = centre + 0 * mean, spread / 4 + 0 * mean
                 grid.start(mean, 2 * variance, False)
             return
         sets = max([1, *(grid.sets for grid in self.grids)])
@@ -151,6 +163,8 @@ class Discretized:
 
     def adapt(self, solution: Solution) -> bool:
         """Move the nodes to a solution's posterior. Returns whether any had to move."""
+        if self._is_fixed:
+            return False
         pairs = zip(self.grids, solution.shares, strict=True)
         if moved := sum(grid.adapt(solution.order, shares) for grid, shares in pairs):
             self._terms.clear()

@@ -73,7 +73,8 @@ def in_turn(question: Question) -> Question:
                 refusals.append(error)
         if not doubts:
             raise refusals[0] if len(refusals) == 1 else none_can(refusals)
-        warnings.warn(doubts[0].doubt, ConvergenceWarning, stacklevel=2)
+        is_wrapped = getattr(type(self), name) is not ask
+        warnings.warn(doubts[0].doubt, ConvergenceWarning, stacklevel=2 + is_wrapped)
         return doubts[0].found
 
     vars(ask)["alone"] = question

@@ -134,6 +134,22 @@ def with_leaf(
     return cloud
 
 
+def overlooked(model: Model, cells: Cells, logs: FloatArray) -> str:
+    """A doubt, if particles find far more mass in some sequence than these log-likelihoods do.
+
+    Their estimate is unbiased, so by Markov's inequality it is seldom so far above the truth.
+    """
+    steps = forward(Propagator(model, cells, 200), cells, np.random.default_rng(0))
+    try:
+        own = np.add.reduceat([found.log_density for found in steps], cells.data.bounds[:-1])
+    except (UnsupportedError, ImpossibleEvidenceError):
+        return ""
+    return (
+        f"The approximation has missed a mode in the sequence from row "
+        f"{cells.data.bounds[np.argmax(own - logs)]}. Use pgm.ParticleFilter."
+    ) * bool((own > logs + 6).any())
+
+
 def rough_moments(model: Model, cells: Cells) -> tuple[FloatArray, FloatArray]:
     """The (entries, rows) filtered means and variances, from a few particles."""
     propagator, rng = Propagator(model, cells, 100), np.random.default_rng(0)

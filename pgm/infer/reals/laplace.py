@@ -19,9 +19,9 @@ from pgm.graph.variables import Real
 from pgm.infer.exact.passes import ExactPass
 from pgm.infer.exact.workspace import Workspace
 from pgm.infer.normalization import case_weights
-from pgm.infer.reals.cells import Cells, Lines, log_densities
+from pgm.infer.reals.cells import Cells, Lines, log_densities, on_whole_line
 from pgm.infer.reals.draws import DrawnBeliefs, Draws, resampled
-from pgm.infer.reals.filtering import rough_moments
+from pgm.infer.reals.filtering import overlooked, rough_moments
 from pgm.infer.reals.method import Beliefs, Evidence
 from pgm.infer.reals.nodes import components
 from pgm.infer.reals.surrogate import Site, Surrogate
@@ -85,8 +85,10 @@ class LaplacePass:
     def _logs(self, model: Model, lines: Lines, draws: Draws) -> FloatArray:
         """(parts, count) the log densities of some lines."""
         sets, split = model.sets(lines.number), draws.parts(lines)
+        is_hidden = lines.factor.directed and draws.numbers[lines.index(-1)].max() >= 0
         try:
-            logs = log_densities(lines.factor, sets, split, len(lines) * draws.count)
+            with on_whole_line(lines.factor, bool(is_hidden)):
+                logs = log_densities(lines.factor, sets, split, len(lines) * draws.count)
         except ModelError:
             if lines.number not in model.graph.gaussian_factors:
                 raise
@@ -243,7 +245,13 @@ class LaplacePass:
         return self._weighed(model, self._count, np.random.default_rng(self._seed))
 
     def evidence(self, model: Model) -> Evidence:
-        return self._run(model)[0]
+        return self._checked(model, self._run(model)[0])
+
+    def _checked(self, model: Model, found: Evidence) -> Evidence:
+        """A log density that is not concave may have other modes."""
+        if found.doubt or not model.graph.is_slice or not any(s.bends_up for s in self._sites):
+            return found
+        return found._replace(doubt=overlooked(model, self._cells, found.logs))
 
     def expectations(self, model: Model) -> Expectations:
         evidence, draws, weights = self._run(model)
@@ -266,7 +274,9 @@ class LaplacePass:
 
     def draws(self, model: Model, count: int, rng: np.random.Generator) -> tuple[Evidence, Draws]:
         evidence, draws, weights = self._weighed(model, max(self._count, count + -count % 8), rng)
-        return evidence, self._whole(model, self._resampled(draws, weights, rng)[:, :count], rng)
+        return self._checked(model, evidence), self._whole(
+            model, self._resampled(draws, weights, rng)[:, :count], rng
+        )
 
     def beliefs(self, model: Model, filtered: bool) -> tuple[Evidence, Beliefs]:
         if filtered:
@@ -274,4 +284,6 @@ class LaplacePass:
                 "A Gaussian approximation does not filter. Use pgm.ParticleFilter."
             )
         (evidence, draws, weights), rng = self._run(model), np.random.default_rng([self._seed, 1])
-        return evidence, DrawnBeliefs(self._whole(model, self._resampled(draws, weights, rng), rng))
+        return self._checked(model, evidence), DrawnBeliefs(
+            self._whole(model, self._resampled(draws, weights, rng), rng)
+        )

@@ -11,7 +11,15 @@ import numpy as np
 from pgm.arrays import BoolArray, FloatArray, IntArray, split_by
 from pgm.graph.model import Model
 from pgm.graph.statistics import Statistics
-from pgm.infer.reals.cells import Cells, Lines, Part, flattened, log_densities, weighted_rows
+from pgm.infer.reals.cells import (
+    Cells,
+    Lines,
+    Part,
+    flattened,
+    log_densities,
+    on_whole_line,
+    weighted_rows,
+)
 from pgm.infer.reals.nodes import Grid
 from pgm.infer.terms import DiscreteTerm
 from pgm.lower.step import Scopes
@@ -71,6 +79,7 @@ class Pattern:
     ) -> None:
         self.layout, self.lines, self.predicts = layout, lines, predicts
         self._firsts, self._kinds, scope = firsts, kinds, lines.factor.scope
+        self.hides_child = not predicts and bool(kinds) and kinds[-1] > 0
         self._axes = [at for at, first in enumerate(firsts) if first == at]
         self.dim = sum(layout.grids[kinds[at] - 1].dim for at in self._axes if kinds[at] > 0)
         copies = layout.stand_in[layout.cells.graph.scopes[lines.number][:, self._axes]]
@@ -170,7 +179,8 @@ class BoundNodes(DiscreteTerm):
         if term.pattern.predicts:
             return np.zeros((len(term.scope.variables) * term.states, term.rows))
         sets = self.model.sets(lines.number)
-        logs = log_densities(lines.factor, sets, term.parts, len(lines) * term.states)
+        with on_whole_line(lines.factor, term.pattern.hides_child):
+            logs = log_densities(lines.factor, sets, term.parts, len(lines) * term.states)
         # A dense product would multiply minus infinity by zero.
         matrix = csr_array(matrix) if logs.min() == -np.inf else matrix
         table = (logs.reshape(len(lines), -1).T @ matrix).reshape(term.states, -1, term.rows)

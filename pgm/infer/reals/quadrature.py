@@ -84,7 +84,7 @@ class Block:
         if not problem.grids:
             return self._pass(model, 0, want)
         if checked is None or not checked.errors.max() < _DOUBTFUL:
-            problem.start(model)
+            problem.start(model, learning)
             self.level = self._first_level()
         found, moved = self._placed(model, self.level, want)
         stands = learning and not moved

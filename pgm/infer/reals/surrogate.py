@@ -15,7 +15,7 @@ from pgm.graph.model import Model
 from pgm.graph.parameters import Shape
 from pgm.graph.rewriting import keyed
 from pgm.graph.variables import Input, Plate, Real, Selection
-from pgm.infer.reals.cells import Cells, Lines, flattened, log_densities
+from pgm.infer.reals.cells import Cells, Lines, flattened, log_densities, on_whole_line
 from pgm.infer.reals.draws import Draws
 
 #: Differences are taken over steps that bend a log density by about this much.
@@ -32,7 +32,10 @@ class Site:
         places: Those in the scope that have a hidden entry in some line.
         numbers: (lines, dim) the gap of each entry there, or -1.
         steps: (lines, dim) those of the differences.
+        bends_up: Whether its log density was ever found not to be concave.
     """
+
+    bends_up = False
 
     def __init__(self, lines: Lines, point: Draws) -> None:
         self.lines = lines
@@ -57,9 +60,9 @@ class Site:
             width = columns[at].shape[-1]
             columns[at], first = columns[at] + shifts[..., first : first + width], first + width
         split, count = flattened(lines, columns, (len(moves),)), len(lines) * len(moves)
-        return log_densities(lines.factor, model.sets(lines.number), split, count).reshape(
-            len(lines), -1
-        )
+        with on_whole_line(lines.factor, self._models_child):
+            logs = log_densities(lines.factor, model.sets(lines.number), split, count)
+        return logs.reshape(len(lines), -1)
 
     def flatten(self, point: Draws) -> None:
         """An expansion that says next to nothing."""
@@ -93,6 +96,7 @@ class Site:
         if is_smooth.all():
             values, vectors = np.linalg.eigh(curvature)
             slopes = np.einsum("lij,li->lj", vectors, (up - down) / 2)
+            self.bends_up |= bool(values.min() < -_BEND / 100)
             # Where the density bends upwards, or not at all, only its slope is kept.
             values = np.abs(values) if self._models_child else values
             roots = np.sqrt(np.maximum(values, 1e-6 * slopes**2 + 1e-24))

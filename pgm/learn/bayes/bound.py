@@ -37,6 +37,8 @@ class Variational(Method):
     given: Model | None
     batch_size: int | None
 
+    needs_exact = True
+
     def wrapped(self, prepare: Prepare) -> Prepare:
         return partial(expected_e_step, self.conjugates, prepare)
 

@@ -38,6 +38,9 @@ _SCORING_SECONDS = 5.0
 class Method:
     """What the loop is run for: a maximum. Variational Bayes replaces both parts."""
 
+    #: Whether hidden reals that have no exact integral are refused.
+    needs_exact = False
+
     def wrapped(self, prepare: Prepare) -> Prepare:
         return prepare
 

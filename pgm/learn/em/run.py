@@ -18,6 +18,7 @@ from pgm.graph.closed_form import Collapse
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
 from pgm.infer.chosen_pass import ChosenPass
+from pgm.infer.exact.passes import ExactPass
 from pgm.infer.exact.workspace import Workspace
 from pgm.learn.em.checkpoint import Checkpoint
 from pgm.learn.em.partitions import EStep, Prepare, Reader
@@ -93,7 +94,8 @@ def em(
     has_choices = isinstance(model, Graph) and bool(unset_keys(graph))
     restarts = n_init if has_choices else 1
     threads = min(n_jobs, restarts)
-    prepare = e_step or partial(_chosen_e_step, max_memory=max_memory, n_jobs=n_jobs // threads)
+    kind = ExactPass if _method.needs_exact else ChosenPass
+    prepare = e_step or partial(_e_step, kind, max_memory=max_memory, n_jobs=n_jobs // threads)
     prepare, is_fresh = _method.wrapped(prepare), e_step is not None or threads > 1
     source = open_source(frame, Reader(graph, prepare, lengths, weights), client)
     setup = Setup(model, prepare, variance_floor, is_fresh, max_memory, _method)
@@ -119,8 +121,9 @@ def em(
     return fit
 
 
-def _chosen_e_step(graph: Graph, data: Data, max_memory: Any, n_jobs: int) -> EStep:
-    return ChosenPass(graph, data, Workspace(max_memory, n_jobs)).expectations
+def _e_step(kind: Any, graph: Graph, data: Data, max_memory: Any, n_jobs: int) -> EStep:
+    e_step: EStep = kind(graph, data, Workspace(max_memory, n_jobs)).expectations
+    return e_step
 
 
 def _seed(rng: Seed) -> int:

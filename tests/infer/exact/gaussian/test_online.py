@@ -104,7 +104,7 @@ def test_a_refused_step_leaves_it_as_it_was():
     ).online()
     online.update({"w": 1.0})
     untouched = copy.copy(online)
-    with pytest.raises(pgm.UnsupportedError, match=r"step 1.*'w' is hidden.*pgm.Gibbs"):
+    with pytest.raises(pgm.UnsupportedError, match=r"step 1.*'w' is hidden.*pgm.ParticleFilter"):
         online.update({})
     with pytest.raises(pgm.UnknownNameError):
         online.update({"v": 1.0})

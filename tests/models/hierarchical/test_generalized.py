@@ -1,0 +1,38 @@
+"""Generalized mixed models, against a likelihood that is summed over a grid."""
+
+import numpy as np
+import pytest
+from scipy import optimize, stats
+from scipy.special import expit, logsumexp
+
+import pgm
+from pgm_models import MixedModel
+
+
+@pytest.mark.parametrize("family", ["bernoulli", "poisson"])
+def test_the_fit_is_the_top_of_the_likelihood(family):
+    rng, line = np.random.default_rng(0), np.linspace(-7, 7, 141)
+    groups, x = rng.integers(20, size=120), rng.normal(size=120)
+    eta = 0.3 + 0.5 * x + rng.normal(size=20)[groups]
+    y = rng.poisson(np.exp(eta)) if family == "poisson" else rng.random(120) < expit(eta)
+
+    def log_likelihood(a, b, sd):
+        eta = a + b * x[:, None] + sd * line
+        logs = y[:, None] * eta - np.logaddexp(0, eta)
+        logs = stats.poisson.logpmf(y[:, None], np.exp(eta)) if family == "poisson" else logs
+        return logsumexp(np.eye(20)[groups].T @ logs + stats.norm.logpdf(line), 1, 0.1).sum()
+
+    X = 1000 * x[:, None] + 5e3
+    fit = MixedModel(family=family).fit(X, y, groups)
+    found = (
+        fit.intercept_ + 5e3 * fit.coef_[0],
+        1000 * fit.coef_[0],
+        fit.covariances_["group"].item() ** 0.5,
+    )
+    best = optimize.minimize(lambda p: -log_likelihood(*p), [0.0, 0.0, 1.0])
+    np.testing.assert_allclose(found, best.x, atol=2e-3)
+    assert fit.log_likelihood(X, y, groups) == pytest.approx(-best.fun, abs=1e-3)
+    assert 1000 * fit.standard_errors_[0] == pytest.approx(best.hess_inv[1, 1] ** 0.5, rel=0.1)
+    assert fit.predict(X, groups).mean() == pytest.approx(y.mean(), rel=0.05)
+    with pytest.raises(pgm.DataError, match="row 3"):
+        MixedModel(family=family).fit(X, np.where(np.arange(120) == 3, 0.5, y), groups)
