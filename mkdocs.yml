@@ -72,6 +72,7 @@ nav:
       - guide/decisions.md
       - guide/causes.md
       - guide/gaussian.md
+      - guide/anytime.md
       - guide/approximate.md
       - guide/hidden-reals.md
       - guide/learning.md

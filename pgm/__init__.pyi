@@ -71,6 +71,7 @@ from .graph.variables import Plate as Plate
 from .graph.variables import Real as Real
 from .graph.variables import Variable as Variable
 from .infer.ancestral import sample as sample
+from .infer.anytime.engine import Anytime as Anytime
 from .infer.choice import engine as engine
 from .infer.exact.junction_tree import JunctionTree as JunctionTree
 from .infer.exact.online import OnlineFilter as OnlineFilter

@@ -73,6 +73,8 @@ def say_posterior(answer: Answer, evidence: Mapping[str, Any], normalized: bool)
         say(", ".join(figures))
     if answer["log_evidence"] is not None:
         say(_evidence_line(answer, normalized))
+    if "upper_bound" in answer and not answer["exact"]:
+        say(f"It is certainly between {answer['lower_bound']:.8g} and {answer['upper_bound']:.8g}.")
     if "joint" in answer:
         say("")
         _say_joint(answer["joint"])
@@ -121,3 +123,8 @@ def say_explanations(answers: Sequence[Answer]) -> None:
     rows = [(name, *(a["assignment"][name] for a in answers)) for name in answers[0]["assignment"]]
     totals = ("log p(x, e)", *(answer["log_probability"] for answer in answers))
     say_table(["variable", *header], [*rows, [""] * len(totals), totals])
+    if answers[0].get("optimal"):
+        say("It is proved optimal.")
+    elif "optimal" in answers[0]:
+        bounds = f"{answers[0]['lower_bound']:.8g} and {answers[0]['upper_bound']:.8g}"
+        say(f"It is not proved optimal. It and the best are between {bounds}.")

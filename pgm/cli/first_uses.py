@@ -1,6 +1,7 @@
 """Small jobs that between them call every kernel, with each of its kinds of argument."""
 
 from collections.abc import Callable
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -114,6 +115,15 @@ def variational_methods() -> None:
         pgm.LoopyPropagation(model).query(max_iter=2)
 
 
+def anytime_search() -> None:
+    cells, rng = [pgm.Discrete(f"s{number}", 2) for number in range(32)], np.random.default_rng(0)
+    factors = [pgm.potential(pair, 1 + rng.random((2, 2))) for pair in combinations(cells, 2)]
+    factors.append(pgm.potential(cells[:3], np.arange(8.0).reshape(2, 2, 2)))
+    engine = pgm.Anytime(pgm.Model(pgm.Graph(factors)), max_time=1, max_memory="8MB", rng=0)
+    engine.most_probable()
+    engine.query()
+
+
 def structure_search() -> None:
     frame = pgm.sample(pgm.read("asia"), 50, rng=0)
     columns = {name: frame[name] for name in ("smoke", "bronc", "dysp")}
@@ -128,5 +138,6 @@ JOBS: dict[str, Callable[[], None]] = {
     "Kalman filters": kalman_filters,
     "samplers": samplers,
     "variational methods": variational_methods,
+    "anytime search": anytime_search,
     "structure search": structure_search,
 }

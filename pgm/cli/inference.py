@@ -20,11 +20,12 @@ from pgm.cli.options import (
     given,
     seed_option,
 )
-from pgm.cli.progress import working
+from pgm.cli.progress import Work, working
 
 _SETTINGS = {
     "auto": (),
     "exact": (),
+    "anytime": (),
     "gibbs": ("sweeps", "burn_in", "chains"),
     "mean-field": ("max_iter", "tol"),
     "loopy": ("max_iter", "tol", "damping"),
@@ -48,6 +49,14 @@ class Method:
         for name in given(**asdict(self)).keys() - {"engine", "seed", *_SETTINGS[self.engine]}:
             users = " or ".join(engine for engine, names in _SETTINGS.items() if name in names)
             raise click.UsageError(f"--{name.replace('_', '-')} needs --engine {users}.")
+
+    def anytime(self, model: "pgm.Model", budget: Budget, work: Work) -> "pgm.Anytime":
+        def show(progress: Any) -> None:
+            work.detail, work.share = str(progress), min(progress.seconds / engine.max_time, 1.0)
+
+        settings = given(max_memory=budget.max_memory, max_time=budget.max_time, n_jobs=budget.jobs)
+        engine = pgm.Anytime(model, rng=self.seed, callback=show, **settings)
+        return engine
 
     def query(self, model: "pgm.Model", evidence: dict[str, Any], budget: Budget) -> Any:
         if self.engine == "auto":
@@ -145,8 +154,11 @@ def infer(
     names = variable_names(model, [*query, *listed])
     # The competition's format has a place for every variable.
     shown = [] if style == "uai" else names
-    with working("Inference"):
-        if task == "pr":
+    with working("Inference") as work:
+        if method.engine == "anytime":
+            engine = method.anytime(model, budget, work)
+            answer = _bounded(engine, evidence, task, names, shown, joint)
+        elif task == "pr":
             answer = method.log_evidence(model, evidence, budget)
         elif task == "mar":
             posterior = method.query(model, evidence, budget)
@@ -170,8 +182,10 @@ def _check_request(
     task: str, engine: str, style: str, joint: bool, k_best: int | None, has_query: bool
 ) -> None:
     problems = {
-        f"--task {task} needs --engine exact.": task in ("mpe", "mmap")
-        and engine not in ("auto", "exact"),
+        f"--task {task} needs --engine exact or anytime.": (
+            task in ("mpe", "mmap") and engine not in ("auto", "exact", "anytime")
+        ),
+        "--k-best needs --engine exact.": k_best and engine not in ("auto", "exact"),
         "--task mmap needs the variables to maximize over: add --query.": (
             task == "mmap" and not has_query
         ),
@@ -184,6 +198,39 @@ def _check_request(
     for message, applies in problems.items():
         if applies:
             raise click.UsageError(message)
+
+
+def _bounded(
+    engine: "pgm.Anytime",
+    evidence: dict[str, Any],
+    task: str,
+    names: list[str],
+    shown: list[str],
+    joint: bool,
+) -> answers.Answer:
+    found: Any
+    if task in ("mpe", "mmap"):
+        found = (
+            engine.marginal_map(names, evidence)
+            if task == "mmap"
+            else engine.most_probable(evidence)
+        )
+        answer, is_exact = answers.explanation_answer(found, shown), found.optimal
+        keys = ["optimal", "log_probability_kind"]
+    else:
+        found = engine.query(evidence) if task == "mar" else engine.evidence_bounds(evidence)
+        answer = answers.marginals_answer(found, shown) if task == "mar" else {}
+        answer |= {"joint": answers.joint_answer(found, names)} if joint else {}
+        is_exact = found.exact
+        keys = [
+            "log_evidence",
+            "log_evidence_kind",
+            "standard_error",
+            "probable_lower_bound",
+            "converged",
+        ]
+    keys += ["lower_bound", "upper_bound", "diagnostics"]
+    return answer | {"exact": is_exact, "method": "anytime"} | {k: getattr(found, k) for k in keys}
 
 
 def _explanations(

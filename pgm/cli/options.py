@@ -105,6 +105,8 @@ class Budget:
 
     def best(self, model: "pgm.Model", seed: int | None = None) -> Any:
         """The exact engine, or an approximate one for hidden reals that it cannot integrate."""
+        if model.graph.is_discrete:
+            return self.engine(model)
         settings = given(max_memory=self.max_memory, max_time=self.max_time, n_jobs=self.jobs)
         return pgm.engine(model, quiet=True, **settings, **given(rng=seed))
 
@@ -121,7 +123,8 @@ budget_options = gathered(
         "--max-time",
         type=click.FloatRange(min=0, min_open=True),
         metavar="SECONDS",
-        help="Refuse an exact plan that is expected to take longer.  [default: 600]",
+        help="Refuse an exact plan that is expected to take longer, or stop --engine anytime."
+        "  [default: 600, or 20]",
     ),
     jobs_option,
 )

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from pgm.arrays import Seed
+from pgm.errors import BudgetError
 from pgm.graph.factors import Factor
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
@@ -63,6 +64,16 @@ def _not_for_gaussian(graph: Graph) -> str:
     return ""
 
 
+def _is_too_wide(exact: JunctionTree) -> bool:
+    graph = exact.model.graph
+    if not graph.is_discrete or graph.is_slice or graph.views:
+        return False
+    try:
+        return not exact.plan({graph.variables[v].name: 0 for v in graph.covariates}).fits
+    except BudgetError:  # A single factor is too large to list.
+        return False
+
+
 def _exact(model: Model, rng: Seed, **budget: Any) -> JunctionTree:
     return JunctionTree(model, **budget)
 
@@ -99,6 +110,13 @@ def engine(model: Model, *, rng: Seed = 0, quiet: bool = False, **budget: Any) -
         budget: `max_memory`, `max_time` and `n_jobs`, as for `JunctionTree`.
     """
     exact, reasons = _exact(model, rng, **budget), []
+    if _is_too_wide(exact):
+        from pgm.infer.anytime.engine import Anytime
+
+        if not quiet:
+            print("pgm.engine chose the anytime engine, since no exact plan fits the budget.")
+        limits = {key: budget[key] for key in ("max_memory", "max_time", "n_jobs") if key in budget}
+        return Anytime(model, rng=rng, **limits)
     for at, candidate in enumerate(CANDIDATES):  # noqa: B007
         if not (obstacle := candidate.obstacle(model.graph)):
             break

@@ -40,7 +40,8 @@ class Budget:
             f"{entries:.3g} table entries. It needs {format_bytes(memory)} of memory, or an "
             f"estimated time of {_duration(seconds)} within the budget (max_memory "
             f"{format_bytes(self.memory)}, max_time {_duration(self.time)}). Raise these "
-            "(--max-memory, --max-time), observe more variables, or approximate with pgm.Gibbs, "
+            "(--max-memory, --max-time), observe more variables, get the best answer so far with "
+            "bounds from pgm.Anytime (--engine anytime), or approximate with pgm.Gibbs, "
             "pgm.MeanField or pgm.LoopyPropagation (--engine gibbs, mean-field or loopy)."
         )
 

@@ -9,13 +9,13 @@ from pgm.arrays import IntArray
 from pgm.data.encoded import Data
 from pgm.data.encoding import by_name
 from pgm.errors import DataError, ImpossibleEvidenceError
-from pgm.graph.graph import Graph
 from pgm.graph.model import Model
 from pgm.graph.variables import Plate, Variable
+from pgm.infer.anytime.engine import Anytime
 from pgm.infer.exact.junction_tree import JunctionTree
-from pgm.infer.exact.search import best_states
+from pgm.infer.exact.search import asked_numbers, best_states
 from pgm.infer.posterior import Explanation
-from pgm.queries.arguments import discrete_number, encoded, engine_for, plate_members
+from pgm.queries.arguments import encoded, engine_for
 
 
 def k_most_probable(
@@ -41,7 +41,7 @@ def k_most_probable(
 
 
 def marginal_map(
-    engine: JunctionTree | Model,
+    engine: JunctionTree | Anytime | Model,
     variables: str | Variable | Plate | Iterable[str | Variable | Plate],
     evidence: Any = None,
     *,
@@ -51,24 +51,15 @@ def marginal_map(
 
     `log_probability` is log p(x, e). The answer is exact. If summing first would make large tables
     it is found by branch and bound, which raises `BudgetError` after the engine's `max_time`. For a
-    slice graph, `evidence` is a frame with a row for each step, and the answer is a path.
+    slice graph, `evidence` is a frame with a row for each step, and the answer is a path. An
+    `Anytime` engine gives its best so far instead.
     """
+    if isinstance(engine, Anytime):
+        return engine.marginal_map(variables, evidence)
     engine = engine_for(engine)
     graph = engine.model.graph
     data = encoded(graph, evidence, lengths)
-    return _explanations(engine, data, _numbers(graph, variables), 1)[0]
-
-
-def _numbers(graph: Graph, variables: Any) -> IntArray:
-    numbers: list[int] = []
-    for key in [variables] if isinstance(variables, str | Variable | Plate) else variables:
-        members = plate_members(graph, key)
-        first = key if members is None else graph.variables[members.start]
-        number = discrete_number(graph, first, "maximized")
-        numbers += members or [number]
-    if not numbers:
-        raise DataError("Name at least one variable to maximize.")
-    return np.array([*dict.fromkeys(numbers)])
+    return _explanations(engine, data, asked_numbers(graph, variables), 1)[0]
 
 
 def _explanations(engine: JunctionTree, data: Data, asked: IntArray, k: int) -> list[Explanation]:

@@ -177,3 +177,16 @@ def test_a_warning_is_one_plain_line():
 )
 def test_bad_input_exits_2_with_the_cause(arguments, words):
     assert words in refusal("infer", "asia", *arguments.split())
+
+
+@pytest.mark.parametrize("task", ["mar", "pr", "mpe", "mmap"])
+def test_the_anytime_engine_adds_bounds(task):
+    arguments = [*INFER, "--task", task, "-q", "lung"]
+    key = "log_evidence" if task in ("mar", "pr") else "log_probability"
+    expected = answer(*arguments)
+    found = answer(*arguments, "--engine", "anytime", "--max-time", "20")
+    assert found["exact"]
+    assert (
+        found["lower_bound"] == found[key] == found["upper_bound"] == pytest.approx(expected[key])
+    )
+    assert found.get("assignment") == expected.get("assignment")

@@ -20,6 +20,8 @@ class Kept:
 
     @cached_property
     def engine(self) -> "pgm.JunctionTree":
+        if self.model.graph.is_discrete:
+            return pgm.JunctionTree(self.model)
         chosen: pgm.JunctionTree = pgm.engine(self.model, quiet=True)
         return chosen
 

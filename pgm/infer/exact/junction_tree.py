@@ -137,7 +137,7 @@ class JunctionTree(Imputer):
         try:
             return work(self.model, *arguments)
         except ImpossibleEvidenceError:
-            raise _impossible(evidence) from None
+            raise impossible(evidence) from None
 
     def log_evidence(self, evidence: Evidence | None = None) -> float:
         """log P(e), or log Z given e, without the marginals. Minus infinity if it is impossible."""
@@ -185,7 +185,7 @@ class JunctionTree(Imputer):
             raise UnsupportedError(f"{factor.name} is not a table. Use `expectations` instead.")
         log_z, tables = exact.by_table(self.model, derivatives)
         if tables is None:
-            raise _impossible(evidence)
+            raise impossible(evidence)
         return log_z, tables
 
     def plan(self, evidence: Evidence | None = None) -> Plan:
@@ -295,7 +295,7 @@ class JunctionTree(Imputer):
         return OnlineFilter(self.model)
 
 
-def _impossible(evidence: Evidence | None) -> ImpossibleEvidenceError:
+def impossible(evidence: Evidence | None) -> ImpossibleEvidenceError:
     findings = [f"{getattr(k, 'name', k)}={v}" for k, v in checked_evidence(evidence).items()]
     if not findings:
         return ImpossibleEvidenceError(

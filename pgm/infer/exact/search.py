@@ -3,13 +3,16 @@
 import math
 import time
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from pgm.arrays import BoolArray, FloatArray, IntArray
 from pgm.data.encoded import Data
-from pgm.errors import BudgetError
+from pgm.errors import BudgetError, DataError, UnsupportedError
+from pgm.graph.graph import Graph
 from pgm.graph.model import Model
+from pgm.graph.variables import Plate, Variable
 from pgm.infer.exact.passes import NO_DRAWS, ExactPass
 from pgm.infer.exact.products import shifted_tables
 from pgm.infer.exact.run import Run, Want
@@ -59,6 +62,35 @@ def best_states(
         own[free] = states[variables[numbers[free]]]
         ranked.append((value + shift, own))
     return ranked
+
+
+def asked_numbers(graph: Graph, variables: Any) -> IntArray:
+    """The numbers of the variables and plates' members to maximize, each once."""
+    numbers: list[int] = []
+    keys: Any = [variables] if isinstance(variables, str | Variable | Plate) else variables
+    for key in keys:
+        members = graph.variables.plate(str(getattr(key, "name", key)))
+        number = graph.variables.number(key) if members is None else members.start
+        if not graph.variables.sizes[number]:
+            raise UnsupportedError(
+                f"{graph.variables[number].name!r} is not discrete, so it cannot be maximized. "
+                "Read its mean and variance from JunctionTree.query instead."
+            )
+        numbers += members or [number]
+    if not numbers:
+        raise DataError("Name at least one variable to maximize.")
+    return np.array([*dict.fromkeys(numbers)])
+
+
+def as_product(
+    model: Model, data: Data, asked: IntArray, workspace: Workspace
+) -> tuple[SumProduct, FloatArray, float, IntArray]:
+    """One case as a product, its log tables, what was subtracted from them, and the graph's number
+    for each of its variables. Those that bear on neither `asked` nor the evidence are left out.
+    """
+    exact = _without_barren(model, data, asked, workspace)
+    product, tables, shift, _ = _unrolled(exact, Run(exact.rows, model, Want.BEST_STATES, NONE))
+    return product, tables.logs[0], shift, exact.step.hidden
 
 
 def _without_barren(model: Model, data: Data, asked: IntArray, workspace: Workspace) -> ExactPass:

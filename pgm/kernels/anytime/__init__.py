@@ -1,0 +1,1 @@
+"""Bounds and searches for graphs that are too wide for an exact plan."""
