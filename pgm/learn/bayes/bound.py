@@ -29,6 +29,7 @@ from pgm.learn.starts.constraints import conformed
 _THIN_ENTRIES, _WIDE, _WARM_UPDATES = 200, 64, 30
 #: So many of a variable's least used states are tried without, each for so many updates.
 _DELETIONS, _TRIAL_UPDATES = 8, 12
+_SLIGHT = 0.03
 
 
 @dataclass(frozen=True)
@@ -143,20 +144,22 @@ class _Bound(Problem):
             for variant, share in enumerate((0.5, 1.0)):
                 fresh = self.afresh(model, share, variant, rng)
                 yield self._maximized(self._m_step, steps.evaluate(fresh))
-        for values in self._deletions(model, point) if self.unset else ():
+        for share, values in self._deletions(model, point) if self.unset else ():
             try:
                 without = steps.evaluate(model.with_parameters(values))
                 trial = steps.evaluate(self._maximized(self._m_step, without))
                 leaps = squarem(trial, steps, 0.01 * self.unit, 2, self.allows)
                 reached = islice(leaps, _TRIAL_UPDATES)
-                better = next((p for p in reached if p.objective > point.objective), None)
+                better = next((p for p in reached if _is_spare(point, p, share)), None)
             except TOO_FAR:
                 continue
             if better:
                 yield better.model
 
-    def _deletions(self, model: Model, point: Point) -> Iterator[dict[str, FloatArray]]:
-        """The tables of a hidden variable, with next to nothing for one state that is in use."""
+    def _deletions(
+        self, model: Model, point: Point
+    ) -> Iterator[tuple[float, dict[str, FloatArray]]]:
+        """A hidden state's share of the rows, and its variable's tables all but without it."""
         graph, tables = self.graph, dict[int, dict[str, FloatArray]]()
         for number, found in point.expectations.statistics.items():
             child = int(graph.scopes[number][0, -1])
@@ -178,7 +181,7 @@ class _Bound(Problem):
                     free = value * free_entries(block)
                     lost = 1 - value.sum(axis=-1, keepdims=True)
                     values[key] = value + lost * (free / free.sum(-1, keepdims=True).clip(1e-300))
-                yield values
+                yield used[state] / used.sum(), values
 
     def neutral(self, point: Point) -> tuple[Model, tuple[str, ...]]:
         return super().neutral(point) if self._conjugates.points else (point.model, ())
@@ -188,3 +191,12 @@ class _Bound(Problem):
 
     def fingerprint(self) -> str:
         return super().fingerprint() + graph_digest(self._conjugates.graph)
+
+
+def _is_spare(before: Point, after: Point, share: float) -> bool:
+    """Whether deleting a state raises the bound: for a large one, by more than fit is lost.
+
+    A wide prior makes each state dear, so the bound alone would merge clusters that are distinct.
+    """
+    lost = before.expectations.log_likelihood - after.expectations.log_likelihood
+    return after.objective - before.objective > max(lost, 0.0) * (share > _SLIGHT)

@@ -1,9 +1,10 @@
 """`pgm.sample_parameters`: Gibbs sampling of all hidden variables, then of each block."""
 
 import warnings
-from collections.abc import Container
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
+from threading import Event
 from typing import Any
 
 import numpy as np
@@ -33,7 +34,7 @@ from pgm.learn.gradient.targets import Target
 from pgm.learn.gradient.weighted_rows import WeightedRows
 from pgm.learn.starts.initialization import blended, initialize
 from pgm.lower.plates import on_plates
-from pgm.threads import in_order, thread_count
+from pgm.threads import thread_count
 
 _START_UPDATES, _LEAPFROG_STEPS = 100, 6
 
@@ -82,12 +83,12 @@ def sample_parameters(
         starts = _starts(conjugates, data, chains, rng, max_memory)
     keys = [key for key in graph.blocks if key in conjugates.by_key or key in conjugates.points]
     kept = {key: np.empty((chains, draws, *graph.blocks[key].shape)) for key in keys}
-    seeds, running = rng.spawn(chains), [True]
+    seeds, ended = rng.spawn(chains), Event()
 
     def run(number: int) -> int:
         prepare = partial(Completion, Workspace(max_memory), seeds[number])
         chain = _Gibbs(conjugates, on_plates(prepare, graph, data), starts[number], seeds[number])
-        chain.running, divergences = running, 0
+        chain.ended, divergences = ended, 0
         chain.warm_up(burn_in)
         for draw in range(draws):
             divergences += chain.advance() > MAX_ENERGY_ERROR
@@ -95,10 +96,13 @@ def sample_parameters(
                 own[number, draw] = chain.model.parameters[key]
         return divergences
 
-    try:
-        divergences = sum(in_order(run, range(chains), threads))
-    finally:
-        running.clear()
+    with ThreadPoolExecutor(threads) as pool:
+        try:
+            numbers = range(chains)
+            divergences = sum(pool.map(run, numbers) if threads > 1 else map(run, numbers))
+        finally:
+            # After Ctrl-C or an error, the other chains end at their next sweep.
+            ended.set()
     result = ParameterDraws(starts[0].on(graph), kept, tuple(conjugates.points), divergences)
     _warn(result, draws)
     return result
@@ -186,7 +190,7 @@ class _Conditional(Target):
 class _Gibbs(Chain):
     """A Hamiltonian chain whose density changes with a Gibbs sweep before each trajectory."""
 
-    running: Container[bool] = (True,)
+    ended: Event
 
     def __init__(
         self, conjugates: Conjugates, complete: EStep, model: Model, rng: np.random.Generator
@@ -208,7 +212,7 @@ class _Gibbs(Chain):
             self.advance()
 
     def advance(self) -> float:
-        if not self.running:
+        if self.ended.is_set():
             raise KeyboardInterrupt
         found, values = self._complete(self.model).statistics, dict(self.model.parameters)
         for part in self._parts:

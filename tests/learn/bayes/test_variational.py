@@ -393,3 +393,10 @@ def test_an_improper_posterior_is_refused_and_em_refuses_the_joint_prior():
         pgm.variational_bayes(graph, {"g": [0, 1], "y": [1.0, 2.0]})
     with pytest.raises(pgm.ModelError, match="variational_bayes"):
         pgm.em(mixture(weights=pgm.Dirichlet(1)), {"y": blobs()})
+
+
+def test_a_start_that_tells_no_states_apart_is_left():
+    values = {"z.probabilities": [0.5, 0.5], "y.mean": 0.0, "y.covariance": 1.0}
+    fit = pgm.variational_bayes(pgm.Model(mixture(), values), {"y": blobs()}, rng=0)
+    means = np.sort(fit.model.parameters["y.mean"], axis=0)
+    np.testing.assert_allclose(means, [[0, 0], [4, 4]], atol=0.4)

@@ -34,6 +34,13 @@ def test_spare_components_are_switched_off_in_any_units(kind):
     assert np.diff(model.history_).min() > -1e-6
 
 
+def test_distinct_clusters_are_not_merged_for_the_sake_of_a_wide_prior():
+    rng = np.random.default_rng(0)
+    labels = rng.integers(5, size=500)
+    x = rng.normal(size=(500, 2)) + 6 * rng.normal(size=(5, 2))[labels]
+    assert (BayesianGaussianMixture(10, random_state=0).fit(x).weights_ > 0.02).sum() == 5
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_a_bayesian_hmm_enters_only_the_states_that_it_needs(seed):
     rng = np.random.default_rng(seed)
