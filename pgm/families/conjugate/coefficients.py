@@ -10,11 +10,10 @@ from scipy.special import ndtri
 from pgm.arrays import FloatArray, IntArray
 from pgm.errors import BudgetError, ModelError
 from pgm.families.conjugate.entries import Entries, ratio
-from pgm.families.gaussian.m_step import as_moments
 from pgm.families.gaussian.regression import mean_residual, roots
 from pgm.graph.closed_form import Group, by_row, tie_numbers
 from pgm.graph.conjugate import Conjugate, Expected, Found, State, setting_key
-from pgm.graph.statistics import Moments
+from pgm.graph.statistics import Moments, as_moments
 
 _MAX_ENTRIES = 1 << 27
 #: A pivot of the scaled precision below this is rounding error.

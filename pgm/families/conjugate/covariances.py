@@ -10,11 +10,11 @@ from scipy.special import digamma, gammainccinv, gammaln
 from pgm.arrays import Array, FloatArray, IntArray
 from pgm.errors import ModelError
 from pgm.families.conjugate.entries import Entries, log_gammas, peak, pooled, ratio
-from pgm.families.gaussian.m_step import as_moments
 from pgm.families.gaussian.regression import residual_scatter
 from pgm.families.priors import InverseGamma
 from pgm.graph.closed_form import Group, by_row
 from pgm.graph.conjugate import SHARP, Conjugate, Expected, Found, State, setting_key
+from pgm.graph.statistics import as_moments
 
 #: A chi-square draw is at least exp of this, so that its inverse and square stay finite.
 _LEAST_LOG = -300.0

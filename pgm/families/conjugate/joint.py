@@ -11,11 +11,10 @@ from pgm.errors import ModelError
 from pgm.families.conjugate.coefficients import NormalCoefficients
 from pgm.families.conjugate.covariances import WishartCovariances, diagonal
 from pgm.families.conjugate.entries import pooled, ratio
-from pgm.families.gaussian.m_step import as_moments
 from pgm.families.priors import InverseGamma, InverseWishart, Normal, NormalInverseWishart
 from pgm.graph.closed_form import Group, by_row, row_count
 from pgm.graph.conjugate import Conjugate, Expected, Found, State, setting_key
-from pgm.graph.statistics import Moments
+from pgm.graph.statistics import Moments, as_moments
 
 
 def gaussian_conjugates(group: Group) -> list[Conjugate]:
