@@ -1,6 +1,5 @@
 site_name: pgm
 site_description: One inference engine for probabilistic graphical models
-use_directory_urls: false # so that the built site also opens from a folder
 
 theme:
   name: material
@@ -13,6 +12,8 @@ theme:
     accent: blue
   features: [content.code.copy, navigation.footer, navigation.sections, toc.follow]
 extra_css: [style.css]
+extra:
+  polyfills: [iframe-worker.js] # in place of the one that the offline plugin fetches
 exclude_docs: |
   /*.py
   __pycache__/
@@ -30,17 +31,20 @@ markdown_extensions:
   - toc: { permalink: true, toc_depth: 3 }
   - pymdownx.highlight
   - pymdownx.superfences
-  - pymdownx.snippets: { base_path: [docs], check_paths: true }
+  - pymdownx.snippets:
+      base_path: !relative $docs_dir
+      check_paths: true
 
 plugins:
   - search
+  - offline
   - mkdocstrings:
       handlers:
         python:
           paths: [., models]
           options:
             docstring_section_style: list
-            extensions: [docs/stub_exports.py]
+            extensions: [docs/api_reference.py]
             # Docstrings leave out what the signature or a neighbouring entry already says.
             docstring_options: { warn_missing_types: false, warn_unknown_params: false }
             filters: public
@@ -48,6 +52,7 @@ plugins:
             line_length: 100
             merge_init_into_class: true
             separate_signature: true
+            show_attribute_values: false
             show_bases: false
             show_if_no_docstring: true
             show_root_heading: true
@@ -58,53 +63,52 @@ nav:
   - Home: index.md
   - Start:
       - tutorial.md
-      - Worked examples: examples/index.md
-      - models/gallery.md
       - guide/coming-from.md
-  - The engine:
+      - examples/index.md
+  - Build:
       - guide/graphs.md
       - guide/families.md
       - guide/groups.md
+      - guide/editing.md
+      - guide/data.md
+      - guide/structure.md
+      - guide/pictures.md
+  - Ask:
       - guide/inference.md
       - guide/queries.md
       - guide/frames.md
-      - guide/editing.md
-      - guide/decisions.md
-      - guide/causes.md
       - guide/gaussian.md
+      - guide/hidden-reals.md
       - guide/anytime.md
       - guide/approximate.md
-      - guide/hidden-reals.md
+      - guide/decisions.md
+      - guide/causes.md
+  - Learn:
       - guide/learning.md
       - guide/learning-structure.md
-      - Gradients and Bayesian learning: guide/gradients.md
+      - guide/gradients.md
       - guide/bayesian.md
-      - guide/structure.md
       - guide/scaling.md
-  - Models:
-      - models/mixtures.md
-      - models/sequences.md
-      - Factor and state-space models: models/factor-models.md
-      - models/regression.md
-      - Bayes classifiers: models/classifiers.md
-      - models/neural-networks.md
-      - Experts, trees and committees: models/experts.md
-      - Boltzmann machines: models/boltzmann.md
-      - models/belief-nets.md
-  - Checking:
+  - Check:
       - guide/verifying.md
       - guide/reductions.md
-      - guide/identifiability.md
       - guide/property-testing.md
-  - Files and tools:
-      - reference/formats.md
-      - guide/data.md
-      - reference/saved-format.md
-      - reference/command-line.md
-      - guide/pictures.md
+  - Models:
+      - models/recipes.md
+      - models/gallery.md
+      - models/mixtures.md
+      - models/sequences.md
+      - models/factor-models.md
+      - models/regression.md
+      - models/classifiers.md
+      - models/neural-networks.md
+      - models/experts.md
+      - models/boltzmann.md
   - Reference:
       - reference/limits.md
-      - Performance: internals/performance.md
+      - reference/command-line.md
+      - reference/formats.md
+      - reference/saved-format.md
       - reference/concepts.md
       - API:
           - pgm: reference/api.md
@@ -112,5 +116,7 @@ nav:
           - Queries, files and tools: reference/api-tools.md
           - Checks: reference/api-verify.md
           - pgm_models: reference/api-models.md
+  - Internals:
       - internals/architecture.md
+      - internals/performance.md
       - internals/contributing.md

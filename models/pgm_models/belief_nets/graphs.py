@@ -47,6 +47,8 @@ def noisy_or_net(
 ) -> pgm.Graph:
     """Layers of noisy-OR units, named as in `sigmoid_belief_net`.
 
+    A unit is off with probability (1 - leak) times (1 - strength) for each cause that is on.
+
     Args:
         strengths: A (units, units above) matrix of probabilities for each layer below the top.
         leaks: For each layer, each unit's probability with no cause: the prior, at the top.

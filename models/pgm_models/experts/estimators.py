@@ -38,6 +38,9 @@ _SEPARATED_LOSS = 1e-4
 class MixtureOfExperts(ByFamily):
     """A tree of softmax gates with an expert at each leaf, fitted by EM.
 
+    Past about 2,000 rows the starts are judged on a sample. `history_` and `n_iter_` describe the
+    final run, on all rows.
+
     Args:
         branching: The branches at each level, such as (2, 2); nested lists with None for each
             expert, such as [None, [None, None]]; or a `DecisionTree`, which is grown on the data

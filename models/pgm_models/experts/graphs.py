@@ -102,6 +102,10 @@ def mixture_of_experts(
 ) -> pgm.Graph:
     """x -> z0 -> z1 -> ... -> y, where the gates z choose which expert explains y from x.
 
+    The gates of level d share the variable `zd`, since a row meets only one of them. Where they
+    differ in size, there is a `zd_size` for each size. A path that ends early holds the deeper
+    variables at their first state.
+
     Args:
         inputs: The number of columns of `x`.
         branching: The branches of the gates at each level, such as (2, 3). Any other shape is

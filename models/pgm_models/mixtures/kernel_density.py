@@ -20,6 +20,9 @@ _PAIRS_PER_CHUNK = 1 << 22
 class KernelDensity(GaussianComponents):
     """A spherical Gaussian on each training row. Scale the columns first if their units differ.
 
+    If nearly every row has an exact copy, the leave-one-out likelihood has no maximum, and the fit
+    warns that the variance is at its floor. Give a `bandwidth` instead.
+
     Args:
         bandwidth: The kernels' standard deviation, or "loo" for the one that maximizes the
             leave-one-out likelihood. That takes time in the square of the rows. "scott" and

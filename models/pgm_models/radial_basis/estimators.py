@@ -31,6 +31,9 @@ class RBFNetwork(ByFamily):
 
     A spherical Gaussian mixture of the inputs places the bases, and a GLM then weighs them.
 
+    A base is exp(-|x - center|**2 / (2 width**2)). With `scale`, columns whose spreads differ by
+    over a quarter are first divided by `scale_`.
+
     Args:
         n_components: The number of basis functions, but at most one for each distinct row.
         family: "gaussian", "poisson", or "bernoulli" or "softmax" to classify.

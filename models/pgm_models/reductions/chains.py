@@ -18,6 +18,8 @@ def hmm_to_boltzmann_chain(hmm: pgm.Model) -> pgm.Model:
 
     Its partition function is 1 at every length, and zeros become hard constraints. Emissions that
     are not tables stay conditionals.
+
+    A chain has p(z, y) ∝ exp(start[z[0]] + sum of A[z[t-1], z[t]] + sum of B[z[t], y[t]]).
     """
     checked_graph(hmm, "an HMM", is_slice=True)
     return pgm.verify.moral_network(hmm)
@@ -61,6 +63,8 @@ def factorial_to_product_hmm(model: pgm.Model, name: str = "z") -> pgm.Model:
 
     Its states list theirs in row-major order, so independent chains give the Kronecker product of
     their transition matrices. Coupled chains work too.
+
+    Each joint state's mean is the sum of the chains' contributions.
     """
     graph = checked_graph(model, "a factorial HMM", is_slice=True)
     chains = [variable for variable in carried(graph) if isinstance(variable, pgm.Discrete)]

@@ -28,6 +28,9 @@ def joint_gaussian(
 ) -> pgm.Model:
     """A linear dynamical system, or any Gaussian network, as one multivariate normal.
 
+    Stacked, v = b + B v + e, with B strictly triangular and e ~ N(0, D). So with M the inverse of I
+    - B, v has the mean M b and the covariance M D M'.
+
     Args:
         model: Linear-Gaussian throughout, with no input or diffuse start.
         variables: The variables to stack, in order, each over all its steps. By default, all.
@@ -94,6 +97,9 @@ def ppca_to_pca(ppca: pgm.Model) -> pgm.Model:
     """The limit of probabilistic PCA's posterior as its noise vanishes: z = W+ (y - mean).
 
     In the result y is an input, and z its orthogonal projection on the loadings W, with no noise.
+
+    With noise variance s and M the inverse of W'W + s I, the factors' posterior has the mean M W'
+    (y - mean) and the covariance s M.
     """
     graph = checked_graph(ppca, "probabilistic PCA", is_slice=False)
     prior, emission = _prior_and_emission(ppca, range(len(graph.factors)), "probabilistic PCA")

@@ -28,6 +28,11 @@ def binary_boltzmann_machine(model: pgm.Model) -> pgm.Model:
     A unit's first state counts as 0 and its second as 1. The log of any such model is a
     polynomial in the units. Each term of degree three or more is supplied by one hidden unit,
     "hidden0", "hidden1", ..., which when summed out leaves exactly that term and lower ones.
+
+    For degree k, that leaves log(1 + exp(w (sum of s - k + 1/2))), whose coefficient of degree k
+    runs from 0 to infinity with w; flipping one unit gives the other sign. So the weights are
+    finite and the result exact. A zero, a variable of three or more states, or a factor over more
+    than eight is refused.
     """
     tables = pgm.verify.factor_tables(model)
     units: list[Any] = list(model.variables)
@@ -101,6 +106,9 @@ def gibbs_update(model: pgm.Model, temperature: float = 1.0) -> pgm.Model:
 
     Each variable is drawn with probability proportional to p^(1 / temperature), given the new
     values of those before it and the old values of the rest. The first step is uniform.
+
+    A spin with local field h so turns on with probability sigmoid(2 h / temperature). Each update
+    is listed as a table, so a unit may have up to 19 binary neighbours.
     """
     if not 0 <= temperature < math.inf:
         raise pgm.DataError(f"`temperature` is a finite number from 0 up, not {temperature!r}.")

@@ -42,6 +42,11 @@ def classifier_to_logistic(model: pgm.Model) -> pgm.Model:
     The features are independent given the class, and each is Gaussian, Bernoulli, Poisson or a
     table. They become the unit's inputs. Where a Gaussian `x` has separate covariances, the unit
     also takes the input `x_products`, which is `quadratic_features(x)`.
+
+    If p(x | k) = h(x) exp(eta[k] @ T(x) - A[k]), then h cancels in Bayes' rule, which leaves the
+    softmax of eta[k] @ T(x) - A[k] + log p(k). `eta` is the precision times the mean for Gaussians,
+    the log odds for bits, and the log rate for counts; a table's T(x) is indicators. A probability
+    or rate of zero is refused, since its weight would be infinite.
     """
     graph = checked_graph(model, "a Bayes classifier", is_slice=False)
     root = latent_root(graph, pgm.Discrete, "a Bayes classifier")
@@ -220,6 +225,9 @@ def decision_tree_to_experts(model: pgm.Model, sharpness: float) -> pgm.Model:
 
     The test x[j] > t becomes a gate whose log odds are `sharpness * (x[j] - t)`, and each leaf an
     expert with no slope.
+
+    A row at a distance d from every threshold on its path leaves that path with probability below
+    depth * exp(-sharpness * d).
     """
     factors = checked_graph(model, "a decision tree", is_slice=False).factors
     splits = factors[0].family if len(factors) == 2 else None

@@ -20,6 +20,10 @@ class GLM(ByFamily):
 
     It is a classifier for the families "bernoulli" and "softmax", and else a regressor.
 
+    It halves a step that does not gain. With many rows it takes its start and its curvature from a
+    sample, so most steps cost one pass, and `X` is not copied. The curvature is a square matrix
+    over all coefficients; with many thousands, use `pgm.learn.optimize` on `glm(...)`.
+
     Args:
         family: "gaussian", "bernoulli", "softmax", "poisson" or "gamma".
         link: One of those of `pgm.GLM`. None is "identity", "logit", "logit", "log" and "log".

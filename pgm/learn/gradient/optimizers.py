@@ -117,6 +117,11 @@ def optimize(
 ) -> Optimum:
     """Climb an objective from its start to a local maximum.
 
+    A line search crawls where the parameters' units differ widely. So with up to 100 parameters,
+    the end of each of the first three methods is checked by one Levenberg-Marquardt step, and that
+    method finishes the climb if the step still gains much. A variance left near zero is raised if
+    that gains.
+
     Args:
         method: "l-bfgs", "bfgs", "conjugate-gradient", "levenberg-marquardt", "momentum", or the
             stochastic "sgd" or "adam".

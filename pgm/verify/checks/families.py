@@ -37,6 +37,10 @@ def check_family(
     never lower the weighted likelihood. `moments`, `log_table`, `linear_gaussian` and
     `log_odds` or `hazard` must agree with `log_prob`.
 
+    The total is found to 1e-5 by a sum or by quadrature, or for a real vector to a few percent by
+    importance sampling. Samples face binomial tests on 20,000 draws. Outside its support,
+    `log_prob` must give minus infinity or NaN.
+
     Args:
         family: An instance. Any parameter values that it holds are ignored.
         child: The variable that it models, or a list of them for an undirected family.
