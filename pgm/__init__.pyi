@@ -75,10 +75,10 @@ from .infer.anytime.engine import Anytime as Anytime
 from .infer.choice import engine as engine
 from .infer.exact.junction_tree import JunctionTree as JunctionTree
 from .infer.exact.online import OnlineFilter as OnlineFilter
+from .infer.marginal import Marginal as Marginal
+from .infer.marginal import RealMarginal as RealMarginal
 from .infer.posterior import Explanation as Explanation
-from .infer.posterior import Marginal as Marginal
 from .infer.posterior import Posterior as Posterior
-from .infer.posterior import RealMarginal as RealMarginal
 from .infer.reals.engines import GaussianApproximation as GaussianApproximation
 from .infer.reals.engines import ParticleFilter as ParticleFilter
 from .infer.reals.engines import Quadrature as Quadrature

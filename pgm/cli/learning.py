@@ -56,7 +56,9 @@ def _arcs(name: str, parameter: str, help: str) -> Decorator:
 @click.option("--max-width", type=_COUNT, help="The greatest treewidth.")
 @click.option("--max-time", type=click.FloatRange(min=0), metavar="SECONDS", help="For the search.")
 @click.option("--bootstrap", type=_COUNT, metavar="N", help="Give each arc's strength.")
-@click.option("--draw", "picture", metavar="FILE", help="Draw the arcs as SVG, PNG, PDF or DOT.")
+@click.option(
+    "--draw", "picture", type=paths.NEW_PICTURE, help="Draw the arcs as SVG, PNG, PDF or DOT."
+)
 @seed_option
 @format_option()
 @reading_options

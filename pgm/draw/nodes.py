@@ -7,7 +7,7 @@ import numpy as np
 from pgm.draw.dot import Markup, lines, text
 from pgm.draw.palette import BLUE, INK, SHADE, TRACK
 from pgm.graph.variables import Discrete, Input, Variable
-from pgm.infer.posterior import RealMarginal
+from pgm.infer.marginal import RealMarginal
 
 _MAX_ROWS = 8
 _BAR_POINTS = 60

@@ -21,7 +21,8 @@ from pgm.graph.statistics import Expectations
 from pgm.infer.frames import keeps_rows
 from pgm.infer.grouped import on_table
 from pgm.infer.imputation import Imputer
-from pgm.infer.posterior import Marginal, Posterior, RealMarginal
+from pgm.infer.marginal import Marginal, RealMarginal
+from pgm.infer.posterior import Posterior
 from pgm.plan.approximate.sites import Sites
 
 EStep = Callable[[Graph, Data], Callable[[Model], Expectations]]

@@ -11,7 +11,8 @@ from pgm.arrays import FloatArray
 from pgm.data.encoded import Data
 from pgm.errors import DataError, UnsupportedError
 from pgm.graph.variables import Discrete
-from pgm.infer.posterior import GroupPosterior, Marginal, Posterior, RealMarginal, labelled
+from pgm.infer.marginal import Marginal, RealMarginal, labelled
+from pgm.infer.posterior import GroupPosterior, Posterior
 from pgm.lower.plates import Plates
 
 Answer = TypeVar("Answer", bound=Posterior)

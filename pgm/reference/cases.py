@@ -14,7 +14,8 @@ from pgm.errors import BudgetError, UnsupportedError
 from pgm.graph.graph import Graph, Instance
 from pgm.graph.model import Model
 from pgm.graph.variables import Real
-from pgm.infer.posterior import Explanation, RealMarginal
+from pgm.infer.marginal import RealMarginal
+from pgm.infer.posterior import Explanation
 from pgm.reference.dense import LOG_TWO_PI, DenseGaussian, linear_system
 from pgm.reference.density import configurations, log_product
 

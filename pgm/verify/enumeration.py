@@ -14,7 +14,8 @@ from pgm.graph.graph import Graph
 from pgm.graph.model import Model
 from pgm.infer.frames import keeps_rows
 from pgm.infer.imputation import Imputer
-from pgm.infer.posterior import Explanation, Marginal, Posterior, RealMarginal, labelled
+from pgm.infer.marginal import Marginal, RealMarginal, labelled
+from pgm.infer.posterior import Explanation, Posterior
 from pgm.reference.cases import Solved, solve
 from pgm.reference.density import unrolled_numbers
 

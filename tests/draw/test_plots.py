@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 
 import pgm
 from pgm import draw
-from pgm.infer.posterior import labelled
+from pgm.infer.marginal import labelled
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from pgm.arrays import FloatArray
 from pgm.errors import UnsupportedError
 from pgm.infer.exact.factor_terms import BoundFactor
 from pgm.infer.exact.run import Solved
-from pgm.infer.posterior import Marginal, RealMarginal, labelled
+from pgm.infer.marginal import Marginal, RealMarginal, labelled
 from pgm.infer.terms import Setting
 from pgm.lower.step import Step
 from pgm.scopes import ranges

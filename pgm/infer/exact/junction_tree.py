@@ -169,9 +169,10 @@ class JunctionTree(Imputer):
         return ancestral.decoded(self._graph, filled)
 
     def factor_marginals(self, evidence: Evidence | None = None) -> tuple[float, list[FloatArray]]:
-        """log Z, and each factor's posterior, shaped as `model.log_table`. For discrete models."""
+        """log Z, and each table's posterior, shaped as `model.log_table`. Shared copies add up."""
         log_z, tables = self._by_factor(evidence, False)
-        return log_z, [np.minimum(table, 1.0) for table in tables]
+        most = (factor.copies / factor.parameter_copies for factor in self._graph.factors)
+        return log_z, list(map(np.minimum, tables, most))
 
     def table_derivatives(self, evidence: Evidence | None = None) -> tuple[float, list[FloatArray]]:
         """log Z, and its derivative by each entry of each factor's table, zero entries included."""

@@ -8,7 +8,8 @@ import numpy as np
 
 from pgm.arrays import FloatArray
 from pgm.graph.graph import Graph
-from pgm.infer.posterior import Marginal, Posterior, RealMarginal, labelled
+from pgm.infer.marginal import Marginal, RealMarginal, labelled
+from pgm.infer.posterior import Posterior
 from pgm.infer.workers import find_client, numbered, submit_all
 
 Result = TypeVar("Result")

@@ -7,7 +7,8 @@ import numpy as np
 
 from pgm.graph.graph import Graph
 from pgm.infer.grouped import TableBeliefs
-from pgm.infer.posterior import Marginal, RealMarginal, SequencePosterior, of_rows
+from pgm.infer.marginal import Marginal, RealMarginal
+from pgm.infer.posterior import SequencePosterior, of_rows
 from pgm.infer.reals.method import Beliefs, Evidence
 from pgm.lower.network import Network
 from pgm.lower.plates import Plates

@@ -8,7 +8,7 @@ from pgm.arrays import BoolArray, FloatArray, IntArray
 from pgm.data.encoded import Data
 from pgm.graph.model import Model
 from pgm.graph.statistics import Counts, Statistics
-from pgm.infer.posterior import Marginal, RealMarginal, labelled
+from pgm.infer.marginal import Marginal, RealMarginal, labelled
 from pgm.infer.reals.cells import Cells, Lines, Part, drawn, flattened, weighted_rows
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from pgm.arrays import FloatArray, IntArray
 from pgm.graph.model import Model
 from pgm.graph.statistics import Expectations
-from pgm.infer.posterior import Marginal, RealMarginal
+from pgm.infer.marginal import Marginal, RealMarginal
 from pgm.infer.reals.draws import Draws
 
 

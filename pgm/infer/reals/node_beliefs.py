@@ -9,7 +9,7 @@ from pgm.arrays import FloatArray, IntArray
 from pgm.errors import UnsupportedError
 from pgm.graph.family import Family, Params
 from pgm.graph.model import Model, one_set
-from pgm.infer.posterior import RealMarginal
+from pgm.infer.marginal import RealMarginal
 from pgm.infer.reals.cells import log_densities
 from pgm.infer.reals.discretized import Discretized, Solution
 from pgm.infer.reals.node_terms import NodeTerm

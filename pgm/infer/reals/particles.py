@@ -14,8 +14,8 @@ from pgm.graph.graph import Graph
 from pgm.graph.model import Model
 from pgm.graph.statistics import Expectations
 from pgm.infer.exact.workspace import Workspace
+from pgm.infer.marginal import Marginal, RealMarginal
 from pgm.infer.normalization import case_weights
-from pgm.infer.posterior import Marginal, RealMarginal
 from pgm.infer.reals.cells import Cells
 from pgm.infer.reals.cloud import normalized, systematic
 from pgm.infer.reals.draws import DrawnBeliefs, Draws

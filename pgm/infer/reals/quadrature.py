@@ -16,8 +16,8 @@ from pgm.graph.statistics import Expectations, Statistics, pooled
 from pgm.graph.variables import Count
 from pgm.infer.exact.run import Want
 from pgm.infer.exact.workspace import Workspace
+from pgm.infer.marginal import Marginal, RealMarginal, labelled
 from pgm.infer.normalization import case_weights, take_cases
-from pgm.infer.posterior import Marginal, RealMarginal, labelled
 from pgm.infer.reals.cells import Cells
 from pgm.infer.reals.discretized import Discretized, Solution, kept
 from pgm.infer.reals.draws import Draws

@@ -9,7 +9,7 @@ import numpy as np
 from pgm.arrays import Array, FloatArray, IntArray
 from pgm.errors import BudgetError, UnsupportedError
 from pgm.infer.approximate import ApproximatePosterior, Layout
-from pgm.infer.posterior import Marginal, RealMarginal, labelled
+from pgm.infer.marginal import Marginal, RealMarginal, labelled
 from pgm.infer.sampling.chains import Chains
 from pgm.infer.sampling.diagnostics import (
     MAX_R_HAT,

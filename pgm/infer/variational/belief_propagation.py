@@ -21,7 +21,7 @@ from pgm.infer.approximate import (
     Layout,
     independent_moments,
 )
-from pgm.infer.posterior import labelled
+from pgm.infer.marginal import labelled
 from pgm.infer.variational.messages import Propagation
 from pgm.plan.approximate.grounding import Grounding
 from pgm.plan.approximate.sites import Sites

@@ -18,7 +18,7 @@ from pgm.infer.approximate import (
     Layout,
     independent_moments,
 )
-from pgm.infer.posterior import Marginal, RealMarginal, labelled
+from pgm.infer.marginal import Marginal, RealMarginal, labelled
 from pgm.infer.sampling.chains import Chains
 from pgm.kernels.sites import SWITCH, SiteNetwork
 from pgm.kernels.variational.mean_field import Beliefs, expect_tables, refit_units, update_beliefs

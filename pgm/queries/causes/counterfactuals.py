@@ -14,7 +14,7 @@ from pgm.graph.decisions import require_no_decisions
 from pgm.graph.model import Model
 from pgm.graph.variables import Count, Discrete, Input, Variable
 from pgm.infer.exact.junction_tree import JunctionTree
-from pgm.infer.posterior import Marginal, labelled
+from pgm.infer.marginal import Marginal, labelled
 from pgm.queries.causes.twins import Twins
 
 #: Bounds that leave no more than this share of the probability open have met.

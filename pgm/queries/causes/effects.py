@@ -20,7 +20,7 @@ from pgm.graph.graph import Graph
 from pgm.graph.model import Model
 from pgm.graph.variables import Discrete
 from pgm.infer.exact.workspace import Workspace
-from pgm.infer.posterior import Marginal, labelled
+from pgm.infer.marginal import Marginal, labelled
 from pgm.queries.causes.formulas import Cases, Probability, Sum, Term, text
 from pgm.queries.causes.identification import CausalGraph
 from pgm.queries.tables import Scope, Table

@@ -18,7 +18,7 @@ from pgm.graph.graph import Graph
 from pgm.graph.model import Model
 from pgm.graph.rewriting import keyed
 from pgm.infer.exact.workspace import Workspace
-from pgm.infer.posterior import Marginal
+from pgm.infer.marginal import Marginal
 from pgm.plan.budget import Budget
 from pgm.queries.decisions.diagram import Diagram, lowered
 from pgm.queries.decisions.search import Optimizer, Solution

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 from pgm.arguments import number_below
 from pgm.graph.model import Model
-from pgm.infer.posterior import Posterior, RealMarginal
+from pgm.infer.marginal import RealMarginal
+from pgm.infer.posterior import Posterior
 from pgm.strategies.networks import bayesian_networks, markov_networks
 from pgm.strategies.observations import data_with_gaps, possible_evidence
 from pgm.verify.checks.search import Passed, check_models, name_of, require, search

@@ -19,7 +19,8 @@ from pgm.graph.variables import Input
 from pgm.infer.exact.gaussian.conditionals import Conditionals, distinct
 from pgm.infer.exact.gaussian.kalman import Kalman, Segment
 from pgm.infer.exact.gaussian.system import System
-from pgm.infer.posterior import Posterior, RealMarginal
+from pgm.infer.marginal import RealMarginal
+from pgm.infer.posterior import Posterior
 from pgm.kernels.gaussian.kalman_filter import INNOVATIONS, NOISES
 from pgm.scopes import NONE
 
