@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from pgm.errors import (
 from pgm.graph.model import Model
 from pgm.graph.variables import Plate, Variable
 from pgm.infer import ancestral
+from pgm.infer.anytime.barren import forward_marginals
 from pgm.infer.anytime.branching import consistent
 from pgm.infer.anytime.maximizing import Maximizing
 from pgm.infer.anytime.problem import Problem
@@ -32,6 +34,7 @@ from pgm.infer.exact.junction_tree import JunctionTree, impossible
 from pgm.infer.exact.prepared import Deferred
 from pgm.infer.exact.search import as_product, asked_numbers
 from pgm.infer.exact.workspace import Workspace
+from pgm.lower.evidence import relevant
 from pgm.plan.budget import Budget
 from pgm.plan.schedule import Goal
 from pgm.scopes import NONE, bounds, ranges
@@ -114,12 +117,21 @@ class Anytime:
     def query(self, evidence: Evidence | None = None) -> BoundedPosterior:
         """Every marginal, and log P(e) with its bounds."""
         contest, data, hidden = self._contest(evidence, self._discrete)
-        summing, graph, problem = Summing(contest, Goal.MARGINALS), self.model.graph, contest.whole
-        found, sizes = self._sum(summing, evidence), graph.variables.sizes[hidden]
+        summing, graph = Summing(contest, Goal.MARGINALS), self.model.graph
+        probabilities, seen = np.zeros(graph.state_offsets[-1]), self._discrete
+        if relevant(graph, data)[hidden].all() or summing.try_exact():
+            found = self._sum(summing, evidence)
+        else:
+            contest, _, hidden = self._contest(evidence, NONE, clock := contest.clock)
+            summing, clock.limit = Summing(contest, Goal.MARGINALS, True), 0.75 * self.max_time
+            found, clock.limit = self._sum(summing, evidence), self.max_time
+            probabilities, draws = forward_marginals(self.model, data, hidden, summing)
+            facts = found.diagnostics | _timing(contest) | {"forward_draws": draws}
+            found = replace(found, exact=False, diagnostics=facts)
+        sizes, problem = graph.variables.sizes[hidden], contest.whole
         own = np.zeros(sizes.sum())
         own[problem.settled] = 1.0
         own[problem.states] = summing.marginals()
-        probabilities, seen = np.zeros(graph.state_offsets[-1]), self._discrete
         seen = seen[data.codes[seen, 0] >= 0]
         probabilities[graph.state_offsets[seen] + data.codes[seen, 0]] = 1.0
         probabilities[ranges(graph.state_offsets[hidden], sizes)] = own
@@ -129,7 +141,7 @@ class Anytime:
         return BoundedPosterior(graph, probabilities, found, joints)
 
     def _contest(
-        self, evidence: Evidence | None, asked: IntArray
+        self, evidence: Evidence | None, asked: IntArray, clock: Clock | None = None
     ) -> tuple[Contest, Data, IntArray]:
         """Also the evidence, and the graph's number for each variable of the whole product."""
         graph = self.model.graph
@@ -141,7 +153,7 @@ class Anytime:
                     "needs one or the other. Give its value, or use pgm.Gibbs."
                 )
         rng = np.random.default_rng(self._rng.integers(1 << 62))
-        with Clock(self.max_time) as clock:
+        with (clock := clock or Clock(self.max_time)):
             product, logs, shift, hidden = as_product(self.model, data, asked, Workspace())
             problem = consistent(Problem.of(product, logs, shift))
         if problem is None:

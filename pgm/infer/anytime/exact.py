@@ -53,6 +53,9 @@ class Exact(NamedTuple):
         log_z, found = self.solver.posteriors(Goal.MARGINALS, np.zeros(count))
         return log_z + self.shift, np.zeros(count) if found is None else found[:count]
 
+    def draws(self, count: int, rng: np.random.Generator) -> IntArray:
+        return self.solver.choose(_NO_VARYING, count, rng)[1]
+
     def best(self) -> tuple[float, IntArray] | None:
         """The largest value, and states that are right for the variables that are not summed."""
         if len(self.solver.planner.product.summed):

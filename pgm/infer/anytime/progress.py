@@ -65,6 +65,7 @@ class Contest:
         best: The best assignment so far, if one is possible.
         tie: An allowance for rounding, by which bounds are widened.
         closed: Whether `lower` is proved to be the answer.
+        is_cut_short: Whether the callback or Ctrl-C ended the run.
         spent: Nominal seconds.
     """
 
@@ -79,6 +80,7 @@ class Contest:
         self.whole = self.problem = problem
         self.memory, self.threads, self.rng = memory, threads, rng
         self.best: IntArray | None = None
+        self.is_cut_short = False
         self.lower, self.upper, self.closed, self.spent = -math.inf, math.inf, False, 0.0
         sizes = np.abs(np.where(problem.logs > -np.inf, problem.logs, 0.0))
         scale = float(problem.by_table(np.maximum, sizes).sum()) + abs(problem.constant)
@@ -132,6 +134,7 @@ class Contest:
             except KeyboardInterrupt:
                 if self.best is None:
                     raise
+                self.is_cut_short = True
             finally:
                 self._stopped = True
             for helper in running:
@@ -149,6 +152,7 @@ class Contest:
             if (self.lower, self.upper) != told or self.clock.seconds > when + _HEARTBEAT:
                 told, when = (self.lower, self.upper), self.clock.seconds
                 if callback(Progress(when, *told)):
+                    self.is_cut_short = True
                     return
             if self.closed or self.left <= 0 or min(used) == math.inf:
                 return

@@ -31,6 +31,7 @@ _FIRST_LIMIT, _MAX_PASSES, _ORDER_SECONDS = 1024, 6, 0.3
 #: The largest mini-buckets that fit are tightened so many times more.
 _MAX_ROUNDS = 30
 _STATES_PER_BATCH, _SECONDS_PER_CLUSTER = 1 << 16, 6e-8
+_KEPT_STATES, _KEPT_DRAWS = 1 << 22, 1 << 17
 #: The mini-buckets' own marginals count as this many draws.
 _PRIOR_DRAWS = 4.0
 
@@ -41,8 +42,12 @@ class Draws:
     def __init__(self, bound: float, states: int) -> None:
         self.bound, self.scale, self.count, self.batches = bound, -math.inf, 0, 0
         self.total, self.squares, self.by_state = 0.0, 0.0, np.zeros(states)
+        #: Draws that are resampled by their weights, if any are wanted.
+        self.kept: IntArray | None = None
 
-    def added(self, logs: FloatArray, states: IntArray) -> "Draws":
+    def added(
+        self, logs: FloatArray, states: IntArray, keep: int, rng: np.random.Generator
+    ) -> "Draws":
         """A new object, so that Ctrl-C leaves none half changed."""
         new = Draws(self.bound, len(self.by_state))
         new.count, new.batches = self.count + len(logs), self.batches + 1
@@ -52,7 +57,12 @@ class Draws:
             new.total = old * self.total + float(weights.sum())
             new.squares = old * old * self.squares + float(weights @ weights)
             counts = np.bincount(states.ravel(), weights.repeat(states.shape[1]), len(new.by_state))
-            new.by_state = old * self.by_state + counts
+            new.by_state, new.kept = old * self.by_state + counts, self.kept
+            if keep and (mass := weights.sum()):
+                fresh = np.flatnonzero(rng.random(keep) * new.total <= mass)
+                if new.kept is None:
+                    new.kept = np.empty((keep, states.shape[1]), np.int64)
+                new.kept[fresh] = states[rng.choice(len(states), len(fresh), p=weights / mass)]
         return new
 
     @property
@@ -91,11 +101,13 @@ class Summing:
         draws: For each size of mini-buckets.
     """
 
-    def __init__(self, contest: Contest, goal: Goal) -> None:
+    def __init__(self, contest: Contest, goal: Goal, keeps_draws: bool = False) -> None:
         self.contest, self._goal, self._problem = contest, goal, contest.problem
         self.beliefs: FloatArray = 1 / self._problem.sizes[self._problem.owners]
         self.draws: list[Draws] = []
-        self._is_solved = False
+        self._solved: Order | None = None
+        room = min(_KEPT_STATES, contest.memory / 256) / max(len(self._problem.sizes), 1)
+        self._keep = min(max(int(room), 64), _KEPT_DRAWS) * keeps_draws
         self._summed = np.ones(len(self._problem.sizes), dtype=bool)
         self._mode: tuple[float, IntArray] | None = None
 
@@ -109,12 +121,35 @@ class Summing:
 
     def marginals(self) -> FloatArray:
         found, owners = self.beliefs, self._problem.owners
-        if self.contest.closed and not self._is_solved and self.contest.best is not None:
+        if self.contest.closed and self._solved is None and self.contest.best is not None:
             # One assignment has all the weight.
             found = np.isin(self._problem.states, self.contest.best).astype(float)
-        elif not self._is_solved and (draws := self.best_draws()):
+        elif self._solved is None and (draws := self.best_draws()):
             found = _PRIOR_DRAWS * found + draws.by_state * (draws.effective / draws.total)
         return np.asarray(found / np.bincount(owners, found)[owners])
+
+    def posterior_draws(self) -> IntArray:
+        """(draws, variables) states of equal weight, once a possible assignment is known."""
+        contest, problem, budget = (
+            self.contest,
+            self._problem,
+            Budget(self.contest.memory, math.inf),
+        )
+        if self._solved and (exact := planned(problem, self._solved, Goal.CHOICES, budget)):
+            return exact.draws(self._keep, contest.rng)
+        if (draws := self.best_draws()) and draws.kept is not None:
+            return draws.kept - problem.starts[:-1]
+        assert contest.best is not None
+        return problem.own_states(contest.best)[None]
+
+    def try_exact(self) -> bool:
+        """Whether an exact plan has given the answer, within half of the time."""
+        contest, problem = self.contest, self._problem
+        with contest.clock:
+            for effort, seconds in ((0.0, AT_ONCE), (_ORDER_SECONDS, contest.left / 2)):
+                if not contest.closed:
+                    self._solve(order_of(problem, None, effort), seconds)
+        return contest.closed
 
     def _solve(self, order: Order, seconds: float) -> float:
         contest, problem = self.contest, self._problem
@@ -126,7 +161,7 @@ class Summing:
                 value, self.beliefs = exact.marginals()
             contest.offer(value, problem.settled)
             contest.limit(-math.inf)
-            self._is_solved = True
+            self._solved = order
         return overhead(problem)
 
     def _opening(self) -> Method:
@@ -195,7 +230,9 @@ class Summing:
         count = max(int(room) // len(problem.sizes), 4)
         rngs = contest.rng.spawn(contest.threads)
         for states, losses in in_order(partial(_batch, buckets, count), rngs, contest.threads):
-            self.draws[-1] = self.draws[-1].added(losses[:, 1], states + problem.starts[:-1])
+            self.draws[-1] = self.draws[-1].added(
+                losses[:, 1], states + problem.starts[:-1], self._keep, rngs[0]
+            )
             top = int(losses[:, 0].argmax())
             value = losses[top, 0] + buckets.bound
             if value > (self._mode[0] if self._mode else -math.inf):

@@ -7,7 +7,7 @@ import pytest
 from scipy.special import logsumexp
 
 import pgm
-from pgm.infer.anytime import maximizing, neighbourhoods, progress, summing
+from pgm.infer.anytime import barren, maximizing, neighbourhoods, progress, summing
 from pgm.infer.anytime.branching import Dual, consistent, search
 from pgm.infer.anytime.mini_buckets import MiniBuckets, split_buckets
 from pgm.infer.anytime.problem import Problem
@@ -239,3 +239,27 @@ def test_it_is_named_by_the_refusal_and_chosen_for_a_wide_graph():
     engine, case = pgm.engine(model, quiet=True), dict.fromkeys(model.variables.names, 0)
     assert isinstance(engine, pgm.Anytime)
     assert engine.log_evidences([case])[0] == pytest.approx(engine.log_evidence(case))
+
+
+@pytest.mark.parametrize("evidence", [{}, {"x6": 0, "x8": [0.3, 0.9]}])
+@pytest.mark.parametrize("is_narrow", [True, False])
+def test_unobserved_descendants_loosen_no_bound(monkeypatch, evidence, is_narrow):
+    rng, variables = np.random.default_rng(0), [pgm.Discrete(f"x{n}", 2) for n in range(14)]
+    factors = []
+    for number, child in enumerate(variables):
+        parents = [variables[n] for n in rng.permutation(number)[:3]]
+        table = pgm.Table(rng.dirichlet([0.5, 0.5], [2] * len(parents)))
+        factors.append(pgm.conditional(child, table, switch=parents))
+    model = pgm.Model(pgm.Graph(factors))
+    monkeypatch.setattr(summing.Summing, "try_exact", lambda _: False)
+    monkeypatch.setattr(barren, "_MAX_DRAWS", 1)
+    if not is_narrow:
+        monkeypatch.setattr(summing, "planned", lambda *_, **__: None)
+    ticks = itertools.count()
+    engine = pgm.Anytime(model, max_time=600, rng=0, callback=lambda _: next(ticks) > 5)
+    post, truth = engine.query(evidence), pgm.verify.Enumeration(model).query(evidence)
+    assert not post.exact
+    assert post.lower_bound - 1e-9 <= truth.log_evidence <= post.upper_bound + 1e-9
+    assert post.upper_bound == pytest.approx(truth.log_evidence, abs=1e-6)
+    for name in model.variables.names:
+        np.testing.assert_allclose(post[name], truth[name], atol=0.02)
