@@ -12,5 +12,6 @@ from .networks import hybrid_networks as hybrid_networks
 from .networks import markov_networks as markov_networks
 from .networks import models_of as models_of
 from .networks import slice_graphs as slice_graphs
+from .nonlinear import nonlinear_models as nonlinear_models
 from .observations import data_with_gaps as data_with_gaps
 from .observations import possible_evidence as possible_evidence

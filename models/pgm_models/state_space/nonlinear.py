@@ -8,6 +8,7 @@ import numpy as np
 import pgm
 from pgm_models.mixtures.graphs import Given
 
+_LOG_2PI = float(np.log(2 * np.pi))
 _ZERO, _ONE = pgm.Parameter(zeros=True), pgm.Parameter(1.0, frozen=True)
 
 
@@ -58,8 +59,8 @@ class Volatility(pgm.Family):
         return {"level": np.log(weights @ y**2 / weights.sum() if y.any() else np.ones(1))}
 
     def log_prob(self, params: Any, y: Any, x: Any) -> Any:
-        log_variance = x[:, 0] + params["level"]
-        return -0.5 * (y[:, 0] ** 2 * np.exp(-log_variance) + log_variance + np.log(2 * np.pi))
+        log_precision = -params["level"][0] - x[:, 0]
+        return 0.5 * (log_precision - np.square(y[:, 0]) * np.exp(log_precision) - _LOG_2PI)
 
     def gradient(self, params: Any, y: Any, x: Any, weights: Any) -> Any:
         return {"level": weights @ (y**2 * np.exp(-x - params["level"]) - 1) / 2}

@@ -154,12 +154,13 @@ class Cloud:
 
 def normalized(logs: FloatArray) -> tuple[FloatArray, float]:
     """Weights that sum to one, and the log of their former sum."""
-    top = float(logs.max())
+    top = logs.item(logs.argmax())
     if not top > -np.inf:
         return np.zeros(len(logs)), top
     weights = np.exp(logs - top)
-    total = float(weights.sum())
-    return weights * (1 / total), top + math.log(total)
+    total = float(np.add.reduce(weights))
+    weights *= 1 / total
+    return weights, top + math.log(total)
 
 
 def systematic(weights: FloatArray, count: int, rng: np.random.Generator) -> IntArray:

@@ -36,6 +36,10 @@ class FactorCopy:
         self.plain = None
         if factor.sizes[:-1] == (0,) and factor.directed:
             self.plain = one_set(self.sets, self.copy % factor.parameter_copies)
+        #: The mean, weight and deviation, if it is also a Gaussian of one number on one other.
+        self.scalars = None
+        if self.plain is not None and self._fixed and self._fixed[1].size == 1:
+            self.scalars = [own.item() for own in self._fixed]
 
     def split(self, cloud: Cloud, child: FloatArray | None = None) -> list[Part]:
         keys = self.keys[:-1] if self.factor.directed else self.keys
@@ -47,7 +51,7 @@ class FactorCopy:
             x = cloud.values[self.keys[0]]
             y = child if len(child) >= len(x) else child.repeat(len(x), 0)
             x = x if len(x) == len(y) else x.repeat(len(y), 0)
-            return np.fmax(self.factor.family.log_prob(self.plain, y, x), -np.inf)
+            return self.factor.family.log_prob(self.plain, y, x)
         return log_densities(self.factor, self.sets, self.split(cloud, child), len(cloud))
 
     def state_logs(self, cloud: Cloud) -> FloatArray:

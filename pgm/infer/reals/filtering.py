@@ -62,7 +62,7 @@ class Filter:
                 "that row, or if it is merely unlikely, use more particles or wider noise."
             )
         is_exact = self._is_exact = self._is_exact and not cloud.is_drawn
-        size = 1 / float(weights @ weights) if cloud.is_drawn else math.inf
+        size = 1 / float(weights.dot(weights)) if cloud.is_drawn else math.inf
         ahead, merged = cloud.copy(), None
         ahead.logs = cloud.logs - log_density
         ahead.origins = self._numbers if len(weights) == count else np.arange(len(weights))

@@ -34,12 +34,16 @@ _LEAST_SIZE = 20
 
 
 class LaplacePass:
-    """Every run of it uses the same random numbers, and starts from the last mode."""
+    """Every run of it uses the same random numbers, and starts from the last mode.
+
+    With no number of `draws`, as in learning, larger data get fewer.
+    """
 
     def __init__(
-        self, graph: Graph, data: Data, workspace: Workspace, draws: int = 200, seed: int = 0
+        self, graph: Graph, data: Data, workspace: Workspace, draws: int = 0, seed: int = 0
     ) -> None:
         self._cells = cells = Cells(graph, data)
+        draws = draws or int(np.clip(_BATCH_ENTRIES // max(cells.table.size, 1), 200, 1000))
         self._workspace, self._count, self._seed = workspace, draws + -draws % 8, seed
         needed = cells.needed()
         self._unknown = unknown = cells.unknown(needed)
@@ -249,9 +253,9 @@ class LaplacePass:
 
     def _checked(self, model: Model, found: Evidence) -> Evidence:
         """A log density that is not concave may have other modes."""
-        if found.doubt or not model.graph.is_slice or not any(s.bends_up for s in self._sites):
+        if not model.graph.is_slice or not any(s.bends_up for s in self._sites):
             return found
-        return found._replace(doubt=overlooked(model, self._cells, found.logs))
+        return found._replace(doubt=overlooked(model, self._cells, found.logs) or found.doubt)
 
     def expectations(self, model: Model) -> Expectations:
         evidence, draws, weights = self._run(model)

@@ -100,7 +100,7 @@ class Propagator:
         nodes, key = self._phases[min(step, len(self._phases) - 1)][variable], (variable, 0)
         for node in nodes if cloud.latent else ():
             self.require(cloud, () if node.is_linear else node.keys[:-1], rng)
-        is_whole = value is not None and not math.isnan(value[0].sum())
+        is_whole = value is not None and not any(map(math.isnan, value[0].tolist()))
         if len(nodes) == 1 and (nodes[0].is_linear or (nodes[0].is_gaussian and not is_whole)):
             self._add_gaussian(cloud, nodes[0], value, rng)
         elif value is not None and (is_whole or self._skips_gaps[variable]):
@@ -150,6 +150,11 @@ class Propagator:
         is_drawn = not self._marginalize or (key[0] in self._needed and key[0] not in self._waits)
         if is_drawn and value is None and not cloud.latent:
             self.spread(cloud, rng)
+            if node.scalars:
+                offset, weight, deviation = node.scalars
+                cloud.values[key] = own = rng.normal(offset, abs(deviation), (len(cloud.logs), 1))
+                own += weight * cloud.values[node.keys[0]]
+                return
             mean, _, noise = node.gaussian(cloud)
             cloud.values[key] = (
                 mean + times(noise, rng.standard_normal((len(mean), len(cloud))))
@@ -201,7 +206,10 @@ class Propagator:
 
     def has_states_alone(self, cloud: Cloud) -> bool:
         """Whether the particles' values differ only in discrete variables."""
-        return all(self._sizes[v] or len(own) == 1 for (v, _), own in cloud.values.items())
+        for (variable, _), own in cloud.values.items():
+            if len(own) > 1 and not self._sizes[variable]:
+                return False
+        return True
 
     def shift(self, cloud: Cloud, forgets: bool = True) -> None:
         """Make the present the past, and drop what no later step names."""

@@ -29,6 +29,10 @@ ORDERS = (4, 5, 7, 10, 15, 22, 32, 47, 70, 105, 158, 237)
 #: The most numbers in the tables of a pass, and in those of its first.
 _MAX_ENTRIES, _FIRST_ENTRIES = 1 << 24, 1 << 20
 _MAX_MOVES = 40
+#: A plan that takes longer for one case, as for crossed effects, is left to other engines.
+_MAX_SECONDS = 0.5
+#: A fit needs its whole log-likelihood no closer than this many times the tolerance.
+_LEARNING_UNITS = 3000
 #: An error of this much in one case's log-likelihood, or in a probability, earns a warning.
 _DOUBTFUL = 0.01
 
@@ -49,16 +53,18 @@ class Block:
 
     def __init__(self, problem: Discretized, cases: IntArray, rows: IntArray, tol: float) -> None:
         self.problem, self.cases, self.rows, self._tol = problem, cases, rows, tol
+        self._top = len(ORDERS) - 1
         self.level = self._first_level()
         self._checked: Settled | None = None
         self._units = max(sum(int(g.free.any(axis=-1).sum()) for g in problem.grids), 1)
+        self._size = max(self._units, len(rows))
 
     def _first_level(self) -> int:
         problem = self.problem
         wished = {0: 4, 1: 15, 2: 10}.get(problem.dim, 5)
         if problem.is_shared or (problem.cells.graph.is_slice and problem.dim == 2):
             wished = 32 if problem.dim == 1 else 22
-        level = ORDERS.index(wished)
+        level = min(ORDERS.index(wished), self._top - 1)
         while level and problem.entries(ORDERS[level + 1]) > _MAX_ENTRIES:
             level -= 1
         return level
@@ -88,13 +94,21 @@ class Block:
             self.level = self._first_level()
         found, moved = self._placed(model, self.level, want)
         stands = learning and not moved
-        if checked and stands and _apart(found.logs, checked.logs).sum() < 0.02 * self._units:
+        if checked and stands and _apart(found.logs, checked.logs).sum() < 0.02 * self._size:
             return found._replace(errors=checked.errors)
         while True:
-            finer = self._pass(model, self.level + 1, want)
+            try:
+                finer = self._pass(model, self.level + 1, want)
+            except BudgetError:
+                if not self.level:
+                    raise
+                self.level, self._top = self.level - 1, self.level
+                found = self._pass(model, self.level, want)
+                continue
             errors, change = _apart(found.logs, finer.logs), _change(found.beliefs, finer.beliefs)
-            agree = errors.sum() <= self._tol * self._units and change <= 100 * self._tol
-            is_last = self.level + 2 == len(ORDERS)
+            units = max(self._units, _LEARNING_UNITS * (learning and problem.cells.graph.is_slice))
+            agree = errors.sum() <= self._tol * units and change <= 100 * self._tol
+            is_last = self.level + 1 >= self._top
             is_last = is_last or problem.entries(ORDERS[self.level + 2]) > _MAX_ENTRIES
             if agree or (is_last and not problem.is_shared):
                 break
@@ -129,6 +143,7 @@ class QuadraturePass:
     """Data whose cases are split into blocks, by which real entries they hide and by size."""
 
     def __init__(self, graph: Graph, data: Data, workspace: Workspace, tol: float = 1e-6) -> None:
+        workspace = Workspace(workspace.budget.memory, 1, _MAX_SECONDS)
         self.graph, self.data, self.settings = graph, data, (workspace, tol)
 
     def blocks(self, predicts: bool) -> Iterator[Block]:

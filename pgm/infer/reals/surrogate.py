@@ -100,8 +100,11 @@ class Site:
             # Where the density bends upwards, or not at all, only its slope is kept.
             values = np.abs(values) if self._models_child else values
             roots = np.sqrt(np.maximum(values, 1e-6 * slopes**2 + 1e-24))
-            self.weights = roots[..., None] * vectors.mT * (self._free / self.steps)[:, None]
-            self.target = (self.weights @ self.values(point))[..., 0] + slopes / roots
+            # The symmetric root moves smoothly with the parameters, and so do the draws.
+            root = (vectors * roots[:, None]) @ vectors.mT
+            self.weights = root * (self._free / self.steps)[:, None]
+            pulls = vectors @ (slopes / roots)[..., None]
+            self.target = (self.weights @ self.values(point) + pulls)[..., 0]
         return np.asarray(is_smooth)
 
     def log_densities(self, draws: Draws) -> FloatArray:

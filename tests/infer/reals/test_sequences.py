@@ -209,3 +209,19 @@ def test_the_engine_is_exact_where_the_graph_or_the_data_allow(capsys):
     assert not engine.query_sequence({"y": [0.1, np.nan, 0.3]}).exact
     with pytest.raises(pgm.UnsupportedError, match=r"pgm\.engine"):
         pgm.JunctionTree(autoregressive()).query_sequence({"y": [0.1, np.nan, 0.3]})
+
+
+def test_a_missed_mode_is_not_passed_off():
+    jump = pgm.NonlinearGaussian(lambda x: x / 2 + 25 * x / (1 + x * x), 10.0)
+    square = pgm.NonlinearGaussian(lambda x: x * (x + 1) / 20, 1.0)
+    first = given(X, pgm.LinearGaussian(0.0, None, 5.0))
+    model = slice_of([given(X, jump, X.prev), given(Y, square, X)], first)
+    with pytest.warns(pgm.ConvergenceWarning, match="missed a mode"):
+        pgm.GaussianApproximation(model, rng=0).log_likelihoods(observed(model, 30))
+
+
+def test_a_positive_parent_goes_to_particles():
+    waiting = given(X, pgm.GLM("gamma", bias=0.0, dispersion=1.0))
+    model = pgm.Model(pgm.Graph([waiting, given(Z, pgm.Softmax(0.0, 1.0), X)]))
+    post = pgm.engine(model, quiet=True).query({"z": 1})
+    assert abs(post.log_evidence - np.log(np.log(2))) < 3 * post.error < 0.05

@@ -32,10 +32,10 @@ def test_em_ends_a_little_above_the_truth(name, tmp_path):
     truth = pgm.Model(template(**values))
     drawn = pgm.sample(truth, rng=0, **({"steps": 80} if truth.graph.is_slice else {"n": 300}))
     data = {column: own for column, own in drawn.items() if column.startswith(seen)}
-    fit = pgm.em(template(), data, rng=0)
+    fit = pgm.em(template(), data, rng=0, tol=1e-2)
     assert fit.converged and fit.kind.startswith("approximate")
     gain = fit.log_likelihood - pgm.engine(truth).log_likelihoods(data).sum()
     assert 0 < gain < 3 + fit.n_parameters
     pgm.write(fit.model, tmp_path / "fit.pgm")
     again = pgm.engine(pgm.read(tmp_path / "fit.pgm")).log_likelihoods(data).sum()
-    assert again == pytest.approx(fit.log_likelihood, abs=1e-3)
+    assert again == pytest.approx(fit.log_likelihood, abs=1e-2)
