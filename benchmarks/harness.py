@@ -91,7 +91,7 @@ def main(*suites: Callable[[bool], Iterable[Row]]) -> None:
         print("| work | pgm | peer | its figure | ratio |\n| --- | --- | --- | --- | --- |")
     for suite in suites:
         for row in suite(quick):
-            ratio = "" if row.ratio is None else f"{float(f'{row.ratio:.3g}'):g}"
+            ratio = "" if quick or row.ratio is None else f"{float(f'{row.ratio:.3g}'):g}"
             cells = [row.work, shown(row.ours, row.unit), row.peer, shown(row.theirs, row.unit)]
             line = f"agrees: {row.work}" if quick else f"| {' | '.join([*cells, ratio])} |"
             print(line, flush=True)

@@ -357,7 +357,10 @@ def _checked_values(variable: Vector, values: FloatArray) -> FloatArray:
     if isinstance(variable, Input):
         bad, problem = ~np.isfinite(values), "An input must be given, and finite, in every row."
     elif isinstance(variable, Count) and not bad.any():
-        bad, problem = (values < 0) | (values % 1 > 0), "A count is a whole number from 0 up."
+        bad, problem = (
+            (values < 0) | (values > np.floor(values)),
+            "A count is a whole number from 0 up.",
+        )
     if bad.any():
         row, entry = np.argwhere(bad)[0]
         raise DataError(

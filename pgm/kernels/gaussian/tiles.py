@@ -18,10 +18,15 @@ from pgm.kernels.simd import (
     total,
 )
 
+#: With fewer entries, finding an array's address costs more than aligning it saves.
+_ALIGNED_FROM = 4096
+
 
 def padded_lines(count: int, lanes: int) -> FloatArray:
     """Zeros with room for whole pairs of vectors, at a stride that spreads them over the cache."""
     stride = -(-lanes // (2 * LANES)) * 2 * LANES + LANES
+    if count * stride < _ALIGNED_FROM:
+        return np.zeros((count, stride))
     spare = np.zeros(count * stride + LANES)
     skip = -(spare.ctypes.data // 8) % LANES
     return spare[skip : skip + count * stride].reshape(count, stride)

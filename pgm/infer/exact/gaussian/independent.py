@@ -1,6 +1,6 @@
 """The Gaussian term of rows that no hidden real value links."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 
 import numpy as np
@@ -69,8 +69,10 @@ class IndependentTerm:
             ordering.table, system.columns, ordering.branch_sets, sets, roles, system.codes, ranks
         )
 
-    def batches(self) -> Iterator[slice]:
+    def batches(self) -> Iterable[slice]:
         """The runs, a kernel call's worth at a time."""
+        if len(self.runs.table) == 1:
+            return (slice(None),)
         size = self.system.equation_count + len(self.triangle.starts)
         work = self.system.branches * size * (size * self.runs.lanes + len(self.triangle.ranks))
         step = max(1, _WORK_PER_CALL // work)
