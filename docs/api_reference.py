@@ -18,6 +18,7 @@ class ApiReference(griffe.Extension):
             module.exports = [node.name for node in nodes if isinstance(node, ast.alias)]
 
     def on_function(self, *, func, **_):
+        func.parameters = griffe.Parameters(*(p for p in func.parameters if p.name[0] != "_"))
         for parameter in func.parameters:
             if isinstance(name := parameter.default, griffe.ExprName):
                 value = getattr(func.module.members.get(name.name), "value", None)
