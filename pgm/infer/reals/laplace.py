@@ -112,6 +112,8 @@ class LaplacePass:
         self, exact: ExactPass, gaussian: Model, count: int | None, rng: Any
     ) -> FloatArray:
         """(gaps, count) draws of the surrogate, or its mode."""
+        if not len(self._parts):
+            return np.empty((0, count or 1))
         cells, filled = self._cells, exact.complete(gaussian, count, rng)[1]
         entries, rows = self._mode.gaps
         values, owners = np.empty((len(rows), count or 1)), cells.owners[entries]
@@ -150,6 +152,9 @@ class LaplacePass:
     def _fit(self, model: Model, gaussian: Model) -> tuple[ExactPass, FloatArray]:
         """Newton's method. Returns the pass of the last surrogate, and its mode."""
         mode = self._mode
+        if not len(self._parts):
+            exact = ExactPass(self._surrogate.graph, self._surrogate.data(), self._workspace)
+            return exact, mode.values[:-1]
         if not self._is_started or (model.graph.gaussian_factors and self._is_singular(model)):
             self._start(model, gaussian)
         self._is_started, height, is_done = False, self._height(model), not self._sites
@@ -233,13 +238,13 @@ class LaplacePass:
             constants = constants - safe_log(soft[np.arange(len(soft)), cells.data.codes[variable]])
         totals = exact.log_likelihoods(gaussian) - np.bincount(self._case_of, constants, cases)
         totals += np.bincount(self._cases, tops + np.log(means), cases)
-        pairs = weights.reshape(len(weights), -1, 4, 2).sum(axis=-1)
+        pairs = weights.reshape(len(weights), count // 8, 4, 2).sum(axis=-1)
         variances = np.bincount(self._cases, count / 8 * pairs.var(axis=1, ddof=1).sum(1), cases)
-        sizes = 1 / (weights**2).sum(axis=1)
+        sizes = np.append(1 / (weights**2).sum(axis=1), count)
         method = f"Gaussian approximation with {sizes.min():.0f} effective draws of {count:,}"
         doubt = (
             f"The Gaussian approximation fits badly from row "
-            f"{cells.data.bounds[self._cases[sizes.argmin()]]}: {sizes.min():.1f} of {count:,} "
+            f"{cells.data.bounds[np.append(self._cases, 0)[sizes.argmin()]]}: {sizes.min():.1f} of {count:,} "
             "draws are effective. Use more draws, or pgm.ParticleFilter."
         ) * bool(sizes.min() < min(_LEAST_SIZE, count / 4))
         errors = np.sqrt(variances), math.sqrt(variances.sum())

@@ -225,3 +225,13 @@ def test_a_positive_parent_goes_to_particles():
     model = pgm.Model(pgm.Graph([waiting, given(Z, pgm.Softmax(0.0, 1.0), X)]))
     post = pgm.engine(model, quiet=True).query({"z": 1})
     assert abs(post.log_evidence - np.log(np.log(2))) < 3 * post.error < 0.05
+
+
+@pytest.mark.parametrize("kind", [pgm.ParticleFilter, pgm.GaussianApproximation, pgm.Quadrature])
+def test_data_with_no_gap_and_with_nothing_else(kind):
+    engine, whole = kind(volatility()), {"x": [0.1, 0.3], "y": [1.0, -1.0]}
+    exact = pgm.JunctionTree(volatility()).log_likelihoods(whole)
+    np.testing.assert_allclose(engine.log_likelihoods(whole), exact)
+    post = engine.query_sequence({"y": [np.nan] * 3})
+    assert post.log_evidence == pytest.approx(0, abs=1e-4)
+    np.testing.assert_allclose(post["x"].variance, 0.2 / 0.19, rtol=0.4)
