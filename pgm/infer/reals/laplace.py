@@ -242,9 +242,10 @@ class LaplacePass:
         variances = np.bincount(self._cases, count / 8 * pairs.var(axis=1, ddof=1).sum(1), cases)
         sizes = np.append(1 / (weights**2).sum(axis=1), count)
         method = f"Gaussian approximation with {sizes.min():.0f} effective draws of {count:,}"
+        worst = cells.data.bounds[np.append(self._cases, 0)[sizes.argmin()]]
         doubt = (
             f"The Gaussian approximation fits badly from row "
-            f"{cells.data.bounds[np.append(self._cases, 0)[sizes.argmin()]]}: {sizes.min():.1f} of {count:,} "
+            f"{worst}: {sizes.min():.1f} of {count:,} "
             "draws are effective. Use more draws, or pgm.ParticleFilter."
         ) * bool(sizes.min() < min(_LEAST_SIZE, count / 4))
         errors = np.sqrt(variances), math.sqrt(variances.sum())
