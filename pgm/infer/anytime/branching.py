@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from pgm.arrays import BoolArray
+from pgm.arrays import BoolArray, FloatArray
 from pgm.infer.anytime.problem import Problem
 from pgm.infer.anytime.progress import Contest, Method
 from pgm.kernels.anytime import cost_shifting as kernels
@@ -13,7 +13,7 @@ from pgm.scopes import ranges
 _SECONDS_PER_STEP, _STEPS_PER_CALL = 5e-9, 4_000_000
 #: A problem is replaced once this share of its states is ruled out, and its searches start again.
 WORTHWHILE = 0.1
-_MAX_SWEEPS = 400
+_MAX_SWEEPS, _ASPIRATION = 400, 0.25
 
 
 class Dual:
@@ -27,6 +27,12 @@ class Dual:
             np.empty((len(links.offsets), 2), np.int64), np.empty(problem.sizes.max()),
             np.zeros(problem.scopes.shape[1], np.int64), np.zeros(4, np.int64),
         )  # fmt: skip
+
+    def copy(self) -> "Dual":
+        other = Dual(self.problem)
+        for new, old in zip(other.arrays, self.arrays, strict=True):
+            new[...] = old
+        return other
 
     @property
     def removed(self) -> int:
@@ -92,25 +98,51 @@ def cost_shifting(contest: Contest) -> Method:
             yield 1e-3 + 1e-7 * len(problem.logs)
             continue
         gap = bounds[-1] - max(record, contest.lower)
+        hopeful = _aspiring(contest, dual.copy())
         for seconds in search(contest, dual):
-            yield seconds
+            yield seconds + (0.0 if contest.closed else next(hopeful))
             if contest.problem is not problem or bounds[-1] - contest.lower < gap / 2:
                 break
 
 
-def search(contest: Contest, dual: Dual, first_only: bool = False) -> Method:
-    """Branch and bound. With `first_only` it stops at any possible assignment, and sets no bound
-    unless there is none.
+def _hardened(problem: Problem, floor: float) -> FloatArray:
+    """The tables, with a zero for each entry that alone keeps an assignment below `floor`."""
+    tops = problem.by_table(np.maximum, problem.logs)
+    least = tops - (math.fsum(tops) + problem.constant - floor)
+    return np.where(problem.logs < least.repeat(np.diff(problem.offsets)), -np.inf, problem.logs)
+
+
+def _aspiring(contest: Contest, root: Dual) -> Method:
+    """Searches for values near the bound alone, so that heavy costs propagate as zeros do."""
+    while True:
+        target = contest.upper - _ASPIRATION * min(contest.upper - contest.lower, 100.0)
+        for seconds in search(contest, root.copy(), target=target):
+            yield seconds
+            if contest.lower >= target:
+                break
+        yield 1e-4
+
+
+def search(
+    contest: Contest, dual: Dual, first_only: bool = False, target: float = -math.inf
+) -> Method:
+    """Branch and bound, for values above `target`. With `first_only` it stops at any possible
+    assignment, and sets no bound unless there is none.
     """
     problem, count = dual.problem, len(dual.problem.sizes)
     room = dual.arrays, np.empty((count, 3), np.int64), np.zeros(count)
+    logs = problem.logs
+    if not first_only:
+        logs = _hardened(problem, max(contest.lower, target) - contest.tie)
     while not contest.closed and not (first_only and contest.best is not None):
-        floor = -math.inf if first_only else contest.lower + contest.tie - problem.constant
-        outcome, ceiling = kernels.branch(
-            problem.links, problem.logs, *room, floor, _STEPS_PER_CALL
+        floor = (
+            -math.inf if first_only else max(contest.lower + contest.tie, target) - problem.constant
         )
+        outcome, ceiling = kernels.branch(problem.links, logs, *room, floor, _STEPS_PER_CALL)
         if outcome == kernels.FOUND:
             contest.offer_states(problem, dual.arrays.live[problem.starts[:-1]])
         if not first_only or ceiling == -math.inf:
-            contest.limit(ceiling + problem.constant)
+            contest.limit(max(ceiling + problem.constant, target))
         yield dual.cost() + 1e-4
+        if outcome == kernels.EXHAUSTED:
+            return

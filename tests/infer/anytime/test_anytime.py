@@ -152,6 +152,10 @@ def test_each_bound_and_search_alone(seed):
                 if buckets.bound == -np.inf:
                     break
         assert buckets.bound == pytest.approx(truth)
+    if (target := joint.max() + 1e-3) > -np.inf:
+        contest = progress.Contest(problem, progress.Clock(1e9), 1e9, 1, rng)
+        list(search(contest, Dual(problem), target=target))
+        assert joint.max() <= contest.upper < target + 1e-6
     for method in ("cost shifting", "mini-buckets"):
         contest = progress.Contest(problem, progress.Clock(1e9), 1e9, 1, rng)
         summed = np.zeros(count, dtype=bool)
