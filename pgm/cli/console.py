@@ -28,6 +28,7 @@ def note_approximation(engine: Any) -> None:
         note(f"These values are approximate, by pgm.{type(used).__name__}.")
 
 
+@functools.cache
 def announce_compilation() -> None:
     note(
         "Compiling kernels, which takes about 2 to 20 s and is done once. `pgm compile` does all "

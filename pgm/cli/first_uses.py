@@ -116,10 +116,11 @@ def variational_methods() -> None:
 
 
 def anytime_search() -> None:
-    cells, rng = [pgm.Discrete(f"s{number}", 2) for number in range(32)], np.random.default_rng(0)
+    """Both answers become exact, so the clock does not decide which kernels run."""
+    cells, rng = [pgm.Discrete(f"s{number}", 2) for number in range(24)], np.random.default_rng(0)
     factors = [pgm.potential(pair, 1 + rng.random((2, 2))) for pair in combinations(cells, 2)]
     factors.append(pgm.potential(cells[:3], np.arange(8.0).reshape(2, 2, 2)))
-    engine = pgm.Anytime(pgm.Model(pgm.Graph(factors)), max_time=1, max_memory="8MB", rng=0)
+    engine = pgm.Anytime(pgm.Model(pgm.Graph(factors)), max_time=60, max_memory="1MB", rng=0)
     engine.most_probable()
     engine.query()
 

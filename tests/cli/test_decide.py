@@ -40,7 +40,8 @@ def test_infer_needs_every_decision_made(diagram):
 
 def test_a_diagram_is_described_and_drawn(diagram):
     assert command("info", diagram).status == 0
-    assert "p(drill | result): Decision" in command("show", diagram).out
+    shown = command("show", diagram).out
+    assert "profit | " in shown and "p(drill" not in shown  # An open decision has no table.
     lines = command("draw", diagram).out.splitlines()
     for name, shape in (("drill", "box"), ("profit", "diamond"), ("oil", "ellipse")):
         assert any(f"label=<{name}>" in line and f'shape="{shape}"' in line for line in lines)

@@ -61,7 +61,7 @@ def test_every_argument_that_names_a_file_says_what_it_holds():
         for parameter in each.params:
             is_file = parameter.param_type_name == "argument" or parameter.metavar == "FILE"
             if (
-                is_file and parameter.metavar not in ("VAR", "[VAR]")
+                is_file and parameter.metavar not in ("VAR", "[VAR]", "[VAR]...")
             ) or parameter.name == "output":
                 assert isinstance(parameter.type, FileOf), (each.name, parameter.name)
 

@@ -203,6 +203,7 @@ ESTIMATORS = {
         "real",
         "real",
     ),
+    "BayesianGaussianMixture": ({"n_components": 1}, "real", None),
     "DecisionTree": ({"max_depth": 2}, "real", "real"),
     "FactorAnalysis": ({"n_components": 1}, "real", None),
     "GLM": ({}, "real", "real"),
@@ -251,7 +252,8 @@ def test_every_estimator_is_listed():
     found = {name: getattr(pgm_models, name) for name in pgm_models.__all__}
     kinds = {n for n, v in found.items() if isinstance(v, type) and issubclass(v, BaseEstimator)}
     # A structural series has one column and a mixed model needs groups, so each has its own tests.
-    assert kinds == {*ESTIMATORS, "MixedModel", "StructuralTimeSeries"}
+    # So has LDA, which has a bound and no likelihood.
+    assert kinds == {*ESTIMATORS, "LatentDirichletAllocation", "MixedModel", "StructuralTimeSeries"}
 
 
 @pytest.mark.parametrize("name", ESTIMATORS)

@@ -105,7 +105,16 @@ def test_every_public_family_and_prior_is_built_in():
     stub = Path(pgm.__file__).with_suffix(".pyi").read_text()
     public = [getattr(pgm, name) for name in re.findall(r"from \.families\S* import (\w+)", stub)]
     kinds = {kind for kind in public if isinstance(kind, type)}
-    assert {pgm.Table, pgm.Dirichlet} <= kinds <= set(classes._BUILT_IN.values())
+    assert {pgm.Table, pgm.Dirichlet} <= kinds
+    assert kinds - set(classes._BUILT_IN.values()) == {pgm.NonlinearGaussian}
+
+
+def test_a_family_that_holds_a_function_is_refused(tmp_path):
+    family, x = pgm.NonlinearGaussian(np.tanh, 1.0), pgm.Input("x")
+    model = pgm.Model(pgm.Graph([pgm.conditional(pgm.Real("y"), family, inputs=[x])]))
+    with pytest.raises(pgm.PgmError, match="NonlinearGaussian"):
+        pgm.write(model, tmp_path / "m.pgm")
+    assert not list(tmp_path.iterdir())
 
 
 def test_an_array_changed_after_building_does_not_reach_the_file(tmp_path):
