@@ -7,6 +7,7 @@ from .conjugate import with_priors as with_priors
 from .diagrams import influence_diagrams as influence_diagrams
 from .graphs import chordal_graphs as chordal_graphs
 from .graphs import dags as dags
+from .groups import grouped_tables as grouped_tables
 from .networks import bayesian_networks as bayesian_networks
 from .networks import hybrid_networks as hybrid_networks
 from .networks import markov_networks as markov_networks
