@@ -5,9 +5,7 @@ import sys
 from pathlib import Path
 
 #: Every other file here is a suite.
-SUITES = sorted(
-    {path.stem for path in Path(__file__).parent.glob("*.py")} - {"harness", "plot", "run"}
-)
+SUITES = sorted({path.stem for path in Path(__file__).parent.glob("*.py")} - {"harness", "run"})
 
 if __name__ == "__main__":
     flags = [argument for argument in sys.argv[1:] if argument.startswith("-")]

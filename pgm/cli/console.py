@@ -31,8 +31,8 @@ def note_approximation(engine: Any) -> None:
 @functools.cache
 def announce_compilation() -> None:
     note(
-        "Compiling kernels, which takes about 2 to 20 s and is done once. `pgm compile` does all "
-        "of them ahead, in about a minute and a half."
+        "Compiling kernels, which takes about 2 to 10 s and is done once. `pgm compile` does all "
+        "of them ahead, in about a minute."
     )
 
 
