@@ -36,6 +36,14 @@ def announce_compilation() -> None:
     )
 
 
+def listen_for_compilation() -> None:
+    """Commands call this once they need kernels, since it loads Numba."""
+    from pgm.kernels.jit.dispatch import compile_listeners
+
+    if announce_compilation not in compile_listeners:
+        compile_listeners.append(announce_compilation)
+
+
 def say(text: str) -> None:
     """Lines of a result for a person, in what the terminal can show."""
     shown = visible(text, keep="\n")

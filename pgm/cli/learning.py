@@ -9,7 +9,7 @@ import click
 
 import pgm
 from pgm.cli import paths
-from pgm.cli.console import announce_compilation, data_source, say_json, say_table
+from pgm.cli.console import data_source, listen_for_compilation, say_json, say_table
 from pgm.cli.options import (
     POSITIVE,
     Decorator,
@@ -81,10 +81,7 @@ def learn(
     Text is discrete and reals are Gaussian. Any cell may be a gap. Only a .pgm file holds a network
     with real variables or lags; for the other formats, give --bins.
     """
-    from pgm.kernels.jit.dispatch import compile_listeners
-
-    if announce_compilation not in compile_listeners:
-        compile_listeners.append(announce_compilation)
+    listen_for_compilation()
     frame = pgm.read_data(data_source(data), **vars(reading.dialect))
     settings = given(lengths=sequence, **settings)
     _check_outputs(frame, settings, output, picture)

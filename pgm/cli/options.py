@@ -10,7 +10,7 @@ import click
 
 import pgm
 from pgm.cli import paths
-from pgm.cli.console import announce_compilation
+from pgm.cli.console import listen_for_compilation
 
 if TYPE_CHECKING:
     from pgm.formats.tables.reading import Dialect
@@ -76,10 +76,7 @@ def load(path: str) -> "pgm.Model | pgm.Graph":
     if isinstance(loaded, pgm.Graph):
         with contextlib.suppress(pgm.ModelError):
             loaded = pgm.Model(loaded)
-    from pgm.kernels.jit.dispatch import compile_listeners
-
-    if announce_compilation not in compile_listeners:
-        compile_listeners.append(announce_compilation)
+    listen_for_compilation()
     return loaded
 
 
