@@ -13,7 +13,7 @@ from typing import NoReturn
 
 import click
 
-from pgm.cli import (
+from pgm.cli.commands import (
     cases,
     compilation,
     decisions,

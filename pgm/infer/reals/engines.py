@@ -28,9 +28,9 @@ from pgm.infer.posterior import Posterior
 from pgm.infer.reals.answers import answer
 from pgm.infer.reals.laplace import LaplacePass
 from pgm.infer.reals.method import Evidence, Method
-from pgm.infer.reals.online import OnlineParticles
-from pgm.infer.reals.particles import ParticlePass
-from pgm.infer.reals.quadrature import QuadraturePass
+from pgm.infer.reals.particles.method import ParticlePass
+from pgm.infer.reals.particles.online import OnlineParticles
+from pgm.infer.reals.quadrature.refinement import QuadraturePass
 from pgm.lower.plates import Plates
 
 Question = TypeVar("Question", bound=Callable[..., Any])

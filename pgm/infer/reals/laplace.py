@@ -21,9 +21,9 @@ from pgm.infer.exact.workspace import Workspace
 from pgm.infer.normalization import case_weights
 from pgm.infer.reals.cells import Cells, Lines, log_densities, on_whole_line
 from pgm.infer.reals.draws import DrawnBeliefs, Draws, resampled
-from pgm.infer.reals.filtering import overlooked, rough_moments
 from pgm.infer.reals.method import Beliefs, Evidence
-from pgm.infer.reals.nodes import components
+from pgm.infer.reals.particles.filtering import overlooked, rough_moments
+from pgm.infer.reals.quadrature.nodes import components
 from pgm.infer.reals.surrogate import Site, Surrogate
 
 _MAX_STEPS, _MAX_HALVINGS = 100, 40

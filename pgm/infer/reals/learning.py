@@ -13,8 +13,8 @@ from pgm.infer.exact.workspace import Workspace
 from pgm.infer.reals.engines import none_can
 from pgm.infer.reals.laplace import LaplacePass
 from pgm.infer.reals.method import Method
-from pgm.infer.reals.particles import ParticlePass
-from pgm.infer.reals.quadrature import QuadraturePass
+from pgm.infer.reals.particles.method import ParticlePass
+from pgm.infer.reals.quadrature.refinement import QuadraturePass
 from pgm.lower.plates import Plates
 
 

@@ -9,7 +9,7 @@ from pgm.arrays import FloatArray
 from pgm.graph.graph import Instance
 from pgm.graph.model import Model, one_set
 from pgm.infer.reals.cells import Part, log_densities, parts
-from pgm.infer.reals.cloud import Cloud
+from pgm.infer.reals.particles.cloud import Cloud
 
 
 class FactorCopy:

@@ -10,8 +10,8 @@ from pgm.arrays import FloatArray, IntArray
 from pgm.errors import ImpossibleEvidenceError, UnsupportedError
 from pgm.graph.model import Model
 from pgm.infer.reals.cells import Cells
-from pgm.infer.reals.cloud import Cloud, normalized, systematic, thinned
-from pgm.infer.reals.propagation import Propagator
+from pgm.infer.reals.particles.cloud import Cloud, normalized, systematic, thinned
+from pgm.infer.reals.particles.propagation import Propagator
 from pgm.scopes import distinct
 
 

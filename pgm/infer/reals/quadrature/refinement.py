@@ -19,10 +19,10 @@ from pgm.infer.exact.workspace import Workspace
 from pgm.infer.marginal import Marginal, RealMarginal, labelled
 from pgm.infer.normalization import case_weights, take_cases
 from pgm.infer.reals.cells import Cells
-from pgm.infer.reals.discretized import Discretized, Solution, kept
 from pgm.infer.reals.draws import Draws
 from pgm.infer.reals.method import Evidence, by_case
-from pgm.infer.reals.node_beliefs import NodeBeliefs
+from pgm.infer.reals.quadrature.discretized import Discretized, Solution, kept
+from pgm.infer.reals.quadrature.node_beliefs import NodeBeliefs
 
 #: The numbers of nodes along an axis that are tried in turn.
 ORDERS = (4, 5, 7, 10, 15, 22, 32, 47, 70, 105, 158, 237)

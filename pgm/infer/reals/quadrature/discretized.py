@@ -20,9 +20,9 @@ from pgm.infer.exact.table_terms import TableTerm
 from pgm.infer.exact.workspace import Workspace
 from pgm.infer.reals.cells import Cells
 from pgm.infer.reals.draws import Draws
-from pgm.infer.reals.filtering import rough_moments
-from pgm.infer.reals.node_terms import Layout, NodeTerm, WeightTerm
-from pgm.infer.reals.nodes import grids
+from pgm.infer.reals.particles.filtering import rough_moments
+from pgm.infer.reals.quadrature.node_terms import Layout, NodeTerm, WeightTerm
+from pgm.infer.reals.quadrature.nodes import grids
 from pgm.infer.terms import Setting, Term
 from pgm.lower.evidence import always_observed
 from pgm.lower.network import Network

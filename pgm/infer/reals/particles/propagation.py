@@ -15,8 +15,8 @@ from pgm.arrays import FloatArray, draw_states, safe_log
 from pgm.errors import UnsupportedError
 from pgm.graph.model import Model
 from pgm.infer.reals.cells import Cells, drawn
-from pgm.infer.reals.cloud import Cloud, Key
-from pgm.infer.reals.factor_copies import FactorCopy, times
+from pgm.infer.reals.particles.cloud import Cloud, Key
+from pgm.infer.reals.particles.factor_copies import FactorCopy, times
 
 #: Discrete variables split the particles up to this many times over, and are drawn beyond that.
 _MAX_SPLIT = 32

@@ -8,7 +8,7 @@ import click
 
 import pgm
 from pgm.cli import paths
-from pgm.cli.cases import write_rows
+from pgm.cli.commands.cases import write_rows
 from pgm.cli.console import data_source, note_approximation, say, say_json, say_table
 from pgm.cli.findings import variable_names
 from pgm.cli.options import (

@@ -20,7 +20,7 @@ from pgm.infer.reals.cells import (
     on_whole_line,
     weighted_rows,
 )
-from pgm.infer.reals.nodes import Grid
+from pgm.infer.reals.quadrature.nodes import Grid
 from pgm.infer.terms import DiscreteTerm
 from pgm.lower.step import Scopes
 from pgm.scopes import distinct

@@ -10,10 +10,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from pgm.arrays import FloatArray, IntArray, draw_states
-from pgm.infer.reals.cloud import Key, systematic
 from pgm.infer.reals.draws import Draws
-from pgm.infer.reals.filtering import Filtered
-from pgm.infer.reals.propagation import Propagator
+from pgm.infer.reals.particles.cloud import Key, systematic
+from pgm.infer.reals.particles.filtering import Filtered
+from pgm.infer.reals.particles.propagation import Propagator
 
 _CANDIDATES = 7
 

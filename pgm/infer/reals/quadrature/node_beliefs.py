@@ -11,8 +11,8 @@ from pgm.graph.family import Family, Params
 from pgm.graph.model import Model, one_set
 from pgm.infer.marginal import RealMarginal
 from pgm.infer.reals.cells import log_densities
-from pgm.infer.reals.discretized import Discretized, Solution
-from pgm.infer.reals.node_terms import NodeTerm
+from pgm.infer.reals.quadrature.discretized import Discretized, Solution
+from pgm.infer.reals.quadrature.node_terms import NodeTerm
 from pgm.scopes import ranges
 
 #: A family with no `moments` gives them from this many draws at each node.

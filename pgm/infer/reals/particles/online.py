@@ -12,10 +12,10 @@ from pgm.graph.model import Model
 from pgm.infer.posterior import Posterior
 from pgm.infer.reals.answers import answer
 from pgm.infer.reals.cells import Cells
-from pgm.infer.reals.filtering import Filter, evidence_of
 from pgm.infer.reals.method import Evidence
-from pgm.infer.reals.particles import FilteredBeliefs, degeneracy
-from pgm.infer.reals.propagation import Propagator
+from pgm.infer.reals.particles.filtering import Filter, evidence_of
+from pgm.infer.reals.particles.method import FilteredBeliefs, degeneracy
+from pgm.infer.reals.particles.propagation import Propagator
 
 
 class OnlineParticles:

@@ -17,12 +17,12 @@ from pgm.infer.exact.workspace import Workspace
 from pgm.infer.marginal import Marginal, RealMarginal
 from pgm.infer.normalization import case_weights
 from pgm.infer.reals.cells import Cells
-from pgm.infer.reals.cloud import normalized, systematic
 from pgm.infer.reals.draws import DrawnBeliefs, Draws
-from pgm.infer.reals.filtering import Filtered, forward, with_leaf
 from pgm.infer.reals.method import Beliefs, Evidence, by_case
-from pgm.infer.reals.propagation import Propagator
-from pgm.infer.reals.smoothing import backward
+from pgm.infer.reals.particles.cloud import normalized, systematic
+from pgm.infer.reals.particles.filtering import Filtered, forward, with_leaf
+from pgm.infer.reals.particles.propagation import Propagator
+from pgm.infer.reals.particles.smoothing import backward
 
 #: The error of a likelihood is the spread of this many runs.
 _RUNS = 16

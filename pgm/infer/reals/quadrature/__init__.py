@@ -1,0 +1,1 @@
+"""Adaptive Gauss-Hermite quadrature."""
