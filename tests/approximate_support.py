@@ -4,6 +4,7 @@ import numpy as np
 
 import pgm
 import pgm_models
+from pgm.verify import Enumeration
 
 
 def worst_gap(ours, exact):
@@ -111,3 +112,8 @@ def random_tight_model(seed, discrete, real):
     case, last = pgm.sample(model, 1, rng=rng), (zs + xs)[-1]
     seen = [v.name for v in zs + xs if v is last or rng.random() < 0.25]
     return model, {name: case[name][0] for name in seen}
+
+
+def total_log_probability(model, frame):
+    engine = Enumeration(model)
+    return (engine.query_cases(frame).log_evidence - engine.log_evidence({})).sum()
