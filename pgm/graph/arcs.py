@@ -4,18 +4,15 @@ import math
 from collections import defaultdict
 from graphlib import CycleError, TopologicalSorter
 from itertools import combinations
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from pgm.arrays import IntArray
 from pgm.errors import ModelError
-
-if TYPE_CHECKING:
-    from pgm.graph.graph import Graph
+from pgm.graph.factor_graph import FactorGraph
 
 
-def arcs(graph: "Graph") -> IntArray:
+def arcs(graph: FactorGraph) -> IntArray:
     """One row (child, parent, lag, first step, end step) for each arc."""
     rows = [np.empty((0, 5), dtype=np.int64)]
     for factor, scopes, span in zip(graph.factors, graph.scopes, graph.spans, strict=True):
@@ -27,7 +24,7 @@ def arcs(graph: "Graph") -> IntArray:
     return np.concatenate(rows)
 
 
-def topological_order(graph: "Graph") -> IntArray:
+def topological_order(graph: FactorGraph) -> IntArray:
     """The variables with parents first. Refuses a cycle, and names its path."""
     all_arcs = arcs(graph)
     within = all_arcs[all_arcs[:, 2] == 0, :2]
@@ -45,7 +42,7 @@ def topological_order(graph: "Graph") -> IntArray:
         raise ModelError(f"The graph has a cycle: {path}. Remove one of these arcs.") from None
 
 
-def check_children(graph: "Graph") -> None:
+def check_children(graph: FactorGraph) -> None:
     """Refuse a child that, in some state of its switches, has two conditionals or none."""
     directed = [number for number, factor in enumerate(graph.factors) if factor.directed]
     children = np.concatenate([[-1], *(graph.scopes[number][:, -1] for number in directed)])
@@ -60,7 +57,7 @@ def check_children(graph: "Graph") -> None:
         _check_partition(graph, child, numbers)
 
 
-def _check_partition(graph: "Graph", child: int, numbers: list[int]) -> None:
+def _check_partition(graph: FactorGraph, child: int, numbers: list[int]) -> None:
     name = graph.variables[child].name
     factors = [graph.factors[number] for number in numbers]
     regions = [{f.scope[at]: set(states) for at, states in f.when.items()} for f in factors]

@@ -1,13 +1,10 @@
 """The labels that variables give to the axes of an array."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from pgm.containers.labels import Axis
+from pgm.graph.scope import Scope
 from pgm.graph.variables import Discrete, Variable, Vector
-
-if TYPE_CHECKING:
-    from pgm.graph.factors import Factor
 
 
 def axis_of(variable: Variable) -> Axis:
@@ -43,12 +40,12 @@ def _regressors(inputs: Sequence[Variable], off: Sequence[int]) -> Axis:
     return Axis(labels)
 
 
-def own_axes(factor: "Factor", shape: tuple[int, ...], constraint: str) -> list[Axis]:
+def own_axes(factor: Scope, shape: tuple[int, ...], constraint: str) -> list[Axis]:
     """The axes of one parameter set: the children's first, and the regressors' last.
 
     Both axes of a covariance are the child's, and so is the last of a distribution by regressor.
     """
-    (children, inputs), off = factor.signature, factor.family.off_states(factor.signature)
+    (children, inputs), off = factor.signature, factor.off_states
     square = constraint == "covariance"
     waiting = [axis_of(child) for child in children] * (1 + square)
     regressors, axes = _regressors(inputs, off), []

@@ -3,20 +3,17 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from pgm.arrays import Array, IntArray, read_only
 from pgm.errors import ModelError, nearest_names
-from pgm.graph.limits import MAX_AXES, MAX_ENTRIES, MAX_SETS, too_large
-from pgm.graph.parameters import Block, Parameter, Shape
-
-if TYPE_CHECKING:
-    from pgm.graph.factors import Factor
+from pgm.graph.factors import Factor
+from pgm.graph.limits import MAX_ENTRIES, MAX_SETS, SMALLER, too_large
+from pgm.graph.parameters import Block, Parameter, Shape, empty_block
 
 _UNSET = Parameter()
-_SMALLER = "Give it fewer parents or states, or a family such as NoisyOr or Softmax."
 
 
 class Binding(NamedTuple):
@@ -31,7 +28,7 @@ class Binding(NamedTuple):
 
 
 def resolve_blocks(
-    factors: Sequence["Factor"], first_initial: int
+    factors: Sequence[Factor], first_initial: int
 ) -> tuple[dict[str, Block], tuple[dict[str, Binding], ...]]:
     """Every block by key, and each factor's bindings by block name."""
     blocks: dict[str, Block] = {}
@@ -40,7 +37,7 @@ def resolve_blocks(
     bindings, room = [], MAX_ENTRIES
     for number, factor in enumerate(factors):
         if factor.set_count > MAX_SETS:
-            raise too_large(factor.name, factor.set_count, "parameter sets", MAX_SETS, _SMALLER)
+            raise too_large(factor.name, factor.set_count, "parameter sets", MAX_SETS, SMALLER)
         signature = factor.signature
         shapes = factor.family.shapes(signature)
         for name in factor.parameters.keys() - shapes.keys():
@@ -72,64 +69,25 @@ def _fresh_key(stem: str, name: str, taken: set[str | None], repeats: dict[str, 
     return key
 
 
-def without_labels(factor: "Factor") -> "Factor":
-    """The factor with its labelled parameters read, while its variables have these names."""
-    if not any(parameter.has_labels for parameter in factor.parameters.values()):
-        return factor
-    shapes = factor.family.shapes(factor.signature)
-    parameters = {
-        name: _empty(factor, name, "", shapes[name], own).by_position(own)
-        if name in shapes
-        else own
-        for name, own in factor.parameters.items()
-    }
-    return replace(factor, parameters=parameters)
-
-
-def _empty(
-    factor: "Factor",
-    name: str,
-    key: str,
-    shape: Shape,
-    parameter: Parameter,
-    room: int = MAX_ENTRIES,
-) -> Block:
-    by: Any = range(len(factor.switches)) if parameter.by is None else parameter.by
-    selectors: Any = tuple(factor.scope[position] for position in by)
-    leading = tuple(selector.size for selector in selectors)
-    if factor.is_plate and not factor.shared:
-        selectors, leading = (factor.copies, *selectors), (factor.copies, *leading)
-    own = tuple(shape.shape)
-    owner = f"The block {name!r} of {factor.name}"
-    if len(leading + own) > MAX_AXES:
-        raise too_large(owner, len(leading + own), "axes", MAX_AXES, _SMALLER)
-    if (entries := math.prod(leading + own)) > room:
-        total, whole = MAX_ENTRIES - room + entries, f"With the block {name!r} of {factor.name}"
-        raise too_large(f"{whole}, the graph", total, "parameters", MAX_ENTRIES, _SMALLER)
-    return Block(key, owner, selectors, own, leading + own, shape.constraint, factor=factor)
-
-
 def _declare(
-    factor: "Factor", name: str, key: str, shape: Shape, parameter: Parameter, room: int
+    factor: Factor, name: str, key: str, shape: Shape, parameter: Parameter, room: int
 ) -> Block:
-    block = _empty(factor, name, key, shape, parameter, room)
-    owner = block.owner
+    block = empty_block(factor, name, key, shape, parameter, room)
     value = None if parameter.value is None else block.shaped(parameter.value)
     frozen = None if parameter.frozen is False else block.shaped(parameter.frozen, bool)
     if parameter.zeros is not None:
         zeros = block.shaped(parameter.zeros, bool)
         if value is not None and np.nan_to_num(value[zeros]).any():
-            raise ModelError(f"{owner} is not zero where `zeros` says so. Correct one of them.")
+            raise ModelError(
+                f"{block.owner} is not zero where `zeros` says so. Correct one of them."
+            )
         value = read_only(np.where(zeros, 0.0, np.nan if value is None else value))
         frozen = zeros if frozen is None else frozen | zeros
     index = None if parameter.index is None else block.shaped(parameter.index, np.int64)
-    return Block(
-        key, owner, block.selectors, block.set_shape, block.shape, shape.constraint,
-        value, frozen, index, parameter.prior, factor,
-    )  # fmt: skip
+    return replace(block, value=value, frozen=frozen, index=index, prior=parameter.prior)
 
 
-def _rows(factor: "Factor", parameter: Parameter) -> IntArray | None:
+def _rows(factor: Factor, parameter: Parameter) -> IntArray | None:
     by: Any = parameter.by
     if by is None or list(by) == list(range(len(factor.switches))):
         return None

@@ -13,9 +13,9 @@ import numpy as np
 
 from pgm.arrays import Array, FloatArray
 from pgm.graph.closed_form import Group, by_row
-from pgm.graph.factors import Factor
 from pgm.graph.family import Family, Params, Signature
 from pgm.graph.parameters import Block, Constraint, Shape
+from pgm.graph.scope import Scope
 from pgm.graph.statistics import Statistics
 
 State: TypeAlias = Mapping[str, FloatArray]
@@ -51,7 +51,7 @@ class LogTable(Family):
     def log_prob(self, params: Params, y: Array, x: FloatArray) -> FloatArray:
         return np.asarray(params["logs"][y])
 
-    def log_table(self, sets: Params, factor: Factor) -> FloatArray:
+    def log_table(self, sets: Params, factor: Scope) -> FloatArray:
         return sets["logs"]
 
 

@@ -1,19 +1,17 @@
 """The factors that make a graph an influence diagram."""
 
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from pgm.arrays import Array, FloatArray
 from pgm.errors import ModelError, UnsupportedError
+from pgm.graph.factor_graph import FactorGraph
 from pgm.graph.factors import Declared, Factor, conditional
 from pgm.graph.family import Family, Given, Params, Signature
-from pgm.graph.parameters import Shape
-from pgm.graph.variables import Discrete, Real, Variable
-
-if TYPE_CHECKING:
-    from pgm.graph.graph import Graph
+from pgm.graph.parameters import Parameter, Shape
+from pgm.graph.scope import Scope
+from pgm.graph.variables import Discrete, Plate, Real, Selection, Variable
 
 _OPEN = (
     "An open decision has no distribution. Solve the diagram with pgm.queries.best_policy, or set "
@@ -31,7 +29,7 @@ class Decision(Family):
     def log_prob(self, params: Params, y: Array, x: FloatArray) -> FloatArray:
         raise UnsupportedError(_OPEN)
 
-    def source(self, factor: Factor) -> str:
+    def source(self, factor: Scope, parameters: Mapping[str, Parameter]) -> str:
         return f"pgm.decision({factor.children[0]!r}, observes={list(factor.switches)!r})"
 
 
@@ -55,25 +53,43 @@ class Utility(Family):
         count = len(sets["values"])
         return sets["values"][:, None], np.empty((count, 1, 0)), np.zeros((count, 1, 1))
 
-    def source(self, factor: Factor) -> str:
-        name, values = factor.scope[-1].name, factor.parameters.get("values")
+    def source(self, factor: Scope, parameters: Mapping[str, Parameter]) -> str:
+        name, values = factor.scope[-1].name, parameters.get("values")
         return f"pgm.utility({name!r}, {list(factor.switches)!r}, {values!r})"
 
 
 def decision(variable: Declared, observes: Iterable[Declared] = ()) -> Factor:
-    """A choice among the states of `variable`, made when those of `observes` are known."""
-    observes = _discrete(observes, f"The decision {getattr(variable, 'name', variable)!r}")
-    return conditional(variable, Decision(), switch=observes)
+    """A choice among the states of `variable`, made when those of `observes` are known.
+
+    A lone decision sees all the members of a plate. In a plate of decisions, each sees its own.
+    """
+    seen = _discrete(observes, f"The decision {getattr(variable, 'name', variable)!r}")
+    if isinstance(variable, Variable):
+        seen = [member for parent in seen for member in _each(parent)]
+    return conditional(variable, Decision(), switch=seen)
 
 
 def utility(name: str, variables: Iterable[Declared], values: Given) -> Factor:
-    """A payoff, with an axis of `values` for each of `variables`. A graph's utilities add."""
-    variables = _discrete(variables, f"The utility {name!r}")
-    return conditional(Real(name), Utility(values), switch=variables)
+    """A payoff, with an axis of `values` for each of `variables`. A graph's utilities add.
+
+    Over a plate, there is one for each member.
+    """
+    parents = _discrete(variables, f"The utility {name!r}")
+    counts = [len(_each(parent)) for parent in parents if isinstance(parent, Plate | Selection)]
+    child = Plate(Real(name), counts[0]) if counts else Real(name)
+    return conditional(child, Utility(values), switch=parents)
+
+
+def _each(parent: Declared) -> list[Declared]:
+    if isinstance(parent, Selection):
+        return [parent.member(copy) for copy in range(len(parent.positions))]
+    return list(parent) if isinstance(parent, Plate) else [parent]
 
 
 def _discrete(parents: Iterable[Declared], owner: str) -> list[Declared]:
-    listed: list[Declared] = [parents] if isinstance(parents, Variable | str) else list(parents)
+    listed: list[Declared] = (
+        [parents] if isinstance(parents, Variable | Selection | str) else list(parents)
+    )
     for parent in listed:
         if isinstance(parent, Factor) and isinstance(parent.family, Utility):
             raise ModelError(with_a_child(parent.scope[-1].name, owner))
@@ -93,31 +109,30 @@ def with_a_child(name: str, child: str) -> str:
     )
 
 
-def children_of(graph: "Graph", kind: type[Family]) -> tuple[int, ...]:
+def children_of(graph: FactorGraph, kind: type[Family]) -> tuple[int, ...]:
     """The variables whose factor is of this kind."""
     pairs = zip(graph.factors, graph.scopes, strict=True)
     return tuple(v for f, scopes in pairs if type(f.family) is kind for v in scopes[:, -1].tolist())
 
 
-def check_utilities(graph: "Graph") -> None:
+def check_utilities(graph: FactorGraph, utilities: set[int]) -> None:
     """Refuse a utility that has a child."""
-    utilities = set(graph.utilities)
     for factor, scopes in zip(graph.factors, graph.scopes, strict=True) if utilities else ():
         for parent in utilities.intersection(scopes[:, :-1].ravel().tolist()):
             child = repr(factor.scope[-1].name)
             raise ModelError(with_a_child(graph.variables[parent].name, child))
 
 
-def require_no_decisions(graph: "Graph") -> None:
+def require_no_decisions(graph: FactorGraph) -> None:
     """Refuse a graph that has no joint distribution, because a decision is open."""
-    if graph.decisions:
+    if decisions := children_of(graph, Decision):
         raise UnsupportedError(
-            f"This is an influence diagram, with decision nodes {listed(graph, graph.decisions)} "
-            f"and utility nodes {listed(graph, graph.utilities) or '(none)'}. {_OPEN}"
+            f"This is an influence diagram, with decision nodes {listed(graph, decisions)} "
+            f"and utility nodes {listed(graph, children_of(graph, Utility)) or '(none)'}. {_OPEN}"
         )
 
 
-def listed(graph: "Graph", numbers: Iterable[int]) -> str:
+def listed(graph: FactorGraph, numbers: Iterable[int]) -> str:
     """The names of some variables, for a message."""
     names = [repr(graph.variables[number].name) for number in numbers]
     return ", ".join(names[:10]) + (f" and {len(names) - 10} more" if len(names) > 10 else "")

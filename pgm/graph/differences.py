@@ -25,7 +25,7 @@ def numerical_gradient(
     weights = weights[used]
 
     def moved(name: str, at: tuple[int, ...], step: float) -> FloatArray:
-        value = params[name].copy()
+        value = np.array(params[name])
         value[at] += step
         try:
             return np.asarray(log_prob({**params, name: value})[used])

@@ -1,22 +1,19 @@
 """Factors: a family joined to its variables."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeAlias
 
-import numpy as np
-
-from pgm.arrays import Array, BoolArray, FloatArray, IntArray, is_sparse
 from pgm.errors import ModelError
-from pgm.graph.blocks import without_labels
-from pgm.graph.family import Family, Given, Signature, Weights
-from pgm.graph.parameters import Parameter
+from pgm.graph.family import Family, Given, Weights
+from pgm.graph.parameters import Parameter, empty_block
 from pgm.graph.reading import as_declared, with_reads
+from pgm.graph.scope import Member as Member
+from pgm.graph.scope import Scope
 from pgm.graph.variables import Discrete, Input, Plate, Selection, Variable
 
-Member: TypeAlias = Variable | Selection
 Declared: TypeAlias = Variable | Selection | Plate
 
 #: A factor over discrete variables is handled as a table up to this many entries, and row by row
@@ -27,12 +24,8 @@ MAX_DENSE_WIDTH = 256
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Factor:
-    """One factor, or a plate of `copies` like ones. Build it with `conditional` or `potential`.
-
-    Its scope is `switches + inputs + children`. Its parameter sets are numbered row-major over the
-    copies (unless `shared`) and then the switches' states.
-    """
+class Factor(Scope):
+    """One factor, or a plate of `copies` like ones. Build it with `conditional` or `potential`."""
 
     family: Family
     children: tuple[Member, ...]
@@ -43,54 +36,6 @@ class Factor:
     #: The states under which it applies, by position in `switches`. Elsewhere its value is 1.
     when: Mapping[int, tuple[int, ...]] = field(default_factory=dict)
     shared: bool = False
-
-    @property
-    def directed(self) -> bool:
-        return self.family.directed
-
-    @property
-    def members(self) -> tuple[Member, ...]:
-        return self.switches + self.inputs + self.children
-
-    @cached_property
-    def scope(self) -> tuple[Variable, ...]:
-        """Its variables; a plate's members show as their prototype."""
-        return tuple(m.prototype if isinstance(m, Selection) else m for m in self.members)
-
-    @cached_property
-    def is_plate(self) -> bool:
-        return any(isinstance(member, Selection) for member in self.members)
-
-    @cached_property
-    def copies(self) -> int:
-        return max((len(m.positions) for m in self.members if isinstance(m, Selection)), default=1)
-
-    @property
-    def signature(self) -> Signature:
-        first_child = len(self.switches) + len(self.inputs)
-        return Signature(self.scope[first_child:], self.scope[len(self.switches) : first_child])
-
-    @cached_property
-    def sizes(self) -> tuple[int, ...]:
-        """The number of states along the scope, with 0 for a variable that is not discrete."""
-        return tuple(v.size if isinstance(v, Discrete) else 0 for v in self.scope)
-
-    @property
-    def switch_shape(self) -> tuple[int, ...]:
-        return self.sizes[: len(self.switches)]
-
-    @property
-    def parameter_copies(self) -> int:
-        """How many copies have parameters of their own."""
-        return 1 if self.shared else self.copies
-
-    @property
-    def set_count(self) -> int:
-        return self.parameter_copies * math.prod(self.switch_shape)
-
-    @property
-    def lag(self) -> int:
-        return max([variable.lag for variable in self.scope], default=0)
 
     @cached_property
     def is_table(self) -> bool:
@@ -103,69 +48,10 @@ class Factor:
         """Whether it has so many regressors that sparse ones are kept so."""
         return self.family.takes_sparse and self.signature.width > MAX_DENSE_WIDTH
 
-    @cached_property
-    def applies(self) -> BoolArray:
-        """Where `when` holds, shape `switch_shape`."""
-        mask = np.ones(self.switch_shape, dtype=bool)
-        for axis, states in self.when.items():
-            others = np.setdiff1d(np.arange(mask.shape[axis]), states)
-            np.moveaxis(mask, axis, 0)[others] = False
-        return mask
-
-    @property
-    def name(self) -> str:
-        """A short label for messages, such as `p(wet | rain)` or `f(a, b)`."""
-        labels = [v.name + (f"[t-{v.lag}]" if v.lag else "") for v in self.scope]
-        labels = [
-            f"{n}[{', '.join(v.via)}]" if v.via else n
-            for n, v in zip(labels, self.scope, strict=True)
-        ]
-        split = len(labels) - len(self.children)
-        parents = labels[:split] if split <= 6 else [*labels[:5], "..."]
-        given = f" | {', '.join(parents)}" if parents else ""
-        return f"{'p' if self.directed else 'f'}({', '.join(labels[split:])}{given})"
-
-    @cached_property
-    def off_states(self) -> list[int]:
-        """For each input and then each child, the state that its family measures from."""
-        return self.family.off_states(self.signature)
-
-    @cached_property
-    def _indicated(self) -> list[IntArray | None]:
-        """For each discrete input, the states that have a column of `x`."""
-        return [
-            np.flatnonzero(np.arange(v.size) != off) if isinstance(v, Discrete) else None
-            for v, off in zip(self.signature.inputs, self.off_states, strict=False)
-        ]
-
-    def design(self, inputs: Sequence[Array], rows: int) -> FloatArray:
-        """The family's `x` from each input's values: (rows,) states or (rows, dim) numbers."""
-        columns = [
-            value if states is None else np.asarray(value)[:, None] == states
-            for states, value in zip(self._indicated, inputs, strict=True)
-        ]
-        if len(columns) == 1:
-            return columns[0] if is_sparse(columns[0]) else np.asarray(columns[0], dtype=np.float64)
-        return np.concatenate([np.empty((rows, 0)), *columns], axis=1)
-
-    def target(self, children: Sequence[Array], rows: int) -> Array:
-        """The family's `y` from each child's values."""
-        if self.directed:
-            return children[0]
-        return np.stack(children, axis=1) if children else np.empty((rows, 0), dtype=np.int64)
-
-    def table_rows(self, run: slice = slice(None)) -> tuple[Array, FloatArray]:
-        """`y` and `x` for every joint state of the inputs and children, row-major, or for a run."""
-        shape = self.sizes[len(self.switches) :]
-        rows = len(numbers := np.arange(*run.indices(math.prod(shape))))
-        states = list(np.unravel_index(numbers, shape)) if shape else []
-        split = len(self.inputs)
-        return self.target(states[split:], rows), self.design(states[:split], rows)
-
     def __repr__(self) -> str:
         if self.family.has("source"):
-            return self.family.source(self)
-        family, inputs, parameters = as_declared(self)
+            return self.family.source(self, self.parameters)
+        family, inputs, parameters = as_declared(self.family, self.inputs, self.parameters)
         arguments = [f"{name}={value!r}" for name, value in family.settings().items()]
         arguments += [f"{name}={value!r}" for name, value in parameters.items()]
         kind = type(family)
@@ -270,9 +156,11 @@ def _join(
         if given is not None
     }
     states = {switches.index(guard): _state_numbers(guard, on) for guard, on in when.items()}
-    factor = with_reads(
-        Factor(family, _members(children), switches, _members(inputs), parameters, states, shared)
+    factor = Factor(
+        family, _members(children), switches, _members(inputs), parameters, states, shared
     )
+    if reading := with_reads(factor, family, parameters):
+        factor = replace(factor, family=reading[0], inputs=reading[1], parameters=reading[2])
     if guards:
         unset = dict.fromkeys(
             factor.family.shapes(factor.signature), _with_positions(None, switches, guards)
@@ -280,7 +168,21 @@ def _join(
         factor = replace(factor, parameters={**unset, **factor.parameters})
     _check(factor)
     bound = factor.family.bound(factor.signature)
-    return without_labels(factor if bound is factor.family else replace(factor, family=bound))
+    return _without_labels(factor if bound is factor.family else replace(factor, family=bound))
+
+
+def _without_labels(factor: Factor) -> Factor:
+    """The factor with its labelled parameters read, while its variables have these names."""
+    if not any(parameter.has_labels for parameter in factor.parameters.values()):
+        return factor
+    shapes = factor.family.shapes(factor.signature)
+    parameters = {
+        name: empty_block(factor, name, "", shapes[name], own).by_position(own)
+        if name in shapes
+        else own
+        for name, own in factor.parameters.items()
+    }
+    return replace(factor, parameters=parameters)
 
 
 def _state_numbers(guard: Discrete, states: Any) -> tuple[int, ...]:

@@ -1,7 +1,7 @@
 """What a family of distributions offers the engine."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,40 +10,15 @@ from pgm.arrays import Array, FloatArray, IntArray, safe_log
 from pgm.containers.labels import snapshot
 from pgm.errors import ModelError, UnsupportedError
 from pgm.graph.differences import numerical_gradient
-from pgm.graph.parameters import Parameter, Shape
-from pgm.graph.priors import Prior
+from pgm.graph.parameters import Parameter, Prior, Shape
+from pgm.graph.scope import Scope
+from pgm.graph.scope import Signature as Signature
+from pgm.graph.statistics import Moments, Rows
 from pgm.graph.variables import Discrete, Input, Variable
-
-if TYPE_CHECKING:
-    from pgm.graph.closed_form import Group, Maximizer
-    from pgm.graph.conjugate import Conjugate
-    from pgm.graph.factors import Factor
-    from pgm.graph.statistics import Moments, Rows
 
 #: Blocks by name. Unless a method says "sets", they are those of one parameter set.
 Params: TypeAlias = Mapping[str, FloatArray]
 Given: TypeAlias = ArrayLike | Parameter | Input | None
-
-
-class Signature(NamedTuple):
-    """The variables that a family sees: all of a factor's but the switches."""
-
-    children: tuple[Variable, ...]
-    inputs: tuple[Variable, ...]
-
-    @property
-    def child(self) -> Variable:
-        return self.children[0]
-
-    @property
-    def width(self) -> int:
-        """The number of columns of `x`."""
-        return sum(variable.width for variable in self.inputs)
-
-    @property
-    def dim(self) -> int:
-        """The child's number of states, or of entries."""
-        return self.child.size if isinstance(self.child, Discrete) else self.child.width
 
 
 class Family:
@@ -111,7 +86,7 @@ class Family:
         rng: np.random.Generator,
     ) -> Params:
         """Starting values for every block, from weighted rows."""
-        raise self._lacks("init")
+        raise self._lacks("init", "Add it, or give its blocks starting values.")
 
     def log_prob(self, params: Params, y: Array, x: FloatArray) -> FloatArray:
         """The (n,) log densities."""
@@ -158,15 +133,15 @@ class Family:
         """The name of the block whose entries are those of `log_table`, without the logarithm."""
         raise self._lacks("table_block")
 
-    def log_table(self, sets: Params, factor: "Factor") -> FloatArray:
+    def log_table(self, sets: Params, factor: Any) -> FloatArray:
         """All sets' log densities at once, (sets, *input states, *child states)."""
         raise self._lacks("log_table")
 
-    def table_gradient(self, sets: Params, factor: "Factor", counts: FloatArray) -> Params:
+    def table_gradient(self, sets: Params, factor: Any, counts: FloatArray) -> Params:
         """All sets' gradients at once, from counts shaped as `log_table`."""
         raise self._lacks("table_gradient")
 
-    def moments_gradient(self, sets: Params, moments: "Moments") -> tuple[float, Params]:
+    def moments_gradient(self, sets: Params, moments: Moments) -> tuple[float, Params]:
         """The expected log-likelihood and all sets' gradients at once, from their moments."""
         raise self._lacks("moments_gradient")
 
@@ -203,15 +178,15 @@ class Family:
         """
         raise self._lacks("autoregressive_start")
 
-    def maximizer(self, group: "Group") -> "Maximizer | None":
-        """An M-step that honours ties, frozen entries and priors, or None if it cannot."""
+    def maximizer(self, group: Any) -> Any:
+        """A `Group`'s `Maximizer`, which honours ties, frozen entries and priors; or None."""
         return None
 
-    def conjugates(self, group: "Group") -> "Sequence[Conjugate]":
-        """The posteriors of those of the group's blocks whose priors are conjugate."""
+    def conjugates(self, group: Any) -> Sequence[Any]:
+        """A `Conjugate` posterior for those of a `Group`'s blocks whose priors have one."""
         return ()
 
-    def condensed(self, factor: "Factor", rows: "Rows") -> "Rows":
+    def condensed(self, factor: Any, rows: Rows) -> Rows:
         """A few rows whose log-likelihood differs from that of `rows` by a constant."""
         return rows
 
@@ -247,12 +222,12 @@ class Family:
         """The child's (n, dim) means, or its (n, states) probabilities, from `predictor`."""
         raise self._lacks("response")
 
-    def source(self, factor: "Factor") -> str:
+    def source(self, factor: Scope, parameters: Mapping[str, Parameter]) -> str:
         """The call that builds its factor, if that is not `conditional` or `potential`."""
         raise self._lacks("source")
 
-    def _lacks(self, method: str) -> UnsupportedError:
-        return UnsupportedError(f"{type(self).__name__} does not define `{method}`. Add it.")
+    def _lacks(self, method: str, remedy: str = "Add it.") -> UnsupportedError:
+        return UnsupportedError(f"{type(self).__name__} does not define `{method}`. {remedy}")
 
     def require(self, signature: Signature, *kinds: type[Variable], inputs: bool = True) -> None:
         """Refuse children of another kind and, if `inputs` is False, any regressor."""
@@ -297,7 +272,7 @@ class Weights(Family):
         rows = [np.arange(len(y))] * (params["weights"].ndim > y.shape[1])
         return np.broadcast_to(safe_log(params["weights"][(*rows, *y.T)]), len(y))
 
-    def log_table(self, sets: Params, factor: "Factor") -> FloatArray:
+    def log_table(self, sets: Params, factor: Scope) -> FloatArray:
         return safe_log(sets["weights"])
 
     def table_block(self) -> str:

@@ -1,9 +1,9 @@
 """The graph: factors, their numbered variables, and their parameter blocks."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import FrozenInstanceError
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -12,16 +12,13 @@ from pgm.arrays import IntArray
 from pgm.display import Summarized, Summary
 from pgm.errors import ModelError, PgmError
 from pgm.graph.arcs import arcs, check_children, topological_order
-from pgm.graph.blocks import resolve_blocks
 from pgm.graph.decisions import Decision, Utility, check_utilities, children_of
-from pgm.graph.factors import Factor, Member, Start
-from pgm.graph.from_data import FromData
-from pgm.graph.grouping import views
-from pgm.graph.limits import MAX_VARIABLES, too_large
+from pgm.graph.factor_graph import FactorGraph, groups_of
+from pgm.graph.factor_graph import Instance as Instance
+from pgm.graph.factors import Factor, Start
 from pgm.graph.registry import Variables
 from pgm.graph.rewriting import renamed_parts, unrolled_parts
-from pgm.graph.timing import FOREVER, factor_spans, stationary_factors
-from pgm.graph.variables import Input, Plate, Selection, Variable
+from pgm.graph.variables import Input, Plate, Variable
 from pgm.threads import Recent
 
 #: Up to this many factors and entries, `repr` is source code that rebuilds the value.
@@ -31,16 +28,7 @@ _MAX_SOURCE_ENTRIES = 4000
 _MAX_MOMENTS = 2048
 
 
-class Instance(NamedTuple):
-    """One copy of a factor, with the numbers and lags of its scope."""
-
-    factor: int
-    copy: int
-    variables: tuple[int, ...]
-    lags: tuple[int, ...]
-
-
-class Graph(Summarized):
+class Graph(FactorGraph, Summarized):
     """Factors over variables: a Bayesian network, a Markov network, or a mixture of both.
 
     A factor that names an earlier value, such as `z.prev`, makes the graph one slice of a
@@ -57,13 +45,7 @@ class Graph(Summarized):
     Attributes:
         factors: The repeated factors, then the initial ones.
         variables: Indexed by number or name.
-        scopes: For each factor, the (copies, arity) numbers of its variables.
-        spans: The steps at which each factor applies.
         blocks: The parameter blocks by key.
-        bindings: For each factor, where its blocks are, by their names in its family.
-        derived: For each stationary start's factor, the factor of its transition.
-        views: The columns that put rows in groups; empty if no variable has `per`.
-        reading: By factor number, the families that read parameters from the data.
         order: The numbers of the variables, parents first.
         decisions, utilities: The numbers of those nodes of an influence diagram.
         kept: What engines have derived from it.
@@ -79,78 +61,28 @@ class Graph(Summarized):
         labels: Mapping[str, str] | None = None,
         positions: Mapping[str, tuple[float, float]] | None = None,
     ) -> None:
-        repeated, early, declared = _flatten(factors, initial, variables)
+        super().__init__(*_flatten(factors, initial, variables))
         self.name = name
         self.kept: Recent[Any] = Recent(16)
         self.labels = dict(labels or {})
         self.positions = dict(positions or {})
-        self.repeated = tuple(repeated)
-        self.initial = tuple(early)
-        starts = [item for item in early if isinstance(item, Start)]
-        opening = [item for item in early if isinstance(item, Factor)]
-        self.derived: dict[int, int] = {}
-        for start in starts:
-            if start.rule == "stationary":
-                found, transition = stationary_factors(start.variable, repeated)
-                for factor in found:
-                    self.derived[len(repeated) + len(opening)] = transition
-                    opening.append(factor)
-        self.factors = (*repeated, *opening)
-        self.variables = Variables([*declared, *_groups(self.factors)])
-        self.lag = max((factor.lag for factor in self.factors), default=0)
-        if (spanned := (self.lag + 1) * len(self.variables)) > MAX_VARIABLES:
-            owner = f"Over its lag of {self.lag}, the slice"
-            raise too_large(owner, spanned, "variables", MAX_VARIABLES, "Look less far back.")
-        self.is_slice = bool(
-            self.lag or early or any(v.constant for v in self.variables.prototypes)
-        )
-        self.views = views(self.variables.prototypes, self.factors, self.is_slice)
-        self.reading = {
-            n: f.family for n, f in enumerate(self.factors) if isinstance(f.family, FromData)
-        }
-        self.spans = tuple(
-            factor_spans(repeated, opening, starts)
-            if self.is_slice
-            else [range(FOREVER)] * len(repeated)
-        )
-        self.scopes = tuple(map(self._scope_numbers, self.factors))
         self.decisions, self.utilities = children_of(self, Decision), children_of(self, Utility)
         check_children(self)
-        check_utilities(self)
+        check_utilities(self, set(self.utilities))
         self.order = topological_order(self)
-        self.blocks, self.bindings = resolve_blocks(self.factors, len(repeated))
 
     def __setattr__(self, name: str, value: object) -> None:
-        if "bindings" in vars(self):
+        if "order" in vars(self):
             raise FrozenInstanceError(f"A graph cannot change. Build a new one to set {name!r}.")
         super().__setattr__(name, value)
 
-    def _scope_numbers(self, factor: Factor) -> IntArray:
-        """The (copies, arity) numbers of a factor's variables."""
-        if not factor.is_plate:
-            row = [self.variables.number(variable) for variable in factor.scope]
-            if len(set(zip(row, ((v.lag, v.via) for v in factor.scope), strict=True))) < len(row):
-                raise ModelError(f"{factor.name} names a variable twice. List each once.")
-            return np.array([row], dtype=np.int64)
-        numbers = np.empty((factor.copies, len(factor.members)), dtype=np.int64)
-        for column, member in enumerate(factor.members):
-            if isinstance(member, Selection):
-                first = self.variables.number(member.plate.member(0))
-                numbers[:, column] = first + member.positions
-            else:
-                numbers[:, column] = self.variables.number(member)
-        places = [(v.lag, v.via) for v in factor.scope]
-        slots = np.sort(numbers * len(places) + list(map(places.index, places)), axis=1)
-        if (slots[:, 1:] == slots[:, :-1]).any():
-            raise ModelError(f"A copy of {factor.name} names a variable twice. List each once.")
-        return numbers
-
-    def instances(self) -> Iterator[Instance]:
-        """Every copy of every factor."""
-        for number, factor in enumerate(self.factors):
-            lags = tuple(variable.lag for variable in factor.scope)
-            for copy, row in enumerate(self.scopes[number].tolist()):
-                yield Instance(number, copy, tuple(row), lags)
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "kept" in state:
+            vars(self).update(state)
+            return
+        # The first release's pickles have the declaration, but not all that follows from it.
+        options = {name: state[name] for name in ("initial", "name", "labels", "positions")}
+        Graph.__init__(self, state["repeated"], variables=state["variables"].groups, **options)
 
     @cached_property
     def is_directed(self) -> bool:
@@ -270,7 +202,7 @@ class Graph(Summarized):
             return f"<{self.summary().title}>"
         lines = "".join(f"    {factor!r},\n" for factor in self.repeated)
         initial = f", initial={list(self.initial)!r}" if self.initial else ""
-        in_order = Variables(_groups(self.factors)).groups == self.variables.groups
+        in_order = Variables(groups_of(self.factors)).groups == self.variables.groups
         variables = "" if in_order else f", variables={self.variables!r}"
         return f"pgm.Graph([\n{lines}]{initial}{variables})"
 
@@ -298,13 +230,3 @@ def _flatten(
                 f"{start!r} is no start. Use pgm.conditional, pgm.stationary or pgm.diffuse."
             )
     return repeated, early, declared
-
-
-def _groups(factors: tuple[Factor, ...]) -> Iterator[Variable | Plate]:
-    """The variables and plates that factors name, children first."""
-
-    def group(member: Member) -> Variable | Plate:
-        return member.plate if isinstance(member, Selection) else member.now
-
-    yield from (group(child) for factor in factors for child in factor.children)
-    yield from (group(parent) for factor in factors for parent in factor.switches + factor.inputs)

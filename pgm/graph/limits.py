@@ -19,6 +19,9 @@ MAX_SETS = 1 << 27
 #: Axes of one block. NumPy's arrays have at most 64, and the engine adds a few.
 MAX_AXES = 60
 
+#: The remedy for a factor that is too large.
+SMALLER = "Give it fewer parents or states, or a family such as NoisyOr or Softmax."
+
 
 def too_large(owner: str, count: int, unit: str, limit: int, remedy: str) -> ModelError:
     shown = f"{count:,}" if count < 10**18 else "more than 10^18"

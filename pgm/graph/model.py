@@ -1,6 +1,5 @@
 """A model: a graph with a value for every parameter."""
 
-import copy
 import math
 from collections.abc import Mapping
 from dataclasses import replace
@@ -90,29 +89,28 @@ class Model(Summarized):
 
     def with_parameters(self, parameters: Mapping[str, ArrayLike]) -> "Model":
         """A model with some blocks replaced."""
-        model = Model.__new__(Model)
-        model._graph, model._values = self.graph, dict(self._values)
-        model.kept = Recent(16)
+        model = self._copy(self._graph, dict(self._values))
         model._assign(parameters)
         return model
 
     def on(self, graph: Graph) -> "Model":
         """These values, unchecked, for a graph that has the same blocks."""
-        model = copy.copy(self)
-        model._graph, model.kept = graph, Recent(16)
-        return model
+        return self._copy(graph, self._values)
 
     def with_valid(self, blocks: Mapping[str, FloatArray]) -> "Model":
         """As `with_parameters`, unchecked and uncopied, for a graph with no stationary start."""
         for value in blocks.values():
             value.setflags(write=False)
+        return self._copy(self._graph, {**self._values, **blocks})
+
+    @staticmethod
+    def _copy(graph: Graph, values: dict[str, FloatArray]) -> "Model":
         model = Model.__new__(Model)
-        model._graph, model._values, model.kept = (
-            self._graph,
-            {**self._values, **blocks},
-            Recent(16),
-        )
+        model._graph, model._values, model.kept = graph, values, Recent(16)
         return model
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, kept=Recent(16))
 
     def sets(self, factor: int) -> Params:
         """A factor's blocks by name, each with shape (parameter sets, *one set's shape)."""
@@ -189,7 +187,9 @@ class Model(Summarized):
         chosen = (i for n in graph.variables.numbers_of(names) for i in own if n in own[i])
         listed = dict.fromkeys(chosen if names else own)
         return [
-            factor_table(self, i) for i in listed if own[i] and own[i][0] not in graph.decisions
+            factor_table(graph, i, self.sets(i.factor), self.log_table)
+            for i in listed
+            if own[i] and own[i][0] not in graph.decisions
         ]
 
     def table(self, name: str | Variable) -> FactorTable:

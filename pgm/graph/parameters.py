@@ -1,8 +1,9 @@
-"""Parameters as users declare them, and the checked blocks that a graph makes of them."""
+"""Parameters and priors as users declare them, and the checked blocks that a graph makes."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields, replace
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,11 +13,9 @@ from pgm.containers.cells import floats
 from pgm.containers.labels import Axis, Labelled, by_position, snapshot
 from pgm.errors import DataError, ModelError
 from pgm.graph.axes import axis_of, own_axes
-from pgm.graph.priors import Prior
+from pgm.graph.limits import MAX_AXES, MAX_ENTRIES, SMALLER, too_large
+from pgm.graph.scope import Scope
 from pgm.graph.variables import Discrete, Variable
-
-if TYPE_CHECKING:
-    from pgm.graph.factors import Factor
 
 #: "real" is any finite number; "log" also allows minus infinity; "nonnegative" suits weights,
 #: rates and variances; "probability" lies in [0, 1]; "simplex" sums to one on its last axis;
@@ -35,6 +34,36 @@ class Shape(NamedTuple):
 
     shape: tuple[int, ...]
     constraint: Constraint = "real"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Prior:
+    """A log density over a whole block, shape (*switches, *one set's shape)."""
+
+    def log_prob(self, value: FloatArray) -> float:
+        raise NotImplementedError
+
+    def gradient(self, value: FloatArray) -> FloatArray:
+        """The derivative of `log_prob` by each entry."""
+        raise NotImplementedError
+
+    def check(self, block: "Block") -> None:
+        """Refuse a block on which it has no mode, or whose shape or range does not suit it."""
+
+    def check_form(self, block: "Block") -> None:
+        """As `check`, where the whole posterior is found, so that no mode is needed."""
+
+    def log_prob_of_free(self, value: FloatArray, free: BoolArray) -> float:
+        """The log density of the `free` entries, up to a constant."""
+        return self.log_prob(value)
+
+    def settings(self) -> dict[str, ArrayLike]:
+        """The keyword arguments that rebuild this prior."""
+        return {item.name: np.asarray(getattr(self, item.name)).tolist() for item in fields(self)}
+
+    def __repr__(self) -> str:
+        arguments = ", ".join(f"{name}={value!r}" for name, value in self.settings().items())
+        return f"pgm.{type(self).__name__}({arguments})"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -130,7 +159,7 @@ class Block:
     index: IntArray | None = None
     prior: Prior | None = None
     #: The first factor that has it, whose variables label its own axes.
-    factor: "Factor | None" = field(default=None, repr=False)
+    factor: Scope | None = field(default=None, repr=False)
 
     def by_position(self, parameter: Parameter) -> Parameter:
         """The parameter with its labelled arrays put in this block's order."""
@@ -226,6 +255,30 @@ class Block:
         ]
         given = f" for {', '.join(where)}" if where else ""
         raise ModelError(f"{self.owner} has {what}{value[position]:.9g}{given}. {remedy}")
+
+
+def empty_block(
+    factor: Scope,
+    name: str,
+    key: str,
+    shape: Shape,
+    parameter: Parameter,
+    room: int = MAX_ENTRIES,
+) -> Block:
+    """A factor's block with no value or option, if it has no more entries than `room`."""
+    by: Any = range(len(factor.switches)) if parameter.by is None else parameter.by
+    selectors: Any = tuple(factor.scope[position] for position in by)
+    leading = tuple(selector.size for selector in selectors)
+    if factor.is_plate and not factor.shared:
+        selectors, leading = (factor.copies, *selectors), (factor.copies, *leading)
+    own = tuple(shape.shape)
+    owner = f"The block {name!r} of {factor.name}"
+    if len(leading + own) > MAX_AXES:
+        raise too_large(owner, len(leading + own), "axes", MAX_AXES, SMALLER)
+    if (entries := math.prod(leading + own)) > room:
+        total, whole = MAX_ENTRIES - room + entries, f"With the block {name!r} of {factor.name}"
+        raise too_large(f"{whole}, the graph", total, "parameters", MAX_ENTRIES, SMALLER)
+    return Block(key, owner, selectors, own, leading + own, shape.constraint, factor=factor)
 
 
 def _squeezed(shape: tuple[int, ...]) -> tuple[int, ...]:

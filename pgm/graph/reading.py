@@ -1,28 +1,27 @@
 """From blocks that are declared as inputs to a `FromData` family, and back."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from pgm.errors import ModelError
+from pgm.graph.family import Family
 from pgm.graph.from_data import FromData, Read, offset_of
 from pgm.graph.parameters import Parameter
+from pgm.graph.scope import Member, Scope, Signature, prototype_of
 from pgm.graph.variables import Plate, Selection, Variable
 
-if TYPE_CHECKING:
-    from pgm.graph.factors import Factor
-
 _DECLARED = Variable | Selection | Plate
+Parts: TypeAlias = tuple[Family, tuple[Member, ...], Mapping[str, Parameter]]
 
 
-def with_reads(factor: "Factor") -> "Factor":
-    """The factor with what it reads taken out of its parameters, and put after its inputs."""
-    given = factor.parameters
+def with_reads(factor: Scope, family: Family, given: Mapping[str, Parameter]) -> Parts | None:
+    """What is read, taken out of the parameters and put after the inputs. None if nothing is."""
     if not any(own.read or isinstance(own.value, _DECLARED) for own in given.values()):
-        return factor
+        return None
     inputs, parameters, reads = list(factor.inputs), dict(given), []
 
     def place(declared: Any) -> int:
@@ -42,8 +41,8 @@ def with_reads(factor: "Factor") -> "Factor":
                 raise ModelError(f"`read` names {target!r}. Add it to inputs=[...].")
             reads.append(Read(name, place(source), place(target)))
             parameters[name] = replace(own, read=None)
-    signature = replace(factor, inputs=tuple(inputs)).signature
-    family = FromData(factor.family, len(factor.inputs), reads).bound(signature)
+    signature = Signature(factor.signature.children, tuple(map(prototype_of, inputs)))
+    family = FromData(family, len(factor.inputs), reads).bound(signature)
     for read in reads:
         source, size = signature.inputs[read.source], family.size(read)
         by: Any = given[read.block].by
@@ -57,12 +56,12 @@ def with_reads(factor: "Factor") -> "Factor":
             )
         offsets = np.arange(0, source.width, size).reshape(*shape, 1)
         parameters[offset_of(read.block)] = Parameter(offsets, by=by, frozen=True)
-    return replace(factor, family=family, inputs=tuple(inputs), parameters=parameters)
+    return family, tuple(inputs), parameters
 
 
-def as_declared(factor: "Factor") -> tuple[Any, Sequence[Any], Mapping[str, Parameter]]:
-    """The family, inputs and parameters from which `with_reads` would make this factor."""
-    family, inputs, parameters = factor.family, factor.inputs, dict(factor.parameters)
+def as_declared(family: Family, inputs: tuple[Member, ...], held: Mapping[str, Parameter]) -> Parts:
+    """The inverse of `with_reads`."""
+    parameters = dict(held)
     if not isinstance(family, FromData):
         return family, inputs, parameters
     for name, source, target in family.reads:

@@ -2,21 +2,21 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from pgm.arrays import FloatArray
 from pgm.errors import DataError
+from pgm.graph.factor_graph import FactorGraph
 from pgm.graph.factors import Factor, Member, Start
 from pgm.graph.limits import MAX_UNROLLED, MAX_VARIABLES, too_large
 from pgm.graph.parameters import Parameter
 from pgm.graph.variables import Plate, Selection, Variable, Vector
 
-if TYPE_CHECKING:
-    from pgm.graph.graph import Graph
-
 
 def keyed(
-    graph: "Graph", number: int, values: Mapping[str, FloatArray] | None = None, prefix: str = ""
+    graph: FactorGraph,
+    number: int,
+    values: Mapping[str, FloatArray] | None = None,
+    prefix: str = "",
 ) -> Factor:
     """A factor with its keys spelled out, so that copies of it stay tied, and with `values`."""
     factor = graph.factors[number]
@@ -39,7 +39,7 @@ def with_members(factor: Factor, change: Callable[[Member], Member]) -> Factor:
 
 
 def unrolled_parts(
-    graph: "Graph", steps: int, values: Mapping[str, FloatArray] | None = None
+    graph: FactorGraph, steps: int, values: Mapping[str, FloatArray] | None = None
 ) -> tuple[list[Factor], list[Variable | Plate]]:
     """The factors and variables of `steps` steps."""
     if steps < 1:
@@ -85,7 +85,7 @@ def unrolled_parts(
 
 
 def renamed_parts(
-    graph: "Graph", names: Mapping[str, str], prefix: str
+    graph: FactorGraph, names: Mapping[str, str], prefix: str
 ) -> tuple[list[Factor], list[Factor | Start], list[Variable | Plate], Callable[[str], str]]:
     """The repeated factors, starts and variables under new names, and the renaming itself."""
     for name in names:

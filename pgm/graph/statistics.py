@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from pgm.arrays import Array, FloatArray, split_by
-from pgm.graph.factors import Factor
+from pgm.graph.scope import Scope
 
 
 class Batch(NamedTuple):
@@ -31,7 +31,7 @@ class Rows:
     def __add__(self, other: "Rows") -> "Rows":
         return Rows(self.parts + other.parts)
 
-    def batches(self, factor: Factor) -> Iterator[Batch]:
+    def batches(self, factor: Scope) -> Iterator[Batch]:
         for part in self.parts:
             if isinstance(part.set, np.ndarray):
                 for rows in split_by(part.set):
@@ -52,7 +52,7 @@ class Counts:
     def __add__(self, other: "Counts") -> "Counts":
         return Counts(self.values + other.values)
 
-    def batches(self, factor: Factor) -> Iterator[Batch]:
+    def batches(self, factor: Scope) -> Iterator[Batch]:
         y, x = factor.table_rows()
         applies = factor.applies.ravel()
         for number, weights in enumerate(self.values.reshape(factor.set_count, -1)):
@@ -84,7 +84,7 @@ class Moments:
         mean = np.where(share[:, None] == 1, other.mean, self.mean + share[:, None] * gap)
         return Moments(weight, mean, self.scatter + other.scatter + between)
 
-    def batches(self, factor: Factor) -> Iterator[Batch]:
+    def batches(self, factor: Scope) -> Iterator[Batch]:
         """Rows with these very moments, which a Gaussian likelihood cannot tell from the data."""
         width, size = factor.signature.width, self.mean.shape[1]
         for number in np.flatnonzero(self.weight > 0).tolist():
@@ -113,7 +113,7 @@ def row_moments(y: FloatArray, x: FloatArray, weights: FloatArray) -> Moments:
     )
 
 
-def as_moments(factor: Factor, statistics: Statistics) -> Moments:
+def as_moments(factor: Scope, statistics: Statistics) -> Moments:
     if isinstance(statistics, Moments):
         return statistics
     sets, size = factor.set_count, factor.signature.width + factor.signature.dim

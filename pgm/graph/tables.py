@@ -2,19 +2,17 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from pgm.arrays import FloatArray
 from pgm.display import Summarized, Summary
 from pgm.graph.axes import own_axes
-from pgm.graph.graph import Instance
-
-if TYPE_CHECKING:
-    from pgm.graph.model import Model
+from pgm.graph.family import Params
+from pgm.graph.graph import Graph, Instance
 
 #: A family with regressors is shown as its table up to this many entries.
 _MAX_LISTED = 1024
@@ -58,9 +56,11 @@ class FactorTable(Summarized):
         return Summary(self.title, [*self.parents, *columns], self.rows())
 
 
-def factor_table(model: "Model", instance: Instance) -> FactorTable:
-    graph, number = model.graph, instance.factor
-    factor, sets = graph.factors[number], model.sets(number)
+def factor_table(
+    graph: Graph, instance: Instance, sets: Params, log_table: Callable[[int], FloatArray]
+) -> FactorTable:
+    """`sets` and `log_table` are a model's, and the second is called only if needed."""
+    number, factor = instance.factor, graph.factors[instance.factor]
     scope: list[Any] = [graph.variables[variable] for variable in instance.variables]
     names = [v.name + f"[t-{lag}]" * bool(lag) for v, lag in zip(scope, instance.lags, strict=True)]
     copy, split = instance.copy % factor.parameter_copies, len(scope) - len(factor.children)
@@ -73,7 +73,7 @@ def factor_table(model: "Model", instance: Instance) -> FactorTable:
         if factor.family.has("table_block"):
             values = sets[factor.family.table_block()].reshape(-1, *factor.sizes)[copy]
         else:
-            values = np.exp(model.log_table(number)[copy])
+            values = np.exp(log_table(number)[copy])
         heading, columns, keys = names[-1], scope[-1].states, len(scope) - 1
     else:
         shapes, columns = factor.family.shapes(factor.signature), []

@@ -73,9 +73,9 @@ def test_a_wide_noisy_or_is_not_multiplied_out(tmp_path, extension):
 
 
 def test_listing_a_table_takes_about_its_size():
-    model = noisy_or(21)
-    assert peak_of(lambda: model.log_table(0)) < 4 * 8 * 2**22
-    assert np.exp(model.log_table(0)).flat[-2] == pytest.approx(0.9**22)
+    model, tables = noisy_or(21), []
+    assert peak_of(lambda: tables.append(model.log_table(0))) < 4 * 8 * 2**22
+    assert np.exp(tables[0].flat[-2]) == pytest.approx(0.9**22)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,5 @@
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -130,3 +131,32 @@ def test_bad_models(factors, words):
 def test_an_unknown_key_offers_the_nearest():
     with pytest.raises(pgm.UnknownNameError, match=r"Did you mean 'a\.probabilities'"):
         Model(Graph([conditional(A, Table())]), {"a.probability": [0.5, 0.5]})
+
+
+def test_a_model_that_the_first_release_pickled_answers_and_learns():
+    old = pickle.loads(Path(__file__).with_name("first_release.pickle").read_bytes())
+    z = Discrete("z", ["low", "high"])
+    moves = Table(Parameter([[0.9, 0.1], [0.3, 0.7]], prior=pgm.Dirichlet(2)))
+    factors = [
+        conditional(z, moves, switch=[z.prev]),
+        conditional(Y, LinearGaussian([0.0, 2.0], covariance=1.0), switch=[z]),
+    ]
+    new, data = Model(Graph(factors, initial=[pgm.stationary(z)])), {"y": [0.1, 2.2, 1.4, -1, 3]}
+    assert old.graph.name == "regimes"
+    ours, theirs = (pgm.em(model, data, max_iter=1, tol=0).history for model in (old, new))
+    assert ours == pytest.approx(theirs, rel=1e-12)
+
+
+def test_a_scalar_block_is_learned_by_differences():
+    class Shifted(pgm.Family):
+        def shapes(self, signature):
+            return {"centre": pgm.Shape(())}
+
+        def log_prob(self, params, y, x):
+            return -0.5 * (y[:, 0] - params["centre"]) ** 2
+
+    data = {"y": [1.0, 2.0, 6.0]}
+    fit = pgm.em(Graph([conditional(Y, Shifted(centre=0.0))]), data, rng=0)
+    assert fit.model.parameters["y.centre"] == pytest.approx(3, abs=1e-3)
+    with pytest.raises(pgm.UnsupportedError, match="starting values"):
+        pgm.em(Graph([conditional(Y, Shifted())]), data, rng=0)
