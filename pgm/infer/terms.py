@@ -18,9 +18,10 @@ from pgm.graph.graph import Graph
 from pgm.graph.model import Model
 from pgm.graph.statistics import Statistics
 from pgm.lower.step import Scopes, Slot
+from pgm.lower.tape import Tape
 from pgm.plan.budget import Budget
 
-__all__ = ["BoundTerm", "DiscreteTerm", "Setting", "Slot", "Term"]
+__all__ = ["BoundTerm", "DiscreteTerm", "Setting", "Slot", "Term", "on_tape"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,3 +132,26 @@ class Term(Protocol):
         """The real and count variables whose posterior it gives."""
 
     def bind(self, model: Model) -> BoundTerm: ...
+
+
+def on_tape(term: Term, tape: Tape) -> Any:
+    """A term's `log_table` and `statistics` under whichever model a recording is replayed for.
+
+    A term may offer its own `recorded(tape)`, which returns None where it has no quicker way.
+    """
+    return (hasattr(term, "recorded") and term.recorded(tape)) or _BoundAgain(term, tape)
+
+
+class _BoundAgain:
+    log_table: FloatArray | None = None
+
+    def __init__(self, term: Term, tape: Tape) -> None:
+        tape.call(self._bind, term, tape)
+
+    def _bind(self, term: Term, tape: Tape) -> None:
+        bound = term.bind(tape.model)
+        self.statistics = bound.statistics
+        if self.log_table is None:
+            self.log_table = np.array(bound.log_table, dtype=np.float64, order="C")
+        else:
+            self.log_table[...] = bound.log_table

@@ -150,6 +150,32 @@ def load_first(typing: Any, pointer: Any, index: Any, count: Any) -> Any:
     return _VECTOR(pointer, types.int64, types.int64), build
 
 
+@_intrinsic
+def gather(typing: Any, pointer: Any, index: Any, step: Any, count: Any) -> Any:
+    """As `load_first`, from entries that are `step` apart. There is at least one."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        (pointer, index, step, count), found = arguments, cgutils.alloca_once(builder, _DOUBLES)
+        builder.store(_constant(0.0), found)
+        # The processors' own gathers are slower than a few loads.
+        for lanes in (range(2), range(2, 4), range(4, LANES)):
+            with builder.if_then(builder.icmp_signed(">", count, _LONG(lanes[0] or -1))):
+                for lane in map(_LONG, lanes):
+                    within = builder.icmp_signed("<", lane, count)
+                    offset = builder.select(within, builder.mul(lane, step), _LONG(0))
+                    value = builder.load(builder.gep(pointer, [builder.add(index, offset)]))
+                    builder.store(builder.insert_element(builder.load(found), value, lane), found)
+        return builder.select(_first_lanes(builder, count), builder.load(found), _constant(0.0))
+
+    return _VECTOR(pointer, types.int64, types.int64, types.int64), build
+
+
+@_intrinsic
+def spread(typing: Any, vector: Any, lane: Any) -> Any:
+    """A vector with one lane of another in all of its own. It is quick if `lane` is a constant."""
+    return _VECTOR(_VECTOR, types.int64), lambda c, b, s, a: _splat(b, b.extract_element(*a))
+
+
 def _store_in_pieces(builder: Any, target: Any, count: Any, vector: Any) -> None:
     """Store fewer than `LANES` lanes as four, two and one."""
     for width in (4, 2, 1):

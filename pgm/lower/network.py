@@ -6,14 +6,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pgm.arrays import BoolArray, FloatArray, IntArray, read_only, safe_log
+from pgm.arrays import BoolArray, FloatArray, IntArray, read_only
 from pgm.graph.arcs import arcs
 from pgm.graph.decisions import require_no_decisions
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
 from pgm.graph.statistics import Counts
 from pgm.graph.timing import FOREVER
+from pgm.kernels.discrete.entries import take_logs
 from pgm.lower.parameters import ParameterLayout
+from pgm.lower.tape import Tape
 from pgm.scopes import NONE, PAD, at, bounds, row_major, selected, stacked
 from pgm.threads import Recent
 
@@ -64,7 +66,9 @@ class Network:
     def __init__(self, graph: Graph) -> None:
         require_no_decisions(graph)
         self.graph, self.sizes = graph, graph.variables.sizes
-        self.parameters = ParameterLayout(graph)
+        self.parameters: ParameterLayout = graph.kept.get(
+            ParameterLayout, lambda: ParameterLayout(graph)
+        )
         self.kept: Recent[Any] = Recent(16)
         self.patterns: Recent[Any] = Recent(16)
         numbers, factors = range(len(graph.factors)), graph.factors
@@ -124,17 +128,18 @@ class Network:
 
     def log_tables(self, model: Model) -> FloatArray:
         """`model.log_table` of each table factor, end to end."""
-
-        def bind() -> FloatArray:
-            places, computed = self._sources
-            logs = safe_log(self.parameters.vector(model)[places])
-            for place in computed:
-                table = model.log_table(self._listed[place])
-                logs[self._ends[place] : self._ends[place + 1]] = table.ravel()
-            return read_only(logs)
-
-        logs: FloatArray = model.kept.get(self, bind)
+        logs: FloatArray = model.kept.get(self, lambda: self.listed(Tape(model, self.parameters)))
         return logs
+
+    def listed(self, tape: Tape) -> FloatArray:
+        """The same, on a tape."""
+        (places, computed), logs = self._sources, np.empty(self.table_entries)
+        if len(computed) < len(self._listed):
+            tape.call(take_logs, tape.vector, places, logs)
+        for place in computed:
+            own = logs[self._ends[place] : self._ends[place + 1]].reshape(self._shapes[place])
+            tape.call(_list_table, tape, self._listed[place], own)
+        return read_only(logs.view())
 
     def by_factor(self, flat: FloatArray) -> dict[int, Counts]:
         """Counts laid out as `log_tables`, split by factor number."""
@@ -192,3 +197,7 @@ class Network:
         """The variables that lack a child within the same step, at least in some steps."""
         always = (self.arcs[:, 2:] == [0, 0, FOREVER]).all(axis=1)
         return np.flatnonzero(np.bincount(self.arcs[always, 1], minlength=len(self.sizes)) == 0)
+
+
+def _list_table(tape: Tape, factor: int, table: FloatArray) -> None:
+    table[...] = tape.model.log_table(factor)

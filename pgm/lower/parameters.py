@@ -26,12 +26,11 @@ class ParameterLayout:
         self.size = int(ends[-1])
 
     def vector(self, model: Model) -> FloatArray:
-        def join() -> FloatArray:
-            blocks = map(model.parameters.__getitem__, self.starts)
-            return read_only(np.concatenate([*blocks, _ONE], axis=None))
-
-        vector: FloatArray = model.kept.get(ParameterLayout, join)
+        vector: FloatArray = model.kept.get(ParameterLayout, lambda: read_only(self.write(model)))
         return vector
+
+    def write(self, model: Model, out: FloatArray | None = None) -> FloatArray:
+        return np.concatenate([*map(model.parameters.__getitem__, self.starts), _ONE], None, out)
 
     def places(self, factor: int, name: str) -> IntArray:
         """Where each entry of `model.sets(factor)[name]` is in the vector."""

@@ -5,6 +5,7 @@ variable that would lie before the start of a sequence is held in its first stat
 """
 
 import math
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,9 +13,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pgm.arrays import BoolArray, FloatArray, IntArray
-from pgm.graph.model import Model
+from pgm.arrays import BoolArray, FloatArray, IntArray, read_only
+from pgm.kernels.discrete.entries import add_entries
 from pgm.lower.network import Network, Tables
+from pgm.lower.tape import Call, Tape
 from pgm.scopes import (
     NONE,
     PAD,
@@ -53,23 +55,29 @@ class FixedTables:
         logs: (phases, entries + 1) the tables end to end, and a last zero.
         tops: (phases, tables) what was subtracted from each; None if nothing was.
         log_bound: The log of a bound on every partial sum of products.
+        call: That of the tape which they are on.
         kept: The forms in which programs have read them.
     """
 
     logs: FloatArray
     tops: FloatArray | None
     log_bound: float
+    call: Call = operator.call
     kept: dict[Any, Any] = field(default_factory=dict)
 
     @cached_property
     def support(self) -> BoolArray | None:
         """The entries that are positive in some phase; None if all are."""
-        support = np.asarray(self.logs.max(axis=0) > -np.inf)
-        return None if support.all() else support
+        if self.zeros is None:
+            return None
+        packed = np.frombuffer(self.zeros, np.uint8)
+        return np.unpackbits(packed, count=self.logs.shape[1]).view(bool)
 
     @cached_property
     def zeros(self) -> bytes | None:
-        return None if self.support is None else np.packbits(self.support).tobytes()
+        """The same, packed."""
+        packed: bytes | None = self.call(_packed_support, self.logs)
+        return packed
 
     @cached_property
     def phases(self) -> list[FloatArray]:
@@ -80,6 +88,11 @@ class FixedTables:
     def shifts(self) -> FloatArray:
         """(phases,) all that was subtracted."""
         return np.array([*map(math.fsum, np.empty((1, 0)) if self.tops is None else self.tops)])
+
+
+def _packed_support(logs: FloatArray) -> bytes | None:
+    support = np.maximum.reduce(logs) > -np.inf
+    return None if np.count_nonzero(support) == len(support) else np.packbits(support).tobytes()
 
 
 class Step:
@@ -163,7 +176,7 @@ class Step:
         self._log_bound = float(free.sum())
         self._is_directed = bool((self.children != PAD).all())
         if phases == 1:
-            self._sources, self._targets = ranges(fixed.offsets, entries), np.arange(self.entries)
+            self._links = np.column_stack([ranges(fixed.offsets, entries), np.arange(self.entries)])
             self._unreachable = NONE
             return
         sources = entry_offsets(
@@ -172,7 +185,7 @@ class Step:
         targets = ranges(self.ends[np.cumsum(is_host)[hosts] - 1], entries)
         (first, end), steps = fixed.spans.repeat(entries, axis=0).T, np.arange(phases)[:, None]
         phase, entry = ((first <= steps) & (steps < end)).nonzero()
-        self._sources, self._targets = sources[entry], phase * (self.entries + 1) + targets[entry]
+        self._links = np.column_stack([sources[entry], phase * (self.entries + 1) + targets[entry]])
         # Zeros there cost nothing, and leave a sparse transition sparse in every phase.
         shapes, lags, zeros = fixed.shapes[is_host], fixed.lags[is_host], 0 * self.children
         early = [
@@ -181,19 +194,25 @@ class Step:
         ]
         self._unreachable = np.concatenate([NONE, *early])
 
-    def bind(self, model: Model) -> FixedTables:
-        tables: FixedTables = model.kept.get(self, lambda: self._bind(model))
+    def bind(self, tape: Tape) -> FixedTables:
+        if tape.is_recording:
+            return self._bind(tape, self.network.listed(tape))
+        tables: FixedTables = tape.model.kept.get(
+            self, lambda: self._bind(tape, self.network.log_tables(tape.model))
+        )
         return tables
 
-    def _bind(self, model: Model) -> FixedTables:
-        phases, own = self.network.phases, self.network.log_tables(model)[self._sources]
-        flat = np.bincount(self._targets, own, phases * (self.entries + 1)).astype(
-            float, copy=False
-        )
-        flat[self._unreachable] = -np.inf
-        logs = flat.reshape(phases, -1)
+    def _bind(self, tape: Tape, listed: FloatArray) -> FixedTables:
+        logs = np.empty((self.network.phases, self.entries + 1))
+        flat = logs.reshape(1, -1)
+        tape.call(flat.fill, 0.0)
+        if len(self._unreachable):
+            tape.call(flat.put, self._unreachable, -np.inf)
+        if len(self._links):
+            tape.call(add_entries, listed[None], self._links, flat)
         if self._is_directed:
-            return FixedTables(logs, None, self._log_bound)
+            return FixedTables(logs, None, self._log_bound, tape.call)
+        tape.spoil()
         tops = np.maximum.reduceat(logs[:, :-1], self.ends[:-1], axis=1)
         tops = np.where((self.children == PAD) & (tops > -np.inf), tops, 0.0)
         logs[:, :-1] -= tops.repeat(np.diff(self.ends), axis=1)
@@ -201,8 +220,13 @@ class Step:
 
     def counts(self, fixed: FloatArray) -> FloatArray:
         """Values laid out as `FixedTables.logs`, added up by entry of `Network.log_tables`."""
-        found = np.bincount(self._sources, fixed.take(self._targets), self.network.table_entries)
-        return found.astype(float, copy=False)
+        found = np.zeros(self.network.table_entries)
+        add_entries(read_only(fixed.reshape(1, -1)), self._back_links, found[None])
+        return found
+
+    @cached_property
+    def _back_links(self) -> IntArray:
+        return self._links[:, ::-1].copy()
 
     def operands(self, scopes: tuple[tuple[Slot, ...] | Scopes, ...]) -> "Operands":
         operands: Operands = self.kept.get(scopes, lambda: Operands(self, scopes))

@@ -6,9 +6,11 @@ what is handed on. The fixed tables then multiply into one matrix for each phase
 
 import numpy as np
 
-from pgm.arrays import FloatArray, IntArray
+from pgm.arrays import FloatArray, IntArray, read_only
+from pgm.kernels.discrete.entries import add_entries
 from pgm.kernels.simd import LANES
-from pgm.lower.step import Operands, Step
+from pgm.lower.step import FixedTables, Operands, Step
+from pgm.lower.tape import Call
 from pgm.scopes import PAD, at, bounds, row_major
 
 #: A matrix up to this side beats any tree; a larger one only a tree of about as many entries.
@@ -19,10 +21,11 @@ class Transfer:
     """Where the matrix and the weights find their entries.
 
     Attributes:
-        side: The number of entries of a message.
+        side, stride: The number of entries of a message, without and with its padding.
         strides: Those of the variables of a message.
         before, after: (side, slots) the states that each entry of a message gives the step's
             variables, and 0 for those that it does not hold.
+        slot_states: The same, transposed.
         spread: (varying tables, side) the entry of each that an entry of the message reads. None
             if there is one table, and it is laid out as the message is.
         to_tables, to_marginals: The matrices that sum a posterior over the message to those.
@@ -39,14 +42,19 @@ class Transfer:
         self.before[:, both] = 0
         early, late = (_entries(step, step.scopes, own) for own in (self.before, self.after))
         cells = step.ends[:-1, None, None] + early[:, :, None] + late[:, None, :]
-        self._cells = cells.reshape(len(cells), side * side)
-        pad = ((0, 0), (0, 0), (0, -side % LANES))
-        self._padded = np.pad(np.stack([cells, cells.mT], axis=1), ((0, 0), *pad))
-        self._mask = np.where(np.pad(np.stack([agree, agree.T]), pad), 0.0, -np.inf)
-        phases = np.arange(step.network.phases)[:, None, None]
-        self._targets = (phases * (step.entries + 1) + self._cells).ravel()
+        self.stride = stride = side + -side % LANES
+        # Where each cell is in a phase's matrix, and in its transpose.
+        places = np.arange(stride * stride).reshape(stride, stride)[:side, :side]
+        straight, turned = (
+            np.stack(np.broadcast_arrays(cells, own), axis=-1)[:, agree].reshape(-1, 2)
+            for own in (places, places.T + stride * stride)
+        )
+        self._links, self._back_links = np.concatenate([straight, turned]), straight[:, ::-1].copy()
+        self._mask = np.full((2, stride, stride), -np.inf)
+        self._mask[:, :side, :side] = np.where([agree, agree.T], 0.0, -np.inf)
         spread = operands.ends[:-1, None] + _entries(step, operands.scopes, self.after)
         self.spread = None if np.array_equal(spread, [range(side)]) else spread
+        self.slot_states = self.before.T.copy(), self.after.T.copy()
         self.to_tables = _sums(spread, operands.entries)
         ends = bounds(step.sizes[step.everything])
         self.to_marginals = _sums(ends[:-1, None] + self.after[:, step.everything].T, ends[-1])
@@ -57,14 +65,20 @@ class Transfer:
         suits = suits and bool(np.isin(operands.scopes, [*step.outgoing, PAD]).all())
         return cls(step, operands) if suits else None
 
-    def log_matrices(self, logs: FloatArray) -> FloatArray:
-        """(phases, 2, side, padded side): each phase's matrix, and its transpose."""
-        return np.asarray(np.add.reduce(logs.take(self._padded, axis=1), axis=1) + self._mask)
+    def log_matrices(self, tables: FixedTables) -> FloatArray:
+        """(phases, 2, stride, stride): each phase's matrix, and its transpose."""
+        logs = np.empty((len(tables.logs), *self._mask.shape))
+        tables.call(logs.__setitem__, ..., self._mask)
+        tables.call(add_entries, _lines(tables.logs), self._links, logs.reshape(len(logs), -1))
+        return logs
 
-    def add_counts(self, pairs: FloatArray, counts: FloatArray) -> None:
-        """Add the (phases, side, side) posterior of the two messages to the tables' counts."""
-        weights = pairs.reshape(len(pairs), -1).repeat(len(self._cells), axis=0).ravel()
-        counts += np.bincount(self._targets, weights, counts.size).reshape(counts.shape)
+    def add_counts(self, call: Call, pairs: FloatArray, counts: FloatArray) -> None:
+        """Add the (phases, stride, stride) posterior of the two messages to the tables' counts."""
+        call(add_entries, _lines(pairs), self._back_links, counts)
+
+
+def _lines(array: FloatArray) -> FloatArray:
+    return read_only(array.reshape(len(array), -1))
 
 
 def _sums(entries: IntArray, count: int) -> FloatArray:

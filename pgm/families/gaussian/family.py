@@ -117,6 +117,10 @@ class LinearGaussian(Family):
     def linear_gaussian(self, sets: Params) -> tuple[FloatArray, FloatArray, FloatArray]:
         return sets["mean"], sets["weights"], self._matrix(sets)
 
+    @property
+    def only_arranges(self) -> bool:  # type: ignore[override]
+        return type(self).linear_gaussian is LinearGaussian.linear_gaussian
+
     def moments(self, params: Params, x: FloatArray) -> tuple[FloatArray, FloatArray]:
         covariance = self._matrix(params)
         mean = params["mean"] + x @ params["weights"].T

@@ -36,12 +36,15 @@ def solve_cases(run: Run, chunk: Chunk) -> Solved:
         return solved
     solved, loaded = run.start(chunk, op.PLAIN), run.load(program, op.PLAIN)
     least, totals = math.exp(SAFE_LOG + bound), solved.inputs.totals
-    sweep_cases(loaded, solved.inputs, least)
-    add_logs(totals, solved.log_rows)
     if run.goal is Goal.COUNTS:
         adjoints = program.region(loaded.buffer, op.FIXED_ADJOINT, loaded.fixed.size)
-        add_counts(solved, program, loaded.fixed * adjoints)
-    if totals.min() < least:
+        run.call(adjoints.fill, 0.0)
+    has_low_rows = run.call(sweep_cases, loaded, solved.inputs, least)
+    run.call(add_logs, totals, solved.log_rows)
+    if run.goal is Goal.COUNTS:
+        counts = run.call(np.multiply, loaded.fixed, adjoints, np.empty(loaded.fixed.shape))
+        run.call(add_counts, solved, program, counts)
+    if has_low_rows:
         _redo(run, planner, solved, np.flatnonzero(totals < least))
     return solved
 
@@ -49,8 +52,9 @@ def solve_cases(run: Run, chunk: Chunk) -> Solved:
 def _without_states(run: Run, chunk: Chunk) -> Solved:
     """With no hidden discrete variable, every table is one number."""
     solved = run.start(chunk, op.LOG)
-    solved.log_rows += solved.inputs.tables[0]
-    solved.inputs.tables[0] = solved.inputs.weights
+    table = solved.inputs.tables[0]
+    run.call(np.add, solved.log_rows, table, solved.log_rows)
+    run.call(table.__setitem__, ..., solved.inputs.weights)
     return solved
 
 

@@ -81,8 +81,10 @@ def _checkpointed(
         room -= solved.frames.size + solved.inputs.tables.size + 4 * chunk.count
         keeps = room > 0 or chunk is chunks[-1]
         checkpoints.append((chunk, before, solved if keeps else None))
-        for array in () if keeps else (solved.frames, solved.inputs.tables):
-            run.workspace.give_back(array)
+        if not keeps:
+            run.tape.spoil()
+            run.workspace.give_back(solved.frames)
+            run.workspace.give_back(solved.inputs.tables)
 
     def backwards() -> Iterator[Solved]:
         while checkpoints:

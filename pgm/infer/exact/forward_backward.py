@@ -5,7 +5,7 @@ Each has an `algebra`, in which it takes its inputs and messages, and updates a 
 (draws, slots) `states` of the step after the chunk, and returns those of each row.
 """
 
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -14,10 +14,11 @@ from pgm.infer.exact.run import Chunk, Link, Run, Solved, add_counts
 from pgm.kernels.discrete import instructions as op
 from pgm.kernels.discrete import transfer_matrix as kernels
 from pgm.kernels.discrete.backtracking import sweep_choices
-from pgm.kernels.discrete.forward_backward import sweep_backward, sweep_forward
+from pgm.kernels.discrete.forward_backward import Inputs, sweep_backward, sweep_forward
 from pgm.kernels.discrete.scaling import add_logs
 from pgm.kernels.discrete.stretches import backward_stretches, forward_stretches, new_lanes
 from pgm.kernels.discrete.tiles import STRETCHES, stretch_length
+from pgm.kernels.simd import LANES
 from pgm.plan.planner import Planner
 from pgm.plan.program import Program
 from pgm.plan.schedule import Goal
@@ -48,7 +49,7 @@ class Recursion:
 
     def _totalled(self, solved: Solved, least: float) -> float:
         if least >= 0 and self.algebra == op.PLAIN:
-            add_logs(solved.inputs.totals, solved.log_rows)
+            self.run.call(add_logs, solved.inputs.totals, solved.log_rows)
         elif least >= 0:
             solved.log_rows += solved.inputs.totals
         return least
@@ -76,14 +77,16 @@ class Steps(Recursion):
         frame = header[op.FRAME_END] - header[op.VARYING]
         saved = frame if frame <= _SAVED_FRAME else header[op.ROOT_SIZE]
         frames = solved.frames = self.run.workspace.array(len(solved.log_rows), int(saved))
-        least = sweep_forward(loaded, solved.inputs, self.start, message, frames, self.algebra)
-        return self._totalled(solved, least)
+        given = loaded, solved.inputs, self.start, message, frames, self.algebra
+        return self._totalled(solved, self.run.call(sweep_forward, *given))
 
     def backward(self, solved: Solved, message: FloatArray) -> bool:
         loaded, inputs = self.run.load(self.program, self.algebra), solved.inputs
-        counts = np.zeros(loaded.fixed.shape)
-        safe = sweep_backward(loaded, inputs, message, solved.frames, counts, self.algebra)
-        add_counts(solved, self.program, counts)
+        call, counts = self.run.call, np.empty(loaded.fixed.shape)
+        call(counts.fill, 0.0)
+        given = loaded, inputs, message, solved.frames, counts, self.algebra
+        safe: bool = call(sweep_backward, *given)
+        call(add_counts, solved, self.program, counts)
         return safe
 
     def choose(self, solved: Solved, states: IntArray, rng: np.random.Generator) -> IntArray:
@@ -115,6 +118,7 @@ class Stretches(Steps):
     def forward(self, solved: Solved, message: FloatArray) -> float:
         inputs, rows = solved.inputs, solved.chunk.count
         if rows >= _STRETCHED_ROWS // 2:
+            self.run.tape.spoil()
             frames = self.run.workspace.array(stretch_length(rows) + 1, len(message) + 1, STRETCHES)
             loaded, lanes = self.run.load(self._wide, op.PLAIN), new_lanes(inputs, frames)
             least, steps = forward_stretches(loaded, inputs, self.start, message, lanes)
@@ -141,8 +145,8 @@ class MatrixSteps(Recursion):
         super().__init__(run, algebra)
         self._transfer, key = transfer, (transfer, algebra)
         if key not in run.tables.kept:
-            logs = transfer.log_matrices(run.tables.logs)
-            run.tables.kept[key] = np.exp(logs) if algebra == op.PLAIN else logs
+            logs = transfer.log_matrices(run.tables)
+            run.tables.kept[key] = run.call(np.exp, logs, logs) if algebra == op.PLAIN else logs
         self._matrices: FloatArray = run.tables.kept[key]
 
     @classmethod
@@ -158,48 +162,57 @@ class MatrixSteps(Recursion):
         return cls(run, algebra, transfer)
 
     def forward(self, solved: Solved, message: FloatArray) -> float:
-        inputs, transfer, plain = solved.inputs, self._transfer, self.algebra == op.PLAIN
-        weights, seen = inputs.tables, self.run.rows.seen
+        run, inputs, transfer = self.run, solved.inputs, self._transfer
+        weights, rows, side = inputs.tables, solved.chunk.count, len(message)
+        if transfer.spread is not None or len(run.rows.seen):
+            weights = weights if transfer.spread is None else np.empty((side, rows))
+            run.call(self._weigh, inputs, weights)
+        solved.frames, lines = run.workspace.array(rows + 1, side), np.empty((3, transfer.stride))
+        solved.note = self._matrices, weights, inputs.steps, self.start, solved.frames, lines
+        kernel = kernels.pass_forward if self.algebra == op.PLAIN else kernels.best_forward
+        return self._totalled(solved, run.call(kernel, solved.note, message, inputs.totals))
+
+    def _weigh(self, inputs: Inputs, weights: FloatArray) -> None:
+        """Multiply the varying tables and the indicators into a weight for each entry."""
+        transfer, plain = self._transfer, self.algebra == op.PLAIN
         if transfer.spread is not None:
-            weights = (np.multiply if plain else np.add).reduce(weights[transfer.spread])
-        for variable in seen.tolist():
+            (np.multiply if plain else np.add).reduce(inputs.tables[transfer.spread], out=weights)
+        for variable in self.run.rows.seen.tolist():
             codes = inputs.codes[self.run.watched.searchsorted(variable)]
             other = (codes >= 0) & (codes != transfer.after[:, variable, None])
             weights[other] = 0.0 if plain else -np.inf
-        frames = solved.frames = self.run.workspace.array(len(inputs.steps) + 1, len(message))
-        frames[0], line = message, np.empty(self._matrices.shape[3])
-        steps, totals = inputs.steps, inputs.totals
-        solved.note = self._matrices, weights, steps, self.start, frames, totals, line
-        least = (kernels.pass_forward if plain else kernels.best_forward)(*solved.note)
-        message[:] = frames[-1]
-        return self._totalled(solved, least)
 
     def backward(self, solved: Solved, message: FloatArray) -> bool:
-        inputs, transfer, side = solved.inputs, self._transfer, len(message)
-        matrices, posterior, *_, line = solved.note
-        pulls = self.run.workspace.array(len(inputs.steps), side)
-        line[:side], pairs = message, np.zeros((len(matrices), side, side))
-        arguments: Any = (*solved.note, inputs.last, inputs.weights, pulls, pairs)
-        safe = kernels.pass_backward(*arguments)
-        message[:], solved.note = line[:side], None
-        if self.run.goal is Goal.COUNTS:
-            pairs[-1] += solved.frames[:-1].T @ pulls
-            transfer.add_counts(pairs * matrices[:, 0, :, :side], solved.counts)
-        self.run.workspace.give_back(pulls)
+        run, inputs, transfer, chain = self.run, solved.inputs, self._transfer, solved.note
+        call, stride, posterior, solved.note = run.call, transfer.stride, chain[1], None
+        pulls = run.workspace.array(solved.chunk.count * (stride > LANES), stride)
+        pairs = np.empty((len(self._matrices), stride, stride))
+        call(pairs.fill, 0.0)
+        by_row = inputs.totals, inputs.last, inputs.weights
+        safe: bool = call(kernels.pass_backward, chain, message, *by_row, pulls, pairs)
+        if run.goal is Goal.COUNTS:
+            if len(pulls):
+                call(_add_product, solved.frames[:-1].T, pulls, pairs[-1, : len(message)])
+            call(np.multiply, pairs, self._matrices[:, 0], pairs)
+            transfer.add_counts(call, pairs, solved.counts)
+        run.workspace.give_back(pulls)
         if len(inputs.marginals):
-            np.matmul(transfer.to_marginals, posterior, out=inputs.marginals)
+            call(np.matmul, transfer.to_marginals, posterior, inputs.marginals)
         if transfer.spread is not None:
-            np.matmul(transfer.to_tables, posterior, out=inputs.tables)
+            call(np.matmul, transfer.to_tables, posterior, inputs.tables)
         return safe
 
     def choose(self, solved: Solved, states: IntArray, rng: np.random.Generator) -> IntArray:
         inputs, transfer, step = solved.inputs, self._transfer, self.run.step
         entry = 0 if inputs.last[-1] else int(states[0, step.incoming] @ transfer.strides)
-        paths = np.empty((len(inputs.steps), *states.shape), dtype=np.int64)
-        chain = self._matrices, inputs.steps, self.start, solved.frames, inputs.last
-        kernels.best_backward(*chain, entry, transfer.before, transfer.after, paths)
-        states[:] = paths[0]
-        return paths
+        paths = np.empty((states.shape[1], solved.chunk.count), dtype=np.int64)
+        kernels.best_backward(solved.note, inputs.last, entry, *transfer.slot_states, paths)
+        states[:] = paths[:, 0]
+        return paths.T[:, None]
+
+
+def _add_product(left: FloatArray, right: FloatArray, total: FloatArray) -> None:
+    total += left @ right
 
 
 class LargeSteps(Recursion):

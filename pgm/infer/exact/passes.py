@@ -12,13 +12,14 @@ from pgm.data.encoded import Data
 from pgm.errors import ImpossibleEvidenceError, UnsupportedError
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
-from pgm.graph.statistics import Expectations, pooled
+from pgm.graph.statistics import Expectations
 from pgm.infer.exact.beliefs import RowBeliefs
 from pgm.infer.exact.cases import choose_cases, solve_cases
 from pgm.infer.exact.chains import choose_chain, solve_chain
+from pgm.infer.exact.expectations import EStep
 from pgm.infer.exact.factor_terms import FactorTerm, Group, groups, require_marginals, soft_terms
 from pgm.infer.exact.gaussian import gaussian_entries, gaussian_terms, spans_time
-from pgm.infer.exact.run import Chunk, Link, Rows, Run, Solved, Want
+from pgm.infer.exact.run import Chunk, Link, Rows, Run, Solved, Want, impossible_row
 from pgm.infer.exact.table_terms import TableTerm, table_entries
 from pgm.infer.exact.workspace import Workspace
 from pgm.infer.grouped import TableBeliefs
@@ -39,6 +40,8 @@ _CHUNK_ENTRIES = 1 << 18
 _MIN_CHUNK, _MAX_CHUNK, _MAX_CHUNK_ENTRIES = 1024, 1 << 15, 1 << 22
 #: Stretches take this many times more, since longer ones spend less on their guesses.
 _LINKED_GROWTH = 4
+#: An E-step is recorded only if its terms and messages have at most this many entries in all.
+_MAX_RECORDED_ENTRIES = 1 << 20
 #: The kernel that draws also maximizes, and then leaves its generator alone.
 NO_DRAWS = np.random.default_rng(0)
 
@@ -163,26 +166,7 @@ class ExactPass:
         return pieces
 
     def _solve(self, run: Run, visit: Callable[[Solved], Any]) -> list[Any]:
-        return list(self._visits(run, visit))
-
-    def _visits(self, run: Run, visit: Callable[[Solved], Any]) -> Iterable[Any]:
-        def solve(piece: Sequence[Chunk]) -> list[Any]:
-            if self.step.is_chained and not self.step.is_empty:
-                return solve_chain(run, piece, visit)[0]
-            return [visit(solve_cases(run, chunk)) for chunk in piece]
-
-        if self.plates:
-            try:
-                return solve(self.pieces[0])
-            except ImpossibleEvidenceError:
-                raise ImpossibleEvidenceError(
-                    "The grouped rows are impossible together: they have probability zero under "
-                    "the model. `log_likelihoods` of each group's rows tells which."
-                ) from None
-        if len(self.pieces) == 1:
-            return solve(self.pieces[0])
-        solved = in_order(solve, self.pieces, self.workspace.threads)
-        return (found for piece in solved for found in piece)
+        return list(_visits(self.pieces, self.plates is not None, run, visit))
 
     def by_case(self, log_rows: Sequence[FloatArray]) -> FloatArray:
         """Add up the rows of each sequence."""
@@ -202,32 +186,16 @@ class ExactPass:
 
     def expectations(self, model: Model) -> Expectations:
         """The exact E-step."""
-        found = self._expectations(model)
+        found = self._e_step(model)
         return self.plates.expectations(found) if self.plates else found
 
-    def _expectations(self, model: Model) -> Expectations:
-        def visit(solved: Solved) -> tuple[Expectations, FloatArray]:
-            log_rows, weights = solved.log_rows, solved.inputs.weights
-            if self.data.weights is not None:
-                log_rows = np.where(weights > 0, log_rows, 0.0) * weights
-            total = float(log_rows.sum())
-            if total == -np.inf:
-                _require_possible(log_rows, solved.chunk.rows)
-            parts = [bound.statistics(weights) for _, bound, weights in solved.posteriors()]
-            self.workspace.give_back(solved.inputs.tables)
-            return Expectations(total, pooled(*parts)), solved.counts
-
-        run = Run(self.rows, model, Want.STATISTICS)
-        visited = iter(self._visits(run, visit))
-        found, counts = next(visited, None) or (Expectations(0.0, {}), 0 * np.exp(run.tables.logs))
-        for more, more_counts in visited:
-            found, counts = found + more, counts + more_counts
-        if not self.step.entries:
-            return Expectations(found.log_likelihood, found.statistics)
-        if len(run.idle):
-            counts[:, run.entries_of(run.idle)] = 0.0
-        fixed = self.network.by_factor(self.step.counts(counts))
-        return Expectations(found.log_likelihood, pooled(fixed, found.statistics))
+    @cached_property
+    def _e_step(self) -> EStep:
+        entries = self.data.rows * (self.term_entries + self.step.message_size)
+        is_serial = self.workspace.threads == 1 or len(self.pieces) == 1
+        room = min(self.workspace.budget.memory / 256, _MAX_RECORDED_ENTRIES)
+        visits = partial(_visits, self.pieces, self.plates is not None)
+        return EStep(self.rows, visits, is_serial and entries <= room)
 
     def by_table(self, model: Model, derivatives: bool) -> tuple[float, list[FloatArray] | None]:
         """For one case of a tabular graph: log Z, and each table's posterior or the derivative of
@@ -338,6 +306,27 @@ class ExactPass:
         return states
 
 
+def _visits(
+    pieces: list[list[Chunk]], is_grouped: bool, run: Run, visit: Callable[[Solved], Any]
+) -> Iterable[Any]:
+    def solve(piece: Sequence[Chunk]) -> list[Any]:
+        if run.step.is_chained and not run.step.is_empty:
+            return solve_chain(run, piece, visit)[0]
+        return [visit(solve_cases(run, chunk)) for chunk in piece]
+
+    if is_grouped:
+        try:
+            return solve(pieces[0])
+        except ImpossibleEvidenceError:
+            raise ImpossibleEvidenceError(
+                "The grouped rows are impossible together: they have probability zero under the "
+                "model. `log_likelihoods` of each group's rows tells which."
+            ) from None
+    if len(pieces) == 1:
+        return solve(pieces[0])
+    return (found for piece in in_order(solve, pieces, run.workspace.threads) for found in piece)
+
+
 def _read(
     network: Network, data: Data, probe: tuple[int, ...], general: bool, reads: bool, limited: bool
 ) -> tuple[BoolArray, Step, list[Group], IntArray]:
@@ -364,14 +353,6 @@ def _slot_name(graph: Graph, slots: IntArray, number: int) -> str:
 
 
 def _possible(solved: Solved) -> Solved:
-    _require_possible(solved.log_rows, solved.chunk.rows)
+    if np.minimum.reduce(solved.log_rows) == -np.inf:
+        raise impossible_row(solved.chunk.rows.start + int(solved.log_rows.argmin()))
     return solved
-
-
-def _require_possible(log_rows: FloatArray, rows: slice) -> None:
-    if log_rows.min() == -np.inf:
-        raise ImpossibleEvidenceError(
-            f"The evidence in row {rows.start + int(np.argmin(log_rows))} is impossible: it has "
-            "probability zero under the model. Correct that row, or the table entries that rule it "
-            "out."
-        )

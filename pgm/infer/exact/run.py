@@ -9,15 +9,17 @@ import numpy as np
 
 from pgm.arrays import BoolArray, FloatArray, IntArray, safe_log
 from pgm.data.encoded import Data
+from pgm.errors import ImpossibleEvidenceError
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
 from pgm.infer.exact.solver import Solver
 from pgm.infer.exact.workspace import Workspace
-from pgm.infer.terms import BoundTerm, Term
+from pgm.infer.terms import BoundTerm, Term, on_tape
 from pgm.kernels.discrete import instructions as op
 from pgm.kernels.discrete.forward_backward import Inputs, Loaded
 from pgm.kernels.discrete.scaling import exponentiate
 from pgm.lower.step import Step
+from pgm.lower.tape import Tape
 from pgm.plan.planner import Planner, planner_for
 from pgm.plan.program import Program
 from pgm.plan.schedule import Goal
@@ -118,13 +120,26 @@ class Rows:
 
 
 class Run:
-    """Threads may share it. `summed` are the step's variables that are never chosen."""
+    """Threads may share it, unless it is recorded on a `tape`.
 
-    def __init__(self, rows: Rows, model: Model, want: Want, summed: IntArray = NONE) -> None:
-        if rows.lowered is not None:
+    `summed` are the step's variables that are never chosen.
+    """
+
+    def __init__(
+        self,
+        rows: Rows,
+        model: Model,
+        want: Want,
+        summed: IntArray = NONE,
+        tape: Tape | None = None,
+    ) -> None:
+        if rows.lowered is not None and model.graph is not rows.lowered:
             model = model.on(rows.lowered)
         self.rows, self.model, self.want, self.summed = rows, model, want, summed
-        self.step, self.workspace, self.tables = rows.step, rows.workspace, rows.step.bind(model)
+        # The arrays of a tape are never spare for another run.
+        self.workspace = rows.workspace.for_one_pass() if tape else rows.workspace
+        self.tape = tape = tape or Tape(model, rows.step.network.parameters)
+        self.step, self.tables, self.call = rows.step, rows.step.bind(tape), tape.call
         self.goal = _GOALS.get(want, Goal.CHOICES)
         self.watched = self.step.everything if self.goal is Goal.MARGINALS else rows.seen
         #: The fixed tables that count in some rows only, and those that never do.
@@ -169,8 +184,11 @@ class Run:
     def load(self, program: Program, algebra: int) -> Loaded:
         key = (program, algebra == op.PLAIN)
         if (fixed := self.tables.kept.get(key)) is None:
-            fixed = self.tables.logs.take(program.fixed.places, axis=1, mode="wrap")
-            fixed = self.tables.kept[key] = np.exp(fixed) if algebra == op.PLAIN else fixed
+            logs, places = self.tables.logs, program.fixed.places
+            fixed = self.call(logs.take, places, 1, np.empty((len(logs), len(places))), "wrap")
+            if algebra == op.PLAIN:
+                self.call(np.exp, fixed, fixed)
+            self.tables.kept[key] = fixed
         return Loaded(program.code, program.pool, program.header, program.new_buffer(), fixed)
 
     def _evidence(self, chunk: Chunk) -> tuple[Any, ...]:
@@ -199,25 +217,36 @@ class Run:
         if self.want not in chunk.evidence:
             chunk.evidence[self.want] = self._evidence(chunk)
         sizes, codes, gates, steps, last, weights, states = chunk.evidence[self.want]
-        bound = [term.bind(self.model) for term in chunk.terms]
-        operands, count = chunk.operands, chunk.count
+        operands, count, call = chunk.operands, chunk.count, self.call
+        bound: Sequence[Any]
+        if self.tape.is_recording:
+            bound = [on_tape(term, self.tape) for term in chunk.terms]
+        else:
+            bound = [term.bind(self.model) for term in chunk.terms]
         logs = tables = self.workspace.array(operands.entries, count)
         if operands.is_one_term:
             logs = self._log_table(bound[0])
         else:
-            logs.fill(0.0)
+            call(logs.fill, 0.0)
             for term, place in zip(bound, operands.places, strict=True):
-                logs[place] += self._log_table(term)
+                call(_add_rows, logs, place, self._log_table(term))
         unshifted = self.tables.tops is None
-        shifts = np.zeros(count) if unshifted else self.tables.shifts.take(steps, mode="clip")
+        shifts = self._zeros(count) if unshifted else self.tables.shifts.take(steps, mode="clip")
         if algebra == op.PLAIN:
-            exponentiate(logs, operands.ends, tables, shifts)
+            call(exponentiate, logs, operands.ends, tables, shifts)
         else:
-            tables[...] = logs
+            call(tables.__setitem__, ..., logs)
+            if not self.step.is_empty:
+                self.tape.spoil()
         outputs = np.empty((states, count)), np.empty(count)
         inputs = Inputs(sizes, tables, codes, gates, steps, last, weights, *outputs)
-        counts = np.zeros(self.tables.logs.shape) if self.goal is Goal.COUNTS else _NO_ROWS
+        counts = self._zeros(self.tables.logs.shape) if self.goal is Goal.COUNTS else _NO_ROWS
         return Solved(chunk, bound, inputs, shifts, counts, _NO_ROWS)
+
+    def _zeros(self, shape: Any) -> FloatArray:
+        zeros = np.empty(shape)
+        self.call(zeros.fill, 0.0)
+        return zeros
 
     def _log_table(self, term: BoundTerm) -> FloatArray:
         table = np.ascontiguousarray(term.log_table, dtype=np.float64)
@@ -257,3 +286,14 @@ def add_counts(solved: Solved, program: Program, counts: FloatArray) -> None:
     """Add counts that are laid out as a program's fixed region, for each phase."""
     if program.goal is Goal.COUNTS:
         solved.counts[:, program.fixed.places] += counts
+
+
+def _add_rows(total: FloatArray, place: Any, rows: FloatArray) -> None:
+    total[place] += rows
+
+
+def impossible_row(row: int) -> ImpossibleEvidenceError:
+    return ImpossibleEvidenceError(
+        f"The evidence in row {row} is impossible: it has probability zero under the model. "
+        "Correct that row, or the table entries that rule it out."
+    )

@@ -71,12 +71,15 @@ class Inputs(NamedTuple):
 
 
 @borrowing_kernel
-def sweep_cases(loaded: Loaded, given: Inputs, least: float) -> None:
-    """Run independent rows, `WIDTH` at a time. A row whose total is below `least` adds nothing."""
+def sweep_cases(loaded: Loaded, given: Inputs, least: float) -> bool:
+    """Run independent rows, `WIDTH` at a time.
+
+    A row whose total is below `least` adds nothing. Returns whether there is one.
+    """
     code, pool, header, buffer, fixed = loaded
     watched, tables, codes, gates, _, _, weights, marginals, totals = given
     copy(address(fixed), shifted(address(buffer), header[FIXED]), header[FIXED_SIZE])
-    entries, width = address(buffer), header[WIDTH]
+    entries, width, low = address(buffer), header[WIDTH], False
     values, adjoints = shifted(entries, header[VARYING]), shifted(entries, header[VARYING_ADJOINT])
     for first in range(0, len(totals), width):
         lanes, at = min(width, len(totals) - first), 0
@@ -100,6 +103,7 @@ def sweep_cases(loaded: Loaded, given: Inputs, least: float) -> None:
         total, weight = shifted(address(totals), first), shifted(address(weights), first)
         for lane in range(lanes):
             total[lane] = root[lane]
+            low |= root[lane] < least
             seed[lane] = weight[lane] / root[lane] if root[lane] >= least else 0.0
         for lane in range(lanes, width):
             seed[lane] = 0.0
@@ -116,6 +120,7 @@ def sweep_cases(loaded: Loaded, given: Inputs, least: float) -> None:
                 target = shifted(address(marginals), (entry - len(tables)) * len(totals) + first)
             for lane in range(lanes):
                 target[lane] = values[entry * width + lane] * adjoints[entry * width + lane]
+    return low
 
 
 @inlined

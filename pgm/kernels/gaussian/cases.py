@@ -137,9 +137,9 @@ def gather_points(
     system: Equations,
     parameters: Parameters,
     values: FloatArray,
+    scratch: Scratch,
     runs: IntArray,
     weights: FloatArray,
-    scratch: Scratch,
     totals: FloatArray,
 ) -> None:
     """Add the moments of `values` as they stand, under `weights` (branches, rows)."""
@@ -162,9 +162,9 @@ def gather_posteriors(
     front: Front,
     solution: Solution,
     values: FloatArray,
+    scratch: Scratch,
     runs: IntArray,
     weights: FloatArray,
-    scratch: Scratch,
     totals: FloatArray,
 ) -> None:
     """As `gather_points`, with hidden cells at their posterior."""

@@ -22,7 +22,7 @@ from pgm.kernels.gaussian.arrays import (
 )
 from pgm.kernels.gaussian.elimination import position
 from pgm.kernels.gaussian.tiles import weighted_products
-from pgm.kernels.simd import LANES, address, fma, load, load_first, splat, store, total
+from pgm.kernels.simd import LANES, address, fma, keep_small, load, load_first, splat, store, total
 from pgm.kernels.sums import dot
 
 
@@ -147,3 +147,19 @@ def add_covariances(
                 if columns[j] >= 0 and ranks[columns[j]] >= 0:
                     entry = covariances[position(triangle, ranks[columns[i]], ranks[columns[j]])]
                     totals[at + 1 + size + i * size + j] += mass * entry
+
+
+@borrowing_kernel
+def split_totals(
+    totals: FloatArray, at: int, weight: FloatArray, mean: FloatArray, scatter: FloatArray
+) -> None:
+    """Copy the totals of one factor, which start `at`, to the arrays of `Moments`."""
+    keep_small()
+    size = mean.shape[1]
+    for number in range(len(weight)):
+        weight[number] = totals[at]
+        for i in range(size):
+            mean[number, i] = totals[at + 1 + i]
+            for j in range(i + 1):
+                scatter[number, i, j] = scatter[number, j, i] = totals[at + 1 + size * (1 + i) + j]
+        at += 1 + size + size * size

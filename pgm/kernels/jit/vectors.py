@@ -77,6 +77,14 @@ def load_first(pointer: Pointer, index: int, count: int) -> FloatArray:
     return vector
 
 
+def gather(pointer: Pointer, index: int, step: int, count: int) -> FloatArray:
+    return np.array([pointer[index + k * step] if k < count else 0.0 for k in range(LANES)])
+
+
+def spread(vector: FloatArray, lane: int) -> FloatArray:
+    return splat(vector[lane])
+
+
 def store_first(pointer: Pointer, index: int, count: int, vector: FloatArray) -> None:
     pointer.run(index, count)[:] = vector[:count]
 

@@ -1,5 +1,6 @@
 """The Gaussian term of rows that no hidden real value links."""
 
+import operator
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 
@@ -26,6 +27,7 @@ from pgm.kernels.gaussian.arrays import (
 )
 from pgm.kernels.gaussian.moments import Scratch
 from pgm.kernels.gaussian.tiles import padded_lines
+from pgm.lower.tape import Call, Tape
 from pgm.scopes import ranges
 
 #: About how many operations a kernel does before it returns, so that Ctrl-C is heard.
@@ -87,12 +89,20 @@ class IndependentTerm:
             return self._dense().bind(model)
         return BoundIndependentTerm(self, parameters)
 
+    def recorded(self, tape: Tape) -> BoundTerm | None:
+        parameters = self.system.on(tape, inverted=True)
+        is_usual = not (parameters.singular or parameters.stiff)
+        return BoundIndependentTerm(self, parameters, tape.call) if is_usual else None
+
 
 class BoundIndependentTerm:
     """See `BoundTerm`. It keeps no factorization: redoing one costs less than reading it back."""
 
-    def __init__(self, term: IndependentTerm, parameters: Parameters) -> None:
-        self._term, self._parameters = term, parameters
+    def __init__(
+        self, term: IndependentTerm, parameters: Parameters, call: Call = operator.call
+    ) -> None:
+        self._term, self._parameters, self._call = term, parameters, call
+        self._gather: Call | None = None
         self._system, self._seen, self._runs = term.system, term.observations, term.runs
         self._marginals: tuple[FloatArray, FloatArray, FloatArray, IntArray] | None = None
 
@@ -132,17 +142,19 @@ class BoundIndependentTerm:
         table = np.empty((shape[1], self._seen.count))
         atoms, peaks = np.zeros(shape, dtype=np.int32), np.empty(shape)
         for batch in term.batches():
-            kernels.log_densities(
-                *solver, term.values, runs.table[batch], least_role, table, atoms[batch],
-                peaks[batch],
-            )  # fmt: skip
+            given = term.values, runs.table[batch], least_role, table, atoms[batch], peaks[batch]
+            self._call(kernels.log_densities, *solver, *given)
         return table, atoms, peaks
 
     @property
     def log_table(self) -> FloatArray:
         (table, atoms, _), runs = self._densities(NEEDED), self._runs
         counted = runs.by_row(atoms) if self._parameters.singular and atoms.any() else None
-        return self._seen.checked(runs.restored(table), counted)
+        if runs.order is not None:
+            table = self._call(table.take, runs.positions, 1, np.empty(table.shape), "clip")
+        if counted is not None or self._system.gapped:
+            self._call(self._seen.checked, table, counted)
+        return table
 
     def repeated(self, table: FloatArray) -> Repeated | None:
         term, shape = self._term, (1, self._system.branches)
@@ -158,18 +170,23 @@ class BoundIndependentTerm:
         return self._runs.by_row(self._densities(BARREN)[2]) if self._term.ordering.widest else 0.0
 
     def statistics(self, weights: FloatArray) -> Mapping[int, Statistics]:
-        term, runs, size = self._term, self._runs, self._system.largest
-        totals, weights = np.zeros(self._system.total_size), runs.sorted(weights)
-        lines = padded_lines(size + 4, runs.lanes)
+        term, system, gather = self._term, self._system, self._gather or self._gatherer()
+        totals, weights = np.zeros(system.total_size), self._runs.sorted(weights)
+        for batch in term.batches():
+            gather(self._runs.table[batch], weights, totals)
+        return system.statistics(system.require_numbers(totals))
+
+    def _gatherer(self) -> Call:
+        term, lanes, size = self._term, self._runs.lanes, self._system.largest
+        lines = padded_lines(size + 4, lanes)
         scratch = Scratch(lines, np.empty((size, size)), np.empty(size), np.empty(size))
         if term.ordering.widest:
-            solver = self._solver(term.ordering, runs.lanes)
-            gather = partial(kernels.gather_posteriors, *solver, self._solution(term.ordering))
+            solver = *self._solver(term.ordering, lanes), self._solution(term.ordering)
+            self._gather = partial(kernels.gather_posteriors, *solver, term.values, scratch)
         else:
-            gather = partial(kernels.gather_points, term.equations, self._parameters)
-        for batch in term.batches():
-            gather(term.values, runs.table[batch], weights, scratch, totals)
-        return self._system.statistics(self._system.require_numbers(totals))
+            given = term.equations, self._parameters, term.values, scratch
+            self._gather = partial(kernels.gather_points, *given)
+        return self._gather
 
     def moments(
         self, variables: Sequence[int], posterior: FloatArray, filtered: bool

@@ -14,6 +14,7 @@ from pgm.graph.variables import Input
 from pgm.infer.exact.gaussian.conditionals import KEPT_PLANS
 from pgm.infer.exact.gaussian.system import System
 from pgm.kernels.gaussian.arrays import Parameters
+from pgm.lower.tape import Tape
 from pgm.threads import Recent
 
 
@@ -109,7 +110,7 @@ class RowSystem(System):
             )
 
     def parameters(self, model: Model, *, inverted: bool) -> Parameters:
-        return self._bind(model, inverted)
+        return self.on(Tape(model, self.conditionals.layout), inverted)
 
     def _form(self, number: int, sets: Mapping[str, FloatArray]) -> tuple[FloatArray, ...]:
         return (

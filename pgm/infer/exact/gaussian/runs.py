@@ -1,6 +1,7 @@
 """Sorts rows so that like ones are neighbours, to be the lanes of one elimination."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -32,11 +33,15 @@ class Runs:
 
     def restored(self, array: Array, axis: int = -1) -> Array:
         """Undo `sorted`."""
-        if self.order is None:
-            return array
+        return array if self.order is None else array.take(self.positions, axis)
+
+    @cached_property
+    def positions(self) -> IntArray:
+        """That of each row, if rows have moved."""
+        assert self.order is not None
         positions = np.empty_like(self.order)
         positions[self.order] = np.arange(len(positions))
-        return array.take(positions, axis)
+        return positions
 
     def by_row(self, array: Array) -> Array:
         """(any, rows) from (runs, any)."""

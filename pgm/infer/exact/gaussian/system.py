@@ -14,8 +14,11 @@ from pgm.graph.statistics import Moments
 from pgm.graph.timing import FOREVER
 from pgm.infer.exact.gaussian.conditionals import KEPT_PLANS, Conditionals, distinct
 from pgm.infer.terms import Slot
+from pgm.kernels.discrete.entries import add_entries
 from pgm.kernels.gaussian.arrays import COLUMNS, DIM, WIDTH, Parameters
 from pgm.kernels.gaussian.cholesky import root_noise, whiten_noise
+from pgm.kernels.gaussian.moments import split_totals
+from pgm.lower.tape import Tape
 from pgm.scopes import ranges
 from pgm.threads import Recent
 
@@ -184,26 +187,43 @@ class System:
     def parameters(self, model: Model, *, inverted: bool) -> Parameters:
         """A model's values. Systems with the same factors share them."""
         bound = model.kept.get(System, lambda: Recent(KEPT_PLANS + len(self.conditionals.places)))
-        found: Parameters = bound.get((self._key, inverted), lambda: self._bind(model, inverted))
+        found: Parameters = bound.get(
+            (self._key, inverted), lambda: self.on(Tape(model, self.conditionals.layout), inverted)
+        )
         return found
 
-    def _bind(self, model: Model, inverted: bool) -> Parameters:
-        table, values, forms = self.conditionals, np.zeros(self._value_size), self.applies.copy()
-        vector = table.layout.vector(model)
+    def on(self, tape: Tape, inverted: bool) -> Parameters:
+        """The same, on a tape."""
+        values, forms = np.empty(self._value_size), self.applies.copy()
+        tape.call(values.fill, 0.0)
+        if self.reading or self._links is None:
+            tape.call(self._arrange, tape.vector, values)
+        else:
+            tape.call(add_entries, tape.vector[None], self._links, values[None])
+        room = np.empty((self._largest_dim + 1, self._largest_dim))
+        singular, stiff = tape.call(_take_roots, values, forms, self._blocks, room, inverted)
+        cancelled = _CANCELLED_FOR_RANK if singular or self.diffuse else _CANCELLED
+        return Parameters(values, forms, cancelled, singular, stiff)
+
+    def _arrange(self, vector: FloatArray, values: FloatArray) -> None:
         for number, dim, width, count, start, _ in self._factors:
-            sets = {name: vector[places] for name, places in table.places[number].items()}
+            sets = {name: vector[at] for name, at in self.conditionals.places[number].items()}
             mean, weights, covariance = self._form(number, sets)
             own = values[start : start + count * dim * (2 + width + dim)].reshape(count, -1, dim)
             own[:, 0], own[:, 1 + width : -1] = mean, covariance
             if width:
                 own[:, 1 : 1 + width] = weights.transpose(0, 2, 1)
-        room = np.empty((self._largest_dim + 1, self._largest_dim))
-        if inverted:
-            ratio, singular = whiten_noise(values, forms, self._blocks, room)
-        else:
-            ratio, singular = 1.0, root_noise(values, forms, self._blocks, room)
-        cancelled = _CANCELLED_FOR_RANK if singular or self.diffuse else _CANCELLED
-        return Parameters(values, forms, cancelled, bool(singular), bool(ratio > _STIFF))
+
+    @cached_property
+    def _links(self) -> IntArray | None:
+        """From parameters to values, if each value is a parameter or zero."""
+        families = (self.conditionals.factors[number].family for number, *_ in self._factors)
+        if not all(getattr(family, "only_arranges", False) for family in families):
+            return None
+        numbers = np.zeros(self._value_size)
+        self._arrange(np.arange(1.0, self.conditionals.layout.size + 2), numbers)
+        (places,) = numbers.nonzero()
+        return np.column_stack([numbers[places].astype(np.int64) - 1, places])
 
     def _form(self, number: int, sets: Mapping[str, FloatArray]) -> tuple[FloatArray, ...]:
         return self.conditionals.factors[number].family.linear_gaussian(sets)
@@ -229,9 +249,17 @@ class System:
         found = {}
         for number, dim, width, count, _, start in self._factors:
             size = dim + width
-            records = totals[start : start + count * (1 + size + size * size)].reshape(count, -1)
-            lower = records[:, 1 + size :].reshape(count, size, size)
-            scatter = lower + lower.transpose(0, 2, 1)
-            scatter.reshape(count, -1)[:, :: size + 1] *= 0.5
-            found[number] = Moments(records[:, 0], records[:, 1 : 1 + size], scatter)
+            own = np.empty(count), np.empty((count, size)), np.empty((count, size, size))
+            split_totals(totals, start, *own)
+            found[number] = Moments(*own)
         return found
+
+
+def _take_roots(
+    values: FloatArray, forms: IntArray, blocks: IntArray, room: FloatArray, inverted: bool
+) -> tuple[bool, bool]:
+    """Returns whether the noise is singular, and whether it is stiff."""
+    if not inverted:
+        return bool(root_noise(values, forms, blocks, room)), False
+    ratio, singular = whiten_noise(values, forms, blocks, room)
+    return bool(singular), bool(ratio > _STIFF)
