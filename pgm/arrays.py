@@ -2,6 +2,7 @@
 
 from typing import Any, TypeAlias
 
+import math
 import numpy as np
 from numpy.typing import NDArray
 
@@ -10,6 +11,18 @@ FloatArray: TypeAlias = NDArray[np.float64]
 IntArray: TypeAlias = NDArray[np.integer[Any]]
 BoolArray: TypeAlias = NDArray[np.bool_]
 Seed: TypeAlias = "int | np.random.Generator | None"
+
+
+def filled(shape: Any, value: Any, dtype: Any = float) -> Any:
+    """`np.full`, in a third of its time for a small array."""
+    array = np.empty(shape, dtype)
+    array.fill(value)
+    return array
+
+
+def is_moderate(values: FloatArray) -> bool:
+    """A quick test that all are finite. It also fails for any beyond about 1e154."""
+    return math.isfinite(np.vdot(values, values))
 
 
 def read_only(array: Array) -> Array:

@@ -13,12 +13,15 @@ from pgm.errors import DataError, DataTypeError
 
 _TIMES = (datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64)
 _PLAIN_NUMBERS = {float, int, bool, type(None), np.float64, np.int64}
+_NO_LIBRARY = frozenset({np.ndarray, dict, list, tuple, str, int, float, type(None)})
 
 
 def is_a(value: Any, library: str, *kinds: str) -> bool:
     """`isinstance`, for a library that need not be installed or imported."""
     module = sys.modules.get(library)
-    return module is not None and any(isinstance(value, getattr(module, k, ())) for k in kinds)
+    if module is None or type(value) in _NO_LIBRARY:
+        return False
+    return any(isinstance(value, getattr(module, kind, ())) for kind in kinds)
 
 
 def is_gap(value: Any) -> bool:

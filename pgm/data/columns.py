@@ -41,6 +41,10 @@ __all__ = [
 
 def named_columns(frame: Any) -> tuple[dict[str, Any], int]:
     """A frame's columns by name, with the named levels of its index, and its number of rows."""
+    if type(frame) is dict and (rows := _rows_of_arrays(frame)) is not None:
+        return frame.copy(), rows
+    if is_a(frame, "pandas", "Series") and isinstance(frame.name, str):
+        frame = frame.to_frame()
     found = columns_of(frame)
     if found is None and not (isinstance(frame, list | tuple) and not frame):
         raise DataTypeError(
@@ -61,6 +65,17 @@ def named_columns(frame: Any) -> tuple[dict[str, Any], int]:
     if (index := row_labels(columns)) is not None:
         columns = {name: in_row_order(column, index) for name, column in columns.items()}
     return columns, rows
+
+
+def _rows_of_arrays(frame: dict[Any, Any]) -> int | None:
+    """None unless these are plain arrays of one length, by name, which need no more reading."""
+    rows = None
+    for name, column in frame.items():
+        is_plain = type(name) is str and type(column) is np.ndarray and column.ndim
+        if not is_plain or rows not in (None, len(column)):
+            return None
+        rows = len(column)
+    return rows
 
 
 def name_of(key: Any) -> str:

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pgm.arrays import Array, FloatArray, IntArray
+from pgm.arrays import Array, FloatArray, IntArray, filled, is_moderate
 from pgm.containers.cells import as_array, is_a, is_gap, objects, plain
 from pgm.containers.frames import columns_of, row_count, row_labels
 from pgm.data.columns import (
@@ -25,7 +25,7 @@ from pgm.data.columns import (
 from pgm.data.encoded import GAP, Data, Values
 from pgm.data.groups import read_groups
 from pgm.data.names import check_unused, own_columns, warned_of
-from pgm.data.sequences import read_lengths, read_weights, spread_constants
+from pgm.data.sequences import check_dates, read_lengths, read_weights, spread_constants
 from pgm.errors import DataError
 from pgm.graph.graph import Graph
 from pgm.graph.variables import Count, Discrete, Input, Plate, Variable, Vector
@@ -56,9 +56,7 @@ def encode(
         data, columns = frame, dict[str, Any]()
     else:
         columns, rows = named_columns(frame)
-        spent = [name for name in (lengths, weights) if isinstance(name, str)]
-        spent += [name for view in graph.views for name in view.via]
-        data = _encode_columns(graph, columns, rows, spent + warned_of(frame))
+        data = _encode_columns(graph, columns, rows, (lengths, weights, *warned_of(frame)))
         if graph.views:
             data = replace(data, groups=read_groups(graph.views, columns, rows))
     if graph.views:
@@ -73,6 +71,8 @@ def encode(
         sizes, labels = read_lengths(lengths, columns, data.rows)
         data = Data(data.codes, data.values, data.likelihoods, data.weights, sizes)
         data = spread_constants(graph, data)
+        if graph.is_slice:
+            check_dates(row_labels(frame), sizes)
     if weights is not None:
         data = replace(data, weights=read_weights(weights, columns, data, labels))
     return _with_valid_parameters(graph, data) if graph.reading and columns else data
@@ -288,9 +288,10 @@ def _plate_cells(plate: Plate, column: Any, rows: int) -> Array:
     return cells.reshape(rows, len(plate), width)
 
 
-def _encode_columns(graph: Graph, columns: dict[str, Any], rows: int, spent: list[str]) -> Data:
+def _encode_columns(graph: Graph, columns: dict[str, Any], rows: int, spent: tuple[Any, ...]) -> Data:
+    """The text among `spent` names columns that have some other use."""
     variables = graph.variables
-    codes: IntArray = np.full((len(variables), rows), GAP, dtype=np.int32)
+    codes: IntArray = filled((len(variables), rows), GAP, np.int32)
     values, likelihoods, blocks = {}, {}, dict[int, FloatArray]()
     used: set[str] = set()
     hidden: list[Variable | Plate] = []
@@ -339,7 +340,9 @@ def _encode_columns(graph: Graph, columns: dict[str, Any], rows: int, spent: lis
             else:
                 hidden.append(variable)
     if len(used) < len(columns):
-        unused = [name for name in columns if name not in used and name not in spent]
+        known = used.union(name for name in spent if isinstance(name, str))
+        known.update(name for view in graph.views for name in view.via)
+        unused = [name for name in columns if name not in known]
         check_unused(unused, hidden, matched=bool(used))
     return Data(codes, _joined(graph, values, blocks), likelihoods)
 
@@ -351,7 +354,7 @@ def _checked_values(variable: Vector, values: FloatArray) -> FloatArray:
         raise DataError(
             f"{variable.name!r} has {variable.dim} entries, but its data have {values.shape[1]}."
         )
-    if not isinstance(variable, Count) and np.isfinite(values).all():
+    if not isinstance(variable, Count) and is_moderate(values):
         return np.ascontiguousarray(values)
     bad, problem = np.isinf(values), "Use a finite number, or leave the cell empty."
     if isinstance(variable, Input):

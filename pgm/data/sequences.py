@@ -1,5 +1,6 @@
 """How rows form cases and sequences: their lengths, their weights, and what is constant in them."""
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -7,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from pgm.arrays import FloatArray, IntArray
-from pgm.containers.cells import as_array, factorize, floats
+from pgm.containers.cells import as_array, factorize, floats, is_a
 from pgm.containers.frames import columns_of, in_row_order, row_labels
 from pgm.data.columns import column_named, named_columns, numbers
 from pgm.data.encoded import GAP, Data
 from pgm.data.groups import is_blank
-from pgm.errors import DataError
+from pgm.errors import DataError, PgmWarning
 from pgm.graph.graph import Graph
 from pgm.graph.variables import Discrete
 
@@ -99,9 +100,43 @@ def read_weights(weights: Any, columns: Mapping[str, Any], data: Data, labels: A
     return given if data.lengths is None else np.repeat(given, data.lengths)
 
 
+def check_dates(index: Any, lengths: Any) -> None:
+    """Rows are steps in their order, so dates in a pandas index must not say otherwise."""
+    if not is_a(index, "pandas", "DatetimeIndex", "PeriodIndex") or index.hasnans:
+        return
+    times, has_periods = index.asi8, is_a(index, "pandas", "PeriodIndex")
+    within = np.ones(len(times), dtype=bool)
+    within[np.cumsum(read_lengths(lengths, {}, len(times))[0]) - 1] = False
+    within = np.flatnonzero(within)
+    for row in within[np.diff(times)[within] < 0][:1]:
+        raise DataError(
+            f"The dates go back from {index[row]} to {index[row + 1]}, at row {row + 1}. Pass "
+            "`.sort_index()`, or `lengths` for several sequences, or `.reset_index(drop=True)` to "
+            "take the rows as they stand."
+        )
+    # Days may skip weekends, but no calendar skips a month.
+    if has_periods or (index.is_normalized and _is_monthly(index)):
+        gaps = np.diff(times if has_periods else 12 * index.year + index.month)[within]
+        for row in within[gaps > gaps.min(initial=1 << 62)][:1]:
+            warnings.warn(
+                f"The dates skip from {index[row]} to {index[row + 1]}, at row {row + 1}, which is "
+                "taken as one step. To make gaps of the missing ones, `reindex` or `asfreq` first.",
+                PgmWarning,
+                stacklevel=4,
+            )
+
+
+def _is_monthly(index: Any) -> bool:
+    return bool((index.day == 1).all() or (index.day == index.days_in_month).all())
+
+
+def _has_constants(graph: Graph) -> bool:
+    return any(variable.constant for variable in graph.variables.prototypes)
+
+
 def spread_constants(graph: Graph, data: Data) -> Data:
     """Copy a constant variable's value, wherever it is given, to every step of its sequence."""
-    if not data.rows or not any(variable.constant for variable in graph.variables.prototypes):
+    if not data.rows or not graph.kept.get(spread_constants, lambda: _has_constants(graph)):
         return data
     codes, values = data.codes.copy(), dict(data.values)
     for number, variable in enumerate(graph.variables):

@@ -36,7 +36,11 @@ class ChosenPass:
         return found
 
     def expectations(self, model: Model) -> Expectations:
-        found: Expectations = self._ask(lambda own: own.expectations(model))
+        found: Expectations = (
+            self._pass.expectations(model)
+            if self._is_settled
+            else self._ask(lambda own: own.expectations(model))
+        )
         return found
 
     def log_likelihoods(self, model: Model) -> FloatArray:

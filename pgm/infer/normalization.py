@@ -20,6 +20,8 @@ def has_potentials(graph: Graph) -> bool:
 
 def normalized(graph: Graph, data: Data, log_z: Callable[[Data], FloatArray]) -> FloatArray:
     """log P(case | its inputs) for each case or sequence, from an engine's log Z given each."""
+    if graph.kept.get(normalized, lambda: _sums_to_one(graph)):
+        return log_z(data)
     if not has_potentials(graph):
         return log_z(data) - uniform_log_z(graph, data)
     inputs, positions = inputs_alone(graph, data)
@@ -68,8 +70,7 @@ def uniform_log_z(graph: Graph, data: Data) -> FloatArray:
 
     Such a variable is uniform, unless it is a parent and observed. So is a diffuse start.
     """
-    diffuse = any(isinstance(start, Start) and start.rule == "diffuse" for start in graph.initial)
-    if graph.is_directed and not diffuse:
+    if _sums_to_one(graph):
         return np.zeros(len(data.bounds) - 1)
     first = np.full(len(graph.variables), FOREVER)
     for scopes, span in zip(graph.scopes, graph.spans, strict=True):
@@ -86,6 +87,11 @@ def uniform_log_z(graph: Graph, data: Data) -> FloatArray:
             uniform &= data.steps == 0
         rows += uniform * np.log(graph.variables.sizes[number])
     return np.add.reduceat(rows, data.bounds[:-1]) if data.rows else rows
+
+
+def _sums_to_one(graph: Graph) -> bool:
+    diffuse = any(isinstance(start, Start) and start.rule == "diffuse" for start in graph.initial)
+    return graph.is_directed and not diffuse
 
 
 def _unmodelled(graph: Graph) -> BoolArray:

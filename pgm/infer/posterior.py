@@ -47,6 +47,10 @@ class GroupPosterior(Mapping[Any, Any]):
     def __len__(self) -> int:
         return len(self._numbers)
 
+    def to_pandas(self, *level: float) -> Any:
+        """A frame with a row for each label."""
+        return self.stacked.to_pandas(*level).set_axis(list(self))
+
     def __repr__(self) -> str:
         return f"<Posterior of {self._name!r} in {len(self)} groups>"
 

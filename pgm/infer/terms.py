@@ -24,7 +24,7 @@ from pgm.plan.budget import Budget
 __all__ = ["BoundTerm", "DiscreteTerm", "Setting", "Slot", "Term", "on_tape"]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Setting:
     """What terms are planned from.
 

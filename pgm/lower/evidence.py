@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from pgm.arrays import BoolArray
-from pgm.data.encoded import Data, Values
+from pgm.data.encoded import Data
 from pgm.graph.graph import Graph
 from pgm.kernels.discrete.relevance import mark_ancestors
 from pgm.lower.network import Network
@@ -45,10 +45,11 @@ def presence(data: Data) -> bytes | None:
         return None
     seen, values = data.codes >= 0, data.values
     whole = seen[:, 0].copy()
-    count = np.count_nonzero(whole)
-    if np.count_nonzero(seen) != count * data.rows or (count and not seen[whole].all()):
+    if (count := np.count_nonzero(seen)) and (
+        count != np.count_nonzero(whole) * data.rows or not seen[whole].all()
+    ):
         return None
-    for first, value in (values.blocks if isinstance(values, Values) else values).items():
+    for first, value in getattr(values, "blocks", values).items():
         if math.isnan(np.vdot(value, value)):
             return None
         whole[first : first + (len(value) if value.ndim == 3 else 1)] = True

@@ -1,6 +1,7 @@
 """What the estimators share: checked input, a fit by `pgm.em`, and scores from the engine."""
 
 import inspect
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from numbers import Integral
@@ -112,7 +113,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         kept = self._kept
         if kept is None:
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call `fit` first.")
-        for attribute, (array, agreed) in tuple(kept.lent.items()):
+        for attribute, (array, agreed) in tuple(kept.lent.items()) if kept.lent else ():
             if contents(array) != agreed:
                 self._assign(attribute, array)
                 kept = self._kept or kept
@@ -172,7 +173,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             values = pgm.data.matrix(table if isinstance(table, dict) else dict(enumerate(table.T)))
         else:
             values = table.astype(np.float64, copy=False)
-        if np.isfinite(values).all():
+        if math.isfinite(np.vdot(values, values)):
             return values
         if self._allows_gaps:
             self._refuse_cells(values, np.isinf(values), "Use a finite number, or NaN for a gap.")
@@ -307,7 +308,8 @@ class CaseEstimator(DensityMixin, TemplateEstimator):  # type: ignore[misc]
 
     def score(self, X: Any, y: Any = None) -> float:
         """The mean log density of the rows."""
-        return float(self.score_samples(X).mean())
+        scores = self.score_samples(X)
+        return float(np.add.reduce(scores)) / len(scores)
 
     def log_likelihood(
         self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None
@@ -333,6 +335,9 @@ class SequenceEstimator(TemplateEstimator):
 
     _has_sequences = True
 
+    def _check_dates(self, index: Any, y: Any, lengths: ArrayLike | None) -> None:
+        pgm.data.check_dates(index, given_lengths({"": index}, y, lengths))
+
     def fit(self, X: Any, y: Any = None, *, lengths: ArrayLike | None = None) -> Self:
         """Fit to (steps, columns) data with NaN for gaps."""
         frame = self._frame(X, reset=True)
@@ -342,7 +347,7 @@ class SequenceEstimator(TemplateEstimator):
         """The total log density of the sequences."""
         frame = self._frame(X)
         scores = self._engine.log_likelihoods(frame, lengths=given_lengths(frame, y, lengths))
-        return float(np.sum(scores))
+        return float(np.add.reduce(scores))
 
     def score(self, X: Any, y: Any = None, *, lengths: ArrayLike | None = None) -> float:
         """The total log density, as in hmmlearn."""

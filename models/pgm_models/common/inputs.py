@@ -110,7 +110,7 @@ def paired(method: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(method)
     def read(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if len(args) == 1 and not (kwargs or is_fit):
+        if len(args) == 1 and not (kwargs or is_fit) and type(args[0]) is np.ndarray:
             return method(self, *args)
         given = dict(zip(positional, args, strict=False))
         if len(args) > len(given) or "X" not in {**given, **kwargs} or given.keys() & kwargs.keys():
@@ -120,6 +120,8 @@ def paired(method: Callable[..., Any]) -> Callable[..., Any]:
         for name in ("lengths", "y") if self._has_sequences else ():
             if given.get(name) is not None:
                 given["X"], given[name] = pgm.data.split_lengths(given["X"], given[name])
+        if self._has_sequences and (index := pgm.data.row_labels(X)) is not None:
+            self._check_dates(index, given.get("y"), given.get("lengths"))
         for name in _BESIDE_X:
             if is_fit:
                 vars(self).pop(f"_labels_of_{name}", None)

@@ -104,7 +104,7 @@ class Supervised(Estimator):
             if cells.dtype.kind == "U" and "nan" in cells and not isinstance(y, np.ndarray):
                 # NumPy has spelled out a NaN among strings.
                 cells = np.asarray(y, dtype=object)
-            if not (self._allows_many_outputs and cells.ndim == 2):
+            if cells.ndim != 1 and not (self._allows_many_outputs and cells.ndim == 2):
                 cells = column_or_1d(cells, warn=True)
         except (TypeError, ValueError) as error:
             raise pgm.DataError(f"Give `y` one target for each row: {error}") from None
@@ -206,7 +206,8 @@ def _distinct_labels(cells: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.intp
         labels = np.unique(cells)
     except TypeError:
         raise pgm.DataError("`y` mixes text and numbers. Make all labels of one type.") from None
-    if (kind := type_of_target(labels)) not in ("binary", "multiclass"):
+    kind = "binary" if labels.dtype.kind in "biuU" else type_of_target(labels)
+    if kind not in ("binary", "multiclass"):
         raise pgm.DataError(
             f"Unknown label type: {kind}. Labels are whole numbers, booleans or strings; for real "
             "targets, use a regressor."

@@ -36,7 +36,8 @@ def _kernel() -> Any:
 
 
 def has_conjugate_priors(group: Group) -> bool:
-    kinds = {"real": Normal, "nonnegative": InverseGamma, "covariance": InverseWishart}
+    noises = InverseGamma, InverseWishart
+    kinds = {"real": (Normal,), "nonnegative": noises[:1], "covariance": noises}
     return all(b.prior is None or isinstance(b.prior, kinds[b.constraint]) for b in group.blocks())
 
 

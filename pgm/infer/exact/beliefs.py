@@ -37,7 +37,7 @@ class RowBeliefs:
         """(all states, rows)."""
         graph, data, step = self._setting.graph, self._setting.data, self._step
         sizes, offsets = graph.variables.sizes, graph.state_offsets
-        if len(self._solved) == 1 and not step.removed.any():
+        if len(self._solved) == 1 and not np.count_nonzero(step.removed):
             table = self._solved[0].inputs.marginals
             if data.rows == 1 and len(table):
                 # This makes an observed state exactly certain.

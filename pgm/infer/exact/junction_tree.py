@@ -214,18 +214,21 @@ class JunctionTree(Imputer):
         return around_impossible(self, encode(self._graph, frame), impossible, self._cases)
 
     def _cases(self, data: Data) -> Posterior:
-        beliefs = self._pass(data, self._has_order).beliefs(self.model)
-        logs = np.concatenate([np.empty(0), *beliefs.log_rows])
+        exact = self._pass(data, self._has_order)
+        beliefs = exact.beliefs(self.model)
+        logs = exact.by_row(beliefs.log_rows)
         return Posterior(self._graph, beliefs.probabilities(), logs, beliefs.resolve, self._lookup)
 
     def log_likelihoods(self, frame: Any, *, lengths: ArrayLike | None = None) -> FloatArray:
         """log P(e | inputs) of each case or sequence. Minus infinity for an impossible one."""
         data = encode(self._graph, frame, lengths=lengths)
-        return normalized(self._graph, data, self.log_evidences)
+        return normalized(self._graph, data, self._log_evidences)
 
     def log_evidences(self, frame: Any, *, lengths: ArrayLike | None = None) -> FloatArray:
         """`log_evidence` for each case or sequence: with potentials, log Z given it."""
-        data = encode(self._graph, frame, lengths=lengths)
+        return self._log_evidences(encode(self._graph, frame, lengths=lengths))
+
+    def _log_evidences(self, data: Data) -> FloatArray:
         return self._pass(data).log_likelihoods(self.model)
 
     def expectations(

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pgm.arrays import BoolArray, FloatArray, IntArray, is_sparse
+from pgm.arrays import BoolArray, FloatArray, IntArray, filled, is_sparse
 from pgm.data.encoded import Data
 from pgm.errors import ImpossibleEvidenceError, UnsupportedError
 from pgm.graph.graph import Graph
@@ -92,7 +92,7 @@ class ExactPass:
             whole = general and network.is_tabular
             if kind is not None and not whole:
                 whole = network.patterns.get(kind, partial(needs_all, network, kind))
-            needed = np.ones(data.codes.shape, dtype=bool) if whole else relevant(graph, data)
+            needed = filled(data.codes.shape, True, bool) if whole else relevant(graph, data)
         self.setting = Setting(graph, data, given, needed, workspace.budget, kind)
         if step.message_size > workspace.budget.memory:
             entries = float(min(step.message_size, 10**300))
@@ -119,17 +119,15 @@ class ExactPass:
         terms = [*gaussians, *[FactorTerm(setting, group, rows) for group in self._groups]]
         if len(self.step.looked_up.offsets):
             terms.append(TableTerm(setting, self.step, rows))
-        return Chunk(
-            self.step,
-            rows,
-            terms + soft_terms(self._soft, self.network.sizes, rows, probe or self._probe),
-        )
+        if (probe := probe or self._probe) or self._soft:
+            terms += soft_terms(self._soft, self.network.sizes, rows, probe)
+        return Chunk(self.step, rows, terms)
 
     @property
     def term_entries(self) -> float:
         """How many entries the terms have for each row."""
         gaussian = gaussian_entries(self.setting) if self.graph.gaussian_factors else 0
-        return sum(group.entries for group in self._groups) + table_entries(self.step) + gaussian
+        return sum([group.entries for group in self._groups]) + table_entries(self.step) + gaussian
 
     def _chunk_length(self, entries: float) -> int:
         """How many rows a chunk has, if the terms of each row have so many entries."""
@@ -168,11 +166,17 @@ class ExactPass:
     def _solve(self, run: Run, visit: Callable[[Solved], Any]) -> list[Any]:
         return list(_visits(self.pieces, self.plates is not None, run, visit))
 
+    @staticmethod
+    def by_row(log_rows: Sequence[FloatArray]) -> FloatArray:
+        return log_rows[0] if len(log_rows) == 1 else np.concatenate([np.empty(0), *log_rows])
+
     def by_case(self, log_rows: Sequence[FloatArray]) -> FloatArray:
         """Add up the rows of each sequence."""
-        rows = log_rows[0] if len(log_rows) == 1 else np.concatenate([np.empty(0), *log_rows])
+        rows = self.by_row(log_rows)
         if self.data.lengths is None or not len(rows):
             return rows
+        if len(self.data.lengths) == 1:
+            return np.add.reduce(rows, keepdims=True)  # type: ignore[no-any-return]
         return np.asarray(np.add.reduceat(rows, self.data.bounds[:-1]))
 
     def log_likelihoods(self, model: Model) -> FloatArray:
@@ -292,12 +296,12 @@ class ExactPass:
                     if variable not in values:
                         values[variable] = np.full((count, data.rows, value.shape[-1]), np.nan)
                     values[variable][:, rows] = value
-        filled = Data(
+        completed = Data(
             codes.reshape(len(codes), count * data.rows),
             {variable: value.reshape(-1, value.shape[-1]) for variable, value in values.items()},
             lengths=None if data.lengths is None else np.tile(data.lengths, count),
         )
-        return self.by_case([log_rows]), self.plates.tables(filled) if self.plates else filled
+        return self.by_case([log_rows]), self.plates.tables(completed) if self.plates else completed
 
     def _joint_states(self, paths: IntArray, term: Any) -> IntArray:
         states, scope = np.zeros(paths.shape[1::-1], np.int64), np.array(term.scope, np.int64)

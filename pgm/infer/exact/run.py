@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pgm.arrays import BoolArray, FloatArray, IntArray, safe_log
+from pgm.arrays import BoolArray, FloatArray, IntArray, filled, safe_log
 from pgm.data.encoded import Data
 from pgm.errors import ImpossibleEvidenceError
 from pgm.graph.graph import Graph
@@ -193,24 +193,24 @@ class Run:
 
     def _evidence(self, chunk: Chunk) -> tuple[Any, ...]:
         data, step, rows, want = self.rows.data, self.step, chunk.rows, self.want
-        last, needed = np.ones(chunk.count, dtype=bool), self.rows.needed
+        last, needed = filled(chunk.count, True, bool), self.rows.needed
         if want is not Want.FILTERED and data.lengths is not None:
             following = data.steps[rows.start + 1 : rows.stop + 1]
-            np.equal(following, 0, out=last[: len(following)])
+            np.logical_not(following, out=last[: len(following)])
         gates = np.empty((0, chunk.count), dtype=bool)
         if needed is not None and len(self.gated):
             gates = np.ascontiguousarray(needed[step.children[self.gated], rows])
-        weighted = want is Want.STATISTICS and data.weights is not None
-        sizes = step.sizes[self.watched]
-        return (
-            sizes,
-            np.ascontiguousarray(data.codes[step.hidden[self.watched], rows], dtype=np.int32),
-            gates,
-            data.steps[rows],
-            last,
-            np.array(data.weights[rows]) if weighted else np.ones(chunk.count),  # type: ignore[index]
-            int(sizes.sum()) if self.goal is Goal.MARGINALS else 0,
-        )
+        if want is Want.STATISTICS and data.weights is not None:
+            weights = np.array(data.weights[rows])
+        else:
+            weights = filled(chunk.count * (self.goal is not Goal.CHOICES), 1.0)
+        sizes, codes, states = NONE.copy(), np.empty((0, chunk.count), dtype=np.int32), 0
+        if len(self.watched):
+            sizes = step.sizes[self.watched]
+            own = data.codes[:, rows].take(step.hidden[self.watched], axis=0)
+            codes = own.astype(np.int32, copy=False)
+            states = sum(sizes.tolist()) * (self.goal is Goal.MARGINALS)
+        return sizes, codes, gates, data.steps[rows], last, weights, states
 
     def start(self, chunk: Chunk, algebra: int) -> Solved:
         """Bind the terms, and lay out the inputs in an algebra."""

@@ -19,9 +19,9 @@ from pgm.infer.exact.run import Run, Want
 from pgm.infer.exact.solver import Ranked, Solver
 from pgm.infer.exact.workspace import Workspace
 from pgm.kernels.discrete import instructions as op
-from pgm.lower.evidence import needs_all, presence, relevant
+from pgm.lower.evidence import relevant
 from pgm.lower.network import Network
-from pgm.lower.step import FixedTables
+from pgm.lower.step import FixedTables, Step
 from pgm.plan.planner import Planner
 from pgm.plan.schedule import Goal
 from pgm.plan.sum_product import SumProduct
@@ -42,26 +42,38 @@ def best_states(
 ) -> list[Ranked]:
     """Up to `count` log probabilities and (asked, rows) states of all the rows, the best first."""
     exact = _without_barren(model, data, asked, workspace)
-    step, known = exact.step, data.codes[asked].astype(np.intp)
-    chosen = np.zeros(len(exact.network.sizes), dtype=bool)
-    chosen[asked] = True
-    summed = (~chosen[step.slots % len(chosen)]).nonzero()[0]
-    run, numbers = Run(exact.rows, model, Want.BEST_STATES, summed), step.hidden.searchsorted(asked)
-    free = ~step.removed[asked]
-    if count == 1 and data.rows > 1 and chosen[step.slots[step.outgoing] % len(chosen)].all():
-        total, pairs = 0.0, [*zip(free.nonzero()[0], numbers[free], strict=True)]
+    step, known = exact.step, np.empty((len(asked), data.rows), dtype=np.intp)
+    summed, is_handed_on, pairs, given = step.kept.get(
+        (best_states, asked.tobytes()), lambda: _places(step, asked)
+    )
+    if len(given):
+        known[given] = data.codes[asked[given]]
+    run = Run(exact.rows, model, Want.BEST_STATES, summed)
+    if count == 1 and data.rows > 1 and is_handed_on:
+        total = 0.0
         for solved, paths in exact.choices(run, None, NO_DRAWS):
-            total += float(solved.log_rows.sum())
+            total += float(np.add.reduce(solved.log_rows))
             for line, slot in pairs:
                 known[line, solved.chunk.rows] = paths[:, 0, slot]
         return [(total, known)]
     product, tables, shift, variables = _unrolled(exact, run)
-    ranked = list[Ranked]()
+    ranked, (lines, slots) = list[Ranked](), np.array(pairs, dtype=np.int64).reshape(-1, 2).T
     for value, states in _search(product, tables, count, workspace):
         own = known.copy()
-        own[free] = states[variables[numbers[free]]]
+        own[lines] = states[variables[slots]]
         ranked.append((value + shift, own))
     return ranked
+
+
+def _places(step: Step, asked: IntArray) -> tuple[IntArray, bool, list[list[int]], IntArray]:
+    """The slots to sum, whether the message has none of them, the (position, slot) of each asked
+    variable that is hidden, and the positions of the others.
+    """
+    is_summed = ~np.isin(step.slots % len(step.removed), asked)
+    free = np.flatnonzero(~step.removed[asked])
+    pairs = np.column_stack([free, step.hidden.searchsorted(asked[free])]).tolist()
+    given = np.flatnonzero(step.removed[asked])
+    return np.flatnonzero(is_summed), not is_summed[step.outgoing].any(), pairs, given
 
 
 def asked_numbers(graph: Graph, variables: Any) -> IntArray:
@@ -96,8 +108,8 @@ def as_product(
 def _without_barren(model: Model, data: Data, asked: IntArray, workspace: Workspace) -> ExactPass:
     """A pass that reads, in their first state, the variables whose tables only sum to one."""
     graph = model.graph
-    if graph.is_slice and (kind := presence(data)) and needs_all(Network.of(graph), kind):
-        return ExactPass(graph, data, workspace)
+    if graph.is_slice and (exact := ExactPass(graph, data, workspace)).rows.needed is None:
+        return exact
     codes = data.codes.copy()
     codes[asked] = 0
     needed = relevant(graph, replace(data, codes=codes))

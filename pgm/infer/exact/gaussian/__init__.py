@@ -19,7 +19,7 @@ def gaussian_terms(setting: Setting, rows: slice) -> list[Term]:
 
 def gaussian_entries(setting: Setting) -> float:
     """How many entries the terms have for each row."""
-    return float(sum(part.system.branches for part in components(setting)))
+    return float(sum([part.system.branches for part in components(setting)]))
 
 
 def spans_time(setting: Setting) -> bool:

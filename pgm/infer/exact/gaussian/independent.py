@@ -6,15 +6,15 @@ from functools import partial
 
 import numpy as np
 
-from pgm.arrays import FloatArray, IntArray
+from pgm.arrays import BoolArray, FloatArray, IntArray
 from pgm.graph.model import Model
 from pgm.graph.statistics import Statistics
 from pgm.infer.exact.gaussian.components import Component
 from pgm.infer.exact.gaussian.observations import Observations
 from pgm.infer.exact.gaussian.ordering import Ordering, find_ordering
-from pgm.infer.exact.gaussian.runs import find_runs
+from pgm.infer.exact.gaussian.runs import even_runs, find_runs
 from pgm.infer.exact.gaussian.sequential import SequentialTerm
-from pgm.infer.terms import BoundTerm, Repeated, Setting
+from pgm.infer.terms import BoundTerm, Repeated, Setting, Term
 from pgm.kernels.gaussian import cases as kernels
 from pgm.kernels.gaussian.arrays import (
     BARREN,
@@ -46,7 +46,6 @@ class IndependentTerm:
         self.system = system = seen.system
         self.scope, self.variables = system.scope, system.variables
         self._dense = partial(SequentialTerm, setting, component, rows)
-        self.unknown = np.asarray(seen.hidden.any(axis=0))
         if system.gapped:
             # An observed value stands in for its column's gaps, so that offsets are small.
             own = seen.values[: system.own]
@@ -54,12 +53,18 @@ class IndependentTerm:
             stand_ins = own[np.arange(len(own)), gaps.argmin(axis=1)]
             stand_ins[np.isnan(stand_ins)] = 0.0
             np.copyto(own, stand_ins[:, None], where=gaps)
-        self.runs = find_runs(seen.patterns, system.width)
+        if seen.is_plain:
+            self.runs, plan = even_runs(seen.count, system.width), system.kept.get(Term, self._plan)
+        else:
+            self.runs, plan = find_runs(seen.patterns, system.width), self._plan()
         self.values = self.runs.sorted(seen.values)
-        self.ordering: Ordering = system.kept.get(
-            self.unknown.tobytes(), lambda: find_ordering(system, self.unknown)
-        )
-        self.equations, self.triangle = self.equations_in(self.ordering), self.ordering.triangle
+        self.unknown, self.ordering, self.equations = plan
+        self.triangle = self.ordering.triangle
+
+    def _plan(self) -> tuple[BoolArray, Ordering, Equations]:
+        system, unknown = self.system, np.asarray(self.observations.hidden.any(axis=0))
+        ordering = system.kept.get(unknown.tobytes(), lambda: find_ordering(system, unknown))
+        return unknown, ordering, self.equations_in(ordering)
 
     def equations_in(self, ordering: Ordering) -> Equations:
         system, seen = self.system, self.observations

@@ -1,6 +1,7 @@
 """What a run of rows gives a system: its values, and the pattern of each row."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -23,11 +24,11 @@ class Observations:
     Attributes:
         values: (columns, rows), with NaN in the cells to be solved for.
         patterns: (rows,) the pattern of each row.
+        is_plain: Whether every row of every run has the same one pattern, with nothing hidden.
         hidden: (patterns, own columns).
         roles, sets: (patterns, conditionals), as in `Equations`.
     """
 
-    patterns: IntArray
     hidden: BoolArray
     roles: Array
     sets: IntArray
@@ -39,21 +40,29 @@ class Observations:
         self.data, self.rows, self.count = setting.data, rows, rows.stop - rows.start
         self._check_memory(setting.budget.memory)
         self.values = self._read()
-        self._find_patterns(setting)
+        varies = system.gapped or system.timed or system.switches.size
+        self.is_plain = not varies and system.row_sets is None
+        if varies:
+            self._find_patterns(setting)
+        else:
+            self.hidden, self.roles, self.sets = system.kept.get(Observations, self._one_pattern)
         if system.row_sets is not None:
             own, self.patterns = self.patterns, np.arange(self.count)
             self.hidden, self.roles = self.hidden[own], self.roles[own]
             self.sets = self.sets[own] + system.row_sets
 
+    @cached_property
+    def patterns(self) -> IntArray:
+        return np.zeros(self.count, int)
+
+    def _one_pattern(self) -> tuple[BoolArray, Array, IntArray]:
+        shape = 1, len(self.system.members)
+        roles, sets = np.full(shape, NEEDED, dtype=np.int8), np.zeros(shape, dtype=np.int64)
+        return np.zeros((1, self.system.own), bool), roles, sets
+
     def _find_patterns(self, setting: Setting) -> None:
         system, rows = self.system, self.rows
         shape = len(system.members), self.count
-        if not (system.gapped or system.timed or system.switches.size):
-            self.patterns = np.zeros(self.count, int)
-            self.hidden = np.zeros((1, system.own), bool)
-            self.roles = np.full((1, shape[0]), NEEDED, dtype=np.int8)
-            self.sets = np.zeros((1, shape[0]), dtype=np.int64)
-            return
         hidden: BoolArray = np.isnan(self.values[: system.own])
         needed, active = setting.needed[system.children, rows], np.ones(shape, dtype=bool)
         if system.timed:
@@ -84,7 +93,9 @@ class Observations:
 
     def _read(self) -> FloatArray:
         system, data = self.system, self.data
-        values = np.full((system.width, self.count), np.nan)
+        values = np.empty((system.width, self.count))
+        if system.has_unread_columns:
+            values.fill(np.nan)
         for variables, lag, first, end in system.source_runs:
             if len(variables) > 1:
                 lines = data.lines(variables, lag, self.rows, (end - first) // len(variables))

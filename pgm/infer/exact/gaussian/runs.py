@@ -13,7 +13,7 @@ _CACHED, _FEWEST_LANES, _MOST_LANES = 1 << 12, 256, 1024
 _LONG_STRETCH = 256
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Runs:
     """Runs of rows with equal keys.
 
@@ -48,13 +48,24 @@ class Runs:
         return self.restored(np.repeat(array.T, self.table[:, 2] - self.table[:, 1], axis=1))
 
 
+def _lanes(columns: int) -> int:
+    """How many rows a run may have, for all of their `columns` to stay in cache."""
+    return min(max(_CACHED // columns // 32 * 32, _FEWEST_LANES), _MOST_LANES)
+
+
+def even_runs(rows: int, columns: int) -> Runs:
+    """Those of rows whose keys are all zero."""
+    lanes = _lanes(columns)
+    if 0 < rows <= lanes + lanes // 2:
+        return Runs(np.array([[0, 0, rows]]), None, rows)
+    table = np.add.outer(np.arange(0, rows, lanes), [0, 0, lanes]).clip(max=[0, rows, rows])
+    return Runs(table, None, lanes)
+
+
 def find_runs(keys: IntArray, columns: int) -> Runs:
-    """Runs that are short enough for all of their `columns` to stay in cache."""
-    lanes = min(max(_CACHED // columns // 32 * 32, _FEWEST_LANES), _MOST_LANES)
-    if len(keys) and not np.count_nonzero(keys):
-        lanes = len(keys) if len(keys) <= lanes + lanes // 2 else lanes
-        table = [[0, first, min(first + lanes, len(keys))] for first in range(0, len(keys), lanes)]
-        return Runs(np.array(table), None, lanes)
+    if not np.count_nonzero(keys):
+        return even_runs(len(keys), columns)
+    lanes = _lanes(columns)
     order, starts = None, np.flatnonzero(np.diff(keys, prepend=-1))
     if len(starts) > 1 + len(keys) // _LONG_STRETCH:
         order = np.argsort(keys, kind="stable")
