@@ -1,8 +1,8 @@
 """Array types, and the random generator that every public function accepts."""
 
+import math
 from typing import Any, TypeAlias
 
-import math
 import numpy as np
 from numpy.typing import NDArray
 

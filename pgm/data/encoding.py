@@ -288,7 +288,9 @@ def _plate_cells(plate: Plate, column: Any, rows: int) -> Array:
     return cells.reshape(rows, len(plate), width)
 
 
-def _encode_columns(graph: Graph, columns: dict[str, Any], rows: int, spent: tuple[Any, ...]) -> Data:
+def _encode_columns(
+    graph: Graph, columns: dict[str, Any], rows: int, spent: tuple[Any, ...]
+) -> Data:
     """The text among `spent` names columns that have some other use."""
     variables = graph.variables
     codes: IntArray = filled((len(variables), rows), GAP, np.int32)

@@ -54,7 +54,7 @@ def _without_states(run: Run, chunk: Chunk) -> Solved:
     solved = run.start(chunk, op.LOG)
     table = solved.inputs.tables[0]
     run.call(np.add, solved.log_rows, table, solved.log_rows)
-    run.call(table.__setitem__, ..., solved.inputs.weights)
+    run.call(table.__setitem__, ..., 1.0 if run.goal is Goal.CHOICES else solved.inputs.weights)
     return solved
 
 

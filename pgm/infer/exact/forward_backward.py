@@ -189,7 +189,8 @@ class MatrixSteps(Recursion):
         pairs = np.empty((len(self._matrices), stride, stride))
         call(pairs.fill, 0.0)
         by_row = inputs.totals, inputs.last, inputs.weights
-        safe: bool = call(kernels.pass_backward, chain, message, *by_row, pulls, pairs)
+        if not call(kernels.pass_backward, chain, message, *by_row, pulls, pairs):
+            return False
         if run.goal is Goal.COUNTS:
             if len(pulls):
                 call(_add_product, solved.frames[:-1].T, pulls, pairs[-1, : len(message)])
@@ -200,7 +201,7 @@ class MatrixSteps(Recursion):
             call(np.matmul, transfer.to_marginals, posterior, inputs.marginals)
         if transfer.spread is not None:
             call(np.matmul, transfer.to_tables, posterior, inputs.tables)
-        return safe
+        return True
 
     def choose(self, solved: Solved, states: IntArray, rng: np.random.Generator) -> IntArray:
         inputs, transfer, step = solved.inputs, self._transfer, self.run.step

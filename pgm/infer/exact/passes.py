@@ -176,7 +176,7 @@ class ExactPass:
         if self.data.lengths is None or not len(rows):
             return rows
         if len(self.data.lengths) == 1:
-            return np.add.reduce(rows, keepdims=True)  # type: ignore[no-any-return]
+            return np.add.reduce(rows, keepdims=True)
         return np.asarray(np.add.reduceat(rows, self.data.bounds[:-1]))
 
     def log_likelihoods(self, model: Model) -> FloatArray:
