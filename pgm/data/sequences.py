@@ -117,7 +117,7 @@ def check_dates(index: Any, lengths: Any) -> None:
     # Days may skip weekends, but no calendar skips a month.
     if has_periods or (index.is_normalized and _is_monthly(index)):
         gaps = np.diff(times if has_periods else 12 * index.year + index.month)[within]
-        for row in within[gaps > gaps.min(initial=1 << 62)][:1]:
+        for row in within[gaps > gaps.min(initial=gaps.max(initial=0))][:1]:
             warnings.warn(
                 f"The dates skip from {index[row]} to {index[row + 1]}, at row {row + 1}, which is "
                 "taken as one step. To make gaps of the missing ones, `reindex` or `asfreq` first.",

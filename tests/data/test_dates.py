@@ -39,5 +39,5 @@ def test_dates_that_fall_are_refused_and_those_that_skip_are_named(kind, read):
 def test_trading_days_and_independent_cases_are_taken_as_they_stand():
     frame = pd.DataFrame({"y": VALUES}, pd.bdate_range("2001", periods=12))
     np.testing.assert_array_equal(pgm.encode(GRAPH, frame).values[1][:, 0], VALUES)
-    cases = pgm.encode(pgm_models.gaussian_mixture(2), frame[::-1])
+    cases = pgm.encode(pgm_models.gaussian_mixture(2, 1), frame[::-1])
     np.testing.assert_array_equal(cases.values[1][:, 0], VALUES[::-1])
