@@ -16,7 +16,7 @@ from numba.core import codegen, compiler, targetconfig
 from numba.core.registry import cpu_target
 from numba.extending import lower_builtin, type_callable
 
-from pgm.kernels.jit.lowering import QuickCompiler
+from pgm.kernels.jit.pipeline import QuickCompiler
 
 #: The functions that `declare_subroutine` has seen.
 subroutines: set[Callable[..., Any]] = set()
@@ -79,6 +79,12 @@ class _Library(codegen.JITCodeLibrary):  # type: ignore[misc]
         # Only reference counting gains from these early passes.
         if self.allocates:
             super()._optimize_functions(module)
+
+    def _get_module_for_linking(self) -> Any:
+        """What the disk cache keeps beside the machine code. Callers need only the names."""
+        return binding.parse_assembly(
+            "".join(f'@"{name}" = global i8 0\n' for name in self._exported)
+        )
 
     def _optimize_final_module(self) -> None:
         for function in self._final_module.functions:

@@ -46,9 +46,11 @@ def test_a_subroutine_has_its_callers_arithmetic_whichever_comes_first(toys):
     assert "reassoc" not in module.exact.inspect_llvm(module.exact.signatures[0])
 
 
-@pytest.mark.parametrize("name", ["_optimize_functions", "_optimize_final_module"])
+@pytest.mark.parametrize(
+    "name", ["_optimize_functions", "_optimize_final_module", "_get_module_for_linking"]
+)
 def test_numba_calls_what_is_overridden(toys, monkeypatch, name):
     calls, method = [], getattr(linking._Library, name)
-    monkeypatch.setattr(linking._Library, name, lambda *given: calls.append(method(*given)))
+    monkeypatch.setattr(linking._Library, name, lambda *given: calls.append(0) or method(*given))
     toys.load(SOURCE).reordering(np.ones(3))
     assert len(calls) == 1
