@@ -1,5 +1,7 @@
 """Small jobs that between them call every kernel, with each of its kinds of argument."""
 
+import sys
+import warnings
 from collections.abc import Callable
 from itertools import combinations
 from typing import Any
@@ -7,6 +9,7 @@ from typing import Any
 import numpy as np
 
 import pgm
+from pgm.kernels.jit.dispatch import compiling_at_once
 
 _FINDINGS = {"smoke": "yes", "xray": "yes"}
 
@@ -142,3 +145,16 @@ JOBS: dict[str, Callable[[], None]] = {
     "anytime search": anytime_search,
     "structure search": structure_search,
 }
+
+
+def run(title: str) -> None:
+    """Do one job, with compiled code alone."""
+    with warnings.catch_warnings(), compiling_at_once():
+        # The jobs are too brief to converge.
+        warnings.simplefilter("ignore", pgm.PgmWarning)
+        JOBS[title]()
+
+
+if __name__ == "__main__":
+    for each in sys.argv[1:]:
+        run(each)

@@ -1,12 +1,19 @@
 """`pgm compile`."""
 
+import contextlib
+import functools
+import subprocess
+import sys
 import time
-import warnings
+from collections.abc import Iterator
 
 import click
 
 import pgm
 from pgm.cli.console import note, say
+
+#: More processes would mostly wait for the kernels that all jobs share.
+_MAX_PROCESSES = 4
 
 
 @click.command("compile")
@@ -15,18 +22,40 @@ def compile_kernels() -> None:
 
     The cache is in NUMBA_CACHE_DIR if that is set, and is for this kind of processor.
     """
-    from pgm.cli.first_uses import JOBS
-    from pgm.kernels.jit import cache, dispatch
+    from pgm.cli import first_uses
+    from pgm.kernels.jit import cache
 
     if (folder := cache.folder()) is None:
         raise pgm.FormatError(
             "No folder can hold the kernels. Set NUMBA_CACHE_DIR to one that can."
         )
-    start = time.monotonic()
-    with warnings.catch_warnings(), dispatch.compiling_at_once():
-        # The jobs are too brief to converge.
-        warnings.simplefilter("ignore", pgm.PgmWarning)
-        for number, (title, job) in enumerate(JOBS.items(), 1):
-            note(f"Compiling {number} of {len(JOBS)}: {title}")
-            job()
+    start, titles = time.monotonic(), list(first_uses.JOBS)
+    with _other_cores(titles):
+        for number, title in enumerate(titles, 1):
+            note(f"Compiling {number} of {len(titles)}: {title}")
+            first_uses.run(title)
     say(f"The kernels are compiled, under {folder} ({time.monotonic() - start:.0f} s).")
+
+
+@contextlib.contextmanager
+def _other_cores(titles: list[str]) -> Iterator[None]:
+    """Once a kernel is missing, other processes do the jobs backwards, each from its own place.
+
+    They only fill the cache ahead of this process, so nothing is lost if one fails.
+    """
+    from pgm.kernels.jit.dispatch import compile_listeners
+    from pgm.threads import thread_count
+
+    @functools.cache
+    def start() -> None:
+        count = min(thread_count(-1), _MAX_PROCESSES)
+        for place in range(2, count + 1):
+            own = reversed(titles[: len(titles) * place // count])
+            command = [sys.executable, "-P", "-m", "pgm.cli.first_uses", *own]
+            child = started.enter_context(subprocess.Popen(command, stderr=subprocess.DEVNULL))
+            started.callback(child.kill)
+
+    with contextlib.ExitStack() as started:
+        compile_listeners.append(start)
+        started.callback(compile_listeners.remove, start)
+        yield

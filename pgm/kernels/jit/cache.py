@@ -7,7 +7,7 @@ import inspect
 import pickle
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,8 @@ _KERNELS = Path(__file__).parent.parent
 _IMPORT = re.compile(r"^ *from pgm\.kernels([\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 #: It decides when to compile, and has no bearing on the code.
 _DISPATCH = _KERNELS / "jit" / "dispatch.py"
+#: How long to wait for another process, which may have been suspended.
+_WAIT_SECONDS = 20
 
 
 @functools.cache
@@ -87,6 +89,17 @@ class Entry:
         # Numba's own loader would also import all that it can compile, which takes longer.
         rtsys.initialize(context)
         return self._format.rebuild(context, payload)
+
+    @contextlib.contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Waits while another process compiles this kernel, and then makes the others wait."""
+        from filelock import FileLock
+
+        with contextlib.ExitStack() as held:
+            if self._format:
+                with contextlib.suppress(OSError, NotImplementedError):
+                    held.enter_context(FileLock(self._code.with_suffix(".lock"), _WAIT_SECONDS))
+            yield
 
     def save(self, compiled: Any, callees: list[Any]) -> None:
         if self._format and self._format.check_cachable(compiled):

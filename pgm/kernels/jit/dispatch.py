@@ -23,7 +23,7 @@ from numba.core.registry import CPUDispatcher
 from pgm.kernels.jit import linking
 from pgm.kernels.jit.cache import Entry
 
-#: Called before each compilation that the disk cache could not spare.
+#: Called before each wait for a kernel that is not in the disk cache.
 compile_listeners: list[Callable[[], None]] = []
 #: The share of a kernel's compile time for which it may be interpreted. Zero compiles at once.
 patience = 0.125
@@ -59,10 +59,12 @@ class Kernel(CPUDispatcher):  # type: ignore[misc]
             if not self._load(signature):
                 for listener in compile_listeners:
                     listener()
-                with _no_collections():
-                    super().compile(signature)
-                    compiled = self._export(self.overloads[signature])
-                    self._entry(signature).save(compiled, linking.called_kernels(compiled.library))
+                entry = self._entry(signature)
+                with entry.claimed(), _no_collections():
+                    if not self._load(signature):
+                        super().compile(signature)
+                        compiled = self._export(self.overloads[signature])
+                        entry.save(compiled, linking.called_kernels(compiled.library))
             return self.overloads[signature].entry_point
 
     def _load(self, signature: tuple[Any, ...]) -> bool:

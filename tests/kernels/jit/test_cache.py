@@ -3,8 +3,10 @@
 import os
 import subprocess
 import sys
+import threading
 
 import pytest
+from filelock import FileLock
 from numba.core import caching
 
 from cli_support import command
@@ -63,6 +65,25 @@ def test_no_writable_folder_means_no_cache(toys, monkeypatch):
     assert [file.name for file in toys.folder.rglob("*")] == ["toys.py"]
     outcome = command("compile")
     assert outcome.status == 2 and "NUMBA_CACHE_DIR" in outcome.err
+
+
+def test_a_kernel_that_another_process_compiles_is_waited_for(toys, monkeypatch):
+    compilations(toys)
+    (file,) = toys.folder.rglob("*.kernel")
+    code, lock = file.read_bytes(), FileLock(file.with_suffix(".lock"), thread_local=False)
+    file.unlink(), lock.acquire()
+    threading.Timer(0.1, lambda: (file.write_bytes(code), lock.release())).start()
+    monkeypatch.setattr(cache.Entry, "save", None)
+    compilations(toys)
+
+
+def test_a_suspended_process_holds_up_no_other(toys, monkeypatch):
+    compilations(toys)
+    (file,) = toys.folder.rglob("*.kernel")
+    file.unlink()
+    monkeypatch.setattr(cache, "_WAIT_SECONDS", 0.01)
+    with FileLock(file.with_suffix(".lock")):
+        assert [compilations(toys), compilations(toys)] == [1, 0]
 
 
 def test_a_cached_caller_finds_a_callee_that_is_compiled_again(toys):
