@@ -2,11 +2,11 @@
 
 import re
 import shlex
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
+
+from cli_support import command
 
 ROOT = Path(__file__).parent.parent
 # A text block straight after a Python block is its output.
@@ -31,8 +31,7 @@ def test_code_blocks_run(page, tmp_path, monkeypatch, capsys):
             if shown or page.name == "tutorial.md":
                 assert printed.split() == shown.split(), printed
             continue
-        for command, output in COMMAND.findall(code):
-            line = f"{shlex.quote(sys.executable)} -m {command}"
-            result = subprocess.run(line, shell=True, capture_output=True, text=True)
-            assert result.returncode == 0, f"{command}\n{result.stderr}"
-            assert not output or result.stdout.split() == output.split(), result.stdout
+        for line, output in COMMAND.findall(code):
+            result = command(*shlex.split(line)[1:])
+            assert result.status == 0, f"{line}\n{result.err}"
+            assert not output or result.out.split() == output.split(), result.out

@@ -5,13 +5,18 @@ import subprocess
 import sys
 
 import pytest
+from numba.core.registry import cpu_target
 
-SCRIPT = """
-import numpy as np
+from pgm.kernels import simd
+
+OTHER_PROCESSOR = """
 from pgm.kernels import simd
 from pgm.kernels.jit import dispatch
 dispatch.patience = 0
 simd.has_avx512 = lambda context: {wide}
+"""
+SCRIPT = """
+import numpy as np
 from pgm.kernels.gaussian.tiles import decorrelate, padded_lines, weighted_products
 from pgm.kernels.discrete.scaling import add_logs
 
@@ -35,7 +40,10 @@ for lanes in range(1, 35):
 
 @pytest.mark.parametrize("wide", [False, True])
 def test_with_and_without_avx512(wide, tmp_path):
-    command = [sys.executable, "-c", SCRIPT.format(wide=wide)]
+    if wide == simd.has_avx512(cpu_target.target_context):
+        exec(SCRIPT, {})
+        return
+    command = [sys.executable, "-c", OTHER_PROCESSOR.format(wide=wide) + SCRIPT]
     environment = {
         **os.environ,
         "NUMBA_CACHE_DIR": str(tmp_path),

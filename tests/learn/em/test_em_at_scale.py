@@ -1,5 +1,6 @@
 """Chunks, checkpoints and a real Dask cluster must all give the fit that one frame gives."""
 
+import contextlib
 import os
 import pickle
 import signal
@@ -130,10 +131,23 @@ def client():
     # The scheduler serves health checks over HTTP even without a dashboard.
     settings["scheduler_kwargs"] = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
     with (
+        _quick_workers(distributed),
         distributed.LocalCluster(n_workers=2, threads_per_worker=1, **settings) as cluster,
         distributed.Client(cluster, set_as_default=False) as connected,
     ):
         yield connected
+
+
+@contextlib.contextmanager
+def _quick_workers(distributed):
+    """Workers, and those that replace them, are forked from one process that did the imports."""
+    method = "forkserver" if os.name == "posix" else "spawn"
+    with pytest.importorskip("dask").config.set(
+        {"distributed.worker.multiprocessing-method": method}
+    ):
+        modules = ["distributed", "dask.dataframe", "pgm.learn.em.run", "pgm.families.gaussian"]
+        distributed.utils.get_mp_context().set_forkserver_preload(modules)
+        yield
 
 
 def test_a_dask_frame_with_no_client(dask_frame):
