@@ -5,7 +5,10 @@ import math
 import numpy as np
 
 from pgm.arrays import FloatArray
+from pgm.graph.family import Signature
+from pgm.graph.graph import Graph
 from pgm.graph.parameters import Block
+from pgm.graph.variables import Count
 
 
 def generic_value(block: Block, spread: float, rng: np.random.Generator) -> FloatArray:
@@ -26,6 +29,25 @@ def generic_value(block: Block, spread: float, rng: np.random.Generator) -> Floa
             # Many components need room, or they are all but dependent.
             value *= (value.size / block.shape[-1]) ** (1 / block.shape[-1])
     return constrained(block, value)
+
+
+def generic_inputs(graph: Graph, rows: int, rng: np.random.Generator) -> dict[int, FloatArray]:
+    """(rows, dim) values for the inputs that are read as variances, probabilities or rates."""
+    values = {}
+    for number, reader in graph.reading.items():
+        children, inputs = graph.factors[number].signature
+        shapes = reader.family.shapes(Signature(children, inputs[: reader.regressors]))
+        sources = graph.scopes[number][:, len(graph.factors[number].switches) :]
+        for read in reader.reads:
+            (shape, constraint), dim = shapes[read.block], inputs[read.source].width
+            sets = rows * max(dim // reader.size(read), 1)
+            block = Block("", "", (sets,), shape, (sets, *shape), constraint)
+            for source in sources[:, read.source].tolist() if constraint != "real" else ():
+                value = generic_value(block, 1.0, rng).reshape(rows, -1)[:, :dim]
+                # Numbers of trials are whole.
+                is_count = constraint == "nonnegative" and isinstance(children[0], Count)
+                values[source] = np.ceil(4 * value) if is_count else value
+    return values
 
 
 def constrained(block: Block, value: FloatArray) -> FloatArray:

@@ -20,7 +20,7 @@ from pgm.data.encoded import GAP, Data
 from pgm.data.encoding import encode
 from pgm.display import Summarized, Summary
 from pgm.errors import BudgetError, DataError, ModelError, PgmWarning, UnsupportedError
-from pgm.graph.generic import generic_value
+from pgm.graph.generic import generic_inputs, generic_value
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
 from pgm.graph.variables import Count, Input
@@ -28,6 +28,7 @@ from pgm.infer.ancestral import sample
 from pgm.infer.exact.junction_tree import JunctionTree
 from pgm.learn.counting import count_parameters, learned_keys
 from pgm.learn.gradient.packing import Packing
+from pgm.lower.plates import Plates
 
 MAX_PARAMETERS = 2000
 _STEP, _MAX_STEPS = 1e-3, 100
@@ -80,6 +81,7 @@ def identifiable(
     observed: Iterable[Any] | str,
     *,
     steps: int | None = None,
+    table: Any = None,
     rng: Seed = 0,
 ) -> Identifiability:
     """Whether `observed` determines the free parameters, up to finitely many relabellings.
@@ -92,16 +94,19 @@ def identifiable(
         observed: Names of variables or plates. Inputs always are observed.
         steps: The length of a slice graph's sequences. By default, three for each joint state or
             real entry that a step hands on, up to 100.
+        table: For a graph with `per`, a small frame. Its groups, inputs and unmodelled parents are
+            the design, which is taken to be repeated without end.
         rng: Seeds the points and the observations.
     """
     graph = graph.graph if isinstance(graph, Model) else graph
     if not isinstance(graph, Graph):
         raise ModelError(f"Pass a pgm.Graph or a pgm.Model, not a {type(graph).__name__}.")
-    if graph.views:
+    if graph.views and table is None:
         raise UnsupportedError(
-            "What grouped data identify depends on their groups. See the `undetermined` of "
-            "pgm.learn.laplace on your table."
+            "What grouped data identify depends on their groups. Pass a small `table`."
         )
+    if table is not None and not graph.views:
+        raise DataError("`table` is for graphs with `per`, and this one has none. Leave it out.")
     if steps is not None:
         count_of("steps", steps)
         if not graph.is_slice:
@@ -110,7 +115,8 @@ def identifiable(
     seen = _marked(graph, [observed] if is_one else observed)
     if not seen.any():
         raise DataError("`observed` names no variable. List those of which there are data.")
-    found = _identified(graph, seen, steps, generator(rng))
+    plates = None if table is None else Plates(graph, encode(graph, table))
+    found = _identified(graph, seen, steps, generator(rng), plates=plates)
     if not found.is_clear:
         warnings.warn(
             f"Some of the {found.n_parameters} parameters are so weakly determined that rounding "
@@ -155,6 +161,7 @@ def _identified(
     steps: int | None,
     rng: np.random.Generator,
     keys: list[str] | None = None,
+    plates: Plates | None = None,
 ) -> Identifiability:
     """Points are tried until one has full rank, or two agree clearly on the highest."""
     count = (
@@ -171,11 +178,17 @@ def _identified(
         return Identifiability(0, 0)
     if graph.is_slice and steps is None:
         steps = _long_enough(graph)
+    plain, design = (graph, None) if plates is None else (plates.graph, plates.data)
+    if plates is not None:
+        seen = np.isin(
+            np.arange(len(plain.variables)),
+            np.r_[*map(plates.members, np.flatnonzero(seen).tolist())],
+        )
     found: list[_Rank] = []
     for spread, share in _ATTEMPTS:
         packing = Packing(_generic_model(graph, spread, rng), keys)
-        data = _observations(packing.model, seen, steps, share * count + 100, rng)
-        found.append(_rank_at(packing, data, rng))
+        data = _observations(packing.model.on(plain), seen, steps, share * count + 100, rng, design)
+        found.append(_rank_at(packing, plain, data, rng))
         best = max(found)
         if best.rank >= count:
             return Identifiability(count, count)
@@ -195,11 +208,11 @@ def _long_enough(graph: Graph) -> int:
     return int(min(3 * (states + entries), _MAX_STEPS) + graph.lag)
 
 
-def _rank_at(packing: Packing, data: Data, rng: np.random.Generator) -> _Rank:
+def _rank_at(packing: Packing, plain: Graph, data: Data, rng: np.random.Generator) -> _Rank:
     point = packing.pack(packing.model)
 
     def log_likelihoods(vector: FloatArray) -> FloatArray:
-        logs = JunctionTree(packing.unpack(vector)).log_likelihoods(data)
+        logs = JunctionTree(packing.unpack(vector).on(plain)).log_likelihoods(data)
         # A diffuse start leaves a constant that is no part of the distribution.
         return np.asarray(logs - logs.mean())
 
@@ -207,7 +220,7 @@ def _rank_at(packing: Packing, data: Data, rng: np.random.Generator) -> _Rank:
     # Slopes along other directions have errors of their own, which measure those of the scores.
     probes = rng.standard_normal((3, len(point))) / math.sqrt(len(point))
     errors = [_slope(log_likelihoods, point, probe) - scores @ probe for probe in probes]
-    size = np.linalg.norm(1 + np.abs(JunctionTree(packing.model).log_likelihoods(data)))
+    size = np.linalg.norm(1 + np.abs(JunctionTree(packing.model.on(plain)).log_likelihoods(data)))
     rounding = np.finfo(np.float64).eps * size / _STEP
     noise = _MARGIN * max(np.linalg.norm(errors, axis=1).max(), rounding)
     _, values, axes = np.linalg.svd(np.linalg.qr(scores, mode="r"))
@@ -246,21 +259,34 @@ def _generic_model(graph: Graph, spread: float, rng: np.random.Generator) -> Mod
 
 
 def _observations(
-    model: Model, seen: BoolArray, steps: int | None, cases: int, rng: np.random.Generator
+    model: Model,
+    seen: BoolArray,
+    steps: int | None,
+    cases: int,
+    rng: np.random.Generator,
+    design: Data | None,
 ) -> Data:
-    """Draws in which each state that a table allows is as likely as another."""
+    """Draws in which each state that a table allows is as likely as another.
+
+    What no factor models is random, unless the one case of `design` gives it.
+    """
     graph, rows = model.graph, cases * (steps or 1)
     lengths = None if steps is None else np.full(cases, steps)
     codes = np.full((len(graph.variables), rows), GAP, dtype=np.int32)
-    values, modelled = {}, set[int]()
+    values, modelled, ranged = {}, set[int](), generic_inputs(graph, rows, rng)
     for scopes, span in zip(graph.scopes, graph.spans, strict=True):
         modelled.update(scopes[:, -1:].ravel().tolist() if 0 in span else ())
     for number, variable in enumerate(graph.variables):
         repeats = (steps or 1) if variable.constant else 1
         if number in graph.covariates:
             codes[number] = rng.integers(variable.width + 1, size=rows // repeats).repeat(repeats)
+            if design is not None and design.codes[number, 0] >= 0:
+                codes[number] = design.codes[number, 0]
         elif not graph.variables.sizes[number] and number not in modelled:
-            values[number] = rng.normal(size=(rows // repeats, variable.width)).repeat(repeats, 0)
+            drawn = rng.normal(size=(rows // repeats, variable.width))
+            values[number] = ranged.get(number, drawn)[: len(drawn)].repeat(repeats, 0)
+            if design is not None and number in design.values:
+                values[number] = design.values[number].repeat(rows, 0)
     derived = {b.key for start in graph.derived for b in graph.bindings[start].values()}
     even = {
         key: (value > 0) / (value > 0).sum(axis=-1, keepdims=True)

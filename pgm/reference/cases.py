@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import logsumexp
 
 from pgm.arrays import Array, FloatArray, safe_log
 from pgm.data.encoded import Data
@@ -17,7 +16,8 @@ from pgm.graph.variables import Real
 from pgm.infer.marginal import RealMarginal
 from pgm.infer.posterior import Explanation
 from pgm.reference.dense import LOG_TWO_PI, DenseGaussian, linear_system
-from pgm.reference.density import configurations, log_product
+from pgm.reference.density import conditionals, configurations, log_product
+from pgm.reference.tables import log_sum
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +34,7 @@ class Solved:
 
     @property
     def log_evidence(self) -> float:
-        return float(logsumexp(self.log_weights)) if len(self.log_weights) else -math.inf
+        return float(log_sum(self.log_weights))
 
     @property
     def _probabilities(self) -> FloatArray:
@@ -139,14 +139,10 @@ def _partition(graph: Graph, data: Data) -> tuple[list[int], list[Instance], lis
     """
     known = set(np.flatnonzero(graph.variables.sizes).tolist())
     known |= {variable for variable, value in data.values.items() if not np.isnan(value).any()}
-    by_child: dict[int, list[Instance]] = {variable: [] for variable in graph.order.tolist()}
-    others: list[Instance] = []
-    for instance in graph.instances():
-        directed = graph.factors[instance.factor].directed
-        (by_child[instance.variables[-1]] if directed else others).append(instance)
+    others = [i for i in graph.instances() if not graph.factors[i.factor].directed]
     gaussians: list[int] = []
     linear = []
-    for child, instances in by_child.items():
+    for child, instances in conditionals(graph).items():
         parents = {parent for instance in instances for parent in instance.variables[:-1]}
         is_linear = all(graph.factors[i.factor].family.has("linear_gaussian") for i in instances)
         if (

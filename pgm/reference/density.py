@@ -50,6 +50,15 @@ def log_product(
     return total
 
 
+def conditionals(graph: Graph) -> dict[int, list[Instance]]:
+    """Each variable's conditionals, parents first."""
+    by_child: dict[int, list[Instance]] = {variable: [] for variable in graph.order.tolist()}
+    for instance in graph.instances():
+        if graph.factors[instance.factor].directed:
+            by_child[instance.variables[-1]].append(instance)
+    return by_child
+
+
 def configurations(sizes: Mapping[int, int]) -> tuple[dict[int, Array], int]:
     """Every joint state of some variables in row-major order, and how many there are."""
     rows = stride = math.prod(sizes.values())

@@ -8,9 +8,8 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import logsumexp
 
-from pgm.arrays import FloatArray
+from pgm.arrays import FloatArray, safe_log
 from pgm.errors import BudgetError
 from pgm.graph.graph import Instance
 from pgm.graph.model import Model
@@ -37,6 +36,13 @@ class LogTable(NamedTuple):
         index = tuple(states.get(variable, slice(None)) for variable in self.scope)
         free = tuple(variable for variable in self.scope if variable not in states)
         return LogTable(free, np.asarray(self.values[index]))
+
+
+def log_sum(logs: FloatArray, axis: int | None = None, keepdims: bool = False) -> FloatArray:
+    """SciPy's `logsumexp`, whose checks cost many times the sum of a small table."""
+    top = logs.max(axis, keepdims=True, initial=np.finfo(np.float64).min)
+    total = top + safe_log(np.exp(logs - top).sum(axis, keepdims=True))
+    return np.asarray(total if keepdims else total.squeeze(axis))
 
 
 def log_tables(model: Model, instances: Iterable[Instance] | None = None) -> list[LogTable]:
@@ -136,7 +142,7 @@ def summed_out(
         if buckets[step]:
             scope, values = product(buckets[step], sizes, max_entries)
             rest = tuple(other for other in scope if other != variable)
-            file(LogTable(rest, np.asarray(logsumexp(values, axis=scope.index(variable)))))
+            file(LogTable(rest, log_sum(values, scope.index(variable))))
             buckets[step].clear()
     return buckets[-1]
 

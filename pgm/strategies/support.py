@@ -1,15 +1,14 @@
 """Assignments that a model allows, with rare states as likely as common ones."""
 
-from collections import defaultdict
-
 import numpy as np
 
 from pgm.arrays import Array, draw_states
 from pgm.errors import BudgetError, ImpossibleEvidenceError
+from pgm.graph.generic import generic_inputs
 from pgm.graph.graph import Instance
 from pgm.graph.model import Model, one_set
 from pgm.graph.variables import Count, Discrete
-from pgm.reference.density import Values, log_product, parameter_sets
+from pgm.reference.density import Values, conditionals, log_product, parameter_sets
 from pgm.reference.tables import LogTable, log_tables, mapped, product, support
 
 _MAX_LISTED = 1 << 16
@@ -26,15 +25,11 @@ def completed(model: Model, start: Values, rows: int, rng: np.random.Generator) 
     """`start`, with values that their conditionals allow for the rest. Potentials are ignored.
 
     A discrete variable takes any state that its parents allow. A variable with no conditional,
-    such as an input, is standard normal.
+    such as an input, is standard normal unless it is read as a block that has a range.
     """
     graph = model.graph
-    by_child: dict[int, list[Instance]] = defaultdict(list)
-    for instance in graph.instances():
-        if graph.factors[instance.factor].directed:
-            by_child[instance.variables[-1]].append(instance)
-    values = dict(start)
-    for child in graph.order.tolist():
+    values = generic_inputs(graph, rows, rng) | dict(start)
+    for child, instances in conditionals(graph).items():
         if child in values:
             continue
         variable = graph.variables[child]
@@ -42,13 +37,13 @@ def completed(model: Model, start: Values, rows: int, rng: np.random.Generator) 
             allowed = np.empty((rows, variable.size))
             for state in range(variable.size):
                 values[child] = np.full(rows, state)
-                allowed[:, state] = log_product(model, values, rows, by_child[child]) > -np.inf
+                allowed[:, state] = log_product(model, values, rows, instances) > -np.inf
             values[child] = draw_states(allowed, rng)
             continue
         values[child] = rng.standard_normal((rows, variable.width))
         if isinstance(variable, Count):
             values[child] = np.abs(values[child]).round()
-        for instance in by_child[child]:
+        for instance in instances:
             _draw_child(model, instance, values, rows, rng)
     return values
 

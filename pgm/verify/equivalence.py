@@ -17,6 +17,7 @@ from pgm.plan.budget import parse_size
 from pgm.verify.alignment import Names, States, align
 from pgm.verify.budget import Budget
 from pgm.verify.chains.lengths import Chains
+from pgm.verify.groups import on_table
 from pgm.verify.lags import with_copies
 from pgm.verify.plain.methods import decide
 from pgm.verify.report import Report
@@ -31,6 +32,7 @@ def equivalent(
     names: Names | None = None,
     states: States | None = None,
     steps: int | None = None,
+    table: Any = None,
     tol: float = 1e-9,
     max_memory: int | str | None = None,
     samples: int = 10_000,
@@ -53,6 +55,8 @@ def equivalent(
         states: By variable, states in `b` by state in `a`, where their names differ.
         steps: How many steps of a slice graph to compare; `z` becomes `z[0]`, `z[1]`, .... By
             default, every length. A plain model with a slice's names is repeated at each step.
+        table: For models with `per`, a frame on whose groups to compare them. `z` becomes `z[0]`,
+            `z[1]`, ..., by row or by sorted label. The frame's other values do not count.
         tol: The largest |log p_a - log p_b| that counts as equal; over every length, for each
             step. For Gaussians it bounds the difference between whitened moments.
         max_memory: Bytes, or a size such as "8GB". By default, a share of what is free.
@@ -68,10 +72,10 @@ def equivalent(
                 f"The {position} argument is a {type(model).__name__}, not a pgm.Model. Use "
                 "pgm.Model(graph), pgm.read(path), or an estimator's model_."
             )
-        if model.graph.views:
+        if model.graph.views and table is None:
             raise UnsupportedError(
                 f"The {position} model has variables with `per`, so its distribution depends on a "
-                "table. Compare the models' `log_likelihoods` on one."
+                "table's groups. Pass a small one as `table`."
             )
     if not isinstance(tol, Real) or not 0 <= tol < math.inf:
         raise DataError(f"`tol` is a finite number from 0 up, not {tol!r}.")
@@ -80,15 +84,19 @@ def equivalent(
     if not isinstance(names, Mapping | None):
         raise DataError(f"`names` is a dict such as {{'z': 'state'}}, not {names!r}.")
     tables = states.values() if isinstance(states, Mapping) else [] if states is None else [None]
-    if not all(isinstance(table, Mapping) for table in tables):
+    if not all(isinstance(own, Mapping) for own in tables):
         raise DataError(f"`states` is a dict such as {{'z': {{'0': 'off'}}}}, not {states!r}.")
     if steps is not None and (not isinstance(steps, int | np.integer) or steps < 1):
         raise DataError(f"`steps` is a whole number of at least 1, not {steps!r}.")
     memory = None if max_memory is None else int(min(parse_size(max_memory), 2**62))
     budget = Budget(float(tol), memory, int(samples), generator(rng))
+    if table is not None:
+        a, b = on_table(
+            a, b, table, None if over is None else _listed(over, {}) + _listed(given, {})
+        )
     a, b, names, copies = with_copies(a, b, names or {})
     over, given = None if over is None else _listed(over, copies), _listed(given, copies)
-    states = {n: table for name, table in (states or {}).items() for n in _listed(name, copies)}
+    states = {n: own for name, own in (states or {}).items() for n in _listed(name, copies)}
     aligned = partial(align, a, b, over=over, given=given, names=names, states=states)
     if a.graph.is_slice or b.graph.is_slice:
         report = Chains(a, b, aligned, budget).compare(None if steps is None else int(steps))

@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy.special import logsumexp
 
 from pgm.arrays import FloatArray
 from pgm.errors import DataError, ModelError
@@ -15,7 +14,7 @@ from pgm.graph.factors import Factor, Start, conditional, potential
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
 from pgm.graph.variables import Discrete
-from pgm.reference.tables import LogTable, log_tables, product
+from pgm.reference.tables import LogTable, log_sum, log_tables, product
 from pgm.structure.ordering import find_order
 
 _MAX_ENTRIES = 1 << 26
@@ -97,7 +96,7 @@ def directed_network(model: Model, order: Sequence[str] | None = None) -> Model:
         scope, values = product(bucket, sizes, _MAX_ENTRIES)
         parents = tuple(other for other in scope if other != variable)
         values = np.moveaxis(values, scope.index(variable), -1)
-        totals = np.asarray(logsumexp(values, axis=-1))
+        totals = log_sum(values, axis=-1)
         # Rescaled, so that messages along a long chain keep their digits.
         file(LogTable(parents, totals - totals.max() if totals.max() > -np.inf else totals))
         values[totals == -np.inf] = 0.0

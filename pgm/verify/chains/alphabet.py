@@ -11,11 +11,8 @@ import numpy as np
 from pgm.arrays import Array, FloatArray, IntArray
 from pgm.graph.graph import Instance
 from pgm.reference.density import configurations, parameter_sets
-from pgm.verify.alignment import Pair, Side
-from pgm.verify.plain.cancellation import by_value
-
-#: Parameters whose relative difference is this small differ by rounding alone.
-_ROUNDING = 4 * float(np.finfo(np.float64).eps)
+from pgm.verify.forms import LAST_DIGITS, by_value, gaussian_form
+from pgm.verify.pair import Pair, Side
 
 
 class _Kind(NamedTuple):
@@ -98,7 +95,7 @@ class Alphabet:
 
     def _number(self, kind: _Kind, row: FloatArray, dim: int) -> int:
         known = np.reshape(kind.rows, (len(kind.rows), len(row)))
-        close = np.isclose(known, row, rtol=_ROUNDING, atol=0)
+        close = np.isclose(known, row, rtol=LAST_DIGITS, atol=0)
         gaps = np.where(close.all(axis=1), 0.0, np.inf)
         if dim and gaps.all():
             moments = dim + dim * dim
@@ -127,21 +124,12 @@ def selectors(side: Side, instance: Instance) -> list[int]:
 def _gaussian(
     side: Side, instance: Instance, states: dict[int, Array], selected: IntArray
 ) -> tuple[Any, FloatArray, int]:
-    """Its form, rows of mean, covariance and slopes, and dim. Discrete parents move the mean."""
-    factor, rows = side.model.graph.factors[instance.factor], len(selected)
-    parts = factor.family.linear_gaussian(side.model.sets(instance.factor))
-    mean, weights, covariance = (part[selected] for part in parts)
-    widths = np.cumsum([variable.width for variable in factor.signature.inputs], dtype=np.int64)
-    positions, slopes = range(len(factor.switches), len(factor.sizes) - 1), {}
-    for at, block in zip(positions, np.split(weights, widths, axis=2), strict=False):
-        if at in states:
-            mean = mean + np.pad(block, [(0, 0), (0, 0), (1, 0)])[np.arange(rows), :, states[at]]
-        elif block.any():
-            slopes[side.stands_for[instance.variables[at]], instance.lags[at]] = block
+    """Its form, rows of mean, covariance and slopes, and dim."""
+    mean, covariance, slopes = gaussian_form(side, instance, states, selected)
     parents = sorted(slopes)
     blocks = [mean, covariance, *(slopes[parent] for parent in parents)]
     form = side.stands_for[instance.variables[-1]], parents
-    return form, np.hstack([block.reshape(rows, -1) for block in blocks]), mean.shape[1]
+    return form, np.hstack([block.reshape(len(mean), -1) for block in blocks]), mean.shape[1]
 
 
 def _any_family(
@@ -154,11 +142,10 @@ def _any_family(
         factor.sizes[at] or (side.stands_for[instance.variables[at]], instance.lags[at])
         for at in seen
     ]
-    settings = {k: by_value(v) for k, v in vars(factor.family).items() if k != "given"}
     blocks = [block[selected] for _, block in sorted(side.model.sets(instance.factor).items())]
     blocks += [states[at] for at in seen if at in states]
     flat = np.hstack([np.zeros((rows, 1)), *(b.reshape(rows, b.size // rows) for b in blocks)])
-    return (type(factor.family), settings, layout, len(factor.inputs), flat.shape[1]), flat, 0
+    return (by_value(factor.family), layout, len(factor.inputs), flat.shape[1]), flat, 0
 
 
 def _whitened_gaps(known: FloatArray, row: FloatArray, dim: int) -> FloatArray:

@@ -11,7 +11,6 @@ from pgm.arrays import Array
 from pgm.reference.cases import plain_value
 from pgm.reference.density import unrolled_numbers
 from pgm.strategies.support import completed
-from pgm.verify.alignment import Pair
 from pgm.verify.budget import Budget
 from pgm.verify.chains.alphabet import Alphabet
 from pgm.verify.chains.automaton import Automaton
@@ -19,6 +18,7 @@ from pgm.verify.chains.invariant_space import bound_by_basis
 from pgm.verify.chains.lumping import NEAR, compare, lumped
 from pgm.verify.chains.unfolding import unfolded
 from pgm.verify.chains.words import Search, Word
+from pgm.verify.pair import Pair
 from pgm.verify.plain.refutation import by_sampling
 from pgm.verify.report import Counterexample, Report
 
@@ -83,11 +83,11 @@ class _Question:
             is_less = early[0].edges + early[1].edges < a.edges + b.edges
             if is_less and (bound := compare(*early, room).bound) <= room:
                 return self._proved("merging states", spent + bound)
+        if room > 4 * NEAR and (bound := compare(a, b, room, room / 2).bound) <= room:
+            return self._proved("merging states", spent + bound)
         search = Search(a, b, len(self.alphabet))
         if (report := self._refuted(search)) is not None:
             return report
-        if room > 4 * NEAR and (bound := compare(a, b, room, room / 2).bound) <= room:
-            return self._proved("merging states", spent + bound)
         room -= found.moved
         if (bound := bound_by_basis(*found.smaller, len(self.alphabet), room)) <= room:
             return self._proved("a basis of backward vectors", spent + found.moved + bound)

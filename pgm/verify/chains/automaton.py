@@ -7,9 +7,9 @@ from functools import cached_property
 
 import numpy as np
 from scipy import sparse
-from scipy.special import logsumexp
 
 from pgm.arrays import FloatArray, IntArray, safe_log
+from pgm.reference.tables import log_sum
 
 #: The product of two numbers whose logs pass this is still a normal float.
 _SAFE_LOG = -340.0
@@ -139,7 +139,7 @@ class Automaton:
             vector = np.full(self.size, -np.inf)
             sums = run_sums(logs - scales[-1], first[low:high] - bounds[low])
             vector[cells[low:high] % self.size] = sums
-        return math.fsum([*scales, logsumexp(vector + self.end)])
+        return math.fsum([*scales, float(log_sum(vector + self.end))])
 
 
 def run_starts(keys: IntArray) -> IntArray:

@@ -2,22 +2,23 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 from pgm.errors import BudgetError, ModelError, UnknownNameError
 from pgm.graph.model import Model
-from pgm.verify.alignment import Pair
 from pgm.verify.budget import Budget
 from pgm.verify.chains.automata import MAX_SPELLED, ROUNDING, by_automata, has_consistent_lengths
 from pgm.verify.chains.state_space import by_filtering
 from pgm.verify.chains.unfolding import steady_step
+from pgm.verify.pair import Pair
 from pgm.verify.plain.methods import decide
+from pgm.verify.plain.moments import WHITENED
 from pgm.verify.report import Report
 
 #: Unrolling also gives the largest ratio and the divergence. It comes first up to these lengths:
 #: where something is summed out, and where nothing is.
 _SHORT, _SHORT_IF_WHOLE = 6, 1000
 _LONGEST_TRIED = 400
-_MEASURE = "largest difference of whitened moments"
 
 
 @dataclass(frozen=True)
@@ -37,19 +38,21 @@ class Chains:
                     "out with over=[...], or give it another name."
                 )
             return replace(self._by_steps(pair, None), variables=len(pair.free))
-        slices = [model.graph.is_slice for model in (self.a, self.b)]
-        try:
-            pair = self.align()
-        except (ModelError, UnknownNameError):
+        lengths = [steps if model.graph.is_slice else None for model in (self.a, self.b)]
+        if None in lengths and steps <= MAX_SPELLED and (whole := self._matched(steps=lengths)):
+            return decide(whole, self.budget)
+        if (stepwise := self._matched()) is None:
             # The question names single steps, or a plain model is a whole sequence.
-            return decide(self.align(steps=[steps if own else None for own in slices]), self.budget)
-        if not all(slices) and steps <= MAX_SPELLED:
-            try:
-                whole = self.align(steps=[steps if own else None for own in slices])
-            except (ModelError, UnknownNameError):
-                pass
-            else:
-                return decide(whole, self.budget)
+            return decide(self.align(steps=lengths), self.budget)
+        return self._at_length(stepwise, steps)
+
+    def _matched(self, **options: Any) -> Pair | None:
+        try:
+            return self.align(**options)
+        except (ModelError, UnknownNameError):
+            return None
+
+    def _at_length(self, pair: Pair, steps: int) -> Report:
         unrolled = None
         if steps <= (_SHORT_IF_WHOLE if _hides_nothing(pair) else _SHORT) or _mixes_constants(pair):
             unrolled = decide(self._unrolled(steps), self.budget)
@@ -74,7 +77,7 @@ class Chains:
             if verdict.difference <= self.budget.tol and verdict.is_sure:
                 length = "every length" if steps is None else f"{steps:,} steps"
                 method = f"Kalman filters, whose first {verdict.steps} steps determine {length}"
-                return Report("equivalent", method, verdict.difference, _MEASURE)
+                return Report("equivalent", method, verdict.difference, WHITENED)
             lengths = [n for n in (verdict.steps, 2 * verdict.steps) if n <= _LONGEST_TRIED]
             note = (
                 f"The filters differ by {verdict.difference:.3g} at length {verdict.steps}, which "

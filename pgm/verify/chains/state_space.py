@@ -12,9 +12,9 @@ import numpy as np
 from pgm.arrays import BoolArray, FloatArray
 from pgm.graph.graph import Instance
 from pgm.reference.gaussians import square_root
-from pgm.verify.alignment import Pair, Side
 from pgm.verify.chains.alphabet import slots
 from pgm.verify.chains.unfolding import before, handed_on, steady_step
+from pgm.verify.pair import Pair, Side
 
 _ROUNDING = 200 * float(np.finfo(np.float64).eps)
 #: Values with no noise are equal, and a filter has settled, within this share of their size.

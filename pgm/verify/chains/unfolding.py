@@ -4,16 +4,15 @@ import math
 from collections import defaultdict
 
 import numpy as np
-from scipy.special import logsumexp
 
 from pgm.arrays import Array, FloatArray, IntArray
 from pgm.errors import BudgetError
 from pgm.graph.graph import Instance
 from pgm.graph.timing import FOREVER
-from pgm.reference.tables import LogTable, product, summed_out
-from pgm.verify.alignment import Pair, Side
+from pgm.reference.tables import LogTable, log_sum, product, summed_out
 from pgm.verify.chains.alphabet import Alphabet, selectors, slots
 from pgm.verify.chains.automaton import Automaton, log_sums
+from pgm.verify.pair import Pair, Side
 from pgm.verify.plain.discrete import no_distribution
 
 #: The most joint states that decide a step's letter.
@@ -77,7 +76,7 @@ def unfolded(
             _joint(states, own, sizes, len(weight)) for own in (layers[step], outgoing, [*spelling])
         )
         reached, sums = log_sums(target, forward[source] + weight)
-        total = logsumexp(sums) if len(sums) else -np.inf
+        total = log_sum(sums)
         if total == -np.inf:
             raise no_distribution()
         forward = np.full(counts[following], -np.inf)

@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 from scipy.linalg import qr
-from scipy.special import logsumexp
 
 from pgm.arrays import FloatArray, IntArray
+from pgm.reference.tables import log_sum
 from pgm.verify.chains.automaton import Automaton
 
 Word = tuple[int, ...]
@@ -89,7 +89,7 @@ class Search:
             (parts[0].max(axis=1) > -np.inf) | (parts[1].max(axis=1) > -np.inf)
         )
         parts = [part[numbers] for part in parts]
-        totals = [logsumexp(part, axis=1, keepdims=True) for part in parts]
+        totals = [log_sum(part, axis=1, keepdims=True) for part in parts]
         scaled = [p - np.nan_to_num(t, neginf=0.0) for p, t in zip(parts, totals, strict=True)]
         self._work += len(vectors) * (
             self._a.edges + self._b.edges + 20 * self._letters * len(self._peaks)

@@ -15,13 +15,11 @@ from pgm.arrays import Array
 from pgm.graph.graph import Instance
 from pgm.reference.density import Values, configurations, parameter_sets
 from pgm.reference.tables import LogTable, merged, summed_out
-from pgm.verify.alignment import Pair, Side
 from pgm.verify.budget import Budget
+from pgm.verify.forms import LAST_DIGITS, by_value, gaussian_form
+from pgm.verify.pair import Pair, Side
 from pgm.verify.plain.discrete import BOUND, NEGLIGIBLE, Ratio
 from pgm.verify.report import Report
-
-#: Parameters whose relative difference is this small differ by rounding alone.
-_ROUNDING = 4 * float(np.finfo(np.float64).eps)
 
 
 def by_cancellation(pair: Pair, budget: Budget) -> Report | None:
@@ -127,30 +125,12 @@ def _described(
     seen = instance.variables[len(factor.switches) :]
     if not factor.family.has("linear_gaussian"):
         layout = [(side.stands_for[v], list(side.orders.get(v, ()))) for v in seen]
-        settings = {k: by_value(v) for k, v in vars(factor.family).items() if k != "given"}
-        kind = (type(factor.family), settings, layout)
-        return kind, applies, {name: block[selected] for name, block in sets.items()}
-    mean, weights, covariance = (part[selected] for part in factor.family.linear_gaussian(sets))
-    blocks: dict[Any, Array] = {}
-    widths = np.cumsum([variable.width for variable in factor.signature.inputs], dtype=np.int64)
-    for parent, block in zip(seen[:-1], np.split(weights, widths, axis=2), strict=False):
-        if parent in values:
-            mean = (
-                mean + np.pad(block, [(0, 0), (0, 0), (1, 0)])[np.arange(rows), :, values[parent]]
-            )
-        else:
-            blocks[side.stands_for[parent]] = block
-    return set(blocks), applies, {**blocks, "mean": mean, "covariance": covariance}
-
-
-def by_value(setting: Any) -> Any:
-    """What compares equal for equal settings. A built-in family's parts define no equality."""
-    if isinstance(setting, np.ndarray):
-        return setting.tolist()
-    if type(setting).__module__.startswith("pgm.families.") and hasattr(setting, "__dict__"):
-        return type(setting), {name: by_value(part) for name, part in vars(setting).items()}
-    return setting
+        blocks = {name: block[selected] for name, block in sets.items()}
+        return (by_value(factor.family), layout), applies, blocks
+    states = {at: values[v] for at, v in enumerate(instance.variables) if v in values}
+    mean, covariance, slopes = gaussian_form(side, instance, states, selected)
+    return set(slopes), applies, {**slopes, "mean": mean, "covariance": covariance}
 
 
 def _close(first: Array, second: Array) -> bool:
-    return first.shape == second.shape and np.allclose(first, second, rtol=_ROUNDING, atol=0)
+    return first.shape == second.shape and np.allclose(first, second, rtol=LAST_DIGITS, atol=0)

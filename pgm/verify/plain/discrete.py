@@ -22,8 +22,8 @@ from pgm.reference.tables import (
     summed_out,
     support,
 )
-from pgm.verify.alignment import Pair
 from pgm.verify.budget import Budget
+from pgm.verify.pair import Pair
 from pgm.verify.report import Report
 
 Product = Sequence[LogTable]

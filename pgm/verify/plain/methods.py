@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from pgm.errors import BudgetError
-from pgm.verify.alignment import Pair
 from pgm.verify.budget import Budget
+from pgm.verify.pair import Pair
 from pgm.verify.plain.cancellation import by_cancellation, by_constant_ratio
 from pgm.verify.plain.discrete import by_passes
 from pgm.verify.plain.moments import by_moments

@@ -6,18 +6,18 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import logsumexp
 
 from pgm.errors import BudgetError
 from pgm.graph.graph import Instance
 from pgm.reference.dense import linear_system
 from pgm.reference.density import configurations, log_product
 from pgm.reference.gaussians import Gap, Gaussian, square_root
-from pgm.verify.alignment import Pair, Side
+from pgm.reference.tables import log_sum
 from pgm.verify.budget import Budget
+from pgm.verify.pair import Pair, Side
 from pgm.verify.report import Report
 
-_MEASURE = "largest difference of whitened moments"
+WHITENED = "largest difference of whitened moments"
 _MAX_COMPONENTS = 4096
 
 
@@ -90,7 +90,7 @@ def _mixtures(
         by_condition[tuple(int(common[v][row]) for v in pair.given if v in common)].append(row)
     mixtures: Mixtures = defaultdict(list)
     for members in by_condition.values():
-        total = logsumexp(log_weights[members])
+        total = log_sum(log_weights[members])
         for row in members:
             gaussian = Gaussian(system.mean[row, kept], roots[row])
             key = tuple(int(common[variable][row]) for variable in discrete)
@@ -128,10 +128,10 @@ def _compare_gaussians(pair: Pair, first: Gaussian, second: Gaussian, tol: float
     # Where the first model leaves a given variable unmodelled, there is nothing to average over.
     kl = None if pair.first.unmodelled.intersection(pair.given) else gap.kl
     if gap.difference <= tol:
-        return Report("equivalent", method, gap.difference, _MEASURE, kl)
+        return Report("equivalent", method, gap.difference, WHITENED, kl)
     if gap.difference <= gap.rounding:
         note = "The covariance is so ill-conditioned that rounding may explain this. Raise tol."
-        return Report("not refuted", method, gap.difference, _MEASURE, note=note)
+        return Report("not refuted", method, gap.difference, WHITENED, note=note)
     points = gap.telling_points()
     logs = np.array([first.log_density(points), second.log_density(points)])
     if given.any():
@@ -140,4 +140,4 @@ def _compare_gaussians(pair: Pair, first: Gaussian, second: Gaussian, tol: float
         best = int(np.argmax(np.nan_to_num(np.abs(logs[0] - logs[1]))))
     point = dict(zip(pair.compared, np.split(points[best], np.cumsum(widths)), strict=False))
     example = pair.counterexample(point, logs[:, best])
-    return Report("different", method, gap.difference, _MEASURE, kl, example)
+    return Report("different", method, gap.difference, WHITENED, kl, example)

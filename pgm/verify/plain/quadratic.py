@@ -10,14 +10,14 @@ from collections.abc import Sequence
 from itertools import combinations
 
 import numpy as np
-from scipy.special import logsumexp
 
 from pgm.arrays import FloatArray
 from pgm.graph.graph import Instance
 from pgm.reference.density import configurations, log_product
+from pgm.reference.tables import log_sum
 from pgm.strategies.support import possible_values
-from pgm.verify.alignment import Pair, Side
 from pgm.verify.budget import Budget
+from pgm.verify.pair import Pair, Side
 from pgm.verify.report import Report
 
 
@@ -47,7 +47,7 @@ def by_quadratics(pair: Pair, budget: Budget) -> Report | None:
         return None
     logs = np.stack([first, second]).reshape(2, -1, outcomes)
     logs = logs[:, (logs[0] > -np.inf).any(axis=1)]
-    logs = (logs - logsumexp(logs, axis=2, keepdims=True))[:, logs[0] > -np.inf]
+    logs = (logs - log_sum(logs, axis=2, keepdims=True))[:, logs[0] > -np.inf]
     difference = float(np.abs(logs[0] - logs[1]).max())
     method = f"quadratic log odds, at {len(points)} points that determine them"
     return Report("equivalent", method, difference) if difference <= budget.tol else None

@@ -13,8 +13,8 @@ from pgm.infer.exact.junction_tree import JunctionTree
 from pgm.reference.density import Values, log_product
 from pgm.strategies.support import completed, possible_values
 from pgm.structure.ordering import find_order
-from pgm.verify.alignment import Pair, Side
 from pgm.verify.budget import Budget
+from pgm.verify.pair import Pair, Side
 from pgm.verify.report import Report
 
 _MEASURE = "largest log-ratio in the sample"
