@@ -1,12 +1,12 @@
 """The M-step of linear-Gaussian factors: coefficients given covariances, then covariances."""
 
-import functools
 import math
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from pgm import kernels
 from pgm.arrays import BoolArray, FloatArray
 from pgm.families.gaussian.covariances import floor_multiples, floored, patterned
 from pgm.families.gaussian.regression import (
@@ -25,14 +25,6 @@ _COEFFICIENTS = ("mean", "weights")
 _THIN_ROWS = 3
 #: and is within this multiple of its floor in some direction.
 _THIN_FLOORS = 1e5
-
-
-@functools.cache
-def _kernel() -> Any:
-    """Numba is slow to import, and a model that is only read needs none of it."""
-    from pgm.kernels.covariances import pooled_covariances
-
-    return pooled_covariances
 
 
 def has_conjugate_priors(group: Group) -> bool:
@@ -168,15 +160,15 @@ class _Noise:
         self._units: FloatArray = np.where(self._judged[:, None], self.floors, 1.0)
         entries = len(self._free), self._free.shape[1], -1
         self._prior = self._prior_rows.reshape(entries), self._prior_scatter.reshape(entries)
+        self._room = len(self._free) + math.prod(self._free.shape[1:])
 
     def of_moments(self, factor: int, moments: Moments) -> FloatArray | None:
         """The block for free means and no regressors; None if a floor or an empty set matters."""
-        value, rows = np.empty(self._prior[0].shape), self.factors[factor]
-        weight, scatter = (
-            np.ascontiguousarray(moments.weight),
-            np.ascontiguousarray(moments.scatter),
+        value, root = np.empty(self._prior[0].shape), np.empty(self._room)
+        sets = np.ascontiguousarray(moments.weight), np.ascontiguousarray(moments.scatter)
+        is_clear = kernels.m_steps.pooled_covariances(
+            *sets, self.factors[factor], *self._prior, self.floors, root, value
         )
-        is_clear = _kernel()(weight, scatter, rows, *self._prior, self.floors, value)
         return value.reshape(self.block.shape) if is_clear else None
 
     def _lowest_floors(self, group: Group) -> FloatArray:

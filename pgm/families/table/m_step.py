@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from pgm import kernels
 from pgm.arrays import FloatArray, IntArray
 from pgm.families.priors import Dirichlet
 from pgm.graph.closed_form import Group, Maximizer, by_row, tie_numbers
@@ -38,11 +39,11 @@ class TableMaximizer(Maximizer):
     def maximize(self, model: Model, statistics: Mapping[int, Statistics]) -> dict[str, FloatArray]:
         block, free = self._block, self._free
         if isinstance(own := statistics.get(self._sole), Counts):
-            counts = own.values.reshape(free.shape) + self._pseudo_counts
-            totals = np.add.reduce(counts, 1, keepdims=True)
-            if np.count_nonzero(totals) == len(totals):
-                counts /= totals
-                return {block.key: counts.reshape(block.shape)}
+            new = np.empty(block.shape)
+            if kernels.m_steps.normalized_rows(
+                own.values.ravel(), self._pseudo_counts, new.ravel()
+            ):
+                return {block.key: new}
         old = model.parameters[block.key].reshape(free.shape)
         counts = self._pseudo_counts.copy()
         add_counts(counts, self._group, statistics)

@@ -201,12 +201,12 @@ class Problem:
         return Point(model, found, value + log_prior(model) if self._has_priors else value)
 
     def _maximized(self, m_step: MStep, point: Point) -> Model:
-        distant = {
+        distant = self._distant and {
             group: DistantRows(self.source, point.model, group.factors)
-            for group in (m_step.groups if self._distant else ())
+            for group in m_step.groups
             if self._stays_with_data(group)
         }
-        return m_step(point.model, point.expectations.statistics, distant)
+        return m_step(point.model, point.expectations.statistics, distant or None)
 
     @cached_property
     def _starts(self) -> initialization.Starts:

@@ -1,0 +1,1 @@
+from . import m_steps as m_steps
