@@ -5,7 +5,7 @@ Each has an `algebra`, in which it takes its inputs and messages, and updates a 
 (draws, slots) `states` of the step after the chunk, and returns those of each row.
 """
 
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from pgm.kernels.discrete.scaling import add_logs
 from pgm.kernels.discrete.stretches import backward_stretches, forward_stretches, new_lanes
 from pgm.kernels.discrete.tiles import STRETCHES, stretch_length
 from pgm.kernels.simd import LANES
+from pgm.lower.tape import Call
 from pgm.plan.planner import Planner
 from pgm.plan.program import Program
 from pgm.plan.schedule import Goal
@@ -47,12 +48,22 @@ class Recursion:
     def choose(self, solved: Solved, states: IntArray, rng: np.random.Generator) -> IntArray:
         raise NotImplementedError
 
+    def _swept(self, solved: Solved, sweep: Call, *arguments: Any) -> float:
+        if self.run.tape.is_recording:
+            return self._totalled(solved, self.run.call(_unless_lost, sweep, *arguments))
+        return self._totalled(solved, sweep(*arguments))
+
     def _totalled(self, solved: Solved, least: float) -> float:
         if least >= 0 and self.algebra == op.PLAIN:
             self.run.call(add_logs, solved.inputs.totals, solved.log_rows)
         elif least >= 0:
             solved.log_rows += solved.inputs.totals
         return least
+
+
+def _unless_lost(sweep: Call, *arguments: Any) -> float:
+    """An E-step always passes back, so a negligible entry need not end its replay."""
+    return -1.0 if sweep(*arguments) < 0 else 0.0
 
 
 class Steps(Recursion):
@@ -78,7 +89,7 @@ class Steps(Recursion):
         saved = frame if frame <= _SAVED_FRAME else header[op.ROOT_SIZE]
         frames = solved.frames = self.run.workspace.array(len(solved.log_rows), int(saved))
         given = loaded, solved.inputs, self.start, message, frames, self.algebra
-        return self._totalled(solved, self.run.call(sweep_forward, *given))
+        return self._swept(solved, sweep_forward, *given)
 
     def backward(self, solved: Solved, message: FloatArray) -> bool:
         loaded, inputs = self.run.load(self.program, self.algebra), solved.inputs
@@ -170,7 +181,7 @@ class MatrixSteps(Recursion):
         solved.frames, lines = run.workspace.array(rows + 1, side), np.empty((3, transfer.stride))
         solved.note = self._matrices, weights, inputs.steps, self.start, solved.frames, lines
         kernel = kernels.pass_forward if self.algebra == op.PLAIN else kernels.best_forward
-        return self._totalled(solved, run.call(kernel, solved.note, message, inputs.totals))
+        return self._swept(solved, kernel, solved.note, message, inputs.totals)
 
     def _weigh(self, inputs: Inputs, weights: FloatArray) -> None:
         """Multiply the varying tables and the indicators into a weight for each entry."""
