@@ -1,8 +1,8 @@
 """Which engine answers: the first of an ordered list that can."""
 
-from collections.abc import Callable, Iterator
-from functools import partial
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from itertools import takewhile
+from typing import Any
 
 from pgm.arrays import Seed
 from pgm.errors import BudgetError
@@ -11,14 +11,6 @@ from pgm.graph.graph import Graph
 from pgm.graph.model import Model
 from pgm.graph.variables import Count, Discrete, Input, Variable
 from pgm.infer.exact.junction_tree import JunctionTree
-
-
-class Candidate(NamedTuple):
-    """An engine, why it may not suit a graph (empty if it does), and what it is."""
-
-    make: Callable[..., Any]
-    obstacle: Callable[[Graph], str]
-    description: str
 
 
 def _parents(graph: Graph) -> Iterator[tuple[int, Factor, Variable, set[int]]]:
@@ -38,9 +30,11 @@ def _not_exact(graph: Graph) -> str:
         if isinstance(parent, Discrete):
             is_varying = not parent.constant and not numbers.issubset(graph.covariates)
             switch = switch or parent.name * (number in linear and is_varying)
-        elif number not in linear or not numbers <= gaussian:
+        elif number not in linear:
             family = type(getattr(factor.family, "family", factor.family)).__name__
             return f"{factor.name} ({family}) has no exact integral over {parent.name!r}"
+        elif not numbers <= gaussian:
+            return f"the parent {parent.name!r} is not linear-Gaussian"
         elif parent.lag or parent.constant:
             link = parent.name
     return f"{switch!r} switches the chain of {link!r}" * bool(switch and link)
@@ -74,30 +68,6 @@ def _is_too_wide(exact: JunctionTree) -> bool:
         return False
 
 
-def _exact(model: Model, rng: Seed, **budget: Any) -> JunctionTree:
-    return JunctionTree(model, **budget)
-
-
-def _for_reals(name: str, model: Model, rng: Seed, max_memory: Any = None, **_: Any) -> Any:
-    # Imported here, so that an exact model loads none of it.
-    from pgm.infer.reals import engines
-
-    options = {} if name == "Quadrature" else {"rng": rng}
-    return getattr(engines, name)(model, max_memory=max_memory, **options)
-
-
-CANDIDATES = [
-    Candidate(_exact, _not_exact, "the junction tree, which is exact"),
-    Candidate(partial(_for_reals, "Quadrature"), _not_for_nodes, "adaptive quadrature"),
-    Candidate(
-        partial(_for_reals, "GaussianApproximation"),
-        _not_for_gaussian,
-        "a Gaussian approximation with importance sampling",
-    ),
-    Candidate(partial(_for_reals, "ParticleFilter"), lambda graph: "", "a particle filter"),
-]
-
-
 def engine(model: Model, *, rng: Seed = 0, quiet: bool = False, **budget: Any) -> Any:
     """The exact engine if it serves whatever is hidden, or else the best approximate one.
 
@@ -106,26 +76,36 @@ def engine(model: Model, *, rng: Seed = 0, quiet: bool = False, **budget: Any) -
 
     Args:
         rng: Seeds the engines that draw.
-        quiet: Do not print the choice and its reasons.
+        quiet: Do not print why the choice is not the exact engine.
         budget: `max_memory`, `max_time` and `n_jobs`, as for `JunctionTree`.
     """
-    exact, reasons = _exact(model, rng, **budget), []
+    exact = JunctionTree(model, **budget)
+    graph = model.graph
+    chosen: Any
+    # The others are imported here, so that an exact model loads none of them.
     if _is_too_wide(exact):
         from pgm.infer.anytime.engine import Anytime
 
-        if not quiet:
-            print("pgm.engine chose the anytime engine, since no exact plan fits the budget.")
         limits = {key: budget[key] for key in ("max_memory", "max_time", "n_jobs") if key in budget}
-        return Anytime(model, rng=rng, **limits)
-    for at, candidate in enumerate(CANDIDATES):  # noqa: B007
-        if not (obstacle := candidate.obstacle(model.graph)):
-            break
-        reasons.append(obstacle)
-    if not quiet:
-        why = f", an approximation, since {', and '.join(reasons)}" if reasons else ""
-        print(f"pgm.engine chose {candidate.description}{why}.")
-    if not at:
+        chosen = Anytime(model, rng=rng, **limits)
+        why = "the anytime engine, since no exact plan fits the budget"
+    elif obstacle := _not_exact(graph):
+        from pgm.infer.reals.engines import GaussianApproximation, ParticleFilter, Quadrature
+
+        memory = budget.get("max_memory")
+        engines = {
+            "adaptive quadrature": Quadrature(model, max_memory=memory),
+            "a Gaussian approximation with importance sampling": GaussianApproximation(
+                model, rng=rng, max_memory=memory
+            ),
+            "a particle filter": ParticleFilter(model, rng=rng, max_memory=memory),
+        }
+        reasons = [*takewhile(bool, [obstacle, _not_for_nodes(graph), _not_for_gaussian(graph)])]
+        name, chosen = list(engines.items())[len(reasons) - 1]
+        chosen.candidates = [exact, *engines.values()]
+        why = f"{name}, an approximation, since {', and '.join(reasons)}"
+    else:
         return exact
-    chosen = candidate.make(model, rng, **budget)
-    chosen.candidates = [exact, *(own.make(model, rng, **budget) for own in CANDIDATES[1:])]
+    if not quiet:
+        print(f"pgm.engine chose {why}.")
     return chosen

@@ -1,10 +1,14 @@
 """Posteriors that say how they were approximated, and how well."""
 
-from functools import partial
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
 
+from pgm.arrays import FloatArray, IntArray
 from pgm.graph.graph import Graph
 from pgm.infer.grouped import TableBeliefs
 from pgm.infer.marginal import Marginal, RealMarginal
@@ -12,6 +16,7 @@ from pgm.infer.posterior import SequencePosterior, of_rows
 from pgm.infer.reals.method import Beliefs, Evidence
 from pgm.lower.network import Network
 from pgm.lower.plates import Plates
+from pgm.scopes import bounds, ranges
 
 
 class ApproximatePosterior(SequencePosterior):
@@ -28,7 +33,7 @@ class ApproximatePosterior(SequencePosterior):
     def diagnostics(self) -> dict[str, Any]:
         return {"error": self.error}
 
-    @property
+    @cached_property
     def error(self) -> Any:
         """That of `log_evidence`: a bound for quadrature, and a standard error otherwise.
 
@@ -38,13 +43,39 @@ class ApproximatePosterior(SequencePosterior):
         return each if np.ndim(self.log_evidence) else total
 
 
+@dataclass
+class WithQuantiles:
+    """Some beliefs, with the quantiles of others that are made only if those are asked for."""
+
+    beliefs: Beliefs
+    make_others: Callable[[], Beliefs | None]
+
+    @cached_property
+    def _others(self) -> Beliefs | None:
+        return self.make_others()
+
+    def probabilities(self) -> FloatArray:
+        return self.beliefs.probabilities()
+
+    def joint(self, variables: tuple[int, ...]) -> Marginal:
+        return self.beliefs.joint(variables)
+
+    def moments(self, entries: IntArray) -> RealMarginal:
+        return replace(self.beliefs.moments(entries), quantiles=partial(self._quantiles, entries))
+
+    def _quantiles(self, entries: IntArray, levels: list[float]) -> list[FloatArray]:
+        own = (self._others or self.beliefs).moments(entries)
+        ends = own.quantiles(levels) if own.quantiles else None
+        return ends or [own.mean + NormalDist().inv_cdf(level) * own.sd for level in levels]
+
+
 def answer(
     graph: Graph,
     evidence: Evidence,
     beliefs: Beliefs,
     rows: int | slice,
-    steps: bool,
-    plates: Plates | None,
+    steps: bool = True,
+    plates: Plates | None = None,
 ) -> ApproximatePosterior:
     """The posterior of one row or of some, which may be `steps` or a long table's."""
     resolve: Any = of_rows(partial(_resolved, graph, beliefs), rows)
@@ -59,20 +90,16 @@ def answer(
     return found
 
 
-def _firsts(graph: Graph) -> Any:
-    return np.concatenate([[0], np.cumsum(Network.of(graph).widths)])
-
-
 def _resolved(
     graph: Graph, beliefs: Beliefs, variables: tuple[int, ...]
 ) -> Marginal | RealMarginal:
     if graph.variables.sizes[variables[0]]:
         return beliefs.joint(variables)
-    firsts = _firsts(graph)
-    return beliefs.moments(np.concatenate([np.arange(*firsts[v : v + 2]) for v in variables])[None])
+    widths, own = Network.of(graph).widths, list(variables)
+    return beliefs.moments(ranges(bounds(widths)[own], widths[own])[None])
 
 
 def _each(graph: Graph, beliefs: Beliefs, variables: range) -> RealMarginal:
-    firsts = _firsts(graph)
+    firsts = bounds(Network.of(graph).widths)
     entries = np.arange(firsts[variables.start], firsts[variables.stop])
     return beliefs.moments(entries.reshape(len(variables), -1))

@@ -17,6 +17,7 @@ from pgm.graph.model import one_set
 from pgm.graph.statistics import Batch, Moments, Rows
 from pgm.kernels.discrete.relevance import mark_ancestors
 from pgm.lower.network import Network
+from pgm.scopes import bounds
 
 
 class Cells:
@@ -33,7 +34,7 @@ class Cells:
     def __init__(self, graph: Graph, data: Data) -> None:
         self.graph, self.data, self.network = graph, data, Network.of(graph)
         self.sizes, self.widths = self.network.sizes, self.network.widths
-        self.firsts = np.concatenate([[0], np.cumsum(self.widths)])
+        self.firsts = bounds(self.widths)
         self.owners = np.repeat(np.arange(len(self.sizes)), self.widths)
         self.table = table = np.full((self.firsts[-1], data.rows), np.nan)
         codes = data.codes[self.sizes > 0]

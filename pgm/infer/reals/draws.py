@@ -158,11 +158,10 @@ class DrawnBeliefs:
         centred -= (shift := centred.mean(axis=-1, keepdims=True))
         covariance = centred @ centred.mT / self._draws.count
         mean = (values[..., :1] + shift)[..., 0]
-        return RealMarginal(mean, covariance, quantiles=partial(_quantiles, values))
+        return RealMarginal(mean, covariance, quantiles=partial(self.quantiles, entries))
 
-
-def _quantiles(values: FloatArray, levels: list[float]) -> list[FloatArray]:
-    return list(np.quantile(values, levels, axis=-1, method="inverted_cdf"))
+    def quantiles(self, entries: IntArray, levels: list[float]) -> list[FloatArray]:
+        return list(np.quantile(self._of(entries), levels, axis=-1, method="inverted_cdf"))
 
 
 def resampled(weights: FloatArray, start: float) -> IntArray:

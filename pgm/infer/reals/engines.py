@@ -1,5 +1,6 @@
 """The engines for hidden real variables, with the exact engine's methods."""
 
+import contextlib
 import functools
 import warnings
 from collections.abc import Callable, Sequence
@@ -14,10 +15,17 @@ from pgm.data.encoded import Data
 from pgm.data.encoding import Evidence as Findings
 from pgm.data.encoding import encode, encode_evidence
 from pgm.data.rows import Rows
-from pgm.errors import ConvergenceWarning, DataError, ModelError, UnsupportedError
+from pgm.errors import (
+    ConvergenceWarning,
+    DataError,
+    ImpossibleEvidenceError,
+    ModelError,
+    UnsupportedError,
+)
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
 from pgm.graph.statistics import Expectations
+from pgm.graph.variables import Count, Real
 from pgm.infer import ancestral
 from pgm.infer.exact.junction_tree import JunctionTree
 from pgm.infer.exact.workspace import Workspace
@@ -25,15 +33,16 @@ from pgm.infer.frames import Columns, keeps_rows
 from pgm.infer.imputation import Impossible, Imputer, around_impossible
 from pgm.infer.normalization import normalized
 from pgm.infer.posterior import Posterior
-from pgm.infer.reals.answers import answer
+from pgm.infer.reals.answers import WithQuantiles, answer
 from pgm.infer.reals.laplace import LaplacePass
-from pgm.infer.reals.method import Evidence, Method
+from pgm.infer.reals.method import Beliefs, Evidence, Method
 from pgm.infer.reals.particles.method import ParticlePass
 from pgm.infer.reals.particles.online import OnlineParticles
 from pgm.infer.reals.quadrature.refinement import QuadraturePass
 from pgm.lower.plates import Plates
 
 Question = TypeVar("Question", bound=Callable[..., Any])
+_INTERVAL_DRAWS = 2000
 
 
 class Doubtful(Exception):
@@ -49,33 +58,39 @@ def _vouched(found: Any, doubt: str) -> Any:
     return found
 
 
+def _whole(found: Any) -> Any:
+    """The junction tree refuses a real variable's posterior only when it is looked up."""
+    if isinstance(found, Posterior):
+        variables = found.graph.variables
+        for variable in map(variables.__getitem__, variables.starts[:-1]):
+            if isinstance(variable, Real | Count):
+                found[variable.name]
+    return found
+
+
 def in_turn(question: Question) -> Question:
     """Ask each of an engine's `candidates`, up to the first that answers without a doubt."""
 
     @functools.wraps(question)
     def ask(self: "RealEngine", *arguments: Any, **options: Any) -> Any:
-        doubts, refusals, name = list[Doubtful](), list[UnsupportedError](), question.__name__
-        engines = list(self.candidates or [self])
-        if name == "forecast":
-            # Draws give intervals of the right shape, which moments do not.
-            engines.sort(key=lambda engine: isinstance(engine, Quadrature))
-        for engine in engines:
-            own = getattr(type(engine), name, None)
+        doubts, refusals = list[tuple[Any, Doubtful]](), list[UnsupportedError]()
+        for engine in self.candidates or [self]:
+            own = getattr(type(engine), question.__name__, None)
             try:
                 if own is not None:
                     found = getattr(own, "alone", own)(engine, *arguments, **options)
                     self.answered_by = engine
-                    return found
+                    return _whole(found) if isinstance(engine, JunctionTree) else found
             except Doubtful as doubtful:
-                self.answered_by = self.answered_by if doubts else engine
-                doubts.append(doubtful)
+                doubts.append((engine, doubtful))
             except UnsupportedError as error:
                 refusals.append(error)
         if not doubts:
             raise refusals[0] if len(refusals) == 1 else none_can(refusals)
-        is_wrapped = getattr(type(self), name) is not ask
-        warnings.warn(doubts[0].doubt, ConvergenceWarning, stacklevel=2 + is_wrapped)
-        return doubts[0].found
+        self.answered_by, first = doubts[0]
+        is_wrapped = getattr(type(self), question.__name__) is not ask
+        warnings.warn(first.doubt, ConvergenceWarning, stacklevel=2 + is_wrapped)
+        return first.found
 
     vars(ask)["alone"] = question
     return cast(Question, ask)
@@ -290,6 +305,23 @@ class Quadrature(RealEngine):
     def method(self, graph: Graph, data: Data) -> Method:
         return QuadraturePass(graph, data, Workspace(self.max_memory), self.tol)
 
+    def _forecast(self, data: Data, first: int) -> Any:
+        """Nodes give the moments. Draws give the intervals, which are seldom Gaussian."""
+        evidence, beliefs = self.method(self.model.graph, data).beliefs(self.model, False)
+        both = WithQuantiles(beliefs, functools.partial(self._drawn, data))
+        return _vouched(
+            answer(self.model.graph, evidence, both, slice(first, None)), evidence.doubt
+        )
+
+    def _drawn(self, data: Data) -> Beliefs | None:
+        for kind in (LaplacePass, ParticlePass):
+            with contextlib.suppress(UnsupportedError, ImpossibleEvidenceError):
+                method = kind(self.model.graph, data, Workspace(self.max_memory), _INTERVAL_DRAWS)
+                evidence, beliefs = method.beliefs(self.model, kind is ParticlePass)
+                if not evidence.doubt:
+                    return beliefs
+        return None
+
 
 class GaussianApproximation(RealEngine):
     """Laplace's approximation to the hidden reals, corrected by importance sampling.
@@ -354,5 +386,5 @@ class ParticleFilter(RealEngine):
 
     def _forecast(self, data: Data, first: int) -> Any:
         evidence, beliefs = self.method(self.model.graph, data, first).beliefs(self.model, True)
-        found = answer(self.model.graph, evidence, beliefs, slice(first, None), True, None)
+        found = answer(self.model.graph, evidence, beliefs, slice(first, None))
         return _vouched(found, evidence.doubt)

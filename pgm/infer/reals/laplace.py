@@ -5,6 +5,7 @@ its own importance weights (Durbin and Koopman, 1997).
 """
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -244,12 +245,11 @@ class LaplacePass:
         method = f"Gaussian approximation with {sizes.min():.0f} effective draws of {count:,}"
         worst = cells.data.bounds[np.append(self._cases, 0)[sizes.argmin()]]
         doubt = (
-            f"The Gaussian approximation fits badly from row "
-            f"{worst}: {sizes.min():.1f} of {count:,} "
-            "draws are effective. Use more draws, or pgm.ParticleFilter."
+            f"The Gaussian approximation fits badly from row {worst}: {sizes.min():.1f} of "
+            f"{count:,} draws are effective. Use more draws, or pgm.ParticleFilter."
         ) * bool(sizes.min() < min(_LEAST_SIZE, count / 4))
         errors = np.sqrt(variances), math.sqrt(variances.sum())
-        return Evidence(totals, lambda: errors, method, doubt), draws, weights
+        return Evidence(totals, partial(tuple, errors), method, doubt), draws, weights
 
     def _run(self, model: Model) -> tuple[Evidence, Draws, FloatArray]:
         return self._weighed(model, self._count, np.random.default_rng(self._seed))
@@ -269,7 +269,8 @@ class LaplacePass:
             own.number: draws.statistics(own, weights[self._labels[own]]) for own in self._lines
         }
         total = float(case_weights(self._cells.data) @ evidence.logs)
-        return Expectations(total, statistics, method=evidence.method, doubt=evidence.doubt)
+        method = f"{evidence.method}, standard error {evidence.errors()[1]:.1g}"
+        return Expectations(total, statistics, method=method, doubt=evidence.doubt)
 
     def _whole(self, model: Model, values: FloatArray, rng: np.random.Generator) -> Draws:
         """Equally likely draws, with the gaps that bear on no evidence drawn given them."""

@@ -32,8 +32,7 @@ class LearningPass:
         return self._plates.expectations(found) if self._plates else found
 
     def log_likelihoods(self, model: Model) -> FloatArray:
-        found = self._method.evidence(self._plain(model))
-        return found.logs
+        return self._method.evidence(self._plain(model)).logs
 
 
 def first_that_can(

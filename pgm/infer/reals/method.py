@@ -1,7 +1,7 @@
 """What each approximation offers for one set of data."""
 
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -16,13 +16,13 @@ class Evidence(NamedTuple):
     """log Z given each case or sequence.
 
     Attributes:
-        errors: Gives the error of each, and that of their sum.
+        errors: Gives the error of each, and that of their sum. It can be pickled.
         method: How it was approximated; empty if nothing was.
         doubt: Why it should not be trusted, and a remedy; empty if all is well.
     """
 
     logs: FloatArray
-    errors: Callable[[], tuple[FloatArray, float]]
+    errors: Callable[[], tuple[Any, ...]]
     method: str
     doubt: str = ""
 

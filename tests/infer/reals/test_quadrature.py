@@ -1,5 +1,7 @@
 """Quadrature against the exact engine, and against fine grids."""
 
+import pickle
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -18,6 +20,22 @@ def given(child, family, *inputs, **options):
 
 def gaussian(mean, weights=None, variance=1.0):
     return pgm.LinearGaussian(mean, weights, variance)
+
+
+class Proportional(pgm.Family):
+    """A count whose mean is a multiple of its parent."""
+
+    def __init__(self, rate):
+        super().__init__(rate=rate)
+
+    def shapes(self, signature):
+        return {"rate": pgm.Shape((1,), "nonnegative")}
+
+    def log_prob(self, params, y, x):
+        return stats.poisson.logpmf(y, params["rate"] * x)[:, 0]
+
+    def sample(self, params, x, rng):
+        return rng.poisson(params["rate"] * x)
 
 
 def items(count, slopes=None, biases=None):
@@ -144,6 +162,35 @@ def test_em_reaches_the_maximum_and_says_how():
     at, step = objective.vector + 0.2, 1e-5 * np.ones(10)
     slope = (objective.value(at + step) - objective.value(at - step)) / 2e-5
     assert objective.gradient(at).sum() == pytest.approx(slope, rel=1e-4)
+
+
+@pytest.mark.parametrize("shape", [0.5, 1.0, 8.0])
+def test_a_positive_parent_is_integrated_over_its_logarithm(shape):
+    frailty = given(X, pgm.GLM("gamma", bias=0.0, dispersion=1 / shape))
+    model = pgm.Model(pgm.Graph([frailty, given(pgm.Count("n"), Proportional(3.0), X)]))
+    counts = np.array([0, 2, 30])
+    post = pgm.Quadrature(model).query_cases({"n": counts})
+    exact = stats.nbinom.logpmf(counts, shape, shape / (shape + 3))
+    np.testing.assert_allclose(post.log_evidence, exact, atol=1e-5)
+    np.testing.assert_allclose(post["x"].mean[:, 0], (shape + counts) / (shape + 3), rtol=1e-4)
+
+
+def test_a_parent_far_above_zero_may_still_be_negative():
+    factors = [
+        given(X, pgm.StudentT(30.0, scale=1.0, df=30)),
+        given(Y, gaussian(0.0, 1.0, 0.01), X),
+    ]
+    post = pgm.Quadrature(pgm.Model(pgm.Graph(factors))).query({"y": -2.0})
+    assert post["x"].mean == pytest.approx(-1.99, abs=0.01)
+
+
+@pytest.mark.parametrize("kind", [pgm.engine, pgm.GaussianApproximation, pgm.ParticleFilter])
+def test_a_posterior_pickles(kind):
+    model = pgm.Model(items(2, 1.0, 0.0))
+    post = kind(model, rng=0).query_cases({"item": [[1, 0], [1, np.nan]]})
+    copied = pickle.loads(pickle.dumps(post))
+    np.testing.assert_array_equal(copied["x"].interval(), post["x"].interval())
+    np.testing.assert_array_equal(copied.error, post.error)
 
 
 def test_an_impossible_row_is_named():

@@ -181,7 +181,9 @@ def test_forecast_intervals_and_online_steps():
     engine = pgm.ParticleFilter(model, 4000, rng=0)
     ahead, nodes = engine.forecast(data, 3), pgm.Quadrature(model).forecast(data, 3)
     np.testing.assert_allclose(ahead["y"].sd, nodes["y"].sd, rtol=0.1)
-    np.testing.assert_allclose(ahead["x"].interval(0.8), nodes["x"].interval(0.8), atol=0.15)
+    ends = stats.norm.interval(0.8, nodes["x"].mean, nodes["x"].sd)
+    for found in (ahead, nodes):
+        np.testing.assert_allclose(found["x"].interval(0.8), ends, atol=0.15)
     online = engine.online()
     for y in data["y"]:
         fork, post = copy.copy(online), online.update({"y": y})
@@ -202,6 +204,7 @@ def test_outliers_are_named_by_row():
 
 def test_the_engine_is_exact_where_the_graph_or_the_data_allow(capsys):
     assert isinstance(pgm.engine(tracking()), pgm.JunctionTree)
+    assert not capsys.readouterr().out
     assert isinstance(pgm.engine(switching()), pgm.ParticleFilter)
     assert "'z' switches the chain of 'x'" in capsys.readouterr().out
     engine = pgm.engine(autoregressive())
@@ -209,6 +212,30 @@ def test_the_engine_is_exact_where_the_graph_or_the_data_allow(capsys):
     assert not engine.query_sequence({"y": [0.1, np.nan, 0.3]}).exact
     with pytest.raises(pgm.UnsupportedError, match=r"pgm\.engine"):
         pgm.JunctionTree(autoregressive()).query_sequence({"y": [0.1, np.nan, 0.3]})
+
+
+def test_the_engine_forecasts_a_switching_autoregression():
+    model, data = autoregressive(), observed(autoregressive(), 4)
+    ahead = pgm.engine(model, quiet=True).forecast(data, 3)
+    means = by_paths(model, {"y": np.append(data["y"], [np.nan] * 3)}, "y")[2]
+    np.testing.assert_allclose(ahead["y"].mean, means[4:], atol=1e-4)
+
+
+def test_a_forecast_of_counts_has_exact_moments_and_whole_ends():
+    counts = given(pgm.Count("y"), pgm.GLM("poisson", bias=0.0, weights=1.0), X)
+    model = slice_of([volatility().graph.factors[0], counts], pgm.stationary(X))
+    ahead = pgm.engine(model, quiet=True).forecast({"y": [np.nan]}, 1)["y"]
+    assert ahead.mean == pytest.approx(np.exp(0.1 / 0.19), rel=1e-5)
+    np.testing.assert_array_equal(np.ravel(ahead.interval(0.7)), [0, 3])
+
+
+def test_a_fit_that_runs_away_on_a_flat_gap_is_refused():
+    drift = pgm.LinearGaussian([[0.0], [1.0]], [[[1e-4]], [[0.9]]], 1.0)
+    model = slice_of(
+        [*CHAIN, given(Y, drift, Y.prev, switch=[Z])], pgm.stationary(Z), pgm.diffuse(Y)
+    )
+    with pytest.raises(pgm.DataError, match=r"'y', row 0.*no maximum"):
+        pgm.em(model, {"y": [np.nan, 0.5, -1.0, 0.3]})
 
 
 def test_a_missed_mode_is_not_passed_off():
@@ -220,10 +247,10 @@ def test_a_missed_mode_is_not_passed_off():
         pgm.GaussianApproximation(model, rng=0).log_likelihoods(observed(model, 30))
 
 
-def test_a_positive_parent_goes_to_particles():
+def test_particles_take_a_positive_parent():
     waiting = given(X, pgm.GLM("gamma", bias=0.0, dispersion=1.0))
     model = pgm.Model(pgm.Graph([waiting, given(Z, pgm.Softmax(0.0, 1.0), X)]))
-    post = pgm.engine(model, quiet=True).query({"z": 1})
+    post = pgm.ParticleFilter(model, rng=0).query({"z": 1})
     assert abs(post.log_evidence - np.log(np.log(2))) < 3 * post.error < 0.05
 
 

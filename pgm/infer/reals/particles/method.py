@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
-from functools import cache, cached_property
+from functools import cached_property, partial
 from itertools import islice
 
 import numpy as np
@@ -83,20 +83,23 @@ class ParticlePass:
             if visit:
                 visit(row, found)
         cases = by_case(logs, data.bounds)
-
-        @cache
-        def errors() -> tuple[FloatArray, float]:
-            runs = [cases]
-            for stream in range(3, 3 + (_RUNS - 1) * (not is_exact)):
-                steps = forward(propagator, self.cells, self.rng(stream))
-                runs.append(by_case(np.array([own.log_density for own in steps]), data.bounds))
-            variances = np.var(runs, axis=0, ddof=int(not is_exact))
-            # The log of an unbiased estimate is low by half its variance.
-            total = variances.sum()
-            return np.sqrt(variances + variances**2 / 4), math.sqrt(total + total**2 / 4)
-
         method = f"particle filter with {self._count:,} particles" * (not is_exact)
-        return Evidence(cases, errors, method, doubt)
+        return Evidence(cases, partial(self._errors, propagator, cases, is_exact), method, doubt)
+
+    def _errors(
+        self, propagator: Propagator, first: FloatArray, is_exact: bool
+    ) -> tuple[FloatArray, float]:
+        runs, bounds = [first], self.cells.data.bounds
+        for stream in range(3, 3 + (_RUNS - 1) * (not is_exact)):
+            steps = forward(propagator, self.cells, self.rng(stream))
+            runs.append(by_case(np.array([own.log_density for own in steps]), bounds))
+        variances = np.var(runs, axis=0, ddof=int(not is_exact))
+        # The log of an unbiased estimate is low by half its variance.
+        total = variances.sum()
+        return np.sqrt(variances + variances**2 / 4), math.sqrt(total + total**2 / 4)
+
+    def _again(self, propagator: Propagator) -> Iterable[tuple[int, Filtered]]:
+        return islice(enumerate(forward(propagator, self.cells, self.rng(0))), self.first_row, None)
 
     def evidence(self, model: Model) -> Evidence:
         return self._run(self.propagator(model))
@@ -149,14 +152,8 @@ class ParticlePass:
             evidence, draws = self.draws(model, self._count, self.rng(1))
             return evidence, DrawnBeliefs(draws)
         propagator = self.propagator(model)
-        beliefs = FilteredBeliefs(
-            propagator,
-            self.cells,
-            lambda: islice(
-                enumerate(forward(propagator, self.cells, self.rng(0))), self.first_row, None
-            ),
-            self.rng(1),
-        )
+        again = partial(self._again, propagator)
+        beliefs = FilteredBeliefs(propagator, self.cells, again, self.rng(1))
         evidence = self._run(
             propagator, lambda row, own: beliefs.add(row, own) if row >= self.first_row else None
         )
@@ -231,9 +228,9 @@ class FilteredBeliefs:
         variables = np.unique(self._cells.owners[entries]).tolist()
         if len(variables) > 1:
             return self._drawn.moments(entries)
+        return RealMarginal(
+            *self._moments[variables[0]], quantiles=partial(self._quantiles, entries)
+        )
 
-        def quantiles(levels: list[float]) -> list[FloatArray] | None:
-            own = self._drawn.moments(entries).quantiles
-            return own(levels) if own else None
-
-        return RealMarginal(*self._moments[variables[0]], quantiles=quantiles)
+    def _quantiles(self, entries: IntArray, levels: list[float]) -> list[FloatArray]:
+        return self._drawn.quantiles(entries, levels)

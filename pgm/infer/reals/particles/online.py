@@ -47,7 +47,7 @@ class OnlineParticles:
         running.rng, propagator = copy.deepcopy(running.rng), running.propagator
         found = running.update(*next(evidence_of(cells)), self.steps)
         rng, steps = np.random.default_rng([self._seed, self.steps]), np.array([self.steps])
-        beliefs = FilteredBeliefs(propagator, cells, lambda: [(0, found)], rng, steps)
+        beliefs = FilteredBeliefs(propagator, cells, [(0, found)].copy, rng, steps)
         beliefs.add(0, found)
         self._filter, self.effective_size = running, min(found.size, propagator.count)
         self.steps, self.log_evidence = self.steps + 1, self.log_evidence + found.log_density
@@ -56,7 +56,7 @@ class OnlineParticles:
         is_exact = found.is_exact and not beliefs.is_drawn
         method = f"particle filter with {propagator.count:,} particles" * (not is_exact)
         total = Evidence(np.array([self.log_evidence]), _no_error, method)
-        return answer(graph, total, beliefs, 0, False, None)
+        return answer(graph, total, beliefs, 0, False)
 
 
 def _no_error() -> tuple[np.ndarray, float]:

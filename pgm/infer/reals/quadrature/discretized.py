@@ -1,5 +1,6 @@
 """Rows whose hidden reals are discrete variables over nodes, solved by the exact pass."""
 
+import contextlib
 import copy
 import math
 from collections.abc import Callable
@@ -9,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pgm.arrays import BoolArray, FloatArray
-from pgm.errors import BudgetError, UnsupportedError
+from pgm.errors import BudgetError, DataError, UnsupportedError
 from pgm.graph.model import Model
 from pgm.graph.statistics import Statistics, pooled
 from pgm.infer.exact.cases import solve_cases
@@ -18,7 +19,7 @@ from pgm.infer.exact.factor_terms import soft_terms
 from pgm.infer.exact.run import Chunk, Rows, Run, Solved, Want
 from pgm.infer.exact.table_terms import TableTerm
 from pgm.infer.exact.workspace import Workspace
-from pgm.infer.reals.cells import Cells
+from pgm.infer.reals.cells import Cells, flattened, log_densities
 from pgm.infer.reals.draws import Draws
 from pgm.infer.reals.particles.filtering import rough_moments
 from pgm.infer.reals.quadrature.node_terms import Layout, NodeTerm, WeightTerm
@@ -143,9 +144,11 @@ class Discretized:
             np.arange(draws.count) % sizes[sizes > 0, None], axis=1
         )
         draws.fill(model, rng)
-        rows = np.arange(cells.data.rows)[:, None]
+        rows, is_positive = np.arange(cells.data.rows)[:, None], self._positive(model, draws)
         for grid in self.grids:
             values = draws[grid.entries[:, None], rows][:, :, None]
+            grid.is_positive = is_positive[grid.entries][:, None, None]
+            np.log(values.clip(1e-100), out=values, where=grid.is_positive[..., None])
             chosen: BoolArray = np.ones(1, dtype=bool)
             if grid.switches is not None:
                 states = draws[cells.firsts[grid.switches, None, None], rows][..., None, :]
@@ -160,6 +163,26 @@ class Discretized:
                     "integrate. Use pgm.engine."
                 )
             grid.start(mean, variance, self.is_shared)
+
+    def _positive(self, model: Model, draws: Draws) -> BoolArray:
+        """By entry, whether its draws are positive, and have no density if their sign is turned."""
+        cells, real = self.cells, self.layout.grid >= 0
+        is_positive = real.copy()
+        is_positive[draws.gaps[0][(draws.values[:-1] < 0).any(axis=1)]] = False
+        hidden = cells.by_variable(self.layout.unknown & is_positive[:, None])
+        for number, factor in enumerate(cells.graph.factors if hidden.any() else ()):
+            if factor.directed and len(lines := cells.lines(number, hidden)):
+                *parents, child = (draws.column(lines, at) for at in range(len(factor.scope)))
+                for at, entries in enumerate(lines.index(-1)[0].T):
+                    turned = np.where(np.arange(child.shape[-1]) == at, -child, child)
+                    split = flattened(lines, [*parents, turned], (draws.count,))
+                    logs = np.full(len(lines) * draws.count, -np.inf)
+                    with contextlib.suppress(DataError):
+                        found = log_densities(factor, model.sets(number), split, len(logs))
+                        for part in split:
+                            logs[part.where] = found[part.where]
+                    is_positive[entries[logs.reshape(len(lines), -1).max(1) > -np.inf]] = False
+        return np.asarray(is_positive & cells.network.is_child[cells.owners])
 
     def adapt(self, solution: Solution) -> bool:
         """Move the nodes to a solution's posterior. Returns whether any had to move."""

@@ -12,6 +12,8 @@ from pgm.scopes import distinct
 MAX_DIM = 4
 #: Nodes stay put while the posterior's mean is within this many deviations, and its log deviation.
 _DRIFT = 0.3
+#: The square of a positive value stays finite and above zero.
+_MAX_LOG = 300.0
 
 
 def components(count: int, pairs: IntArray) -> IntArray:
@@ -44,6 +46,7 @@ class Grid:
         entries: (groups, dim).
         switches: (groups,) or None.
         free: (groups, rows, 1, dim) where an entry is integrated. Elsewhere it has one node.
+        is_positive: (groups, 1, 1, dim) entries whose nodes, `mean` and `root` are of their logs.
         mean: (groups, rows, sets, dim). If the rows share their nodes, there is one.
         root: (groups, rows, sets, dim, dim).
     """
@@ -55,6 +58,7 @@ class Grid:
         self.dim, self.sets = entries.shape[1], 1 if switches is None else cells.sizes[switches[0]]
         self.free: BoolArray = unknown[entries].transpose(0, 2, 1)[:, :, None]
         self.is_dense, self.is_shared = cells.graph.is_slice, False
+        self.is_positive: BoolArray = np.zeros((len(entries), 1, 1, self.dim), dtype=bool)
         self.mean: FloatArray = np.empty(0)
         self.root: FloatArray = np.empty(0)
         is_held, steps = cells.network.is_constant[self.variables[0]], cells.data.steps
@@ -73,9 +77,15 @@ class Grid:
         self.mean = np.where(free, mean, 0.0)
         self.root = np.sqrt(np.where(free, variance, 1.0))[..., None] * np.eye(self.dim)
 
+    def _coordinates(self, order: int) -> FloatArray:
+        """(groups, rows, sets, dim, nodes)."""
+        return self.mean[..., None] + self.root @ rule(order, self.dim, self.is_dense)[0].T
+
     def points(self, order: int) -> FloatArray:
         """(groups, rows, dim, states)."""
-        points = self.mean[..., None] + self.root @ rule(order, self.dim, self.is_dense)[0].T
+        points = self._coordinates(order)
+        if self.is_positive.any():
+            np.exp(points.clip(-_MAX_LOG, _MAX_LOG), out=points, where=self.is_positive[..., None])
         return points.transpose(0, 1, 3, 2, 4).reshape(*points.shape[:2], self.dim, -1)
 
     def log_weights(self, order: int) -> FloatArray:
@@ -83,6 +93,8 @@ class Grid:
         points, weights = rule(order, self.dim, self.is_dense)
         free = self.free[:, : self.mean.shape[1]]
         logs = np.linalg.slogdet(self.root)[1][..., None] + free @ weights.T
+        if self.is_positive.any():
+            logs += (self._coordinates(order) * (self.is_positive & free)[..., None]).sum(axis=-2)
         logs = np.where(~free @ (points != points[0]).T, -np.inf, logs)
         if self._homes is not None:
             logs[:, self._homes != np.arange(len(self._homes))] = 0.0

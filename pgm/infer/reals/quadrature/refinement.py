@@ -2,14 +2,15 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from pgm.arrays import FloatArray, IntArray, split_by
 from pgm.data.encoded import Data
-from pgm.errors import BudgetError, ImpossibleEvidenceError, UnsupportedError
+from pgm.errors import BudgetError, DataError, ImpossibleEvidenceError, UnsupportedError
+from pgm.graph.factors import Start
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
 from pgm.graph.statistics import Expectations, Statistics, pooled
@@ -35,6 +36,8 @@ _MAX_SECONDS = 0.5
 _LEARNING_UNITS = 3000
 #: An error of this much in one case's log-likelihood, or in a probability, earns a warning.
 _DOUBTFUL = 0.01
+#: A fit needs more nodes than this when the posterior of a flat gap spreads without end.
+_RUNAWAY = 70
 
 
 class Settled(NamedTuple):
@@ -139,6 +142,21 @@ def _change(first: NodeBeliefs | None, second: NodeBeliefs | None) -> float:
     return float(max(changes))
 
 
+def _require_first_values(graph: Graph, data: Data) -> None:
+    """The integral over a flat gap grows without bound as the next step's weight on it shrinks."""
+    flat = (
+        own.variable for own in graph.initial if isinstance(own, Start) and own.rule == "diffuse"
+    )
+    for number in graph.variables.numbers_of(flat):
+        seen = data.observed()[number]
+        for row in np.flatnonzero(~seen & (data.steps == 0) & seen.any())[:1]:
+            raise DataError(
+                f"Column {graph.variables[number].name!r}, row {row}, is empty and has a diffuse "
+                "start, so the likelihood has no maximum. Begin the sequence at its first value, "
+                "or give it a distribution in `initial`."
+            )
+
+
 class QuadraturePass:
     """Data whose cases are split into blocks, by which real entries they hide and by size."""
 
@@ -193,7 +211,7 @@ class QuadraturePass:
                 f"{self.data.bounds[np.argmax(errors)]} may be off by {worst:.2g}. The posterior "
                 "is far from Gaussian, or its variables nearly fix each other. Use pgm.engine."
             )
-        return Evidence(logs, lambda: (errors, float(errors.sum())), method, doubt)
+        return Evidence(logs, partial(tuple, (errors, errors.sum().item())), method, doubt)
 
     def evidence(self, model: Model) -> Evidence:
         return self._evidence(
@@ -212,6 +230,8 @@ class QuadraturePass:
     def expectations(self, model: Model) -> Expectations:
         found = [block.settle(model, Want.STATISTICS, True) for block in self._lasting]
         self._require_possible(self._lasting, found)
+        if any(own.solution.order > _RUNAWAY for own in found):
+            _require_first_values(self.graph, self.data)
         evidence, weights = self._evidence(self._lasting, found), case_weights(self.data)
         total = float(weights @ np.where(weights > 0, evidence.logs, 0.0))
         method = (
@@ -243,12 +263,12 @@ class BlockBeliefs:
     ) -> None:
         self._owner, self._model, self._rows, self._want = owner, model, owner.data.rows, want
         pairs = zip(blocks, found, strict=True)
-        self._parts = [(b, own.beliefs) for b, own in pairs if own.beliefs]
+        self._parts = [(block.rows, own.beliefs) for block, own in pairs if own.beliefs]
 
     def probabilities(self) -> FloatArray:
         table = np.zeros((self._model.graph.state_offsets[-1], self._rows))
-        for block, beliefs in self._parts:
-            table[:, block.rows] = beliefs.probabilities
+        for rows, beliefs in self._parts:
+            table[:, rows] = beliefs.probabilities
         return table
 
     def joint(self, variables: tuple[int, ...]) -> Marginal:
@@ -273,8 +293,8 @@ class BlockBeliefs:
             np.zeros((count, self._rows, width)),
             np.zeros((count, self._rows, width, width)),
         )
-        for block, beliefs in self._parts:
+        for rows, beliefs in self._parts:
             own = beliefs.moments(entries)
-            mean[:, block.rows] = own.mean.reshape(count, -1, width)
-            covariance[:, block.rows] = own.covariance.reshape(count, -1, width, width)
+            mean[:, rows] = own.mean.reshape(count, -1, width)
+            covariance[:, rows] = own.covariance.reshape(count, -1, width, width)
         return RealMarginal(mean.reshape(-1, width), covariance.reshape(-1, width, width))
