@@ -38,6 +38,8 @@ class WishartCovariances(Conjugate):
         super().__init__(group, key, *others)
         block = self.block
         self.key, self.is_matrix, self.entries = key, len(block.set_shape) == 2, Entries(block)
+        # On a covariance of one dimension, this prior is on each entry.
+        self.is_matrix &= not isinstance(block.prior, InverseGamma)
         self.dim = block.shape[-1] if self.is_matrix else 1
         self.shape = block.shape[:-2] if self.is_matrix else block.shape
         self.dof, self._steps = self.declare("dof", self.shape), np.arange(self.dim)

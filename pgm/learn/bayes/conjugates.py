@@ -1,13 +1,14 @@
 """All the conjugate posteriors of a graph, and the graphs on which the loop carries them."""
 
 import copy
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from pgm.errors import ModelError, UnknownNameError, UnsupportedError, nearest_names
+from pgm.errors import BudgetError, ModelError, UnknownNameError, UnsupportedError, nearest_names
 from pgm.graph.conjugate import Conjugate, Expected, Found, State, setting_key, state_block
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
@@ -25,6 +26,20 @@ def with_blocks(graph: Graph, blocks: Mapping[str, Block]) -> Graph:
     other = copy.copy(graph)
     vars(other).update(blocks={**graph.blocks, **blocks}, kept=Recent(16))
     return other
+
+
+@contextmanager
+def exact_only() -> Iterator[None]:
+    """The exact pass's refusal names other engines, which these two methods cannot use."""
+    try:
+        yield
+    except UnsupportedError as error:
+        if isinstance(error, BudgetError) or "pgm.engine" not in str(error):
+            raise
+        raise UnsupportedError(
+            f"{str(error).rpartition('. ')[0]}. Variational Bayes and the parameter sampler need "
+            "it exact. Use pgm.em, then pgm.learn.laplace or pgm.learn.hamiltonian."
+        ) from None
 
 
 def _listed(names: str | Iterable[str]) -> list[str]:

@@ -15,7 +15,7 @@ from pgm.errors import ConvergenceWarning, DataError
 from pgm.graph.model import Model
 from pgm.infer.sampling.diagnostics import MAX_R_HAT, MIN_EFFECTIVE_SIZE, diagnose
 from pgm.learn.bayes.boundary import Density, inside, on_edges
-from pgm.learn.bayes.laplace import Spectrum
+from pgm.learn.bayes.laplace import Spectrum, started_at
 from pgm.learn.bayes.prediction import Prediction, Predictor, mixture
 from pgm.learn.gradient.objective import Objective
 from pgm.learn.gradient.packing import Packing, checked_keys
@@ -172,7 +172,7 @@ def hamiltonian(
     count_of("burn_in", burn_in, 0)
     count_of("chains", chains)
     count_of("steps", steps)
-    objective = objective if model is None else objective.at(model)
+    objective = started_at(objective, model)
     objective.gradient(objective.vector)
     if edges := on_edges(objective):
         objective = inside(objective, edges)

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from pgm.arguments import count_of, generator
 from pgm.arrays import BoolArray, FloatArray, Seed, safe_log
 from pgm.display import Summarized, Summary
-from pgm.errors import ConvergenceWarning, PgmWarning, UnsupportedError
+from pgm.errors import ConvergenceWarning, ModelError, PgmWarning, UnsupportedError
 from pgm.graph.closed_form import tie_numbers
 from pgm.graph.model import Model
 from pgm.learn.bayes.boundary import Density, inside, on_edges
@@ -192,6 +192,15 @@ class Laplace(Summarized):
         return Summary(title, ("parameter", "mode", "standard error"), rows)
 
 
+def started_at(objective: Objective, model: Model | None) -> Objective:
+    if not isinstance(objective, Objective):
+        raise ModelError(
+            f"This needs an objective, not a {type(objective).__name__}. For a fit, pass "
+            "pgm.learn.Objective(fit.model, data)."
+        )
+    return objective if model is None else objective.at(model)
+
+
 def laplace(
     objective: Objective,
     model: Model | None = None,
@@ -209,7 +218,7 @@ def laplace(
         curvature: "hessian", or "outer-product", which is never negative.
         warn: Whether to warn, by name, of undetermined parameters, and if `model` is no maximum.
     """
-    objective = objective if model is None else objective.at(model)
+    objective = started_at(objective, model)
     gradient = objective.gradient(objective.vector)
     if edges := on_edges(objective):
         objective = inside(objective, edges)

@@ -14,7 +14,7 @@ from pgm.arguments import count_of, generator
 from pgm.arrays import FloatArray, Seed
 from pgm.data.encoded import Data
 from pgm.data.encoding import encode
-from pgm.errors import ConvergenceWarning, DataError, ModelError, PgmWarning
+from pgm.errors import ConvergenceWarning, DataError, ModelError
 from pgm.graph.closed_form import free_entries
 from pgm.graph.conjugate import Found
 from pgm.graph.graph import Graph
@@ -22,21 +22,20 @@ from pgm.graph.model import Model
 from pgm.infer.exact.workspace import Workspace
 from pgm.infer.sampling.diagnostics import MAX_R_HAT, MIN_EFFECTIVE_SIZE
 from pgm.learn.bayes.completion import Completion
-from pgm.learn.bayes.conjugates import Conjugates, with_blocks
+from pgm.learn.bayes.conjugates import Conjugates, exact_only, with_blocks
 from pgm.learn.bayes.draws import ParameterDraws
 from pgm.learn.bayes.hamiltonian import MAX_DENSE, MAX_ENERGY_ERROR, Chain
 from pgm.learn.bayes.laplace import Spectrum
-from pgm.learn.bayes.variational import variational_bayes
+from pgm.learn.bayes.starts import chain_starts
 from pgm.learn.counting import ever_observed
 from pgm.learn.em.partitions import EStep
 from pgm.learn.gradient.packing import Packing
 from pgm.learn.gradient.targets import Target
 from pgm.learn.gradient.weighted_rows import WeightedRows
-from pgm.learn.starts.initialization import blended, initialize
 from pgm.lower.plates import on_plates
 from pgm.threads import thread_count
 
-_START_UPDATES, _LEAPFROG_STEPS = 100, 6
+_LEAPFROG_STEPS = 6
 
 
 def sample_parameters(
@@ -59,8 +58,8 @@ def sample_parameters(
     one. Every other free block needs a prior.
 
     Args:
-        model: A model, at which all chains start; or a graph. Its chains start from draws of one
-            variational fit, so that they number hidden states alike.
+        model: A model, at which all chains start; or a graph. Its chains start apart, at the
+            variational fits that come near the best, with their hidden states numbered alike.
         frame: Anything that `pgm.encode` reads.
         lengths: The lengths of the sequences, or the name of a column that labels them.
         weights: One for each case or sequence; whole numbers, if anything is hidden.
@@ -75,12 +74,12 @@ def sample_parameters(
     burn_in, threads, rng = count_of("burn_in", burn_in, 0), thread_count(n_jobs), generator(rng)
     graph = model.graph if isinstance(model, Model) else model
     data = encode(graph, frame, lengths=lengths, weights=weights)
-    conjugates = Conjugates(_with_uniform_priors(graph))
+    conjugates = graph.kept.get(Conjugates, lambda: Conjugates(_with_uniform_priors(graph)))
     _require_proper(conjugates, data)
     if isinstance(model, Model):
         starts = [model.on(conjugates.graph)] * chains
     else:
-        starts = _starts(conjugates, data, chains, rng, max_memory)
+        starts = chain_starts(conjugates, data, chains, rng, max_memory)
     keys = [key for key in graph.blocks if key in conjugates.by_key or key in conjugates.points]
     kept = {key: np.empty((chains, draws, *graph.blocks[key].shape)) for key in keys}
     seeds, ended = rng.spawn(chains), Event()
@@ -96,7 +95,7 @@ def sample_parameters(
                 own[number, draw] = chain.model.parameters[key]
         return divergences
 
-    with ThreadPoolExecutor(threads) as pool:
+    with exact_only(), ThreadPoolExecutor(threads) as pool:
         try:
             numbers = range(chains)
             divergences = sum(pool.map(run, numbers) if threads > 1 else map(run, numbers))
@@ -137,24 +136,6 @@ def _require_proper(conjugates: Conjugates, data: Data) -> None:
                 )
 
 
-def _starts(
-    conjugates: Conjugates, data: Data, chains: int, rng: np.random.Generator, max_memory: Any
-) -> list[Model]:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", PgmWarning)
-        options: Any = {"max_iter": _START_UPDATES, "tol": 0.01, "max_memory": max_memory}
-        fit = variational_bayes(conjugates.graph, data, rng=rng, **options)
-    starts, blocks = [fit.sample_model(rng) for _ in range(chains)], conjugates.graph.blocks
-    # No gradient step leaves the edge of a range, where a point estimate may lie.
-    if bounded := [
-        k for k in conjugates.points if blocks[k].constraint in ("simplex", "probability")
-    ]:
-        inner = initialize(conjugates.plain, data, rng=rng)
-        values = {key: inner.parameters[key] for key in bounded}
-        starts = [blended(start, start.with_parameters(values), bounded) for start in starts]
-    return starts
-
-
 def _warn(result: ParameterDraws, draws: int) -> None:
     if draws < 4:
         return
@@ -165,7 +146,8 @@ def _warn(result: ParameterDraws, draws: int) -> None:
         warnings.warn(
             f"The draws may not show the posterior: R-hat is {r_hat:.3g} in {high!r}, the "
             f"effective size is {size:.0f} in {low!r}{diverged}. Raise `burn_in` and `draws`. If "
-            "hidden states swap their numbers, only what does not depend on those can be trusted.",
+            "the chains are in different modes, give priors that tell those apart; if hidden "
+            "states only swap their numbers, what does not depend on those can be trusted.",
             ConvergenceWarning,
             stacklevel=3,
         )

@@ -9,12 +9,13 @@ from pgm.errors import DataError, ModelError
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
 from pgm.learn.bayes.bound import Variational
-from pgm.learn.bayes.conjugates import Conjugates, Learned
+from pgm.learn.bayes.conjugates import Conjugates, Learned, exact_only
 from pgm.learn.bayes.result import VariationalFit
 from pgm.learn.em.run import em
 from pgm.learn.fit import Interrupted
 
 
+@exact_only()
 def variational_bayes(
     model: Model | Graph,
     frame: Any,

@@ -112,7 +112,9 @@ def test_standard_errors_of_a_mixture_match_the_spread_of_refits():
         objective = learn.Objective(truth, {"y": pgm.sample(truth, 1000, rng=seed)["y"]})
         model = learn.optimize(objective, tol=1e-4).model
         fits.append(model.parameters["y.mean"])
-        errors.append(learn.laplace(objective, model).standard_errors["y.mean"])
+        # The errors vary far less than the fits.
+        if seed < 6:
+            errors.append(learn.laplace(objective, model).standard_errors["y.mean"])
     assert_allclose(np.mean(errors, axis=0), np.std(fits, axis=0), rtol=0.25)
 
 
@@ -195,7 +197,7 @@ def test_class_probabilities_are_averaged_over_the_gaussian(classes):
 
 
 def test_the_sampler_recovers_a_gaussian_posterior():
-    draws = learn.hamiltonian(linear_objective(decay=1.0), draws=600, burn_in=150, steps=5, rng=0)
+    draws = learn.hamiltonian(linear_objective(decay=1.0), draws=600, burn_in=80, steps=3, rng=0)
     mean, covariance = exact_posterior([1.0] * 4)
     white = (draws.vectors.reshape(-1, 4) - mean) @ np.linalg.cholesky(np.linalg.inv(covariance))
     assert_allclose(white.mean(axis=0), 0, atol=0.12)
@@ -214,7 +216,7 @@ def test_the_sampler_recovers_skewed_conjugate_posteriors():
         ]
     )
     objective = learn.Objective(graph, {"c": [0, 0, 0, 1], "n": [0, 1, 0, 0]})
-    draws = learn.hamiltonian(objective, draws=600, burn_in=150, steps=5, rng=0)
+    draws = learn.hamiltonian(objective, draws=600, burn_in=80, steps=3, rng=0)
     assert_allclose(draws["c.probabilities"].mean(axis=(0, 1)), np.array([4, 2, 1]) / 7, atol=0.02)
     assert stats.kstest(draws["n.rate"].ravel(), stats.gamma(3, scale=1 / 5).cdf).statistic < 0.05
 

@@ -127,6 +127,51 @@ def test_groups_and_sequences_agree_and_threads_change_nothing():
     assert held.to_arviz().posterior["y.mean"].shape == (2, 100, 2, 1)
 
 
+def mixture(states):
+    z, noise = pgm.Discrete("z", states), P(1.0, frozen=True)
+    emission = pgm.LinearGaussian(P(prior=pgm.Normal(0, 400)), None, noise)
+    return pgm.Graph(
+        [pgm.conditional(z, pgm.Table()), pgm.conditional(pgm.Real("y"), emission, switch=[z])]
+    )
+
+
+def test_a_second_mode_shows_in_r_hat():
+    """Two states can split a square's corners in two equally good ways."""
+    z, y = pgm.Discrete("z", 2), pgm.Real("y", 2)
+    emission = pgm.LinearGaussian(P(prior=pgm.Normal(0, 100)), None, P(np.eye(2), frozen=True))
+    graph = pgm.Graph([pgm.conditional(z, pgm.Table()), pgm.conditional(y, emission, switch=[z])])
+    corners = np.tile([[-4.0, -4], [-4, 4], [4, -4], [4, 4]], (8, 1))
+    with pytest.warns(pgm.ConvergenceWarning, match="different modes"):
+        draws = pgm.sample_parameters(graph, {"y": corners}, draws=10, burn_in=2, rng=0)
+    axes = np.ptp(draws["y.mean"].mean(axis=1), axis=1).argmax(axis=1)
+    assert set(axes) == {0, 1} and draws.r_hat["y.mean"].max() > 1.3
+
+
+def test_chains_in_one_mode_number_their_states_alike():
+    y = np.random.default_rng(0).normal(np.repeat([-10.0, 0, 10], 12))
+    means = pgm.sample_parameters(mixture(3), {"y": y}, draws=10, burn_in=2, rng=0)["y.mean"]
+    assert np.ptp(means.mean(axis=1), axis=0).max() < 1
+    np.testing.assert_allclose(np.sort(means.mean(axis=(0, 1))[:, 0]), [-10, 0, 10], atol=1)
+
+
+@pytest.mark.parametrize("method", [pgm.variational_bayes, pgm.sample_parameters])
+@pytest.mark.parametrize("wrap", [pgm.Model, lambda graph: graph])
+def test_a_real_with_no_exact_integral_gets_a_remedy_that_works(method, wrap):
+    x, one = pgm.Real("x"), P(1.0, frozen=True)
+    counts = pgm.GLM("poisson", bias=P(0.0, prior=pgm.Normal()), weights=one)
+    graph = pgm.Graph([
+        pgm.conditional(x, pgm.LinearGaussian(one, None, one)),
+        pgm.conditional(pgm.Count("n"), counts, inputs=[x]),
+    ])  # fmt: skip
+    with pytest.raises(pgm.UnsupportedError, match=r"'x'.*exactly\. .*pgm\.em.*laplace") as refusal:
+        method(wrap(graph), {"n": [1, 4]})
+    assert "Quadrature" not in str(refusal.value)
+    fit = pgm.em(graph, {"n": [1, 4]})
+    assert 0 < pgm.learn.laplace(pgm.learn.Objective(fit.model, {"n": [1, 4]})).covariance < 1
+    with pytest.raises(pgm.ModelError, match=r"Objective\(fit\.model"):
+        pgm.learn.laplace(fit)
+
+
 def test_what_cannot_be_sampled_is_named():
     z, y = pgm.Discrete("z", 2), pgm.Real("y")
 
