@@ -19,8 +19,8 @@ _SHARES, _WORDS = "topic.probabilities", "word.probabilities"
 _UPDATES_PER_ITERATION = 5
 #: A fit ends once an update gains less than this for each different word of a document.
 _TOL = 1e-6
-#: New documents are checked for having settled after this many updates.
-_ROUND = 10
+#: New documents are checked for having settled after this many updates, then twice as many more.
+_ROUND = 7
 
 
 def _expected_logs(concentrations: Floats) -> Floats:
@@ -174,14 +174,13 @@ class LatentDirichletAllocation(ClassNamePrefixFeaturesOutMixin, TransformerMixi
         """Each document stops on its own, so that no answer depends on the other rows."""
         found = np.full((counts.shape[0], len(self.components_)), float(self.doc_topic_prior_))
         rows, tol = np.flatnonzero(np.diff(counts.indptr)), self.mean_change_tol
-        for left in range(
-            whole_number("max_doc_update_iter", self.max_doc_update_iter), 0, -_ROUND
-        ):
-            if len(rows):
-                old, updates = found[rows], min(left, _ROUND)
-                fit = self._documents(counts[rows], digamma(old), updates)
-                found[rows] = fit.posterior[_SHARES].parameters["concentration"]
-                rows = rows[np.abs(found[rows] - old).mean(axis=1) >= updates * tol]
+        left, updates = whole_number("max_doc_update_iter", self.max_doc_update_iter), _ROUND
+        while left and len(rows):
+            old, updates = found[rows], min(left, updates)
+            fit = self._documents(counts[rows], digamma(old), updates)
+            found[rows] = fit.posterior[_SHARES].parameters["concentration"]
+            rows = rows[np.abs(found[rows] - old).mean(axis=1) >= updates * tol]
+            left, updates = left - updates, 2 * updates
         return found
 
     def transform(self, X: Any, *, normalize: bool = True) -> Floats:
@@ -205,6 +204,11 @@ class LatentDirichletAllocation(ClassNamePrefixFeaturesOutMixin, TransformerMixi
     def score(self, X: Any, y: Any = None) -> float:
         """The lower bound on the log evidence of these documents, with the topics as fitted."""
         return float(sum(self._bounds(self._counts(X))))
+
+    def log_likelihood(self, X: Any, *args: Any, **kwargs: Any) -> float:
+        raise pgm.UnsupportedError(
+            "A topic model's likelihood is intractable. Compare fits by `score` or `perplexity`."
+        )
 
     def perplexity(self, X: Any, sub_sampling: bool = False) -> float:
         """exp(-`score` / words). With `sub_sampling`, `X` stands for `total_samples` documents."""

@@ -30,6 +30,8 @@ def test_it_finds_the_topics_and_scores_them_as_scikit_learn_does():
     assert ours.score(COUNTS) == pytest.approx(theirs.score(COUNTS), rel=1e-6)
     assert ours.perplexity(COUNTS[:9], True) == pytest.approx(theirs.perplexity(COUNTS[:9], True))
     np.testing.assert_allclose(ours.transform(COUNTS[7:8]), 1 / 3)
+    with pytest.raises(pgm.UnsupportedError, match="perplexity"):
+        ours.aic(COUNTS)
 
 
 def test_partial_fits_add_up():
