@@ -93,7 +93,7 @@ class Dense(NamedTuple):
 
     def moments(self, variables, row):
         at = np.concatenate([self.places[v, row] for v in variables])
-        return self.mean[at], self.covariance[np.ix_(at, at)]
+        return self.mean[at], self.covariance[at[:, None], at]
 
 
 def dense(model, setting, term, branch, rows, seen_until=None):
@@ -109,6 +109,7 @@ def dense(model, setting, term, branch, rows, seen_until=None):
                 places[v, row] = size + np.arange(graph.variables[v].dim)
                 size += graph.variables[v].dim
     arcs, offsets, noise, uses = np.eye(size), np.zeros(size), np.zeros((size, size)), []
+    identity = np.eye(size)
     for instance, row in ((i, row) for i in graph.instances() for row in rows):
         factor, child = graph.factors[instance.factor], instance.variables[-1]
         if child not in term.variables or int(data.steps[row]) not in graph.spans[instance.factor]:
@@ -124,7 +125,7 @@ def dense(model, setting, term, branch, rows, seen_until=None):
         for (v, lag), code in list(zip(slots, codes, strict=True))[len(switches) :]:
             width = graph.variables[v].width
             own = v in term.variables
-            picks.append(np.eye(size)[places[v, row - lag]] if own else np.zeros((width, size)))
+            picks.append(identity[places[v, row - lag]] if own else np.zeros((width, size)))
             if graph.variables.sizes[v]:
                 fixed.append(np.arange(1, width + 1) == code)
             else:
@@ -188,10 +189,10 @@ def assert_matches_dense(model, frame, lengths=None, filtered=False):
         for variables in [*([v] for v in term.variables), term.variables[::-2]]:
             means, covariances = bound.moments(variables, posterior, False)
             for rows, case, share in zip(cases, answers, shares, strict=True):
-                for row in rows:
-                    mean, covariance = mixed(share, [a.moments(variables, row) for a in case])
-                    np.testing.assert_allclose(means[row], mean, **close)
-                    np.testing.assert_allclose(covariances[row], covariance, **close)
+                by_row = (mixed(share, [a.moments(variables, row) for a in case]) for row in rows)
+                mean, covariance = zip(*by_row, strict=True)
+                np.testing.assert_allclose(means[rows], mean, **close)
+                np.testing.assert_allclose(covariances[rows], covariance, **close)
         if filtered:
             means, covariances = bound.moments(term.variables, posterior, True)
             for row in cases[-1]:
@@ -213,7 +214,9 @@ def _assert_statistics(graph, statistics, answers, shares, close):
     for case, share in zip(answers, shares, strict=True):
         for answer, weight in zip(case, share, strict=True):
             for factor, chosen, picks, fixed in answer.uses:
-                moments = picks @ answer.mean + fixed, picks @ answer.covariance @ picks.T
+                at = np.flatnonzero(picks.any(axis=0))
+                spread = picks[:, at] @ answer.covariance[at[:, None], at] @ picks[:, at].T
+                moments = picks @ answer.mean + fixed, spread
                 parts.setdefault((factor, chosen), []).append((weight, moments))
     assert {factor for factor, _ in parts} <= set(statistics)
     for factor, found in statistics.items():

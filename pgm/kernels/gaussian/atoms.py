@@ -5,7 +5,7 @@ import math
 from pgm.arrays import FloatArray, IntArray
 from pgm.kernels.compiler import borrowing_kernel
 from pgm.kernels.gaussian.arrays import AGREEMENT, COLUMNS, DIM, PARAMETERS, WIDTH
-from pgm.kernels.gaussian.kalman_filter import ATOMS, FACTS, INNOVATIONS, PATTERN, Slice, Updates
+from pgm.kernels.gaussian.updates import ATOMS, FACTS, INNOVATIONS, PATTERN, Slice, Updates
 from pgm.kernels.simd import keep_small
 
 

@@ -9,8 +9,18 @@ import math
 from pgm.arrays import BoolArray, FloatArray, IntArray
 from pgm.kernels.compiler import borrowing_kernel
 from pgm.kernels.gaussian.arrays import COLUMNS, DIM, FULL_SCATTER, TOTALS, WIDTH
-from pgm.kernels.gaussian.householder import reflect, same_root
-from pgm.kernels.gaussian.kalman_filter import CARRIED, INNOVATIONS, NOISES, Slice, Updates
+from pgm.kernels.gaussian.householder import BATCH, multiply, reflect, reflect_mildly, same_root
+from pgm.kernels.gaussian.updates import (
+    CARRIED,
+    INNOVATIONS,
+    MILD,
+    NOISES,
+    PENDING,
+    USES,
+    WANTED,
+    Slice,
+    Updates,
+)
 from pgm.kernels.simd import (
     LANES,
     absolute,
@@ -18,9 +28,12 @@ from pgm.kernels.simd import (
     fma,
     keep_small,
     load,
+    load_first,
+    shifted,
     significant,
     splat,
     store,
+    store_first,
 )
 
 
@@ -32,6 +45,7 @@ def smooth_means(
     last: BoolArray,
     filtered: FloatArray,
     noise: FloatArray,
+    marks: IntArray,
     messages: FloatArray,
     paths: FloatArray,
 ) -> None:
@@ -39,7 +53,7 @@ def smooth_means(
 
     `noise` (paths, rows, noises) is standard normal. `messages` (paths, carried) holds the carried
     noise at the final row, and is left holding that of the row before the first. Rows that are
-    `last` take nothing from the row after.
+    `last` take nothing from the row after. Only the `WANTED` vectors are smoothed.
     """
     keep_small()
     stride, source = filtered.shape[1], address(filtered)
@@ -49,9 +63,10 @@ def smooth_means(
             facts, array = updates.facts[chosen[row]], address(updates.arrays[chosen[row]])
             top = facts[INNOVATIONS]
             fresh = top if last[row] else facts[CARRIED]
+            end = facts[NOISES] if len(noise) else fresh
             for at in range(0, stride, LANES):
                 line = load(source, row * stride + at)
-                for j in range(top, facts[NOISES] if len(noise) else fresh):
+                for j in range(top, end if marks[USES, at] == WANTED else top):
                     value = messages[path, j - top] if j < fresh else noise[path, row, j]
                     line = fma(splat(value), load(array, j * stride + at), line)
                 store(cells, row * stride + at, line)
@@ -67,69 +82,80 @@ def smooth_covariances(
     chosen: IntArray,
     last: BoolArray,
     first: int,
+    tuned: bool | None,
+    mild: bool,
     roots: FloatArray,
     work: FloatArray,
-    entries: FloatArray,
-    offsets: IntArray,
+    room: FloatArray,
+    marks: IntArray,
     covariances: FloatArray,
     which: IntArray,
-) -> int:
+) -> tuple[int, bool]:
     """Write the distinct `covariances` of columns from `first` on, and `which` each row has.
 
     `roots[0]` (carried, carried) is a root of the carried noises' covariance, passed back as in
-    `smooth_means`. `roots[1]` is scratch, as is `work`, which is one of the updates' arrays.
-    `covariances` needs a vector of room after the last. A column that depends on a flat noise has
-    infinite variance. Returns the number of covariances.
+    `smooth_means`. The other `roots` are scratch, as is `work`, which is like an update's array.
+    `roots[1]` and `covariances` need a vector of room after them. A column that depends on a flat
+    noise has infinite variance. Returns the number of covariances, and `mild` for the rows before:
+    whether every later step of the sequence is. `tuned` is as in `run_filter`.
     """
     keep_small()
-    root, earlier, carried, size = roots[0], roots[1], roots.shape[1], covariances.shape[1]
-    stride, cells, floor = work.shape[1], address(work), splat(cancelled)
-    count, age, settled, tracked = 0, 0, False, states // LANES * LANES
+    carried, size, stride = roots.shape[1], covariances.shape[1], work.shape[1]
+    root, earlier, cells = address(roots), address(roots[1:]), address(work)
+    entries, pending, floor = address(room), address(marks[PENDING]), splat(cancelled)
+    count, age, settled, tracked, lines = 0, 0, False, states & -LANES, address(marks)
     for row in range(len(chosen) - 1, -1, -1):
         update = chosen[row]
         alike = count > 0 and update == chosen[row + 1] and last[row] == last[row + 1]
         if alike and (settled or last[row]):
             which[row] = count - 1
             continue
-        age = 0 if last[row] else age + 1
-        facts, array = updates.facts[update], address(updates.arrays[update])
-        top = facts[INNOVATIONS]
+        facts, array = address(updates.facts[update]), address(updates.arrays[update])
+        age, top = 0 if last[row] else age + 1, facts[INNOVATIONS]
+        mild = (mild or last[row]) and facts[MILD] != 0
         noises, mixed = facts[NOISES] - top, 0 if last[row] else facts[CARRIED] - top
         for at in range(0, stride, LANES):
-            for j in range(mixed):
+            pending[at] = 0
+            if marks[USES, at] != WANTED:
+                continue
+            source, target = shifted(array, top * stride + at), shifted(cells, at)
+            if tuned is not None:
+                multiply(root, 1, carried, mixed * mild, mixed, source, stride, target, stride)
+            for j in range(0 if mild else mixed):
                 line, sizes = splat(0.0), splat(0.0)
                 for k in range(j, mixed):
-                    term = splat(root[j, k]) * load(array, (top + k) * stride + at)
+                    term = splat(root[j * carried + k]) * load(source, k * stride)
                     line, sizes = line + term, sizes + absolute(term)
-                store(cells, j * stride + at, significant(line, floor * sizes))
-            for j in range(mixed, noises):
-                store(cells, j * stride + at, load(array, (top + j) * stride + at))
+                store(target, j * stride, significant(line, floor * sizes))
+            for j in range(mixed, noises + BATCH - 1):
+                store(target, j * stride, load(source, j * stride))
         # What a store spills past the end of a line is overwritten by the next.
-        out = address(covariances[count:])
-        for i in range(size):
-            for at in range(0, size, LANES):
-                line = splat(0.0)
-                for j in range(noises):
-                    own = splat(cells[j * stride + first + i])
-                    line = fma(own, load(cells, j * stride + first + at), line)
-                store(out, i * size + at, line)
-        for j in range(mixed, noises):
+        out, own = address(covariances[count:]), shifted(cells, first)
+        for at in range((size - 1) & -LANES, -1, -LANES):
+            multiply(own, stride, 1, size, noises, shifted(own, at), stride, shifted(out, at), size)
+        for j in range(mixed, 0 if mild else noises):
             for i in range(size if updates.flat[update, top + j] else 0):
-                if cells[j * stride + first + i] != 0:
+                if own[j * stride + i] != 0:
                     out[i * size + i] = math.inf
         which[row], count, done = count, count + 1, 0
-        for i in range(carried):
-            column, flat = states + i, -1
-            if reflect(work, done, noises, tracked, column, flat, cancelled, entries, offsets) >= 0:
-                done += 1
+        end = states + carried
+        if tuned is not None:
+            for i in range(states, end):
+                pending[i & -LANES] += 1
+            for i in range(states, end if mild else 0):
+                done += reflect_mildly(cells, stride, done, noises, i, entries, pending) != 0
+        for i in range(states, 0 if mild else end):
+            done += (
+                reflect(cells, stride, done, noises, tracked, i, -1, cancelled, entries, lines) >= 0
+            )
         for j in range(carried):
-            for i in range(carried):
-                earlier[j, i] = cells[j * stride + states + i] if j < done else 0.0
-        settled = same_root(earlier, root, age)
-        for j in range(carried):
-            for i in range(carried):
-                root[j, i] = earlier[j, i]
-    return count
+            for i in range(0, carried, LANES):
+                line = load_first(cells, j * stride + states + i, carried - i if j < done else 0)
+                store(earlier, j * carried + i, line)
+        settled = same_root(roots[1], roots[0], age)
+        for i in range(0, carried * carried, LANES):
+            store_first(root, i, carried * carried - i, load(earlier, i))
+    return count, mild
 
 
 @borrowing_kernel

@@ -8,12 +8,18 @@ from pgm.arrays import BoolArray, FloatArray, IntArray
 from pgm.infer.exact.gaussian.system import System
 from pgm.kernels.gaussian.arrays import Parameters
 from pgm.kernels.gaussian.atoms import judge_atoms
-from pgm.kernels.gaussian.kalman_filter import FACTS, Slice, Updates, run_filter
+from pgm.kernels.gaussian.householder import BATCH
+from pgm.kernels.gaussian.kalman_filter import run_filter
 from pgm.kernels.gaussian.kalman_smoother import smooth_covariances, smooth_means
+from pgm.kernels.gaussian.updates import FACTS, FILTERED, FIRST, USES, WANTED, Slice, Updates
 from pgm.kernels.simd import LANES
 
-#: `mild` of `run_filter`, unless an exact zero decides a rank.
-_MILD = 1e6
+NO_NOISE = np.empty((0, 0, 0))
+
+
+def repays_tuning(rows: int, noises: int, vectors: int) -> bool:
+    """Whether the code for mild steps is quicker, and worth compiling, for this much work."""
+    return vectors > 1 and rows * noises * vectors >= 1 << 14
 
 
 def _aligned(count: int, noises: int, stride: int) -> FloatArray:
@@ -41,13 +47,46 @@ class Segment(NamedTuple):
 
 
 class Kalman:
-    """A filter and smoother. `shape` is that of an update's array."""
+    """A system's filter, for so many rows in all.
 
-    def __init__(self, system: System) -> None:
+    Attributes:
+        shape: That of an update's array.
+        everything: All the columns that may be hidden.
+        tuned: As in `run_filter`.
+    """
+
+    def __init__(self, system: System, rows: int) -> None:
         self.slice = Slice(system.table, system.columns, system.carried, system.states)
         self.carried = carried = len(system.carried)
-        self.shape = carried + system.own + 1, -(-(system.states + carried) // LANES) * LANES
-        self._mild = 0.0 if system.diffuse else _MILD
+        self.noises, vectors = carried + system.own, -(-(system.states + carried) // LANES)
+        # Rows a power of two apart would crowd into a part of the cache.
+        self.shape = self.noises + BATCH - 1, (vectors + (vectors % 8 == 0)) * LANES
+        repaid = system.row_sets is None and repays_tuning(rows, self.noises, vectors)
+        self.tuned = True if repaid else None
+        self.everything, self._own = range(system.states), system.own
+        self._marks: dict[range, IntArray] = system.kept.get(Kalman, dict)
+
+    def updates(self, most: int) -> Updates:
+        """Room for so many steps' updates."""
+        size, (noises, stride) = FIRST + most, self.shape
+        return Updates(
+            np.empty((size, FACTS + 3 * self.slice.states), np.int64),
+            np.empty((size, 2)),
+            _aligned(size, noises, stride),
+            np.empty((size, noises), np.int8),
+            np.zeros((size, self.carried, self.carried + 1)),
+        )
+
+    def scratch(self, wanted: range) -> tuple[FloatArray, IntArray]:
+        """The kernels' `room` and `marks`, for a pass that will smooth these columns."""
+        if (marks := self._marks.get(wanted)) is None:
+            marks, states = np.zeros((4, max(self.shape) + LANES), np.int64), self.slice.states
+            marks[USES, : self._own] = marks[USES, self.slice.carried[:, 0] & -LANES] = FILTERED
+            if wanted:
+                marks[USES, wanted.start & -LANES : wanted.stop] = WANTED
+                marks[USES, states & -LANES : states + self.carried] = WANTED
+            self._marks[wanted] = marks
+        return np.empty(marks.shape), marks.copy()
 
     def forward(
         self,
@@ -57,25 +96,23 @@ class Kalman:
         patterns: IntArray,
         steps: IntArray,
         message: FloatArray | None,
+        updates: Updates,
+        wanted: range,
     ) -> Segment:
-        """Filter some rows, given the message of the row before."""
-        (noises, stride), states, empty = self.shape, self.slice.states, np.empty
+        """Filter from the message of the row before, until the `updates` are full."""
         count, carried, singular = len(steps), self.carried, parameters.singular
-        updates = Updates(
-            empty((count + 2, FACTS + 2 * states), np.int64),
-            empty((count + 2, 2)),
-            _aligned(count + 2, noises, stride),
-            empty((count + 2, noises), np.int8),
-            empty((count + 2, carried, carried + 1)),
-        )
+        stride, states, empty = self.shape[1], self.slice.states, np.empty
         message = np.zeros((carried + 2, carried + 1)) if message is None else message.copy()
         chosen, table, means = empty(count, np.int64), empty(count), empty((count + 1, stride))
         residuals = empty((count * singular, states))
-        made = run_filter(
-            self.slice, parameters.values, parameters.cancelled, 0.0 if singular else self._mild,
-            sets, values, patterns, steps, updates, empty((len(sets), 2), np.int64), empty(noises),
-            empty(noises, np.int64), message, chosen, means, residuals, table,
+        done, made = run_filter(
+            self.slice, parameters.values, parameters.cancelled, None if singular else self.tuned,
+            sets, values, patterns, steps, updates, empty((len(sets), 2), np.int64),
+            *self.scratch(self.everything if singular else wanted), message, chosen, means,
+            residuals, table,
         )  # fmt: skip
+        if done < count:
+            chosen, table = chosen[:done], table[:done]
         if singular:
             judge_atoms(
                 self.slice, parameters.values, sets, values, steps, updates, chosen, means,
@@ -83,26 +120,35 @@ class Kalman:
             )  # fmt: skip
         return Segment(updates, made, chosen, means, table, message)
 
-    def paths(
-        self, segment: Segment, last: BoolArray, messages: FloatArray, noise: FloatArray
-    ) -> FloatArray:
-        """(paths, rows, padded columns) draws, or smoothed means if `noise` is empty."""
-        paths, states = np.empty((len(messages), len(last), self.shape[1])), self.slice.states
+
+class Smoother:
+    """A backward pass over some columns, which is given the segments from the last to the first."""
+
+    def __init__(self, kalman: Kalman, columns: range, cancelled: float, paths: int = 1) -> None:
+        self._kalman, self._columns, self._cancelled = kalman, columns, cancelled
+        self._messages = np.zeros((paths, kalman.carried))
+        size = kalman.carried
+        self._roots, self._mild = np.zeros((2 + LANES, size, size)), True
+        self._room, self._marks = kalman.scratch(columns)
+        self._work = _aligned(1, *kalman.shape)[0]
+        self._work.fill(0.0)
+
+    def paths(self, segment: Segment, last: BoolArray, noise: FloatArray = NO_NOISE) -> FloatArray:
+        """(paths, rows, padded columns) draws, or smoothed means if there is no `noise`."""
+        paths = np.empty((len(self._messages), len(last), self._kalman.shape[1]))
         smooth_means(
-            states, segment.updates, segment.chosen, last, segment.means, noise, messages, paths
-        )
+            self._kalman.slice.states, segment.updates, segment.chosen, last, segment.means, noise,
+            self._marks, self._messages, paths,
+        )  # fmt: skip
         return paths
 
-    def covariances(
-        self, segment: Segment, last: BoolArray, columns: range, roots: FloatArray, cancelled: float
-    ) -> tuple[FloatArray, IntArray]:
-        """The distinct covariances of some columns, and the one of each row."""
-        covariances = np.empty((len(last) + LANES, len(columns), len(columns)))
-        which, noises = np.empty(len(last), dtype=np.int64), self.shape[0]
-        work = _aligned(1, *self.shape)[0]
-        work.fill(0.0)
-        count = smooth_covariances(
-            self.slice.states, cancelled, segment.updates, segment.chosen, last, columns.start,
-            roots, work, np.empty(noises), np.empty(noises, np.int64), covariances, which,
+    def covariances(self, segment: Segment, last: BoolArray) -> tuple[FloatArray, IntArray]:
+        """The distinct covariances, and the one of each row."""
+        size, which = len(self._columns), np.empty(len(last), dtype=np.int64)
+        covariances = np.empty((len(last) + LANES, size, size))
+        count, self._mild = smooth_covariances(
+            self._kalman.slice.states, self._cancelled, segment.updates, segment.chosen, last,
+            self._columns.start, self._kalman.tuned, self._mild, self._roots, self._work,
+            self._room, self._marks, covariances, which,
         )  # fmt: skip
         return covariances[:count], which

@@ -11,17 +11,21 @@ from pgm.errors import DataError
 from pgm.graph.model import Model
 from pgm.graph.statistics import Statistics
 from pgm.infer.exact.gaussian.components import Component
-from pgm.infer.exact.gaussian.kalman import Kalman, Segment
+from pgm.infer.exact.gaussian.kalman import NO_NOISE, Kalman, Segment, Smoother
 from pgm.infer.exact.gaussian.observations import Observations
 from pgm.infer.terms import Setting
 from pgm.kernels.gaussian.arrays import BARREN, NEEDED, SETS, Parameters
-from pgm.kernels.gaussian.kalman_filter import ATOMS, CARRIED, INNOVATIONS, Updates
 from pgm.kernels.gaussian.kalman_smoother import gather_moments
+from pgm.kernels.gaussian.updates import ATOMS, CARRIED, FIRST, INNOVATIONS, Updates
 
-#: A segment has as many rows as could each have an update of their own in this many bytes.
-SEGMENT_BYTES = 1 << 23
+#: The bytes of the updates of a segment that is kept, and of one that should stay in cache.
+SEGMENT_BYTES, _CACHED_BYTES = 1 << 23, 1 << 21
 #: Forward passes are kept up to this many bytes. The rest are redone from their first message.
 KEPT_BYTES = 1 << 28
+#: Past this many bytes a row, redoing a forward pass costs less than keeping it.
+_HEAVY_BYTES = 1 << 12
+#: The fewest updates that a segment has room for, and the most rows that it has for each.
+_FEWEST_UPDATES = _MOST_REUSE = 16
 #: With no more branches than this, each one's parameter sets are worked out only once.
 _FEW_BRANCHES = 64
 
@@ -40,7 +44,7 @@ class SequentialTerm:
         self.observations = seen = Observations(setting, component, rows)
         self.system = system = seen.system
         self.scope, self.variables = system.scope, system.variables
-        self.kalman = Kalman(system)
+        self.kalman = Kalman(system, seen.count)
         self.steps = setting.data.steps[rows]
         self.values = np.zeros((seen.count, system.width + system.codes.shape[1]))
         self.values[:, : system.width] = seen.values.T
@@ -48,10 +52,6 @@ class SequentialTerm:
         if system.diffuse:
             own = self.values[:, : system.own]
             own[np.isnan(own) & (self.steps[:, None] < system.diffuse_steps)] = np.inf
-        length = max(16, SEGMENT_BYTES // (8 * math.prod(self.kalman.shape)))
-        self.segments = [
-            slice(first, min(first + length, seen.count)) for first in range(0, seen.count, length)
-        ]
         self._sets: dict[tuple[int, int], IntArray] = {}
 
     @cached_property
@@ -81,17 +81,26 @@ class SequentialTerm:
         return values
 
     def forward(
-        self, parameters: Parameters, branch: int, rows: slice, message: FloatArray | None
+        self,
+        parameters: Parameters,
+        branch: int,
+        rows: slice,
+        message: FloatArray | None,
+        updates: Updates,
+        wanted: range,
     ) -> Segment:
-        """Filter some rows, given the message of the row before."""
+        """See `Kalman.forward`."""
         sets, patterns = self.sets(branch, BARREN), self.observations.patterns[rows]
-        segment = self.kalman.forward(
-            parameters, sets, self.values_of(branch, rows), patterns, self.steps[rows], message
+        return self.kalman.forward(
+            parameters,
+            sets,
+            self.values_of(branch, rows),
+            patterns,
+            self.steps[rows],
+            message,
+            updates,
+            wanted,
         )
-        if 2 * segment.made < len(patterns) and len(self.segments) * self.system.branches > 1:
-            used = Updates._make(array[: segment.made].copy() for array in segment.updates)
-            return segment._replace(updates=used)
-        return segment
 
     def require_proper(self, segment: Segment, part: slice) -> None:
         """Refuse a posterior that is still flat in some direction."""
@@ -114,9 +123,6 @@ class SequentialTerm:
         return BoundSequentialTerm(self, self.system.parameters(model, inverted=False))
 
 
-_NO_NOISE = np.empty((0, 0, 0))
-
-
 class BoundSequentialTerm:
     """See `BoundTerm`. The switches are constant, so each branch is a chain of its own."""
 
@@ -125,30 +131,59 @@ class BoundSequentialTerm:
         self._seen = seen = term.observations
         table = np.empty((term.system.branches, seen.count))
         atoms = np.empty(table.shape, dtype=np.int32) if parameters.singular else None
-        #: By branch and segment: the forward pass, or else the message that it began with.
-        self._passes: list[list[Segment | FloatArray | None]] = []
+        #: By branch and segment: its rows, its updates, and its pass or else the message before it.
+        self._passes: list[list[tuple[slice, int, Segment | FloatArray | None]]] = []
         #: By branch, what a term of the following rows resumes from.
         self.messages: list[FloatArray] = []
-        room = KEPT_BYTES
+        self._room = KEPT_BYTES
         for branch in range(len(table)):
-            message, passes = term.incoming[branch] if term.incoming else None, []
-            for rows in term.segments:
-                segment = term.forward(parameters, branch, rows, message)
+            for rows, segment in self._forwards(branch):
                 table[branch, rows] = segment.log_densities
                 if atoms is not None:
                     atoms[branch, rows] = segment.updates.facts[segment.chosen, ATOMS]
-                room -= segment.means.nbytes + segment.updates.arrays.nbytes
-                passes.append(segment if room >= 0 else message)
-                message = segment.message
-            self._passes.append(passes)
             self.messages.append(segment.message)
         self.log_table = seen.checked(table, atoms)
 
-    def _backwards(self, branch: int, proper: bool = True) -> Iterator[tuple[slice, Segment]]:
-        term = self._term
-        for rows, kept in zip(term.segments[::-1], self._passes[branch][::-1], strict=True):
+    def _forwards(self, branch: int) -> Iterator[tuple[slice, Segment]]:
+        """Filter a branch. Segments that will not be kept get only what the likelihood needs."""
+        term, kalman, count = self._term, self._term.kalman, self._seen.count
+        each = 8 * math.prod(kalman.shape)
+        message, first, done, heavy = term.incoming[branch] if term.incoming else None, 0, 0, False
+        self._passes.append(passes := [])
+        cached = None
+        while first < count:
+            keeps = self._room > 0 and not heavy
+            size = SEGMENT_BYTES if keeps else min(SEGMENT_BYTES, _CACHED_BYTES)
+            most = min(max(_FEWEST_UPDATES, size // each), count)
+            rows = slice(first, first + min(max(most, 2 * done), _MOST_REUSE * most))
+            if keeps:
+                updates, wanted = kalman.updates(most), kalman.everything
+            else:
+                updates, wanted = (cached := cached or kalman.updates(most)), range(0)
+            segment = term.forward(self._parameters, branch, rows, message, updates, wanted)
+            done, made = len(segment.chosen), segment.made
+            rows, first = slice(first, first + done), first + done
+            heavy = (made - FIRST) * each > _HEAVY_BYTES * done
+            if keeps and 2 * made < most and (first < count or self._system.branches > 1):
+                updates = Updates._make(array[:made].copy() for array in updates)
+                segment = segment._replace(updates=updates)
+            self._room -= keeps * (segment.means.nbytes + updates.arrays.nbytes)
+            passes.append((rows, made, segment if keeps else message))
+            message = segment.message
+            yield rows, segment
+
+    def _backwards(
+        self, branch: int, columns: range, proper: bool = True
+    ) -> Iterator[tuple[slice, Segment]]:
+        """The segments from the last to the first, ready to smooth some columns."""
+        term, passes, cached = self._term, self._passes[branch], None
+        wanted = term.kalman.everything if self._system.diffuse else columns
+        for rows, _, kept in reversed(passes):
             if not isinstance(kept, Segment):
-                kept = term.forward(self._parameters, branch, rows, kept)
+                cached = cached or term.kalman.updates(
+                    max(made for _, made, own in passes if not isinstance(own, Segment))
+                )
+                kept = term.forward(self._parameters, branch, rows, kept, cached, wanted)
             if proper:
                 term.require_proper(kept, rows)
             yield rows, kept
@@ -156,17 +191,16 @@ class BoundSequentialTerm:
     def _posteriors(
         self, branch: int, columns: range, filtered: bool
     ) -> Iterator[tuple[slice, FloatArray, FloatArray, IntArray]]:
-        """By segment from the end: its rows, all means, and `covariances` of some columns."""
-        term, kalman, carried = self._term, self._term.kalman, self._term.kalman.carried
-        mean, roots = np.zeros((1, carried)), np.zeros((2, carried, carried))
-        for rows, segment in self._backwards(branch, proper=not filtered):
+        """By segment from the end: its rows, its means, and `covariances` of some columns."""
+        smoother = Smoother(self._term.kalman, columns, self._parameters.cancelled)
+        for rows, segment in self._backwards(branch, columns, proper=not filtered):
             if filtered:
-                last, means = np.ones(len(segment.chosen), dtype=bool), segment.means[:-1]
+                last = np.ones(len(segment.chosen), dtype=bool)
+                means = segment.means[: len(last)]
             else:
-                last = term.last[rows]
-                means = kalman.paths(segment, last, mean, _NO_NOISE)[0]
-            cancelled = self._parameters.cancelled
-            yield rows, means, *kalman.covariances(segment, last, columns, roots, cancelled)
+                last = self._term.last[rows]
+                means = smoother.paths(segment, last)[0]
+            yield rows, means, *smoother.covariances(segment, last)
 
     def repeated(self, table: FloatArray) -> None:
         return None
@@ -175,7 +209,7 @@ class BoundSequentialTerm:
         self._seen.require_available(self._term.variables)
         peaks = np.empty(self.log_table.shape)
         for branch, line in enumerate(peaks):
-            for rows, segment in self._backwards(branch):
+            for rows, segment in self._backwards(branch, range(0)):
                 line[rows] = segment.updates.constants[segment.chosen, 1]
         return peaks
 
@@ -184,7 +218,7 @@ class BoundSequentialTerm:
         totals, gaps = np.zeros(system.total_size), np.empty(system.largest)
         for branch in np.flatnonzero(weights.any(axis=1)).tolist():
             for rows, means, spreads, which in self._posteriors(
-                branch, range(system.states), False
+                branch, term.kalman.everything, False
             ):
                 gather_moments(
                     term.kalman.slice, term.sets(branch, NEEDED), term.values_of(branch, rows),
@@ -217,11 +251,11 @@ class BoundSequentialTerm:
         values = np.empty((*states.shape, own))
         for branch in np.unique(states).tolist():
             paths = np.flatnonzero((states == branch).any(axis=1))
-            messages = np.zeros((len(paths), len(self._system.carried)))
-            for rows, segment in self._backwards(branch):
-                shape = len(paths), len(segment.chosen), term.kalman.shape[0] - 1
-                noise = _NO_NOISE if rng is None else rng.standard_normal(shape)
-                drawn = term.kalman.paths(segment, term.last[rows], messages, noise)
+            smoother = Smoother(term.kalman, range(own), self._parameters.cancelled, len(paths))
+            for rows, segment in self._backwards(branch, range(own)):
+                shape = len(paths), len(segment.chosen), term.kalman.noises
+                noise = NO_NOISE if rng is None else rng.standard_normal(shape)
+                drawn = smoother.paths(segment, term.last[rows], noise)
                 path, row = np.nonzero(states[paths, rows] == branch)
                 values[paths[path], rows.start + row] = drawn[path, row, :own]
         return self._seen.by_variable(self._system.require_numbers(values))

@@ -21,7 +21,7 @@ from pgm.infer.exact.gaussian.kalman import Kalman, Segment
 from pgm.infer.exact.gaussian.system import System
 from pgm.infer.marginal import RealMarginal
 from pgm.infer.posterior import Posterior
-from pgm.kernels.gaussian.kalman_filter import INNOVATIONS, NOISES
+from pgm.kernels.gaussian.updates import INNOVATIONS, NOISES
 from pgm.scopes import NONE
 
 #: Past this many numbers in a step and its lags, dense work outweighs planning around the gaps.
@@ -42,7 +42,7 @@ class Stepper:
             table, members, NONE, distinct(table.slot[table.lag > 0]),
             present=np.ones(len(table.sizes), dtype=bool), gapped=True, obstacles=NONE,
         )  # fmt: skip
-        self._kalman, self._gaps = Kalman(system), np.full((1, system.width), np.nan)
+        self._kalman, self._gaps = Kalman(system, 1), np.full((1, system.width), np.nan)
         self.columns: dict[Any, slice] = {}
         for variable, lag, first, end in system.sources:
             if not lag:
@@ -110,7 +110,17 @@ class Stepper:
             own[np.isnan(own) & (step < system.diffuse_steps)] = np.inf
         parameters = model.kept.get(self, lambda: system.parameters(model, inverted=False))
         pattern, steps = self._patterns[min(step, self._steady)], np.array([step])
-        segment = self._kalman.forward(parameters, self._sets, values, pattern, steps, message)
+        kalman = self._kalman
+        segment = kalman.forward(
+            parameters,
+            self._sets,
+            values,
+            pattern,
+            steps,
+            message,
+            kalman.updates(1),
+            kalman.everything,
+        )
         if math.isnan(segment.log_densities[0]):
             raise system.lost()
         return segment, values

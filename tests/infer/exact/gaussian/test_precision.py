@@ -133,6 +133,7 @@ def chain(rng):
 
 
 @pytest.mark.parametrize("seed", [*range(24), 224])
+@pytest.mark.usefixtures("either_filter")
 def test_sequences(seed):
     model, y = chain(np.random.default_rng(seed))
     engine, expected = pgm.JunctionTree(model), Rational(model.unroll(5))
@@ -232,6 +233,7 @@ def test_rounding_may_add_up_along_a_noiseless_sequence():
     assert engine.log_likelihoods({"y": series}, lengths=[500])[0] == -np.inf
 
 
+@pytest.mark.usefixtures("either_filter")
 def test_an_explosive_forecast_blames_no_diffuse_start():
     x = Real("x")
     step = conditional(x, LinearGaussian(0, 1e30, 1), inputs=[x.prev])

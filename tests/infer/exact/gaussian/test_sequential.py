@@ -16,6 +16,7 @@ from gaussian_support import (
 )
 from pgm import Discrete, Graph, LinearGaussian, Real, Table, conditional
 from pgm.infer.exact.gaussian import sequential, spans_time
+from pgm.infer.exact.gaussian.kalman import Smoother
 
 x, y, s = Real("x", 2), Real("y", 2), Discrete("s", 2)
 
@@ -27,6 +28,7 @@ def frame_of(rng, rows, share):
 
 @pytest.mark.parametrize("share", [0, 0.4])
 @pytest.mark.parametrize("name", SLICES)
+@pytest.mark.usefixtures("either_filter")
 def test_short_sequences(name, share):
     rng = np.random.default_rng(0)
     frame = frame_of(rng, 17, share)
@@ -36,6 +38,7 @@ def test_short_sequences(name, share):
 
 @pytest.mark.parametrize("checkpoints", [False, True])
 @pytest.mark.parametrize("name", ["state space", "longer lags", "constants"])
+@pytest.mark.usefixtures("either_filter")
 def test_long_sequences(name, checkpoints, monkeypatch):
     if checkpoints:
         monkeypatch.setattr(sequential, "SEGMENT_BYTES", 0)
@@ -49,13 +52,16 @@ def test_long_sequences(name, checkpoints, monkeypatch):
     assert_matches_dense(model, frame, [170, 20])
 
 
+@pytest.mark.usefixtures("either_filter")
 def test_covariances_are_reused_once_they_settle():
     rng = np.random.default_rng(2)
     model = randomized(SLICES["state space"], rng)
     (term,) = terms_of(setting_of(model, frame_of(rng, 5000, 0)))
-    segment = term.forward(term.system.parameters(model, inverted=False), 0, slice(0, 5000), None)
+    parameters = term.system.parameters(model, inverted=False)
+    segment = term.forward(parameters, 0, slice(0, 5000), None, term.kalman.updates(100), range(2))
+    assert len(segment.chosen) == 5000
     assert segment.chosen.max() < 100
-    distinct, _ = term.kalman.covariances(segment, term.last, range(2), np.zeros((2, 2, 2)), 0.0)
+    distinct, _ = Smoother(term.kalman, range(2), 1e-15).covariances(segment, term.last)
     assert len(distinct) < 200
 
 
@@ -82,6 +88,7 @@ def trend(start):
     return pgm.Model(Graph(factors, initial=[start]))
 
 
+@pytest.mark.usefixtures("either_filter")
 def test_a_diffuse_start_is_the_limit_of_wide_ones():
     series = {"y": np.array([np.nan, 1, np.nan, 4, 2, 7, np.nan, 9.0])}
     wide = trend(conditional(x, LinearGaussian([0, 0], covariance=1e7)))
@@ -107,6 +114,7 @@ def test_an_undetermined_diffuse_start_is_refused():
 
 
 @pytest.mark.parametrize("name", ["longer lags", "constants"])
+@pytest.mark.usefixtures("either_filter")
 def test_paths_have_the_joint_posterior(name):
     rng = np.random.default_rng(4)
     model = randomized(SLICES[name], rng)
@@ -165,6 +173,7 @@ def test_a_switching_forecast_fails_only_when_asked_for(hidden_switch):
         bound.moments([number], np.ones_like(bound.log_table), False)
 
 
+@pytest.mark.usefixtures("either_filter")
 def test_a_plate_of_coupled_chains():
     xs, ys, rng = pgm.Plate(Real("x"), 3), pgm.Plate(Real("y"), 3), np.random.default_rng(8)
     step = gaussian(xs, xs[:].prev, xs[[1, 2, 0]].prev)
