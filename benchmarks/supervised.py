@@ -17,6 +17,7 @@ from sklearn import (
     preprocessing,
 )
 
+import pgm
 import pgm_models
 
 ALPHA = 0.1
@@ -24,19 +25,34 @@ HIDDEN = (100,)
 DATA_SETS = ("iris", "wine", "breast_cancer", "digits", "diabetes")
 
 
-def logistic_regression(rows: int, correlation: float) -> Row:
+def logistic_regression(rows: int, width: int, correlation: float) -> Row:
     """Ours runs to the maximum and gives standard errors; theirs stops at its default tolerance."""
     rng = np.random.default_rng(0)
-    x = rng.standard_normal((rows, 50)) * np.sqrt(1 - correlation)
+    x = rng.standard_normal((rows, width)) * np.sqrt(1 - correlation)
     x += np.sqrt(correlation) * rng.standard_normal((rows, 1))
-    y = x @ rng.normal(0, 0.3, 50) + rng.logistic(size=rows) > 0
+    y = x @ rng.normal(0, 0.3, width) + rng.logistic(size=rows) > 0
     ours = pgm_models.GLM(family="bernoulli")
     theirs = linear_model.LogisticRegression(C=np.inf, max_iter=1000)
     times = [seconds(lambda model=model: model.fit(x, y)) for model in (ours, theirs)]
     our_loss, their_loss = (metrics.log_loss(y, m.predict_proba(x)) for m in (ours, theirs))
     assert our_loss <= their_loss + 1e-10, (our_loss, their_loss)
-    work = f"logistic regression, {rows:,} by 50, columns correlated {correlation}"
+    work = f"logistic regression, {rows:,} by {width}, columns correlated {correlation}"
     return Row(work, times[0], "scikit-learn lbfgs", times[1])
+
+
+def own_graph(rows: int, width: int) -> Row:
+    """The same regression as a user's graph, by `pgm.em`, beside the estimator."""
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal((rows, width))
+    y = 1 * (x @ rng.normal(0, 0.3, width) + rng.logistic(size=rows) > 0)
+    estimator = pgm_models.GLM("bernoulli")
+
+    def by_em() -> pgm.Fit:
+        return pgm.em(pgm_models.glm(width, "bernoulli"), {"x": x, "y": y}, rng=0)
+
+    times = in_turn(by_em, lambda: estimator.fit(x, y))
+    assert np.isclose(by_em().log_likelihood, estimator.log_likelihood(x, y), rtol=1e-9)
+    return Row(f"logistic regression by pgm.em, {rows:,} by {width}", times[0], "GLM.fit", times[1])
 
 
 def network(solver: str, steps: int) -> Iterator[Row]:
@@ -57,6 +73,7 @@ def network(solver: str, steps: int) -> Iterator[Row]:
     assert np.isclose(loss(ours), ours.loss_ * len(x))
     work, peer = f"MLP 64-100-10 on digits, at most {steps} steps", f"scikit-learn {solver}"
     yield Row(work, times[0], peer, times[1])
+    yield Row(f"{work}, each step", times[0] / ours.n_iter_, peer, times[1] / theirs.n_iter_)
     yield Row(f"{work}, loss reached", loss(ours), peer, loss(theirs), "nats")
 
 
@@ -79,7 +96,10 @@ def default_network(name: str) -> Iterator[Row]:
 
 def comparisons(quick: bool) -> Iterator[Row]:
     with warnings.catch_warnings(action="ignore", category=exceptions.ConvergenceWarning):
-        rows = [logistic_regression(5_000 if quick else 200_000, rho) for rho in (0.0, 0.5)]
+        many = 5_000 if quick else 200_000
+        rows = [logistic_regression(300, 5, 0.0)]
+        rows += [logistic_regression(many, 50, rho) for rho in (0.0, 0.5)]
+        rows += [own_graph(300, 5), own_graph(many, 50)]
         for solver in ("lbfgs", "adam"):
             rows += network(solver, 10 if quick else 200)
         for name in DATA_SETS[: 1 if quick else None]:

@@ -12,6 +12,7 @@ from .columns import numbers as numbers
 from .columns import refuse_times as refuse_times
 from .columns import row_count as row_count
 from .columns import row_labels as row_labels
+from .encoded import Data as Data
 from .groups import group_numbers as group_numbers
 from .sequences import check_dates as check_dates
 from .sequences import split_lengths as split_lengths

@@ -6,15 +6,12 @@ import numpy as np
 
 from pgm.arrays import Array, FloatArray, draw_states, safe_log
 from pgm.errors import ModelError
-from pgm.families.on_states import On, OnOff
-from pgm.graph.family import Given, Params, Signature
+from pgm.families.noisy_or import INNER_STEPS, Causes
+from pgm.graph.family import Params, Signature
 from pgm.graph.parameters import Shape
-from pgm.graph.variables import Discrete
-
-_INNER_STEPS = 5
 
 
-class NoisyMax(OnOff):
+class NoisyMax(Causes):
     """A graded effect. Each active cause draws a grade by itself, and the highest one wins.
 
     Causes are discrete `inputs`. The grades rise away from the effect's off state, which is its
@@ -27,17 +24,8 @@ class NoisyMax(OnOff):
         on: As for `NoisyOr`.
     """
 
-    _graded = True
-
-    def __init__(self, strengths: Given = None, leak: Given = None, *, on: On = None) -> None:
-        super().__init__(strengths=strengths, leak=leak)
-        self.on = on
-
     def shapes(self, signature: Signature) -> Mapping[str, Shape]:
-        self.require(signature, Discrete)
-        for cause in signature.inputs:
-            if not isinstance(cause, Discrete):
-                raise ModelError(f"The causes of a NoisyMax are discrete, unlike {cause.name!r}.")
+        self._require_discrete(signature)
         if self.off_states(signature)[-1] not in (0, signature.dim - 1):
             raise ModelError(
                 f"The grades of {signature.child.name!r} must rise from its off state. List that "
@@ -109,7 +97,7 @@ class NoisyMax(OnOff):
     def update(self, params: Params, y: Array, x: FloatArray, weights: FloatArray) -> Params:
         """A few steps of EM, in which the hidden data are the grades that the causes drew."""
         draws = self._draws(params)
-        for _ in range(_INNER_STEPS):
+        for _ in range(INNER_STEPS):
             counts = draws * self._slopes(draws, y, x, weights)
             totals = counts.sum(axis=1, keepdims=True)
             draws = np.divide(counts, totals, out=draws.copy(), where=totals > 0)

@@ -11,10 +11,28 @@ from pgm.graph.family import Given, Params, Signature
 from pgm.graph.parameters import Shape
 from pgm.graph.variables import Discrete
 
-_INNER_STEPS = 5
+INNER_STEPS = 5
 
 
-class NoisyOr(OnOff):
+class Causes(OnOff):
+    """A discrete effect of discrete causes that act independently, and of a leak."""
+
+    _graded = True
+
+    def __init__(self, strengths: Given = None, leak: Given = None, *, on: On = None) -> None:
+        super().__init__(strengths=strengths, leak=leak)
+        self.on = on
+
+    def _require_discrete(self, signature: Signature) -> None:
+        self.require(signature, Discrete)
+        for cause in signature.inputs:
+            if not isinstance(cause, Discrete):
+                raise ModelError(
+                    f"The causes of a {type(self).__name__} are discrete, unlike {cause.name!r}."
+                )
+
+
+class NoisyOr(Causes):
     """A two-state effect that each active cause turns on independently.
 
     P(off | x) = (1 - leak) * prod(1 - strengths[i] for each active i). Causes are discrete
@@ -27,22 +45,13 @@ class NoisyOr(OnOff):
             "no" decide, and otherwise the first state is off.
     """
 
-    _graded = True
-
-    def __init__(self, strengths: Given = None, leak: Given = None, *, on: On = None) -> None:
-        super().__init__(strengths=strengths, leak=leak)
-        self.on = on
-
     def shapes(self, signature: Signature) -> Mapping[str, Shape]:
-        self.require(signature, Discrete)
+        self._require_discrete(signature)
         if signature.dim != 2:
             raise ModelError(
                 f"NoisyOr models two states, off and on, but {signature.child.name!r} has "
                 f"{signature.dim}. Use Softmax or Table."
             )
-        for cause in signature.inputs:
-            if not isinstance(cause, Discrete):
-                raise ModelError(f"The causes of a NoisyOr are discrete, unlike {cause.name!r}.")
         return {
             "strengths": Shape((signature.width,), "probability"),
             "leak": Shape((1,), "probability"),
@@ -75,7 +84,7 @@ class NoisyOr(OnOff):
         """A few steps of EM, in which the hidden data are which causes fired."""
         chances, active = _chances(params), _with_leak(x)
         exposure = weights @ active
-        for _ in range(_INNER_STEPS):
+        for _ in range(INNER_STEPS):
             on = -np.expm1(-_total_hazard(chances, active))
             fired = chances * (_ratio(weights * self._is_on(y), on) @ active)
             chances = np.where(exposure > 0, _ratio(fired, exposure), chances).clip(0, 1)

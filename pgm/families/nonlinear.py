@@ -68,7 +68,8 @@ class NonlinearGaussian(Family):
         if value.shape not in ((len(x), self._dim), (), (self._dim,), (1, 1), (len(x), 1)):
             raise ModelError(
                 f"The `{name}` of a NonlinearGaussian gave shape {value.shape} for {len(x)} rows. "
-                f"Return {(len(x), self._dim)}."
+                f"Return {(len(x), self._dim)}. A parameter's value is that of one set; for one in "
+                "each state of a switch, give each state a factor with `when`."
             )
         return value
 

@@ -204,6 +204,11 @@ class InverseGamma(StandardPrior):
     scale: ArrayLike
     suits = ("nonnegative",)
 
+    def _check_range(self, block: Block) -> None:
+        # A covariance of one dimension is a variance.
+        if block.constraint != "covariance" or block.shape[-1] > 1:
+            super()._check_range(block)
+
     def log_densities(self, value: FloatArray) -> FloatArray:
         shape, scale = self.arguments()
         kernel = np.where(value > 0, -(shape + 1) * np.log(value) - scale / value, -np.inf)

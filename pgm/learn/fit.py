@@ -92,7 +92,7 @@ class Fit(Summarized):
             ("free parameters", self.n_parameters),
             *[("AIC", self.aic), ("BIC", self.bic)] * known,
             *hidden_rows(self.hidden),
-            ("restarts", max(len(self.restarts), 1)),
+            *[("restarts", len(self.restarts))] * (len(self.restarts) > 1),
             *(("collapsed", phrase) for phrase in self.collapsed),
             *(("no row reaches", phrase) for phrase in self.unreached[:MAX_ROWS]),
         ]

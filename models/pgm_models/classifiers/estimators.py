@@ -2,6 +2,7 @@
 
 import copy
 import warnings
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
@@ -25,11 +26,19 @@ from pgm_models.common.supervised import Supervised, nonnegative_number, row_wei
 from pgm_models.mixtures.graphs import Given, gaussian_mixture, gaussians
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class _BayesClassifier(ClassifierMixin, Supervised):  # type: ignore[misc]
     """What the classifiers share. A subclass defines `_start`."""
 
     _allows_gaps = True
     _is_classifier = True
+
+    priors: ArrayLike | None = None
+    unlabelled: Any = None
+    n_init: int | None = None
+    max_iter: int = MAX_ITER
+    tol: float = TOL
+    random_state: RandomState = None
 
     def _start(self, frame: Frame, weights: Floats, priors: Given) -> pgm.Graph:
         raise NotImplementedError
@@ -152,45 +161,8 @@ class _BayesClassifier(ClassifierMixin, Supervised):  # type: ignore[misc]
         return float(scores[rows, codes[rows].astype(np.intp)].sum())
 
 
-class GaussianClassifier(_BayesClassifier):
-    """A Gaussian for each class, by maximum likelihood.
-
-    Args:
-        covariance_type: "full" is quadratic discriminant analysis, "tied" is linear, and "diag" is
-            naive Bayes. "spherical" gives each class one variance.
-        priors: Fixed probabilities of the sorted classes. None learns them.
-        unlabelled: A label that marks a row with no label, such as -1, as None and NaN always do.
-        n_init, max_iter, tol, random_state: For EM, which only gaps need.
-
-    Attributes:
-        means_: (classes, columns).
-        covariances_: (classes, columns, columns), whatever their type.
-    """
-
+class _GaussianClasses(_BayesClassifier):
     _allows_sparse = False
-
-    def __init__(
-        self,
-        covariance_type: str = "full",
-        *,
-        priors: ArrayLike | None = None,
-        unlabelled: Any = None,
-        n_init: int | None = None,
-        max_iter: int = MAX_ITER,
-        tol: float = TOL,
-        random_state: RandomState = None,
-    ) -> None:
-        self.covariance_type = covariance_type
-        self.priors = priors
-        self.unlabelled = unlabelled
-        self.n_init = n_init
-        self.max_iter = max_iter
-        self.tol = tol
-        self.random_state = random_state
-
-    def _start(self, frame: Frame, weights: Floats, priors: Given) -> pgm.Graph:
-        family = gaussians(self.covariance_type)
-        return bayes_classifier(len(self.classes_), self.n_features_in_, family, priors=priors)
 
     @property
     def means_(self) -> Floats:
@@ -205,7 +177,31 @@ class GaussianClassifier(_BayesClassifier):
         return self.model_.graph.factors[last].family.linear_gaussian(self.model_.sets(last))
 
 
-class MixtureClassifier(GaussianClassifier):
+@dataclass(eq=False, repr=False)
+class GaussianClassifier(_GaussianClasses):
+    """A Gaussian for each class, by maximum likelihood.
+
+    Args:
+        covariance_type: "full" is quadratic discriminant analysis, "tied" is linear, and "diag" is
+            naive Bayes. "spherical" gives each class one variance.
+        priors: Fixed probabilities of the sorted classes. None learns them.
+        unlabelled: A label that marks a row with no label, such as -1, as None and NaN always do.
+        n_init, max_iter, tol, random_state: For EM, which only gaps need.
+
+    Attributes:
+        means_: (classes, columns).
+        covariances_: (classes, columns, columns), whatever their type.
+    """
+
+    covariance_type: str = "full"
+
+    def _start(self, frame: Frame, weights: Floats, priors: Given) -> pgm.Graph:
+        family = gaussians(self.covariance_type)
+        return bayes_classifier(len(self.classes_), self.n_features_in_, family, priors=priors)
+
+
+@dataclass(eq=False, repr=False)
+class MixtureClassifier(_GaussianClasses):
     """A mixture of `n_components` Gaussians for each class.
 
     Each class's mixture is the best of `n_init` on its own rows; EM then refines all together, with
@@ -218,33 +214,14 @@ class MixtureClassifier(GaussianClassifier):
         covariances_: (classes, components, columns, columns).
     """
 
-    def __init__(
-        self,
-        n_components: int = 2,
-        covariance_type: str = "full",
-        *,
-        priors: ArrayLike | None = None,
-        unlabelled: Any = None,
-        n_init: int | None = None,
-        max_iter: int = MAX_ITER,
-        tol: float = TOL,
-        random_state: RandomState = None,
-    ) -> None:
-        super().__init__(
-            covariance_type,
-            priors=priors,
-            unlabelled=unlabelled,
-            n_init=n_init,
-            max_iter=max_iter,
-            tol=tol,
-            random_state=random_state,
-        )
-        self.n_components = n_components
+    n_components: int = 2
+    covariance_type: str = "full"
 
     def _start(self, frame: Frame, weights: Floats, priors: Given) -> pgm.Graph:
         count, classes = whole_number("n_components", self.n_components), len(self.classes_)
         graph = gaussian_mixture(count, self.n_features_in_, self.covariance_type)
         rng, fits = generator(self.random_state), []
+        options: Any = {"n_init": self.n_init, "max_iter": self.max_iter, "tol": self.tol}
         for code, label in enumerate(self.classes_.tolist()):
             rows = (frame["y"] == code) & (weights > 0)
             if rows.sum() < count:
@@ -252,11 +229,6 @@ class MixtureClassifier(GaussianClassifier):
                     f"The class {label!r} has {rows.sum()} labelled rows, and `n_components` is "
                     f"{count}. Ask for fewer components, or give more rows."
                 )
-            options: dict[str, Any] = {
-                "n_init": self.n_init,
-                "max_iter": self.max_iter,
-                "tol": self.tol,
-            }
             own = {"y": frame["x"][rows]}
             # The joint fit warns of whatever lasts, in the classifier's own names.
             with warnings.catch_warnings(action="ignore", category=pgm.PgmWarning):
@@ -291,6 +263,7 @@ class MixtureClassifier(GaussianClassifier):
         return self.model_.parameters.get("z.probabilities", np.ones((len(self.classes_), 1)))
 
 
+@dataclass(eq=False, repr=False)
 class BernoulliClassifier(_BayesClassifier):
     """Naive Bayes for binary features.
 
@@ -303,26 +276,8 @@ class BernoulliClassifier(_BayesClassifier):
         probabilities_: (classes, columns) the chance of a one.
     """
 
-    def __init__(
-        self,
-        alpha: float = 1.0,
-        *,
-        binarize: float | None = 0.0,
-        priors: ArrayLike | None = None,
-        unlabelled: Any = None,
-        n_init: int | None = None,
-        max_iter: int = MAX_ITER,
-        tol: float = TOL,
-        random_state: RandomState = None,
-    ) -> None:
-        self.alpha = alpha
-        self.binarize = binarize
-        self.priors = priors
-        self.unlabelled = unlabelled
-        self.n_init = n_init
-        self.max_iter = max_iter
-        self.tol = tol
-        self.random_state = random_state
+    alpha: float = 1.0
+    binarize: float | None = field(default=0.0, kw_only=True)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

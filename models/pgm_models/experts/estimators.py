@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -35,6 +36,7 @@ _EMPTY_SHARE = 0.1
 _SEPARATED_LOSS = 1e-4
 
 
+@dataclass(eq=False, repr=False)
 class MixtureOfExperts(ByFamily):
     """A tree of softmax gates with an expert at each leaf, fitted by EM.
 
@@ -61,30 +63,17 @@ class MixtureOfExperts(ByFamily):
         gates_: Those of each gate, depth first.
     """
 
-    def __init__(
-        self,
-        branching: Any = (2,),
-        family: str = "gaussian",
-        link: str | None = None,
-        *,
-        hidden_layer_sizes: int | Sequence[int] = (),
-        alpha: float | None = None,
-        n_init: int = 3,
-        max_iter: int = MAX_ITER,
-        tol: float = TOL,
-        random_state: RandomState = None,
-        n_jobs: int | None = None,
-    ) -> None:
-        self.branching = branching
-        self.family = family
-        self.link = link
-        self.hidden_layer_sizes = hidden_layer_sizes
-        self.alpha = alpha
-        self.n_init = n_init
-        self.max_iter = max_iter
-        self.tol = tol
-        self.random_state = random_state
-        self.n_jobs = n_jobs
+    branching: Any = (2,)
+    family: str = "gaussian"
+    link: str | None = None
+    _: KW_ONLY
+    hidden_layer_sizes: int | Sequence[int] = ()
+    alpha: float | None = None
+    n_init: int = 3
+    max_iter: int = MAX_ITER
+    tol: float = TOL
+    random_state: RandomState = None
+    n_jobs: int | None = None
 
     def fit(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> Self:
         """Fit to (rows, columns) inputs, and a label or (rows, outputs) targets."""
@@ -172,7 +161,8 @@ class MixtureOfExperts(ByFamily):
                 f"{np.flatnonzero(sure).tolist()}, so the likelihood has no maximum and some "
                 "weights are arbitrarily large. Set `alpha` above 0."
             )
-        if not self._alpha and (names := self._collinear_columns(x, weights)):
+        if not self._alpha and (columns := pgm.GLM.collinear_columns(x, weights)):
+            names = [self._column_names[column] for column in columns]
             problems.append(
                 f"The columns {names[:10]}{' and more' * (len(names) > 10)} are collinear or "
                 "constant, so the data do not determine their weights. Drop some, or set `alpha` "
@@ -180,11 +170,6 @@ class MixtureOfExperts(ByFamily):
             )
         for problem in problems:
             warnings.warn(problem, pgm.PgmWarning, stacklevel=3)
-
-    def _collinear_columns(self, x: Floats, weights: Floats) -> list[str]:
-        flat = {"bias": np.zeros(1), "weights": np.zeros((1, x.shape[1]))}
-        errors = pgm.GLM().standard_errors(flat, x, weights)[0]["weights"][0]
-        return [self._column_names[column] for column in np.flatnonzero(np.isinf(errors))]
 
     @property
     def _root(self) -> Node:

@@ -80,16 +80,16 @@ class _Network(Supervised):
             raise pgm.DataError("The evidence needs no held-out rows. Set early_stopping=False.")
         return True
 
-    def _graph(self, x: Floats, weights: Floats, distribution: str, **options: Any) -> pgm.Graph:
-        """The network, which centres and scales its own inputs."""
-        center, spread = center_and_spread(x, weights)
+    def _best_run(self, x: Floats, y: NDArray[Any], weights: Floats, **options: Any) -> _Run:
+        """The fit of `mlp` with these options, in a network that centres and scales its inputs."""
+        center, scale = center_and_spread(x, weights)
         if not isinstance(self.alpha, str):
             # Scaling up a narrow column would scale up its decay, and slow the optimizer.
-            spread = spread.clip(min(np.sqrt(nonnegative_number("alpha", self.alpha)), 1.0))
-        options |= {"activation": self.activation, "center": center, "scale": spread}
-        return mlp(x.shape[1], self.hidden_layer_sizes, distribution, **options)
-
-    def _best_run(self, graph: pgm.Graph, x: Floats, y: NDArray[Any], weights: Floats) -> _Run:
+            scale = scale.clip(min(np.sqrt(nonnegative_number("alpha", self.alpha)), 1.0))
+        build = partial(
+            mlp, x.shape[1], self.hidden_layer_sizes, activation=self.activation, **options
+        )
+        graph, bare = build(center=center, scale=scale), build()
         rng = generator(self.random_state)
         whole_number("max_iter", self.max_iter)
         if self.learning_rate not in ("adaptive", "constant", "invscaling"):
@@ -99,23 +99,29 @@ class _Network(Supervised):
         tol = nonnegative_number("tol", self.tol) * weights.sum()
         # A copy of a held-out row must not stay behind.
         x, y, weights = distinct_rows(x, y, weights)
-        frame, held_out, alpha = {"x": x, "y": y}, None, self.alpha
+        # The search runs on inputs that are scaled once, and not in every evaluation.
+        scaled, held_out, alpha = (x - center) * np.reciprocal(scale), None, self.alpha
         if self.early_stopping:
             held = _held_out_rows(self.validation_fraction, weights, rng)
-            held_out = {"x": x[held], "y": y[held]}, weights[held]
-            frame, weights = {"x": x[~held], "y": y[~held]}, weights[~held]
+            held_out = {"x": scaled[held], "y": y[held]}, weights[held]
+            x, scaled, y, weights = (part[~held] for part in (x, scaled, y, weights))
+        frame, units = {"x": scaled, "y": y}, 1.0 if alpha == "cv" else scale
         runs = []
         for _ in range(whole_number("n_init", self.n_init)):
-            objective = pgm.learn.Objective(graph, frame, weights=weights, rng=rng)
+            start = pgm.learn.initialize(graph, {"x": x, "y": y}, weights=weights, rng=rng)
+            objective = pgm.learn.Objective(start.on(bare), frame, weights=weights)
             if self._by_evidence:
                 runs += [self._settle(objective, *start) for start in _EVIDENCE_STARTS]
                 continue
             model = _with_variance(objective.model, 1.0)
+            decays, keys = partial(_decays, model, units), _weight_keys(model)
             if alpha == "cv":
-                decays, keys = partial(_decays, model, 1.0), _weight_keys(model)
                 alpha = cross_validated_decay(model, frame, weights, decays, keys, rng)
-            runs.append(self._climb(objective, float(alpha), held_out, tol, rng))
+            self.alpha_ = float(alpha)
+            objective = objective.at(model, decay=decays(self.alpha_), keys=keys)
+            runs.append(self._climb(objective, held_out, tol, rng))
         best = max(runs, key=lambda run: run.score)
+        best = best._replace(model=best.model.on(graph))
         self.n_iter_, self.history_, self.converged_ = best.n_iter, best.history, best.converged
         self.loss_curve_ = (-best.history / weights.sum()).tolist()
         self.loss_, self.n_layers_ = min(self.loss_curve_), len(_weight_keys(best.model)) // 2 + 1
@@ -136,29 +142,19 @@ class _Network(Supervised):
         return best
 
     def _climb(
-        self,
-        objective: "pgm.learn.Objective",
-        alpha: float,
-        held_out: Any,
-        tol: float,
-        rng: np.random.Generator,
+        self, objective: "pgm.learn.Objective", held_out: Any, tol: float, rng: np.random.Generator
     ) -> _Run:
         """Minimize the error plus the decay, with any constant variance held at 1."""
-        model = _with_variance(objective.model, 1.0)
-        family: Any = model.graph.factors[0].family
-        keys, self.alpha_ = _weight_keys(model), alpha
-        decay = _decays(model, 1.0 if self.alpha == "cv" else family.scale, alpha)
+        model, batch = objective.model, 200 if self.batch_size == "auto" else self.batch_size
         validation = held_out and pgm.learn.Objective(model, held_out[0], weights=held_out[1])
         fit = pgm.learn.optimize(
-            objective.at(model, decay=decay, keys=keys),
+            objective,
             "l-bfgs" if self.solver == "lbfgs" else self.solver,
             max_iter=self.max_iter,
             tol=tol,
             validation=validation,
             patience=self.n_iter_no_change,
-            batch_size=200
-            if self.batch_size == "auto"
-            else whole_number("batch_size", self.batch_size),
+            batch_size=whole_number("batch_size", batch),
             learning_rate=self.learning_rate_init,
             momentum=self.momentum,
             callback=_print_loss if self.verbose else None,
@@ -166,7 +162,7 @@ class _Network(Supervised):
             warn=False,
         )
         score = (fit.history if validation is None else fit.validation_history).max()
-        return _Run(score, fit.model, decay, fit.history, fit.n_iter, fit.converged)
+        return _Run(score, fit.model, objective.decay, fit.history, fit.n_iter, fit.converged)
 
     def _settle(self, objective: "pgm.learn.Objective", first: float, noise: float) -> _Run:
         """Let the evidence set the variance, and the decay of every block but the output biases."""
@@ -243,8 +239,7 @@ class MLPClassifier(ClassifierMixin, _Network):  # type: ignore[misc]
         x, codes, weights = self._training_rows(X, y, sample_weight)
         classes = len(self.classes_)
         distribution, outputs = ("bernoulli", 1) if classes == 2 else ("softmax", classes)
-        graph = self._graph(x, weights, distribution, outputs=outputs)
-        run = self._best_run(graph, x, codes, weights)
+        run = self._best_run(x, codes, weights, distribution=distribution, outputs=outputs)
         self._keep(run.model, run.decay, x, codes, weights)
         is_unbounded = self.alpha == 0 and not self.early_stopping
         if is_unbounded and (self.predict_proba(X).argmax(axis=1) == codes)[weights > 0].all():
@@ -290,7 +285,7 @@ class MLPRegressor(RegressorMixin, _Network):  # type: ignore[misc]
         center, spread = center_and_spread(targets, weights)
         standard = (targets - center) / spread
         options = {"outputs": targets.shape[1], "heteroscedastic": self.heteroscedastic}
-        run = self._best_run(self._graph(x, weights, "gaussian", **options), x, standard, weights)
+        run = self._best_run(x, standard, weights, **options)
         model, decay = run.model, run.decay
         if not (self._by_evidence or self.heteroscedastic):
             family, params = sole_factor(model)

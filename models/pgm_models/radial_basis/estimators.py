@@ -1,6 +1,7 @@
 """Radial basis function networks: a GLM on Gaussian bumps."""
 
 import warnings
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -19,13 +20,16 @@ from pgm_models.common.responses import ByFamily
 from pgm_models.common.supervised import center_and_spread, distinct_rows, nonnegative_number
 from pgm_models.mixtures.graphs import gaussian_mixture
 from pgm_models.radial_basis.graphs import CANONICAL_FAMILIES, Blocks, RadialBasis
+from pgm_models.regression.fitting import fit_glm
 
 #: The mixture only places the bases, so it need not converge.
 _MIXTURE_UPDATES = 10
 #: Columns whose spreads are within this ratio have been scaled already.
 _ALIKE = 1.25
+_OUTPUT_TOL = 1e-14
 
 
+@dataclass(eq=False, repr=False)
 class RBFNetwork(ByFamily):
     """A radial basis function network.
 
@@ -52,30 +56,17 @@ class RBFNetwork(ByFamily):
 
     _families = CANONICAL_FAMILIES
 
-    def __init__(
-        self,
-        n_components: int = 10,
-        family: str = "gaussian",
-        *,
-        overlap: float = 3.0,
-        alpha: float = 1e-3,
-        joint: bool = False,
-        scale: bool = True,
-        n_init: int = 1,
-        max_iter: int = MAX_ITER,
-        tol: float = 1e-6,
-        random_state: RandomState = None,
-    ) -> None:
-        self.n_components = n_components
-        self.family = family
-        self.overlap = overlap
-        self.alpha = alpha
-        self.joint = joint
-        self.scale = scale
-        self.n_init = n_init
-        self.max_iter = max_iter
-        self.tol = tol
-        self.random_state = random_state
+    n_components: int = 10
+    family: str = "gaussian"
+    _: KW_ONLY
+    overlap: float = 3.0
+    alpha: float = 1e-3
+    joint: bool = False
+    scale: bool = True
+    n_init: int = 1
+    max_iter: int = MAX_ITER
+    tol: float = 1e-6
+    random_state: RandomState = None
 
     def fit(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> Self:
         """Fit to (rows, columns) inputs, and a label or (rows, outputs) targets."""
@@ -108,11 +99,12 @@ class RBFNetwork(ByFamily):
             model, stage = self._weighed(graph, first, x, targets, weights)
             self.n_iter_, self.converged_ = best.n_iter, best.converged
         self.model_ = model
-        if stage.diverges or not stage.converged:
+        if not stage.converged:
             cause = (
                 "The classes, or the zero counts, are separable, so the likelihood has no maximum"
             )
-            cause = cause if stage.diverges else "The output weights had not converged"
+            if stage.stop_reason != "diverged":
+                cause = "The output weights had not converged"
             warnings.warn(f"{cause}. Raise `alpha`.", pgm.ConvergenceWarning, stacklevel=2)
         return self
 
@@ -143,16 +135,12 @@ class RBFNetwork(ByFamily):
     ) -> tuple[pgm.Model, Any]:
         """The model with the best second layer for this first one, and that layer's fit."""
         family: Any = graph.factors[0].family
-        stage = family.output.regress(
-            targets,
-            family.bases(first, x),
-            weights,
-            graph.blocks["y.bias"].shape[0],
-            decay=nonnegative_number("alpha", self.alpha),
-            max_iter=whole_number("max_iter", self.max_iter),
-        )
-        values = {f"y.{name}": value for name, value in {**first, **stage.params}.items()}
-        return pgm.Model(graph, values), stage
+        rows, child = (family.bases(first, x), targets, weights), graph.variables["y"]
+        alpha = nonnegative_number("alpha", self.alpha)
+        max_iter = whole_number("max_iter", self.max_iter)
+        fit = fit_glm(child, family.output, rows, alpha, max_iter, _OUTPUT_TOL)
+        values = {f"y.{name}": value for name, value in first.items()}
+        return pgm.Model(graph, {**values, **fit.model.parameters}), fit.optimum
 
     @property
     def centers_(self) -> Floats:

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -43,6 +43,7 @@ class ErrorSplit(Summarized):
         return Summary(f"Squared error of a committee of {len(self.member_errors)}", rows=rows)
 
 
+@dataclass(eq=False, repr=False)
 class Committee(ByFamily):
     """The average of several models of p(y | x). Its `model_` is their mixture.
 
@@ -58,18 +59,11 @@ class Committee(ByFamily):
         n_iter_: The most iterations that a member took.
     """
 
-    def __init__(
-        self,
-        estimator: Any = None,
-        n_members: int = 10,
-        *,
-        bootstrap: bool = True,
-        random_state: RandomState = None,
-    ) -> None:
-        self.estimator = estimator
-        self.n_members = n_members
-        self.bootstrap = bootstrap
-        self.random_state = random_state
+    estimator: Any = None
+    n_members: int = 10
+    _: KW_ONLY
+    bootstrap: bool = True
+    random_state: RandomState = None
 
     @property
     def _listed(self) -> list[Any]:

@@ -1,6 +1,7 @@
 """Generalized linear models: the template, and the estimator with standard errors."""
 
 import warnings
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -13,8 +14,10 @@ from pgm_models.common.estimator import Floats, RandomState, whole_number
 from pgm_models.common.fitted import Attribute
 from pgm_models.common.responses import ByFamily
 from pgm_models.common.supervised import nonnegative_number
+from pgm_models.regression.fitting import fit_glm
 
 
+@dataclass(eq=False, repr=False)
 class GLM(ByFamily):
     """A generalized linear model, fitted by iteratively reweighted least squares.
 
@@ -71,28 +74,16 @@ class GLM(ByFamily):
     def _observed(self) -> str:  # type: ignore[override]
         return "x" if self.basis is None else ""
 
-    def __init__(
-        self,
-        family: str = "gaussian",
-        link: str | None = None,
-        *,
-        alpha: float = 0.0,
-        basis: Any = None,
-        fit_intercept: bool = True,
-        max_iter: int = 100,
-        tol: float = 1e-11,
-        n_init: int = 1,
-        random_state: RandomState = None,
-    ) -> None:
-        self.family = family
-        self.link = link
-        self.alpha = alpha
-        self.basis = basis
-        self.fit_intercept = fit_intercept
-        self.max_iter = max_iter
-        self.tol = tol
-        self.n_init = n_init
-        self.random_state = random_state
+    family: str = "gaussian"
+    link: str | None = None
+    _: KW_ONLY
+    alpha: float = 0.0
+    basis: Any = None
+    fit_intercept: bool = True
+    max_iter: int = 100
+    tol: float = 1e-11
+    n_init: int = 1
+    random_state: RandomState = None
 
     def fit(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> Self:
         """Fit to (rows, columns) inputs and one target for each row."""
@@ -102,28 +93,18 @@ class GLM(ByFamily):
         baseline = not (decay and self.family == "softmax")
         bias = None if intercept else pgm.Parameter(zeros=True)
         family = pgm.GLM(self.family, self.link, bias=bias, baseline=baseline)
-        x, targets, weights = self._training_rows(X, y, sample_weight)
+        x, targets, weights = rows = self._training_rows(X, y, sample_weight)
         child = self._child(targets)
-        predictors = child.width + (not baseline)
+        self.model_, fit, self.deviance_ = fit_glm(child, family, rows, decay, max_iter, tol)
+        self.n_iter_, self.converged_ = fit.n_iter, fit.converged
         options: dict[str, Any] = {"decay": decay, "intercept": intercept}
-        fit = family.regress(targets, x, weights, predictors, max_iter=max_iter, tol=tol, **options)
-        if not np.isfinite(fit.deviance):
-            raise pgm.DataError(
-                f"No coefficients were found for which the {family.link} link gives every row a "
-                "valid mean and a finite deviance. Scale the data, or use the default link."
-            )
-        factor = pgm.conditional(child, family, inputs=[pgm.Input("x", x.shape[1])])
-        values = {f"y.{name}": value for name, value in fit.params.items()}
-        self.model_ = pgm.Model(pgm.Graph([factor]), values)
-        self.n_iter_, self.converged_ = fit.n_iter, fit.converged and not fit.diverges
-        self.deviance_ = max(fit.deviance, 0.0)
-
-        errors, rank = family.standard_errors(fit.params, x, weights, **options)
+        errors, rank = family.standard_errors(self._factor[1], x, weights, **options)
         self.dispersion_ = self._pearson_dispersion(x, targets, weights, rank)
         scale = np.sqrt(max(self.dispersion_, np.finfo(float).tiny))
         self.standard_errors_ = self._reported(scale * errors["weights"])
         self.intercept_standard_error_ = self._reported(scale * errors["bias"])
-        self._warn(fit.diverges, self._is_on_edge(x), np.isinf(errors["weights"]).any(axis=0))
+        undetermined = np.isinf(errors["weights"]).any(axis=0)
+        self._warn(fit.stop_reason == "diverged", self._is_on_edge(x), undetermined)
         return self
 
     def _inputs(self, X: Any, *, reset: bool = False) -> Floats:
@@ -150,8 +131,10 @@ class GLM(ByFamily):
         family, params = self._factor
         if "dispersion" not in params:
             return 1.0
-        mean, variance = family.moments(params | {"dispersion": np.ones(1)}, x)
-        chi_square = weights @ ((targets - mean)[:, 0] ** 2 / variance[:, 0, 0])
+        chi_square = self.deviance_
+        if self.family != "gaussian":
+            mean, variance = family.moments(params | {"dispersion": np.ones(1)}, x)
+            chi_square = weights @ ((targets - mean)[:, 0] ** 2 / variance[:, 0, 0])
         spare = weights.sum() - rank
         return float(chi_square / spare) if spare > 0 else np.inf
 

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -53,6 +54,7 @@ def virtual_examples(
     return np.concatenate(parts), np.concatenate([targets] * len(parts)), weights
 
 
+@dataclass(eq=False, repr=False)
 class MissingInputs(MetaEstimatorMixin, Estimator):  # type: ignore[misc]
     """Lets a GLM or MLP estimator take NaN inputs, by integrating them out under a density.
 
@@ -69,20 +71,12 @@ class MissingInputs(MetaEstimatorMixin, Estimator):  # type: ignore[misc]
         estimator_, density_: The fitted copies.
     """
 
-    def __init__(
-        self,
-        estimator: Any,
-        density: Any = None,
-        *,
-        n_draws: int = 50,
-        n_rounds: int = 10,
-        random_state: RandomState = None,
-    ) -> None:
-        self.estimator = estimator
-        self.density = density
-        self.n_draws = n_draws
-        self.n_rounds = n_rounds
-        self.random_state = random_state
+    estimator: Any
+    density: Any = None
+    _: KW_ONLY
+    n_draws: int = 50
+    n_rounds: int = 10
+    random_state: RandomState = None
 
     def __sklearn_tags__(self) -> Any:
         tags = get_tags(self.estimator)

@@ -1,6 +1,7 @@
 """Decision trees: expert trees whose gates are sharp and whose experts are constant."""
 
 import warnings
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -17,6 +18,7 @@ from pgm_models.trees.splits import AxisSplits
 _MIN_VARIANCE = 1e-12
 
 
+@dataclass(eq=False, repr=False)
 class DecisionTree(ByFamily):
     """A binary tree of tests on single columns, grown greedily and then pruned.
 
@@ -41,22 +43,13 @@ class DecisionTree(ByFamily):
 
     _families = ("gaussian", "bernoulli", "softmax")
 
-    def __init__(
-        self,
-        family: str = "gaussian",
-        *,
-        max_depth: int | None = None,
-        max_leaf_nodes: int | None = None,
-        min_samples_leaf: int = 5,
-        ccp_alpha: float | str = 0.0,
-        random_state: RandomState = None,
-    ) -> None:
-        self.family = family
-        self.max_depth = max_depth
-        self.max_leaf_nodes = max_leaf_nodes
-        self.min_samples_leaf = min_samples_leaf
-        self.ccp_alpha = ccp_alpha
-        self.random_state = random_state
+    family: str = "gaussian"
+    _: KW_ONLY
+    max_depth: int | None = None
+    max_leaf_nodes: int | None = None
+    min_samples_leaf: int = 5
+    ccp_alpha: float | str = 0.0
+    random_state: RandomState = None
 
     def fit(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> Self:
         """Fit to (rows, columns) inputs, and a label or (rows, outputs) targets."""

@@ -1,11 +1,13 @@
 """Generalized linear models."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from pgm.arrays import Array, FloatArray, is_sparse
+from pgm.arrays import Array, BoolArray, FloatArray, is_sparse
+from pgm.errors import UnsupportedError
 from pgm.families.glm.irls import Regression
 from pgm.families.glm.layers import Layered, random_layer, some_rows
 from pgm.families.glm.outputs import output
@@ -15,14 +17,20 @@ from pgm.graph.variables import Discrete
 
 #: A fitted dispersion stays above this share of that of all the targets about their mean.
 _MIN_DISPERSION = 1e-12
+#: Where a fit diverges, some row ends with far less than this share of all the information.
+_SATURATED = 1e-11
 
 
 class RegressionFit(NamedTuple):
-    """`diverges` says that no finite maximum exists, as when classes are separable."""
+    """The result of `GLM.regress`.
+
+    Attributes:
+        shortfalls: How far below its end the penalized log-likelihood was after each step, from 0.
+        diverges: No finite maximum exists, as when classes are separable.
+    """
 
     params: Params
-    deviance: float
-    n_iter: int
+    shortfalls: FloatArray
     converged: bool
     diverges: bool
 
@@ -101,87 +109,130 @@ class GLM(Layered):
     def update(self, params: Params, y: Array, x: FloatArray, weights: FloatArray) -> Params:
         if not (weights > 0).any() or not params["bias"].size:
             return params
-        return self.regress(y, x, weights, len(params["bias"]), start=params).params
+        return self._solve(params, y, x, weights).params
 
     def regress(
         self,
+        params: Params,
         y: Array,
         x: FloatArray,
         weights: FloatArray,
-        predictors: int = 1,
-        *,
-        start: Params | None = None,
+        free: Mapping[str, BoolArray],
+        decays: Params,
+        max_iter: int,
+        tol: float,
+    ) -> RegressionFit:
+        """As `update`, with only some entries `free`, and a precision of decay for each entry."""
+        is_held = self._constant and not free["dispersion"].any()
+        decay = decays["weights"] * (params["dispersion"][:, None] if is_held else 1.0)
+        strength, intercept = float(decay.max(initial=0.0)), bool(free["bias"].all())
+        if (
+            not free["weights"].all()
+            or (decay != strength).any()
+            or any(decays[name].any() for name in decays.keys() - {"weights"})
+            or not (intercept or not (free["bias"].any() or params["bias"].any()))
+            or (self._constant and not is_held and (strength or not free["dispersion"].all()))
+        ):
+            raise UnsupportedError(
+                "'irls' needs free weights with one decay, a bias that is free or zero, and under "
+                "decay a fixed dispersion. Use the default method."
+            )
+        return self._solve(params, y, x, weights, strength, intercept, is_held, max_iter, tol)
+
+    def _solve(
+        self,
+        start: Params,
+        y: Array,
+        x: FloatArray,
+        weights: FloatArray,
         decay: float = 0.0,
         intercept: bool = True,
+        holds_dispersion: bool = False,
         max_iter: int = 100,
         tol: float = 1e-14,
     ) -> RegressionFit:
-        """Minimize the deviance plus `decay * sum(weights**2)` by Fisher scoring.
+        """Minimize the deviance plus `decay * sum(weights**2)`, to no more than at `start`.
 
         Where classes are separable, it stops once the likelihood no longer rises measurably.
         Where columns are collinear, it moves only in the directions that the data determine.
-
-        Args:
-            y, x, weights: Rows as for `update`, of which some have weight.
-            predictors: The length of `bias`.
-            start: The result fits no worse than this.
-            intercept: False keeps the bias at zero.
-            tol: Stop when a step promises less than this share of the deviance.
         """
-        targets = self._output.targets(self._ordered(y), predictors)
+        first = _joined(start)
+        targets = self._output.targets(self._ordered(y), len(first))
         if not (seen := weights > 0).all():
             targets, x, weights = targets[seen], x[seen], weights[seen]
         # Tiny weights, such as a fading expert's, are scaled up so that nothing underflows.
         unit = min(float(weights.max()), 1.0)
         problem = Regression(self._output, targets, x, weights / unit, decay / unit, intercept)
-        first = None if start is None else _joined(start)
         # The logits of a softmax are coupled; any other child's entries are separate problems.
         coupled = self.distribution == "softmax"
-        parts = [slice(None)] if coupled else [slice(k, k + 1) for k in range(predictors)]
+        parts = [slice(None)] if coupled else [slice(k, k + 1) for k in range(len(first))]
         with np.errstate(over="ignore", invalid="ignore", under="ignore"):
+            # The solver's own flat start is better than zeros.
             solutions = [
                 replace(problem, targets=targets[:, part]).solve(
-                    None if first is None else first[part], max_iter, tol
+                    first[part] if first.any() else None, max_iter, tol
                 )
                 for part in parts
             ]
-        fitted = _split(np.vstack([solution.coefficients for solution in solutions]))
-        if coupled and not self.baseline:
-            fitted["bias"] = fitted["bias"] - fitted["bias"].mean()
-        deviances = unit * np.array([solution.deviance for solution in solutions])
-        if self._constant:
-            equal = np.ones(len(y))
-            floor = _MIN_DISPERSION * self._null_dispersion(self._output.start(y, equal), y, equal)
-            floor = floor if start is None else np.minimum(floor, start["dispersion"])
-            mean = np.nan_to_num(deviances / weights.sum(), posinf=1.0).clip(1e-200)
-            fitted["dispersion"] = np.maximum(self._output.best_dispersion(mean), floor)
-        return RegressionFit(
-            fitted,
-            float(deviances.sum()),
-            max(solution.steps for solution in solutions),
-            all(solution.converged for solution in solutions),
-            any(solution.diverges for solution in solutions),
-        )
+            fitted = {**start, **_split(np.vstack([each.coefficients for each in solutions]))}
+            if coupled and not self.baseline:
+                fitted["bias"] = fitted["bias"] - fitted["bias"].mean()
+            if self._constant and not holds_dispersion:
+                means = unit * np.array([each.deviance for each in solutions]) / weights.sum()
+                fitted["dispersion"] = self.best_dispersion(means, y, start["dispersion"])
+            shortfalls = np.zeros(max(len(each.path) for each in solutions))
+            scales = fitted.get("dispersion", np.ones(len(solutions))) / unit
+            for each, scale in zip(solutions, scales, strict=True):
+                shortfalls[: len(each.path)] += (each.path[-1] - np.array(each.path)) / scale
+        converged = all(each.converged for each in solutions)
+        return RegressionFit(fitted, shortfalls, converged, any(s.diverges for s in solutions))
+
+    def best_dispersion(self, deviances: FloatArray, y: Array, held: Any = np.inf) -> FloatArray:
+        """From each entry's mean deviance. Its floor is never above a value already `held`."""
+        equal = np.ones(len(y))
+        floor = _MIN_DISPERSION * self._null_dispersion(self._output.start(y, equal), y, equal)
+        best = self._output.best_dispersion(np.nan_to_num(deviances, posinf=1.0).clip(1e-200))
+        return np.asarray(np.maximum(best, np.minimum(floor, held)))
 
     def flaw(self, params: Params, y: Array, x: FloatArray, weights: FloatArray) -> str | None:
         """Why these rows have no single best fit, if they have none."""
         if not params["bias"].size:
             return None
-        # Divergence shows only on the way from a plain start.
-        if not self._constant and self.regress(y, x, weights, len(params["bias"])).diverges:
-            return (
-                "its classes, or its zero counts, are separable, so the likelihood has no maximum "
-                "and some parameters are arbitrarily large. Give them a prior."
-            )
-        flat = {"bias": np.zeros(1), "weights": np.zeros((1, x.shape[1]))}
-        errors = GLM().standard_errors(flat, x, weights)[0]["weights"][0]
-        if columns := np.flatnonzero(np.isinf(errors)).tolist():
+        if not self._constant and self._saturates(params, x, weights):
+            # Divergence shows only on the way from a plain start.
+            zeros = {name: np.zeros(value.shape) for name, value in params.items()}
+            if self._solve(zeros, y, x, weights).diverges:
+                return (
+                    "its classes, or its zero counts, are separable, so the likelihood has no "
+                    "maximum and some parameters are arbitrarily large. Give them a prior."
+                )
+        if columns := self.collinear_columns(x, weights):
             return (
                 f"its regressors {columns[:10]}{' and more' * (len(columns) > 10)} are collinear "
                 "or constant, so the data do not determine their weights. Drop some, or give the "
                 "weights a prior."
             )
         return None
+
+    def _saturates(self, params: Params, x: FloatArray, weights: FloatArray) -> bool:
+        """Whether some row is all but certain, as one must be at the end of a diverging fit."""
+        if self._output.link is not None:
+            return True
+        variances = self._output.variance(self._output.response(self.predictor(params, x)))
+        least = (weights * variances.min(axis=1))[weights > 0].min()
+        return bool(least < _SATURATED * (weights @ (1 + variances)).sum())
+
+    @staticmethod
+    def collinear_columns(x: FloatArray, weights: FloatArray) -> list[int]:
+        """Those that are constant or follow from others, in the rows that have weight."""
+        flat = {"bias": np.zeros(1), "weights": np.zeros((1, x.shape[1]))}
+        # If a sample of the rows tells the columns apart, so do all.
+        for stride in dict.fromkeys([max(len(x) // (100 * (1 + x.shape[1])), 1), 1]):
+            if weights[::stride].any():
+                errors = GLM().standard_errors(flat, x[::stride], weights[::stride])[0]["weights"]
+                if np.isfinite(errors).all():
+                    break
+        return np.flatnonzero(np.isinf(errors)).tolist()
 
     def standard_errors(
         self,

@@ -1,8 +1,9 @@
 """Iteratively reweighted least squares, with step halving and a pseudo-inverse."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import combinations_with_replacement
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,11 +22,14 @@ _MANY_ROWS = 10_000
 
 
 class Solution(NamedTuple):
-    """`diverges` says that the fit goes on rising as the coefficients go to infinity."""
+    """`diverges` says that the fit goes on rising as the coefficients go to infinity.
+
+    `path` has minus half the penalized deviance after each step, from 0.
+    """
 
     coefficients: FloatArray
     deviance: float
-    steps: int
+    path: list[float]
     converged: bool
     diverges: bool
 
@@ -57,21 +61,28 @@ class Regression:
         best = int(np.argmax(np.nan_to_num([fit for fit, _ in scores], nan=-np.inf)))
         coefficients, (fit, gradient) = starts[best], scores[best]
         rows = 0.0 if self.output.dispersed else float(self.weights.sum())
-        promise, steps, converged, diverges = np.inf, 0, False, False
-        while steps < max_iter and np.isfinite(fit) and not (converged and tol):
+        promise, path, converged, diverges = np.inf, [fit], False, False
+        # A Gaussian's or gamma's expected information, under its usual link, never changes.
+        is_constant = self.output.dispersed and self.output.link is None
+        exact: Any = None
+        while len(path) <= max_iter and np.isfinite(fit) and not (converged and tol):
             if sampled is not None and np.sum((gradient @ sampled) ** 2) > 0.1 * promise:
                 sampled = None
-            root = self.inverse(coefficients)[0] if sampled is None else sampled
+            if sampled is None and (exact is None or not is_constant):
+                exact = self.inverse(coefficients)[0]
+            root = exact if sampled is None else sampled
             pull = gradient @ root
             step, before = (root @ pull).reshape(coefficients.shape), promise
-            promise, steps = float(pull @ pull), steps + 1
+            promise = float(pull @ pull)
+            path.append(fit)
             if 0.05 * before < promise < max(1e-9, 100 * tol) * rows and not self.decay:
                 # Near a maximum, steps shrink fast. Towards infinity they keep their length.
                 diverges = diverges or np.abs(self._predictor(step, slice(None))).max() > 0.05
             enough = tol * (abs(fit) + rows)
             if sampled is not None and before < np.inf and promise**2 < enough * before:
                 # At the steady rate seen so far this step is the last, and too short to go wrong.
-                coefficients, fit, converged = coefficients + step, fit + promise / 2, True
+                coefficients, converged = coefficients + step, True
+                path[-1] += promise / 2
                 break
             converged = promise <= enough
             if converged and abs(fit) < 1e-6 * rows:
@@ -83,8 +94,9 @@ class Regression:
             converged = converged or (sampled is None and not scored[0] > fit)
             if scored[0] >= fit:
                 coefficients, (fit, gradient) = trial, scored
-        deviance = -2 * fit - self.decay * float(np.sum(coefficients[:, 1:] ** 2))
-        return Solution(coefficients, deviance, steps, converged, bool(diverges))
+                path[-1] = fit
+        deviance = -2 * path[-1] - self.decay * float(np.sum(coefficients[:, 1:] ** 2))
+        return Solution(coefficients, deviance, path, converged, bool(diverges))
 
     def _starts(self, start: FloatArray | None) -> tuple[list[FloatArray], FloatArray | None]:
         """Points to start from and, if there are many rows, `inverse` from a sample of them."""
@@ -137,14 +149,19 @@ class Regression:
             gradient[:, 1:] += score.T @ self.x[run]
         return total, gradient.ravel()
 
-    def inverse(self, coefficients: FloatArray) -> tuple[FloatArray, BoolArray]:
-        """R such that R @ R.T inverts the information, and which coefficients it leaves free."""
-        k, width = coefficients.shape
-        # About this mean, a constant column is exactly zero and an offset costs no digits.
+    @cached_property
+    def _origin(self) -> FloatArray:
+        """About this mean, a constant column is exactly zero and an offset costs no digits."""
         rows, shares = some_rows(self.x, self.weights)
         origin = rows[0] + shares @ (rows - rows[0])
         is_offset = np.abs(origin) > np.ptp(rows, axis=0)
-        origin = origin * (self.intercept and (is_offset.any() or len(self.x) < _MANY_ROWS))
+        return np.asarray(
+            origin * (self.intercept and (is_offset.any() or len(self.x) < _MANY_ROWS))
+        )
+
+    def inverse(self, coefficients: FloatArray) -> tuple[FloatArray, BoolArray]:
+        """R such that R @ R.T inverts the information, and which coefficients it leaves free."""
+        (k, width), origin = coefficients.shape, self._origin
         information = self._information(coefficients, origin).reshape(k * width, k * width)
         if not np.isfinite(information).all():
             raise DataError("The squares of the regressors or targets overflow. Scale them down.")
@@ -156,6 +173,8 @@ class Regression:
         root = vectors[:, kept] / np.sqrt(values[kept]) / scale[:, None]
         root = root.reshape(k, width, kept.sum())
         root[:, 0] -= origin @ root[:, 1:]
+        if kept.all():
+            return root.reshape(k * width, -1), np.zeros((k, width), dtype=bool)
         free = (vectors[:, ~kept] ** 2).sum(axis=1).reshape(k, width) > 1e-6
         # So is the bias, if a free direction would need it to make up for the shift of origin.
         null = (vectors[:, ~kept] / np.where(scale < np.inf, scale, 1)[:, None]).reshape(

@@ -12,7 +12,7 @@ from pgm.graph.family import Given, Params, Signature
 from pgm.graph.parameters import Shape
 
 #: Rows are taken in runs of about this many numbers, which stay in the processor's cache.
-_RUN_ENTRIES = 1 << 17
+_RUN_ENTRIES = 1 << 16
 _TINY = np.finfo(np.float64).tiny
 
 
@@ -24,10 +24,13 @@ class Activation(NamedTuple):
     bend: Callable[[FloatArray], FloatArray] | None = None
 
 
+def _tanh_slope(values: FloatArray) -> FloatArray:
+    squares = np.square(values)
+    return np.subtract(1, squares, out=squares)
+
+
 ACTIVATIONS = {
-    "tanh": Activation(
-        lambda a: np.tanh(a, out=a), lambda z: 1 - z * z, lambda z: 2 * z * (z * z - 1)
-    ),
+    "tanh": Activation(lambda a: np.tanh(a, out=a), _tanh_slope, lambda z: 2 * z * (z * z - 1)),
     "logistic": Activation(
         lambda a: 0.5 + 0.5 * np.tanh(0.5 * a),
         lambda z: z * (1 - z),
@@ -134,9 +137,8 @@ class Layered(OnOff):
         return self._ordered(mean)
 
     def deviance(self, params: Params, y: Array, x: FloatArray) -> FloatArray:
-        """Each row's (n,) deviance: twice its log-likelihood short of a perfect fit, unscaled."""
-        fit, _ = self._output.fit(self.predictor(params, x), self._targets(params, y))
-        return np.asarray(-2 * fit.sum(axis=1))
+        """(n, entries of y) twice the log-likelihood short of a perfect fit, unscaled."""
+        return -2 * self._output.fit(self.predictor(params, x), self._targets(params, y))[0]
 
     def score(self, params: Params, y: Array, x: FloatArray) -> FloatArray:
         """The (n, k) derivative of each row's log density by its `predictor`."""
@@ -164,7 +166,7 @@ class Layered(OnOff):
                 gradient[bias] += np.ones(len(delta)) @ delta
                 gradient[matrix] += delta.T @ values[depth]
                 if depth:
-                    delta = delta @ params[matrix]
+                    delta = (params[matrix].T @ delta.T).T
                     delta *= slope(values[depth])
         return total, gradient
 
@@ -256,7 +258,9 @@ class Layered(OnOff):
         """The input of each layer, then the distribution's `outputs`."""
         values, apply = [self._standardized(x)], ACTIVATIONS[self._activation_name].apply
         for depth, (bias, matrix) in enumerate(self._layers):
-            sums = values[-1] @ params[matrix].T
+            # With each unit's values together in memory, products and the softmax are faster.
+            below, own = values[-1], params[matrix]
+            sums = (own @ below.T).T if self._hidden else below @ own.T
             sums += params[bias]
             values.append(apply(sums) if depth < len(self._hidden) else sums)
         if self._constant:

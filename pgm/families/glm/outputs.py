@@ -224,7 +224,7 @@ class Categorical(Output):
     def targets(self, y: Array, width: int) -> FloatArray:
         if y.ndim == 2:
             return y
-        return np.asarray(y[:, None] == np.arange(width + self._first), dtype=np.float64)
+        return np.asarray(y == np.arange(width + self._first)[:, None], dtype=np.float64).T
 
     def information(self, predictor: FloatArray, targets: FloatArray | None = None) -> FloatArray:
         share = self._mean(predictor)[:, self._first :]
@@ -233,6 +233,9 @@ class Categorical(Output):
     def evaluate(self, outputs: FloatArray, targets: FloatArray) -> tuple[FloatArray, FloatArray]:
         fit, score = self.fit(outputs, targets)
         return fit[:, 0], score
+
+    def variance(self, mean: FloatArray) -> FloatArray:
+        return mean * (1 - mean)
 
     def draw(self, mean: FloatArray, dispersion: Any, rng: np.random.Generator) -> Array:
         return draw_states(mean, rng)

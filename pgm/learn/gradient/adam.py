@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from pgm.arrays import FloatArray
+from pgm.graph.closed_form import log_prior
 from pgm.graph.model import Model
 from pgm.graph.statistics import Statistics
 from pgm.learn.gradient.packing import Packing
@@ -37,12 +38,16 @@ class NoisyAscent:
 
     def step(self, model: Model, rows: WeightedRows) -> Model:
         """Move up the rows' log-likelihood plus the log prior."""
-        point = self.packing.pack(model)
-        direction = self._adam.direction(Target(self.packing, rows).value_and_gradient(point)[1])
-        rate = self._rate / np.sqrt(1 + self._adam.steps / self._patience)
-        return self.packing.unpack(point + rate * direction)
+        return self._climbed(model, rows)[1]
 
     def follow(self, model: Model, statistics: Mapping[int, Statistics]) -> tuple[float, Model]:
         """The statistics' log-likelihood, and the model after a step up it and the log prior."""
-        rows = WeightedRows(model.graph, statistics)
-        return rows.value(model), self.step(model, rows)
+        value, moved = self._climbed(model, WeightedRows(model.graph, statistics))
+        return value - log_prior(model), moved
+
+    def _climbed(self, model: Model, rows: WeightedRows) -> tuple[float, Model]:
+        point = self.packing.pack(model)
+        value, gradient = Target(self.packing, rows).value_and_gradient(point)
+        direction = self._adam.direction(gradient)
+        rate = self._rate / np.sqrt(1 + self._adam.steps / self._patience)
+        return value, self.packing.unpack(point + rate * direction)

@@ -15,12 +15,8 @@ from pgm.learn.gradient.weighted_rows import WeightedRows
 #: Up to this many parameters, a step that uses curvature is worth its cost.
 MAX_SECOND_ORDER = 100
 #: A coordinate this large, or with this slope in each row, is in units that stall a line search.
+#: So are coordinates that are all far below its reciprocal.
 _ODD_SIZE = 100
-
-
-def expected_log_likelihood(model: Model, statistics: Mapping[int, Statistics]) -> float:
-    """EM's Q function: the log-likelihood of the statistics' weighted rows, without priors."""
-    return WeightedRows(model.graph, statistics).value(model)
 
 
 def expected_gradient(model: Model, statistics: Mapping[int, Statistics]) -> dict[str, FloatArray]:
@@ -65,7 +61,8 @@ def ascend(
         units, cases = np.ones(packing.size), statistics.weight
         if cases and packing.size <= MAX_SECOND_ORDER and height > -np.inf:
             sizes = np.maximum(np.abs(start), np.abs(gradient) / cases)[~packing.is_log]
-            if (sizes > _ODD_SIZE).any():
+            is_tiny = 0 < np.abs(start[~packing.is_log]).max(initial=0.0) < _ODD_SIZE**-1.5
+            if is_tiny or (sizes > _ODD_SIZE).any():
                 units = target.units(start, height, cases)
         with_scipy(target, start, "L-BFGS-B", steps, tol, keep_best, units)
     return model if best is start else packing.unpack(best)

@@ -9,11 +9,11 @@ from numpy.typing import ArrayLike
 
 from pgm.arrays import FloatArray, IntArray
 from pgm.data.columns import entries
-from pgm.data.encoded import GAP, Data
+from pgm.data.encoded import Data
 from pgm.errors import DataError, UnsupportedError
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
-from pgm.graph.statistics import pooled
+from pgm.graph.statistics import Statistics, pooled
 from pgm.graph.variables import Discrete, Input
 from pgm.infer.chosen_pass import ChosenPass
 from pgm.infer.exact.passes import ExactPass
@@ -26,6 +26,7 @@ from pgm.infer.normalization import (
     take_cases,
     uniform_log_z,
 )
+from pgm.learn.gradient.observed import is_complete, observed_rows
 from pgm.learn.gradient.weighted_rows import NormalizedRows, WeightedRows
 from pgm.plan.budget import Budget
 
@@ -66,17 +67,22 @@ class Likelihood:
 
     def fixed_rows(self, model: Model) -> WeightedRows | None:
         """If nothing is hidden, the rows that every E-step would give."""
-        data = self.views[0]
-        discrete = self.graph.variables.sizes > 0
-        complete = (
-            (data.codes[discrete] != GAP).all()
-            and len(data.values) == (~discrete).sum()
-            and not any(np.isnan(value.sum()) for value in data.values.values())
-        )
-        if not (complete and self._is_normalized) or self._uniform.any():
+        graph = self.graph
+        if not (is_complete(graph, self.views[0]) and self._is_normalized) or self._uniform.any():
             return None
-        parts = [joint.expectations(model).statistics for joint in self._joints]
-        return WeightedRows(self.graph, pooled(*parts))
+        # A solver wants each set's rows in one piece, and not their moments.
+        whole = [
+            number
+            for number, factor in enumerate(graph.factors)
+            if factor.family.has("regress")
+            and not (factor.is_table or graph.views or graph.sparse_inputs)
+        ]
+        parts: list[Mapping[int, Statistics]]
+        parts = [{n: observed_rows(graph, view, n) for n in whole} for view in self.views]
+        if len(whole) < len(graph.factors):
+            found = (joint.expectations(model).statistics for joint in self._joints)
+            parts = [{**others, **own} for others, own in zip(found, parts, strict=True)]
+        return WeightedRows(graph, pooled(*parts))
 
     def value_and_gradient(
         self, model: Model, factors: Iterable[int]

@@ -75,7 +75,10 @@ class Objective(Target):
         max_memory: int | str | None = None,
     ) -> None:
         if not isinstance(start, Model | Graph):
-            raise ModelError(f"Start from a pgm.Model or pgm.Graph, not a {type(start).__name__}.")
+            raise ModelError(
+                f"Start from a pgm.Graph or pgm.Model, such as `fit.model`, not a "
+                f"{type(start).__name__}."
+            )
         graph = start.graph if isinstance(start, Model) else start
         data = encode(graph, frame, lengths=lengths, weights=weights)
         if not data.total_weight > 0:

@@ -16,13 +16,14 @@ from pgm.learn.bayes.laplace import Spectrum
 from pgm.learn.fit import hidden_rows
 from pgm.learn.gradient.adam import Adam
 from pgm.learn.gradient.generalized_m_step import MAX_SECOND_ORDER
+from pgm.learn.gradient.irls import irls
 from pgm.learn.gradient.objective import Objective
 from pgm.learn.gradient.second_order import Report, Stop, levenberg_marquardt, with_scipy
 from pgm.learn.gradient.stranded import released
 from pgm.learn.gradient.targets import INFEASIBLE
 
 _SCIPY_METHODS = {"l-bfgs": "L-BFGS-B", "bfgs": "BFGS", "conjugate-gradient": "CG"}
-METHODS = (*_SCIPY_METHODS, "levenberg-marquardt", "momentum", "sgd", "adam")
+METHODS = (*_SCIPY_METHODS, "levenberg-marquardt", "irls", "momentum", "sgd", "adam")
 _IDLE_EPOCHS, _FRUITLESS_RESTARTS = 5, 8
 #: A gain above this, and this multiple of `tol`, shows that a search had not converged.
 _CLEAR_GAIN, _CLEAR_MULTIPLE = 1e-4, 1000
@@ -37,7 +38,7 @@ class Optimum(Summarized):
         log_likelihood: Its log-likelihood, without priors or decay.
         history: The objective after each step or epoch, from 0.
         validation_history: The validation log-likelihood at the same points, or empty.
-        stop_reason: "converged", "max_iter", "early stopping" or "callback".
+        stop_reason: "converged", "max_iter", "early stopping", "callback" or "diverged".
         hidden: The variables of which the data have nothing.
     """
 
@@ -124,7 +125,8 @@ def optimize(
 
     Args:
         method: "l-bfgs", "bfgs", "conjugate-gradient", "levenberg-marquardt", "momentum", or the
-            stochastic "sgd" or "adam".
+            stochastic "sgd" or "adam". "irls" serves GLMs with nothing hidden, from any start; its
+            `tol` is a share of the deviance, and it takes no `validation` or `callback`.
         max_iter: The most steps, or epochs of a stochastic method.
         tol: Stop when steps gain less than this in total, with the weights scaled to average 1.
             With 0, go on while any step gains.
@@ -148,6 +150,10 @@ def optimize(
     if not number_below("learning_rate", rate):
         raise DataError("`learning_rate` is 0, so nothing would be learned. Make it positive.")
     number_below("momentum", momentum, 1)
+    if method == "irls" and objective.packing.size:
+        if validation is not None or callback is not None:
+            raise DataError("'irls' takes no `validation` or `callback`. Use the default method.")
+        return _solved(objective, max_iter, tol, warn)
     start, record = objective.vector, _Record(objective, validation, patience, callback)
     if (height := objective.value(start)) == -np.inf:
         objective.gradient(start)
@@ -164,13 +170,8 @@ def optimize(
     model = objective.packing.unpack(record.best)
     # A search that can find no higher point has reached the limit of precision.
     reason = record.reason or ("converged" if stop == "stalled" else stop)
-    if reason == "max_iter" and warn and tol > 0 and max_iter:
-        warnings.warn(
-            f"{method} had not converged after {max_iter} steps. Raise `max_iter`, add weight "
-            "decay, or scale the inputs.",
-            ConvergenceWarning,
-            stacklevel=2,
-        )
+    if warn and tol > 0 and max_iter:
+        _warn_of(reason, method, max_iter)
     if reason == "converged" and warn and (names := _unresolved(objective, record.best)):
         warnings.warn(
             f"The columns {names[:6]} lie so far from zero that {method} cannot tell their weights "
@@ -181,6 +182,26 @@ def optimize(
     histories = (read_only(np.array(values)) for values in (record.history, record.held_out))
     likelihood = objective.log_likelihood(model)
     return Optimum(model, likelihood, next(histories), next(histories), reason, objective.hidden)
+
+
+def _solved(objective: Objective, max_iter: int, tol: float, warn: bool) -> Optimum:
+    model, shortfalls, reason = irls(objective, max_iter, tol)
+    likelihood, point = objective.log_likelihood(model), objective.packing.pack(model)
+    history = likelihood - objective.precisions * point @ point / 2 - shortfalls
+    if warn and tol > 0 and max_iter:
+        _warn_of(reason, "irls", max_iter, stacklevel=4)
+    return Optimum(model, likelihood, read_only(history), read_only(np.empty(0)), reason)
+
+
+def _warn_of(reason: str, method: str, max_iter: int, stacklevel: int = 3) -> None:
+    messages = {
+        "max_iter": f"{method} had not converged after {max_iter} steps. Raise `max_iter`, add "
+        "weight decay, or scale the inputs.",
+        "diverged": "The classes, or the zero counts, are separable, so the likelihood has no "
+        "maximum and some weights are arbitrarily large. Add weight decay.",
+    }
+    if reason in messages:
+        warnings.warn(messages[reason], ConvergenceWarning, stacklevel=stacklevel)
 
 
 def _search(objective: Objective, method: str, max_iter: int, tol: float, record: _Record) -> Stop:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -33,6 +33,7 @@ class Packing:
     Attributes:
         size: The length of the vector.
         slices: Each block's part of the vector, for the blocks that have one.
+        layout: The flat parameters that the engines bind, of which these are coordinates.
     """
 
     def __init__(
@@ -44,6 +45,9 @@ class Packing:
     ) -> None:
         graph = model.graph
         self.model = model
+        self.layout: ParameterLayout = graph.kept.get(
+            ParameterLayout, partial(ParameterLayout, graph)
+        )
         derived = {b.key for start in graph.derived for b in graph.bindings[start].values()}
         self.transforms: dict[str, Transform] = {}
         self.slices: dict[str, slice] = {}
@@ -77,26 +81,31 @@ class Packing:
         """(size,) which coordinates are logarithms. The others have the units of their entries."""
         return np.concatenate([np.empty(0, bool), *(c.is_log for c in self.transforms.values())])
 
+    def part(self, key: str) -> slice:
+        """Where a block is in the flat parameters."""
+        return slice(first := self.layout.starts[key], first + self.model.parameters[key].size)
+
     @cached_property
-    def _layout(self) -> ParameterLayout:
-        return ParameterLayout(self.model.graph)
+    def slots(self) -> IntArray:
+        """The coordinate of each entry of the flat parameters, or -1 if it has none."""
+        slots = np.full(self.layout.size, -1)
+        for key, own in self.transforms.items():
+            slots[self.part(key)] = np.where(own.slots < 0, -1, own.slots + self.slices[key].start)
+        return slots
 
     def entries(self, model: Model) -> tuple[IntArray, FloatArray]:
-        """For each entry of the flat parameters, its coordinate and its derivative by that.
-
-        The coordinate is -1 unless the entry is a function of one alone.
-        """
-        slots, slopes = np.full(self._layout.size, -1), np.zeros(self._layout.size)
+        """`slots` where an entry is a function of its coordinate alone, and its derivative."""
+        slots, slopes = self.slots.copy(), np.zeros(self.layout.size)
         for key, own in self.transforms.items():
             if isinstance(own, ElementwiseTransform):
-                part = slice(first := self._layout.starts[key], first + own.start.size)
-                slots[part] = np.where(own.slots < 0, -1, own.slots + self.slices[key].start)
-                slopes[part] = np.ravel(own.slope(model.parameters[key]))
+                slopes[self.part(key)] = np.ravel(own.slope(model.parameters[key]))
+            else:
+                slots[self.part(key)] = -1
         return slots, slopes
 
     def places(self, factor: int) -> IntArray:
         """(sets, entries) where a factor's blocks are in the flat parameters, side by side."""
-        parts = (self._layout.places(factor, name) for name in self.model.graph.bindings[factor])
+        parts = (self.layout.places(factor, name) for name in self.model.graph.bindings[factor])
         return np.hstack([part.reshape(len(part), -1) for part in parts if part.size])
 
     @cached_property
@@ -112,17 +121,16 @@ class Packing:
             covariance = graph.factors[number].family.linear_gaussian(self.model.sets(number))[2]
             spread = np.sqrt(np.diagonal(covariance, axis1=1, axis2=2))
             quiet, unit = spread == 0, np.where(spread > 0, spread, 1.0)
-            scaled = covariance / unit[:, None] / unit[..., None] + quiet[..., None] * np.eye(
-                unit.shape[1]
-            )
+            eye = np.eye(dim := unit.shape[1])
+            scaled = covariance / unit[:, None] / unit[..., None] + quiet[..., None] * eye
             is_askew = np.linalg.eigvalsh(scaled).min() < 1e-12
             for key in self._keys_of(number) if is_askew or quiet.any() else ():
-                block, own = graph.blocks[key], self.transforms[key].slots
+                block, own = graph.blocks[key], self.slots[self.part(key)]
                 if not is_askew:
                     by_entry = own.reshape(-1, block.set_shape[0], math.prod(block.set_shape[1:]))
-                    is_line = block.constraint == "real" and by_entry.shape[1] == quiet.shape[1]
+                    is_line = block.constraint == "real" and by_entry.shape[1] == dim
                     own = by_entry[:, quiet.any(axis=0)] if is_line else own[:0]
-                slots.update((self.slices[key].start + own[own >= 0]).tolist())
+                slots.update(own[own >= 0].tolist())
         return sorted(slots)
 
     @property
@@ -139,7 +147,12 @@ class Packing:
 
     def unpack(self, vector: ArrayLike) -> Model:
         """The model at these coordinates. Raises `ModelError` if there is none."""
-        return self.model.with_parameters(self.blocks(vector))
+        graph, blocks = self.model.graph, self.blocks(np.array(vector, dtype=np.float64))
+        if graph.derived:
+            return self.model.with_parameters(blocks)
+        for key, value in blocks.items():
+            graph.blocks[key].check(value)
+        return self.model.with_valid(blocks)
 
     def blocks(self, vector: ArrayLike) -> dict[str, FloatArray]:
         """The unchecked values, at these coordinates, of the blocks that have any."""

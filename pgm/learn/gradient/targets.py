@@ -22,6 +22,8 @@ INFEASIBLE = (ModelError, ImpossibleEvidenceError, np.linalg.LinAlgError)
 _SHORTEST_STEP = 4e-15
 #: A step is too long if the log-likelihood of a case leaves its tangent by more than this.
 _MAX_BEND = 1e-6
+#: Beyond this a bend may have grown exponentially, and so overstates how far a step overshot.
+_WILD_BEND = 100.0
 _LEAST_STEP = 1e-300
 _MAX_TRIALS = 8
 
@@ -48,6 +50,11 @@ class Target:
         self._free = {key: free_entries(blocks[key]) for key in self.priors}
         for key, prior in self.priors.items():
             prior.check(blocks[key])
+
+    @property
+    def rows(self) -> WeightedRows | None:
+        """None if they change with the parameters, as they do where something is hidden."""
+        return self._rows
 
     def value_and_gradient(self, vector: ArrayLike) -> tuple[float, FloatArray]:
         """The value and its (size,) gradient.
@@ -182,7 +189,7 @@ def differences(
         found = (up - down) / (2 * step), bend / step**2
         if 1e-4 * _MAX_BEND < bend / cases < _MAX_BEND:
             break
-        step *= np.sqrt(0.01 * _MAX_BEND / max(bend / cases, 1e-16))
+        step *= np.sqrt(0.01 * _MAX_BEND / np.clip(bend / cases, 1e-16, _WILD_BEND))
     return found
 
 
@@ -222,7 +229,7 @@ def along_likelihood(
         if bend <= _MAX_BEND:
             break
         growths = 0
-        shorter = balanced_step(step / np.sqrt(bend) if np.isfinite(bend) else step, size)
+        shorter = balanced_step(step / np.sqrt(min(bend, _WILD_BEND) if bend < np.inf else 1), size)
         if not _LEAST_STEP < shorter <= step / 2:
             break
         step = shorter

@@ -23,9 +23,11 @@ class Transform:
     def __init__(self, start: FloatArray, free: BoolArray, groups: IntArray) -> None:
         self.start = start
         self._free = np.flatnonzero(free)
-        _, first, self._slots = np.unique(
-            groups.ravel()[self._free], return_index=True, return_inverse=True
-        )
+        ties = groups.ravel()[self._free]
+        if (ties[1:] > ties[:-1]).all():
+            first = self._slots = np.arange(len(ties))
+        else:
+            _, first, self._slots = np.unique(ties, return_index=True, return_inverse=True)
         self.size = len(first)
         #: For each coordinate, the flat position of the first entry that has it.
         self.entries: IntArray = self._free[first]
@@ -257,7 +259,9 @@ class CholeskyTransform(Transform):
 
 def transform(block: Block, value: FloatArray, least: float = 0.0) -> Transform:
     """Coordinates around `value`. An entry on the edge of its range has none, and stays there."""
-    free, groups = free_entries(block), tie_numbers(block)
+    is_tied = block.index is not None or block.constraint == "covariance"
+    groups = tie_numbers(block) if is_tied else np.arange(value.size).reshape(value.shape)
+    free = free_entries(block)
     match block.constraint:
         case "nonnegative":
             return LogTransform(value, free & (value > 0), groups)

@@ -111,14 +111,14 @@ class WeightedRows:
                 float(
                     batch.weights @ self.graph.factors[n].family.log_prob(params, batch.y, batch.x)
                 )
-                for n, params, batch in self._each(model)
+                for n, params, batch in self.each(model)
             )
         )
 
     def gradient(self, model: Model) -> dict[str, FloatArray]:
         gradients = self._tables_gradient(model)
         self._add_moments(model, gradients)
-        for number, params, batch in self._each(model):
+        for number, params, batch in self.each(model):
             gradient = self._family(number).gradient(params, *batch[1:])
             self._add(gradients, number, batch.set, gradient)
         return gradients
@@ -126,7 +126,7 @@ class WeightedRows:
     def value_and_gradient(self, model: Model) -> tuple[float, dict[str, FloatArray]]:
         total, gradients = self._tables_value(model), self._tables_gradient(model)
         total += self._add_moments(model, gradients)
-        for number, params, batch in self._each(model):
+        for number, params, batch in self.each(model):
             value, gradient = self._family(number).value_and_gradient(params, *batch[1:])
             total += value
             self._add(gradients, number, batch.set, gradient)
@@ -137,7 +137,7 @@ class WeightedRows:
     ) -> dict[str, FloatArray]:
         """The derivative of `gradient` along `direction`, which is zero in any absent block."""
         products: dict[str, FloatArray] = {}
-        for number, params, batch in self._each(model):
+        for number, params, batch in self.each(model):
             along = {
                 name: direction[key].reshape(-1, *params[name].shape)[row]
                 if key in direction
@@ -150,7 +150,7 @@ class WeightedRows:
 
     def fishers(self, model: Model) -> Iterator[tuple[int, int, FloatArray]]:
         """Each batch's factor, parameter set and expected information."""
-        for number, params, batch in self._each(model):
+        for number, params, batch in self.each(model):
             yield number, batch.set, self._family(number).fisher(params, batch.x, batch.weights)
 
     def _tables_value(self, model: Model) -> float:
@@ -189,7 +189,7 @@ class WeightedRows:
             elif total.size:
                 np.add.at(total.reshape(-1, *block.set_shape), rows, parts[name])
 
-    def _each(self, model: Model) -> Iterator[tuple[int, Params, Batch]]:
+    def each(self, model: Model) -> Iterator[tuple[int, Params, Batch]]:
         for number, batches in self._batches.items():
             sets = model.sets(number)
             for batch in batches:

@@ -6,8 +6,8 @@ import pgm
 from gradient_support import differences, random_problem
 from pgm.graph.statistics import Batch, Counts, Rows
 from pgm.learn import Packing
-from pgm.learn.gradient.generalized_m_step import ascend, expected_gradient, expected_log_likelihood
-from pgm.learn.gradient.weighted_rows import merged_batches
+from pgm.learn.gradient.generalized_m_step import ascend, expected_gradient
+from pgm.learn.gradient.weighted_rows import WeightedRows, merged_batches
 
 P = pgm.Parameter
 A, B, Y = pgm.Discrete("a", 3), pgm.Discrete("b", 3), pgm.Real("y", 3)
@@ -110,7 +110,7 @@ def test_every_ascent_step_is_uphill(family):
     model = pgm.Model(graph, {f"y.{name}": value for name, value in params.items()})
     statistics, values = {0: Rows((Batch(0, y, x, weights),))}, []
     for _ in range(8):
-        values.append(expected_log_likelihood(model, statistics))
+        values.append(WeightedRows(model.graph, statistics).value(model))
         model = ascend(model, None, statistics, 2)
     assert (np.diff(values) >= 0).all() and values[-1] > values[0] + 1
 
