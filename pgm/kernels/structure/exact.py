@@ -53,13 +53,10 @@ def _subset_term(scorer: Scorer, subset: int, is_real: bool) -> float:
     else:
         for row in range(rows):
             counts[joint[row]] += scorer.weights[row]
-    unit, is_listed = scorer.unit if scorer.unit > 0 else 1.0, scorer.unit > 0 and scorer.prior == 0
+    prior = scorer.prior / cells
     for at in range(min(cells, rows)):
         cell = at if cells <= rows else np.int64(joint[at])
-        if is_listed:
-            term += scorer.entropies[int(counts[cell])]
-        elif counts[cell] > 0:
-            term += cell_term(counts[cell] * unit, scorer.prior / cells)
+        term += cell_term(counts[cell], prior, scorer.unit, scorer.entropies)
         counts[cell] = 0.0
     return term
 
@@ -141,7 +138,8 @@ def best_sinks(best: FloatArray, totals: FloatArray, sinks: Array) -> None:
             low = rest & -rest
             variable = count_ones(low - 1)
             score = totals[subset ^ low] + best[variable, _without(subset, variable)]
-            if score > top:
+            # Equivalent networks tie, and rounding must not choose among them.
+            if score > top + 1e-7:
                 top, sink = score, variable
             rest ^= low
         totals[subset], sinks[subset] = top, sink

@@ -10,8 +10,8 @@ from pgm.kernels.compiler import subroutine
 #: No family is scored whose counts or moments have more entries than this.
 MAX_ENTRIES = 1 << 18
 MAX_PARENTS = 60
-#: Up to this many cells, intersecting sets of rows is quicker than visiting each row.
-MAX_BIT_CELLS = 512
+#: Fewer cells of a table than this are large, and kept as sets of rows.
+MAX_LARGE = 512
 
 
 class Scorer(NamedTuple):
@@ -30,6 +30,8 @@ class Scorer(NamedTuple):
         cost: The penalty for each parameter.
         prior: BDeu's equivalent sample size, or 0 for a penalized likelihood.
         work: (1,) roughly the nanoseconds spent, which pace the search alike on every machine.
+        keys: (variables + 1,) random numbers. A set's key is their exclusive or with 1.
+        known: The keys of the sets whose `terms` are kept, each at the place of its last bits.
     """
 
     sizes: IntArray
@@ -45,8 +47,13 @@ class Scorer(NamedTuple):
     cost: float
     prior: float
     work: IntArray
+    keys: IntArray
+    known: IntArray
+    terms: FloatArray
     cell_bits: Array
     cell_rows: IntArray
+    cell_numbers: IntArray
+    listed: Array
     cells: Array
     counts: FloatArray
     root: FloatArray

@@ -9,7 +9,7 @@ import numpy as np
 
 from pgm.arrays import Array, FloatArray, IntArray
 from pgm.kernels.structure.regressions import PRIOR_SCATTER
-from pgm.kernels.structure.scorer import MAX_BIT_CELLS, MAX_ENTRIES, MAX_PARENTS, Scorer
+from pgm.kernels.structure.scorer import MAX_ENTRIES, MAX_LARGE, MAX_PARENTS, Scorer
 from pgm.kernels.structure.scores import family_scores
 
 #: Each variable's parents, by number.
@@ -75,10 +75,10 @@ class Scores:
         for number, column in enumerate([*sample.columns, codes[-1]]):
             if sizes[number]:
                 codes[number] = column
-                for state in range(
-                    sizes[number] if unit and sizes[number] <= MAX_BIT_CELLS + 1 else 0
-                ):
-                    bits[first[number] + state, : -(-rows // 8)] = np.packbits(column == state)
+                for state in range(sizes[number] if unit else 0):
+                    bits[first[number] + state, : -(-rows // 8)] = np.packbits(
+                        column == state, bitorder="little"
+                    )
             else:
                 centred = column - weights @ column / total
                 scale = np.abs(centred).max() or 1.0
@@ -89,7 +89,7 @@ class Scores:
         rooted = values[reals] * np.sqrt(weights)
         scatter[np.ix_(reals, reals)] += rooted @ rooted.T
         is_mixed = int(0 < len(reals) < count)
-        amounts = np.arange(rows + 1) * unit
+        amounts, room = np.arange(rows + 1) * unit, 1 << min(count + 2, 18)
         cost = {"bic": math.log(max(total, 1.0)) / 2, "aic": 1.0}.get(score.name, 0.0)
         self.scorer = Scorer(
             sizes, codes, values, weights, unit, bits.view(np.uint64), first,
@@ -99,8 +99,13 @@ class Scores:
             cost=cost * score.penalty,
             prior=float(score.equivalent_sample_size) * is_bayesian,
             work=np.zeros(1, dtype=np.int64),
-            cell_bits=np.empty((MAX_BIT_CELLS, words), dtype=np.uint64),
-            cell_rows=np.empty(MAX_BIT_CELLS, dtype=np.int64),
+            keys=np.append(np.random.default_rng(0).integers(1 << 63, size=count), 0),
+            known=np.zeros(room, dtype=np.int64),
+            terms=np.empty(room),
+            cell_bits=np.empty((2 * MAX_LARGE, words), dtype=np.uint64),
+            cell_rows=np.empty(2 * MAX_LARGE, dtype=np.int64),
+            cell_numbers=np.empty(2 * MAX_LARGE, dtype=np.int64),
+            listed=np.empty(rows, dtype=np.uint32),
             cells=np.empty(rows, dtype=np.uint32),
             counts=np.zeros(MAX_ENTRIES),
             root=np.empty((MAX_PARENTS + 3, MAX_PARENTS + 3)),

@@ -239,3 +239,47 @@ def test_max_width_bounds_the_clique_tree(kinds):
     free, narrow = pgm.learn_network(frame), pgm.learn_network(frame, max_width=2)
     assert width(free) > 2 == width(narrow)
     assert pgm.learn_network(frame, max_parents=1).score < narrow.score < free.score
+
+
+def skewed(rows):
+    """Tables over these columns have a few large cells and many small ones."""
+    rng, columns = np.random.default_rng(0), [np.zeros(rows, dtype=int)]
+    for size in 2, 3, 4, 3, 40, 4, 2:
+        columns.append((columns[-1] + rng.geometric(0.7, rows) - 1) % size)
+    return pd.DataFrame(dict(enumerate(columns[1:])))
+
+
+def scores_of(frame, score="bic", weights=None):
+    columns = [frame[name].factorize()[0] for name in frame]
+    weights = np.ones(len(frame)) if weights is None else weights
+    return Score(score).of(Sample(frame.nunique().to_numpy(), columns, weights))
+
+
+@pytest.mark.parametrize("score", ["aic", "bdeu"])
+def test_large_cells_small_cells_and_kept_terms_give_the_textbook_score(score):
+    frame = skewed(3001)
+    counted = frame.value_counts().reset_index()
+    both = (
+        scores_of(frame, score),
+        scores_of(counted[frame.columns], score, counted["count"].to_numpy()),
+    )
+    for child, *parents in (0,), (1, 0), (0, 1), (2, 0, 1), (1, 2, 0), (5, 3, 2, 0), (4, 6):
+        others = np.setdiff1d(frame.columns, [child, *parents])
+        own, *added = (
+            textbook(frame, child, [*parents, *o], score) for o in [(), *others[:, None]]
+        )
+        for scores in both * 2:
+            found, each = scores.additions(child, parents, others)
+            assert found == pytest.approx(own, abs=1e-7)
+            for ours, true in zip(each, added, strict=True):
+                assert ours == pytest.approx(true, abs=1e-7) or (ours == -np.inf and true < own)
+
+
+def test_a_family_is_counted_once_and_its_small_cells_only_by_their_rows():
+    scores = scores_of(skewed(50_000), "bdeu")
+    scores.additions(5, [0, 1, 2, 3], np.array([6]))
+    counting = scores.scorer.work[0]
+    scores.additions(6, [0, 1, 2, 3], np.array([], dtype=int))
+    before = scores.scorer.work[0]
+    scores.additions(6, [3, 2, 1, 0], np.array([5]))
+    assert scores.scorer.work[0] - before < 100 and counting < 3 * 50_000
