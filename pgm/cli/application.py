@@ -3,7 +3,6 @@
 import gc
 import io
 import os
-import re
 import signal
 import sys
 import traceback
@@ -25,6 +24,7 @@ from pgm.cli.commands import (
     tables,
 )
 from pgm.cli.console import note
+from pgm.cli.wording import in_options
 from pgm.errors import PgmError, visible
 
 REFUSED = 2
@@ -32,31 +32,6 @@ REFUSED = 2
 BUG = 70
 # As a shell reports a program that SIGINT or SIGPIPE ended.
 INTERRUPTED, PIPE_CLOSED = 130, 141
-
-#: Arguments that the library's messages name, and that are options here.
-_ARGUMENT = re.compile(
-    r"`(decimal|delimiter|encoding|header_line|missing|max_memory|max_time|max_iter|max_nodes"
-    r"|radius|sweeps|burn_in|chains|damping|tol|steps|given|over|weights|bins|lags|discrete|real|ignore"
-    r"|max_parents|max_width|penalty|start|target)=?`"
-)
-#: Remedies that the library gives in Python, as they are typed here.
-_REMEDIES = {
-    "pgm.queries.conflict": "`pgm conflict`",
-    "pgm.queries.best_policy": "`pgm decide`",
-    "each decision with pgm.queries.do": "each decision with --do",
-    "`remember=False`": "--limited-memory",
-    "`n_jobs`": "--jobs",
-    "`samples`": "--samples",
-    "`required`": "--require",
-    "`forbidden`": "--forbid",
-    "`tiers`": "--tier",
-    "`names`": "--name",
-    "names={...}": "--name IN_A IN_B",
-    "names={name in the first: name in the second}": "--name IN_A IN_B",
-    "over=[...]": "--over",
-    "with steps=.": "with --steps.",
-}
-_STATES = re.compile(r"states=\{(.*): \{old: new\}\}")
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -104,7 +79,7 @@ def run(arguments: Sequence[str]) -> int:
         def show(message: Warning | str, *_: object) -> None:
             if str(message) not in said:
                 said.add(str(message))
-                note(f"Warning: {_in_options(str(message))}")
+                note(f"Warning: {in_options(str(message))}")
 
         warnings.showwarning = show  # type: ignore[assignment]
         try:
@@ -129,7 +104,7 @@ def _report(error: BaseException) -> int:
         case BrokenPipeError():
             return PIPE_CLOSED
         case PgmError():
-            note(f"Error: {_in_options(str(error))}")
+            note(f"Error: {in_options(str(error))}")
         case MemoryError():
             note("Error: Out of memory. Set --max-memory to what is free, or ask for less.")
         case OSError():
@@ -139,10 +114,3 @@ def _report(error: BaseException) -> int:
             note("This is a bug in pgm. Please report it with the text above.")
             return BUG
     return REFUSED
-
-
-def _in_options(message: str) -> str:
-    for python, option in _REMEDIES.items():
-        message = message.replace(python, option)
-    message = _STATES.sub(r"--state \1 IN_A IN_B", message)
-    return _ARGUMENT.sub(lambda match: f"--{match[1].replace('_', '-')}", message)

@@ -46,14 +46,15 @@ def tables_for_inputs(
 ) -> Iterator[Any]:
     """A draw for each row of inputs, in each pass. Columns that name no variable pass through."""
     rng, graph, table = np.random.default_rng(seed), model.graph, chunk.table
-    inputs = {name for v in graph.variables if isinstance(v, pgm.Input) for name in column_names(v)}
+    drawn = {n for v in graph.variables if not isinstance(v, pgm.Input) for n in column_names(v)}
+    inputs = model_columns(graph) - drawn
     if not inputs:
         raise pgm.DataError("The model has no input variables. Leave out --inputs.")
     if not len(table):
         raise pgm.DataError(f"{chunk.file.name} has no rows. Give a row of inputs for each draw.")
     given = table.select([name for name in table.column_names if name in inputs])
     data = pgm.encode(graph, given, lengths=sequence_lengths(graph, chunk, sequence))
-    modelled = model_columns(graph)
+    modelled = {name for variable in graph.variables for name in column_names(variable)}
     others = {name: table[name] for name in table.column_names if name not in modelled}
     for _ in range(passes):
         yield pa.table(others | _columns(graph, pgm.sample(model, rng=rng, given=data), len(table)))

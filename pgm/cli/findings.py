@@ -121,7 +121,13 @@ def _value(variable: "pgm.Variable", text: str) -> Any:
             return [float(at in chosen) for at in range(variable.size)]
         if text.strip() not in variable.states and len(numbers) > 1:
             return numbers
-        return variable.states[variable.index(text.strip())]
+        # The data may spell the state 6 as 6.0.
+        is_number = (
+            numbers
+            and variable.find(text.strip()) is None
+            and variable.find(numbers[0]) is not None
+        )
+        return variable.states[variable.index(numbers[0] if is_number else text.strip())]
     if len(numbers) != variable.width or not all(map(math.isfinite, numbers)):
         needed = "a finite number" if variable.width == 1 else f"{variable.width} finite numbers"
         raise pgm.DataError(

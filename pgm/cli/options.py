@@ -96,16 +96,18 @@ class Budget:
     max_time: float | None
     jobs: int | None
 
+    @property
+    def settings(self) -> dict[str, Any]:
+        return given(max_memory=self.max_memory, max_time=self.max_time, n_jobs=self.jobs)
+
     def engine(self, model: "pgm.Model") -> "pgm.JunctionTree":
-        settings = given(max_memory=self.max_memory, max_time=self.max_time, n_jobs=self.jobs)
-        return pgm.JunctionTree(model, **settings)
+        return pgm.JunctionTree(model, **self.settings)
 
     def best(self, model: "pgm.Model", seed: int | None = None) -> Any:
         """The exact engine, or an approximate one for hidden reals that it cannot integrate."""
         if model.graph.is_discrete:
             return self.engine(model)
-        settings = given(max_memory=self.max_memory, max_time=self.max_time, n_jobs=self.jobs)
-        return pgm.engine(model, quiet=True, **settings, **given(rng=seed))
+        return pgm.engine(model, quiet=True, **self.settings, **given(rng=seed))
 
 
 max_memory_option = click.option(

@@ -19,6 +19,9 @@ class FileOf(click.types.StringParamType):
     name = "file"
 
     def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        folder = os.path.dirname(value)
+        if self.is_output and not os.path.isdir(os.path.realpath(os.path.expanduser(folder))):
+            raise DataError(f"Cannot write {value}: there is no folder {folder}. Create it.")
         seen = ctx.meta.setdefault(__name__, []) if ctx else []
         identity = self._identity(value)
         for other, path, same in seen:

@@ -4,7 +4,6 @@ import os
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,6 +18,7 @@ from pgm.formats.networks.arcs import read_arcs
 from pgm.formats.tables.cells import Weight
 from pgm.formats.tables.chunks import Chunk, joined
 from pgm.formats.tables.reading import Dialect, read_chunks
+from pgm.queries.rewriting import rebuilt
 
 #: Past this many rows times variables, the file is read again for each update instead of held.
 MAX_HELD_CELLS = 50_000_000
@@ -26,9 +26,6 @@ MAX_HELD_CELLS = 50_000_000
 
 def check_writable(loaded: pgm.Model | pgm.Graph, output: str) -> None:
     """Refuse now what would otherwise be refused only after the fit."""
-    folder = Path(output).expanduser().parent
-    if not folder.is_dir():
-        raise pgm.FormatError(f"Cannot write {output}: there is no folder {folder}. Create it.")
     format = format_to_write(output)
     if isinstance(loaded, pgm.Model):
         with warnings.catch_warnings(action="ignore"):
@@ -66,14 +63,8 @@ def starting_graph(graph: pgm.Graph, fresh: bool, pseudo_count: float) -> pgm.Gr
 
     factors = list(map(restarted, range(len(graph.factors) - len(graph.derived))))
     rules = [start for start in graph.initial if not isinstance(start, pgm.Factor)]
-    return pgm.Graph(
-        factors[: len(graph.repeated)],
-        initial=[*factors[len(graph.repeated) :], *rules],
-        variables=graph.variables.groups,
-        name=graph.name,
-        labels=graph.labels,
-        positions=graph.positions,
-    )
+    split = len(graph.repeated)
+    return rebuilt(graph, factors[:split], [*factors[split:], *rules])
 
 
 def read_training_data(

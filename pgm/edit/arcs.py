@@ -7,15 +7,17 @@ from typing import Any
 import numpy as np
 
 from pgm.arrays import FloatArray
-from pgm.errors import DataError, ModelError, UnsupportedError
+from pgm.errors import ModelError, UnsupportedError
 from pgm.families.gaussian import LinearGaussian
 from pgm.families.table import Table
+from pgm.graph.decisions import Decision, Utility, decision, utility
 from pgm.graph.factors import Factor, conditional
-from pgm.graph.graph import Graph
 from pgm.graph.limits import MAX_ENTRIES
 from pgm.graph.model import Model
 from pgm.graph.variables import Discrete, Variable
 from pgm.infer.exact.junction_tree import JunctionTree
+from pgm.queries.arguments import require_model, require_one_case
+from pgm.queries.rewriting import rebuilt, some_copies
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,7 @@ class _Node:
     switches: tuple[Any, ...]
     inputs: tuple[Variable, ...]
     values: FloatArray
+    kind: type = object
 
     def given(self, *parents: Variable) -> "_Node":
         """The same conditional with these parents, in this order. They include its own."""
@@ -47,9 +50,8 @@ class _Node:
         values = values.reshape(values.shape + (1,) * (len(switches) - len(self.switches)))
         places = [*map(switches.index, self.switches), len(switches)]
         values = np.moveaxis(values, range(len(places)), places)
-        return _Node(
-            self.child, switches, inputs, np.broadcast_to(values, [*shape, values.shape[-1]])
-        )
+        values = np.broadcast_to(values, [*shape, values.shape[-1]])
+        return replace(self, switches=switches, inputs=inputs, values=values)
 
     @property
     def parents(self) -> tuple[Variable, ...]:
@@ -57,6 +59,10 @@ class _Node:
 
     def factor(self) -> Factor:
         values = self.values
+        if self.kind is Decision:
+            return decision(self.child, self.switches)
+        if self.kind is Utility:
+            return utility(self.child.name, self.switches, values[..., 1])
         if isinstance(self.child, Discrete):
             return conditional(self.child, Table(values), switch=self.switches)
         weights = values[..., None, 2:] if self.inputs else None
@@ -65,39 +71,36 @@ class _Node:
 
 
 def _node(model: Model, name: str | Variable) -> _Node:
-    graph = _checked(model).graph
-    child = graph.variables[graph.variables.number(name)]
-    own = [
-        n
-        for n, f in enumerate(graph.factors)
-        if f.directed and graph.variables.number(child) in graph.scopes[n][:, -1]
-    ]
-    factor = graph.factors[own[0]] if len(own) == 1 and graph.is_directed else None
-    if factor and not (factor.is_plate or graph.is_slice or graph.views):
-        parents = factor.scope[:-1]
+    graph = require_model(model).graph
+    require_one_case(graph, "Arcs are edited in a network of")
+    child = graph.variables[number := graph.variables.number(name)]
+    own = [n for n, scopes in enumerate(graph.scopes) if number in scopes[:, -1:]]
+    if not graph.is_directed:
+        problem = "the graph has potentials"
+    elif len(own) != 1:
+        problem = f"it has {len(own)} conditionals"
+    elif (factor := graph.factors[own[0]]).is_plate:
+        problem = "its conditional serves a whole plate"
+    else:
+        parents, family, sets = factor.scope[:-1], factor.family, model.sets(own[0])
+        if isinstance(family, Decision):
+            return _Node(child, parents, (), np.broadcast_to(0.0, factor.sizes), Decision)
         if factor.is_table:
-            stored = type(factor.family) is Table
             values = (
-                model.sets(own[0])["probabilities"] if stored else np.exp(model.log_table(own[0]))
+                sets["probabilities"] if type(family) is Table else np.exp(model.log_table(own[0]))
             )
             return _Node(child, parents, (), values.reshape(factor.sizes))
         reals = (*factor.signature.inputs, child)
-        if factor.family.has("linear_gaussian") and all(getattr(v, "dim", 0) == 1 for v in reals):
-            mean, weights, variance = factor.family.linear_gaussian(model.sets(own[0]))
-            values = np.hstack([variance[:, 0], mean, weights[:, 0]]).reshape(
-                *factor.switch_shape, -1
-            )
-            return _Node(child, parents[: len(factor.switches)], reals[:-1], values)
+        if family.has("linear_gaussian") and all(getattr(v, "dim", 0) == 1 for v in reals):
+            mean, weights, variance = family.linear_gaussian(sets)
+            values = np.hstack([variance[:, 0], mean, weights[:, 0]])
+            values = values.reshape(*factor.switch_shape, -1)
+            return _Node(child, parents[: len(factor.switches)], reals[:-1], values, type(family))
+        problem = "it has neither a table nor a scalar linear Gaussian"
     raise UnsupportedError(
-        f"Arcs are edited where a Bayesian network has one table or scalar linear Gaussian, unlike "
-        f"at {child.name!r}. Give it a new conditional with pgm.edit.replace_factor."
+        f"The arcs of {child.name!r} cannot be edited, since {problem}. Give it a new conditional "
+        "with pgm.edit.replace_factor."
     )
-
-
-def _checked(model: Model) -> Model:
-    if not isinstance(model, Model):
-        raise DataError(f"Edits take a pgm.Model, not a {type(model).__name__}.")
-    return model
 
 
 def _arc(model: Model, parent: str | Variable, child: str | Variable) -> tuple[Variable, _Node]:
@@ -114,9 +117,9 @@ def _arc(model: Model, parent: str | Variable, child: str | Variable) -> tuple[V
 def replace_factor(model: Model, *factors: Factor) -> Model:
     """The model with these factors in place of those of the same child, or a potential's variables.
 
-    A factor may bring other parents, or a new variable. In a slice, the start stays as it is.
+    A factor may bring other parents, or a new variable. A slice keeps the starts that it needs.
     """
-    graph = _checked(model).to_graph()
+    graph = require_model(model).to_graph()
     for factor in factors:
         if not isinstance(factor, Factor):
             raise ModelError(f"{factor!r} is not a factor. Use pgm.conditional or pgm.potential.")
@@ -128,18 +131,27 @@ def replace_factor(model: Model, *factors: Factor) -> Model:
     for factor in factors:
         waiting.setdefault(subject(factor), []).append(factor)
     replaced, kept = set(waiting), []
-    for old in graph.repeated:
-        kept += waiting.pop(subject(old), []) if subject(old) in replaced else [old]
-    return Model(
-        Graph(
-            kept + [factor for own in waiting.values() for factor in own],
-            initial=graph.initial,
-            variables=graph.variables.groups,
-            name=graph.name,
-            labels=graph.labels,
-            positions=graph.positions,
+    for old, scopes in zip(graph.repeated, graph.scopes, strict=False):
+        if subject(old) in replaced:
+            kept += waiting.pop(subject(old), [])
+        elif old.directed and old.is_plate:
+            names = (graph.variables[child].name for child in scopes[:, -1].tolist())
+            stay = np.flatnonzero([(True, frozenset([name])) not in replaced for name in names])
+            kept += [some_copies(old, stay)] if len(stay) else []
+        else:
+            kept.append(old)
+    timeless = replaced - {subject(factor) for factor in factors if factor.lag}
+    initial = [
+        start
+        for start in graph.initial
+        if (
+            subject(start)
+            if isinstance(start, Factor)
+            else (True, frozenset([start.variable.name]))
         )
-    )
+        not in timeless
+    ]
+    return Model(rebuilt(graph, kept + [new for own in waiting.values() for new in own], initial))
 
 
 def add_arc(model: Model, parent: str | Variable, child: str | Variable) -> Model:
@@ -149,7 +161,8 @@ def add_arc(model: Model, parent: str | Variable, child: str | Variable) -> Mode
     arc = f"{source.name} -> {node.child.name}"
     if source in node.parents:
         raise ModelError(f"The arc {arc} is there already.")
-    if not isinstance(source, Discrete) and (isinstance(node.child, Discrete) or source.width > 1):
+    takes_reals = not isinstance(node.child, Discrete) and node.kind is not Utility
+    if not isinstance(source, Discrete) and not (takes_reals and source.width == 1):
         raise ModelError(f"{arc} needs another family. Give one with pgm.edit.replace_factor.")
     return replace_factor(model, node.given(*node.parents, source).factor())
 
@@ -162,6 +175,8 @@ def remove_arc(model: Model, parent: str | Variable, child: str | Variable) -> M
     """
     source, node = _arc(model, parent, child)
     rest = [other for other in node.parents if other != source]
+    if node.kind is Decision:
+        return replace_factor(model, decision(node.child, rest))
     node, prior = node.given(*rest, source), JunctionTree(model).query()
     if not isinstance(source, Discrete):
         belief, values = prior[source.name], node.values[..., :-1].copy()
@@ -182,6 +197,10 @@ def reverse_arc(model: Model, parent: str | Variable, child: str | Variable) -> 
     """The same distribution with an arc reversed. Each end gains the other's parents."""
     source, effect = _arc(model, parent, child)
     cause = _node(model, source)
+    if {cause.kind, effect.kind} & {Decision, Utility}:
+        raise ModelError(
+            "Only an arc between chance nodes can be reversed. Remove it and add another."
+        )
     if isinstance(source, Discrete) != isinstance(effect.child, Discrete):
         raise ModelError(
             f"{effect.child.name!r} is real, so it cannot be a parent of {source.name!r}."

@@ -11,12 +11,28 @@ from pgm.graph.variables import Discrete
 from pgm.infer.exact.junction_tree import JunctionTree
 
 
+def require_model(model: Any, wanted: str = "a pgm.Model") -> Model:
+    if not isinstance(model, Model):
+        hint = " A fit keeps its model in `.model`." * hasattr(model, "model")
+        raise DataError(f"Pass {wanted}, not a {type(model).__name__}.{hint}")
+    return model
+
+
+def require_one_case(graph: Graph, work: str) -> None:
+    if graph.is_slice:
+        raise UnsupportedError(f"{work} one case, not a slice. Pass model.unroll(steps).")
+    if graph.views:
+        raise UnsupportedError(
+            f"{work} one case, but `per` shares variables among groups of rows. Declare the "
+            "variables of one group without `per`."
+        )
+
+
 def engine_for(source: JunctionTree | Model) -> JunctionTree:
     """The engine itself, or one with default budgets for a model."""
-    engine = JunctionTree(source) if isinstance(source, Model) else source
-    if not isinstance(engine, JunctionTree):
-        raise DataError(f"Pass a pgm.Model or a pgm.JunctionTree, not a {type(source).__name__}.")
-    return engine
+    if isinstance(source, JunctionTree):
+        return source
+    return JunctionTree(require_model(source, "a pgm.Model or a pgm.JunctionTree"))
 
 
 def encoded(graph: Graph, evidence: Any, lengths: Any = None) -> Data:

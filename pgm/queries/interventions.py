@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pgm.arrays import BoolArray, FloatArray, IntArray
+from pgm.arrays import BoolArray, FloatArray
 from pgm.data.columns import numbers
 from pgm.data.encoding import Evidence, by_name, checked_evidence, soft_evidence
 from pgm.errors import DataError, UnsupportedError
@@ -16,9 +16,11 @@ from pgm.graph.factors import Factor, Start, conditional
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
 from pgm.graph.parameters import Parameter
-from pgm.graph.rewriting import keyed, with_members
-from pgm.graph.variables import Count, Discrete, Input, Real, Selection, Variable
+from pgm.graph.rewriting import keyed
+from pgm.graph.variables import Count, Discrete, Input, Real, Variable
+from pgm.queries.arguments import require_model
 from pgm.queries.constants import FixedCount, WithConstants
+from pgm.queries.rewriting import rebuilt, some_copies
 
 
 def do(model: Model, settings: Evidence) -> Model:
@@ -28,9 +30,7 @@ def do(model: Model, settings: Evidence) -> Model:
     takes a number or a vector. In a slice, the setting holds at every step. The other conditionals
     keep their parameters.
     """
-    if not isinstance(model, Model):
-        raise DataError(f"do takes a pgm.Model, not a {type(model).__name__}.")
-    graph = model.graph
+    graph = require_model(model).graph
     named = by_name(graph, settings)
     for name, setting in checked_evidence(settings).items():
         # As evidence this is a gap, but here it would quietly cancel the intervention.
@@ -59,16 +59,7 @@ def do(model: Model, settings: Evidence) -> Model:
             initial.append(forced)
             forced, stays_slice = _with_idle_lag(variable, value), True
         repeated.append(forced)
-    return Model(
-        Graph(
-            repeated,
-            initial=initial,
-            variables=graph.variables.groups,
-            name=graph.name,
-            labels=graph.labels,
-            positions=graph.positions,
-        )
-    )
+    return Model(rebuilt(graph, repeated, initial))
 
 
 def _checked(graph: Graph, name: str, setting: Any) -> FloatArray:
@@ -137,27 +128,10 @@ def _after(
     held = is_set[inputs] & np.array(must_go, dtype=bool)
     untouched = stays & ~held.any(axis=1)
     if untouched.any():
-        yield _copies(factor, np.flatnonzero(untouched))
+        yield some_copies(factor, np.flatnonzero(untouched))
     for copy in np.flatnonzero(stays & ~untouched):
         constants = {at: values[inputs[copy, at]] for at in np.flatnonzero(held[copy]).tolist()}
-        yield _with_constants(_copies(factor, np.array([copy])), constants)
-
-
-def _copies(factor: Factor, chosen: IntArray) -> Factor:
-    """Some copies of a plate of factors. Parameters of their own become new blocks."""
-    if len(chosen) == factor.copies:
-        return factor
-    part = with_members(
-        factor,
-        lambda m: replace(m, positions=m.positions[chosen]) if isinstance(m, Selection) else m,
-    )
-    if factor.shared:
-        return part
-    parameters = {
-        name: Parameter(np.asarray(parameter.value)[chosen], by=parameter.by)
-        for name, parameter in factor.parameters.items()
-    }
-    return replace(part, parameters=parameters)
+        yield _with_constants(some_copies(factor, np.array([copy])), constants)
 
 
 def _with_constants(factor: Factor, constants: Mapping[int, FloatArray]) -> Factor:

@@ -2,7 +2,7 @@ import pytest
 from pytest import approx
 
 import pgm
-from cli_support import answer, command
+from cli_support import answer, command, refusal
 from decisions_support import oil, pigs
 
 
@@ -45,3 +45,10 @@ def test_a_diagram_is_described_and_drawn(diagram):
     lines = command("draw", diagram).out.splitlines()
     for name, shape in (("drill", "box"), ("profit", "diamond"), ("oil", "ellipse")):
         assert any(f"label=<{name}>" in line and f'shape="{shape}"' in line for line in lines)
+
+
+def test_other_commands_point_to_decide():
+    bet = pgm.Discrete("bet", 2)
+    pgm.write(pgm.Model(pgm.Graph([pgm.decision(bet), pgm.utility("u", [bet], [0, 1])])), "b.pgm")
+    assert "`pgm decide`" in refusal("show", "b.pgm", "bet")
+    assert "`pgm decide`" in answer("info", "b.pgm")["refusal"]

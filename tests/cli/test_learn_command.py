@@ -106,3 +106,11 @@ def test_fit_takes_arcs_with_no_numbers(name, table, tmp_path):
     assert outcome.status == 0, outcome.err
     expected = pd.crosstab(table.status, table.cough, normalize="index")
     np.testing.assert_allclose(pgm.read("fitted.bif").table("cough").values, expected)
+
+
+def test_columns_are_listed_with_commas_and_states_typed_as_the_file_has_them():
+    frame = pd.DataFrame({"a": 0.5, "b": "x", "c, d": "y", "grade": [1.0, 2.0, 2.0] * 4})
+    frame.to_csv("marks.csv", index=False)
+    found = answer("learn", "marks.csv", "-o", "m.bif", "--ignore", "a, b", "--ignore", "c, d")
+    assert list(found["columns"]) == ["grade"]
+    assert answer("infer", "m.bif", "-e", "grade=2.0")["marginals"] == {"grade": {"1": 0, "2": 1}}

@@ -225,3 +225,18 @@ def test_fit_checks_the_name_of_its_output_before_it_reads_any_data(tmp_path):
     pgm.write(graph, tmp_path / "bare.pgm")
     for model in ("asia", tmp_path / "bare.pgm"):
         assert "shows no format" in refusal("fit", model, tmp_path / "absent.csv", "-o", "bif")
+
+
+def test_a_grouped_model_is_sampled_for_the_groups_of_a_file():
+    level, mark = pgm.Real("level", per="school"), pgm.Real("mark")
+    factors = [
+        pgm.conditional(level, pgm.LinearGaussian(0, covariance=1)),
+        pgm.conditional(mark, pgm.LinearGaussian(0, 1, 1e-12), inputs=[level]),
+    ]
+    pgm.write(pgm.Model(pgm.Graph(factors)), "schools.pgm")
+    Path("pupils.csv").write_text("school\na\nb\na\n")
+    assert "--inputs" in refusal("sample", "schools.pgm")
+    rows = command("sample", "schools.pgm", "--inputs", "pupils.csv", "--seed", 0).rows
+    first, other, again = (float(row["mark"]) for row in rows)
+    assert [row["school"] for row in rows] == ["a", "b", "a"]
+    assert abs(first - again) < 1e-4 < abs(first - other)

@@ -66,3 +66,38 @@ def test_refusals_name_the_arc_or_the_cycle():
         remove_arc(ASIA, "asia", "dysp")
     with pytest.raises(pgm.ModelError, match="'x' is real"):
         reverse_arc(gaussians(), "s", "x")
+
+
+Z, A, BET = (pgm.Discrete(name, ["no", "yes"]) for name in ("z", "a", "bet"))
+COIN, NOISY = pgm.conditional(Z, pgm.Table([0.5, 0.5])), pgm.Table([[0.8, 0.2], [0.3, 0.7]])
+
+
+def test_arcs_into_decisions_and_utilities_leave_them_what_they_are():
+    gain = pgm.utility("gain", [BET, Z], [[0, 0], [-1, 1]])
+    blind = pgm.Model(
+        pgm.Graph([COIN, pgm.conditional(A, NOISY, switch=[Z]), pgm.decision(BET), gain])
+    )
+    seeing = add_arc(blind, "a", "bet")
+    models = seeing, add_arc(seeing, "a", "gain"), remove_arc(seeing, "a", "bet")
+    values = [pgm.queries.best_policy(model).expected_utility for model in models]
+    assert values == pytest.approx([0.35 - 0.1, 0.35 - 0.1, 0])
+    with pytest.raises(pgm.ModelError, match="chance nodes"):
+        reverse_arc(seeing, "a", "bet")
+
+
+def test_one_member_of_a_plate_gets_a_conditional_of_its_own():
+    ys = pgm.Plate(pgm.Discrete("y", 2), 3)
+    model = pgm.Model(pgm.Graph([COIN, pgm.conditional(ys, NOISY, switch=[Z])]))
+    with pytest.raises(pgm.UnsupportedError, match="whole plate"):
+        remove_arc(model, "z", "y[1]")
+    changed = replace_factor(model, pgm.conditional(ys[1], pgm.Table([0.9, 0.1])))
+    answer = pgm.JunctionTree(changed).query({"z": "yes"})["y"]
+    np.testing.assert_allclose(answer, [[0.3, 0.7], [0.9, 0.1], [0.3, 0.7]])
+
+
+def test_a_slice_drops_the_start_that_it_no_longer_needs():
+    chain = pgm.Model(pgm.Graph([pgm.conditional(Z, NOISY, switch=[Z.prev])], initial=[COIN]))
+    with pytest.raises(pgm.UnsupportedError, match="slice"):
+        remove_arc(chain, "z", "z")
+    assert not replace_factor(chain, COIN).graph.is_slice
+    assert len(replace_factor(chain, *chain.graph.repeated).graph.initial) == 1

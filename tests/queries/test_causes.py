@@ -275,3 +275,11 @@ def test_linear_gaussians_keep_their_noise():
     assert counterfactual(model([1, 1]), evidence, {"m": 0.0})["y"].mean == approx([2.0])
     with pytest.raises(pgm.UnsupportedError, match="'m'"):
         counterfactual(model([1, 2]), evidence, {"g": 1})["y"]
+
+
+def test_a_counterfactual_is_indexed_by_a_plate():
+    z, ys = pgm.Discrete("z", 2), pgm.Plate(pgm.Discrete("y", 2), 2)
+    factors = [pgm.conditional(z, pgm.Table([0.5, 0.5]))]
+    factors += [pgm.conditional(ys, pgm.Table([[0.8, 0.2], [0.3, 0.7]]), switch=[z])]
+    other = pgm.queries.counterfactual(pgm.Model(pgm.Graph(factors)), {"z": 0}, {"z": 1})
+    np.testing.assert_allclose(other["y"], [[0.3, 0.7]] * 2)

@@ -25,6 +25,7 @@ from pgm.cli.options import (
     steps_option,
 )
 from pgm.cli.progress import working
+from pgm.cli.wording import in_options
 from pgm.display import format_bytes
 
 _VERDICTS = {"equivalent": 0, "different": 1, "not refuted": 3}
@@ -78,7 +79,7 @@ def _cost(model: "pgm.Model", evidence: dict[str, Any], budget: Budget) -> dict[
     try:
         plan = budget.engine(model).plan(evidence)
     except pgm.UnsupportedError as error:
-        return {"refusal": str(error)}
+        return {"refusal": in_options(str(error))}
     return {
         name: getattr(plan, name) for name in ("width", "table_entries", "operations", "memory")
     }

@@ -54,8 +54,7 @@ class Method:
         def show(progress: Any) -> None:
             work.detail, work.share = str(progress), min(progress.seconds / engine.max_time, 1.0)
 
-        settings = given(max_memory=budget.max_memory, max_time=budget.max_time, n_jobs=budget.jobs)
-        engine = pgm.Anytime(model, rng=self.seed, callback=show, **settings)
+        engine = pgm.Anytime(model, rng=self.seed, callback=show, **budget.settings)
         return engine
 
     def query(self, model: "pgm.Model", evidence: dict[str, Any], budget: Budget) -> Any:

@@ -27,7 +27,7 @@ _COUNT = click.IntRange(min=0)
 
 
 def _columns(name: str, help: str) -> Decorator:
-    return click.option(name, metavar="COLUMN", multiple=True, help=help)
+    return click.option(name, metavar="A,B,...", multiple=True, help=help)
 
 
 def _arcs(name: str, parameter: str, help: str) -> Decorator:
@@ -38,9 +38,9 @@ def _arcs(name: str, parameter: str, help: str) -> Decorator:
 @click.argument("data", metavar="DATA", type=paths.ROWS)
 @click.option("-o", "--output", type=paths.NEW_MODEL, required=True, help="Where to write it.")
 @click.option("--bins", type=click.IntRange(min=2), help="Cut each real column into intervals.")
-@_columns("--discrete", "Take this column as discrete.")
-@_columns("--real", "Take this column as real.")
-@_columns("--ignore", "Leave this column out.")
+@_columns("--discrete", "Take these columns as discrete.")
+@_columns("--real", "Take these columns as real.")
+@_columns("--ignore", "Leave these columns out.")
 @click.option("--weights", metavar="COLUMN", help="How many cases each row stands for.")
 @click.option("--lags", type=POSITIVE, help="The rows are steps; parents may be so far back.")
 @click.option("--sequence", metavar="COLUMN", help="With --lags: a new value starts a sequence.")
@@ -49,7 +49,7 @@ def _arcs(name: str, parameter: str, help: str) -> Decorator:
 @click.option("--pseudo-count", type=click.FloatRange(min=0), help="Smooths.  [default: 0.5]")
 @_arcs("--require", "required", "The network has this arc.")
 @_arcs("--forbid", "forbidden", "The network lacks this arc.")
-@click.option("--tier", metavar="A,B,...", multiple=True, help="No arc runs to an earlier tier.")
+@_columns("--tier", "No arc runs to an earlier tier.")
 @click.option("--target", metavar="COLUMN", help="A parent of all other columns.")
 @click.option("--start", metavar="MODEL", type=paths.MODEL, help="Search from this one's arcs.")
 @click.option("--max-parents", type=_COUNT, help="The most parents of any variable.")
@@ -83,12 +83,18 @@ def learn(
     """
     listen_for_compilation()
     frame = pgm.read_data(data_source(data), **vars(reading.dialect))
+
+    def columns(*texts: str) -> list[str]:
+        parts = ([t] if t in frame.column_names else map(str.strip, t.split(",")) for t in texts)
+        return [name for names in parts for name in names]
+
     settings = given(lengths=sequence, **settings)
+    settings |= {kind: columns(*settings[kind]) for kind in ("discrete", "real", "ignore")}
     _check_outputs(frame, settings, output, picture)
     with working("Learning") as work:
         fit = pgm.learn_network(
             frame,
-            tiers=[[name.strip() for name in names.split(",")] for names in tier],
+            tiers=list(map(columns, tier)),
             start=start and pgm.read(start),
             progress=lambda line: setattr(work, "detail", line),
             **given(rng=seed, n_jobs=jobs),
@@ -105,9 +111,6 @@ def _check_outputs(frame: Any, settings: dict[str, Any], output: str, picture: s
     from pgm.formats.files import format_to_write
     from pgm.learn.structure.table import read_table
 
-    for path in filter(None, [output, picture]):
-        if not (folder := Path(path).expanduser().parent).is_dir():
-            raise pgm.FormatError(f"Cannot write {path}: there is no folder {folder}. Create it.")
     if picture:
         pgm.draw.Picture("graph {}").save(os.devnull, Path(picture).suffix[1:].lower() or picture)
     if format_to_write(output) == "pgm":

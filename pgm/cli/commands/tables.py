@@ -36,6 +36,8 @@ def show(path: str, variables: tuple[str, ...], style: str) -> None:
     """A model's tables and parameters: all, or those of some variables."""
     model = load_model(path)
     tables = model.tables(*variable_names(model, variables))
+    if not tables:
+        raise pgm.DataError("A decision or an input has no table. `pgm decide` gives the policy.")
     if style == "json":
         say_json([vars(table) for table in tables])
         return

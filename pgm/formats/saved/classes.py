@@ -30,19 +30,8 @@ Class = TypeVar("Class", bound=type[Family] | type[Prior])
 _BUILT_IN: dict[str, type[Any]] = {
     kind.__name__: kind
     for kind in (
-        *(
-            Bernoulli,
-            GLM,
-            LinearGaussian,
-            LogLinear,
-            MLP,
-            NoisyMax,
-            NoisyOr,
-            Poisson,
-            Softmax,
-            Table,
-            Weights,
-        ),
+        *(Table, Weights, NoisyMax, NoisyOr, LogLinear),
+        *(Bernoulli, GLM, LinearGaussian, MLP, Poisson, Softmax),
         *(Binomial, NegativeBinomial, OrderedLogit, StudentT),
         *(FixedCount, FromData, WithConstants),
         *(Decision, Utility),
@@ -77,6 +66,10 @@ def register_family(kind: Class, name: str | None = None) -> Class:
 def dump_instance(instance: Family | Prior) -> dict[str, Any]:
     """The name and settings of a family or prior, after a trial that they rebuild it."""
     kind = type(instance)
+    if kind not in _names and any(map(callable, instance.settings().values())):
+        raise FormatError(
+            f"{kind.__name__} holds a Python function, so it cannot be saved. Pickle the model."
+        )
     if kind not in _names:
         raise FormatError(
             f"{kind.__name__} cannot be saved until it has a name in files. Call "

@@ -7,6 +7,7 @@ from pgm.families.table import Table
 from pgm.graph.factors import Start, conditional
 from pgm.graph.graph import Graph
 from pgm.graph.parameters import Parameter
+from pgm.queries.rewriting import rebuilt
 
 
 def with_definite_starts(graph: Graph, fitted: Mapping[str, Array]) -> Graph:
@@ -24,16 +25,8 @@ def with_definite_starts(graph: Graph, fitted: Mapping[str, Array]) -> Graph:
         if not (limit := Table.long_run(value)).all(axis=0).any():
             child, start = factor.signature.child, Parameter(limit.mean(axis=0), frozen=True)
             definite[child.name] = conditional(child, Table(start))
-    if not definite:
-        return graph
-    return Graph(
-        graph.repeated,
-        initial=[
-            definite.get(start.variable.name, start) if isinstance(start, Start) else start
-            for start in graph.initial
-        ],
-        variables=graph.variables.groups,
-        name=graph.name,
-        labels=graph.labels,
-        positions=graph.positions,
-    )
+    initial = [
+        definite.get(start.variable.name, start) if isinstance(start, Start) else start
+        for start in graph.initial
+    ]
+    return rebuilt(graph, graph.repeated, initial) if definite else graph

@@ -72,7 +72,7 @@ def _names_intervals(column: Any) -> bool:
     )
 
 
-def guessed_types(chunk: Chunk, numbers: Numbers) -> Any:
+def guessed_types(chunk: Chunk, numbers: Numbers, missing: Sequence[str]) -> Any:
     """A table of text as integers or floats in each column that holds nothing else."""
     columns, numeric = {}, {}
     for name, column in zip(chunk.table.column_names, chunk.table.columns, strict=True):
@@ -92,12 +92,25 @@ def guessed_types(chunk: Chunk, numbers: Numbers) -> Any:
                 PgmWarning,
                 stacklevel=3,
             )
+        elif "NA" not in missing and (doubtful := _na_among_codes(column, columns[name])).any():
+            warnings.warn(
+                f"{_cell(chunk, name, doubtful)} is read as a gap, though the column holds such "
+                "codes. If it is one of them, spell it otherwise; if not, list it in `missing`.",
+                PgmWarning,
+                stacklevel=3,
+            )
     numbers.learn_mark(numeric.values())
     for name, cells in numeric.items():
         values = _parsed(chunk, name, cells, numbers)
         whole = pc.all(pc.match_substring_regex(cells, r"^[+-]?\d{1,15}$")).as_py()
         columns[name] = pa.array(values, from_pandas=True).cast("int64" if whole else "float64")
     return pa.table(columns)
+
+
+def _na_among_codes(cells: Any, words: Any) -> BoolArray:
+    """Beside EU and AS, NA may be North America."""
+    are_codes = pc.all(pc.match_substring_regex(words, "^[A-Z]{2}$"))
+    return np.asarray(pc.and_(pc.equal(cells, "NA"), are_codes), dtype=bool)
 
 
 def without_missing(table: Any, missing: Sequence[str]) -> Any:

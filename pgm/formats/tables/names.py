@@ -167,7 +167,8 @@ class Columns:
             # Beside `age`, a column `Age` is another column; `age ` is the same one twice.
             names.append(cell if name in claimed and cell.strip() != name else name)
         unused = [name for name in names if name not in self.variables]
-        if len(unused) == len(names):
+        groups = {column for variable in self.variables.values() for column in variable.per or ()}
+        if len(unused) == len(names) and groups.isdisjoint(names):
             raise UnknownNameError(
                 f"{place}: no column names a variable of the model. The first is {names[0]!r}. "
                 f"{nearest_names(names[0], self.variables)}"

@@ -88,7 +88,9 @@ def read_data(
         whole = joined(chunks)
         if whole.unit == "row":
             return without_missing(whole.table, dialect.missing)
-        [whole] = without_sums([replace(whole, table=guessed_types(whole, numbers))], {})
+        [whole] = without_sums(
+            [replace(whole, table=guessed_types(whole, numbers, dialect.missing))], {}
+        )
         return whole.table
 
 

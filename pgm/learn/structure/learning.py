@@ -131,6 +131,8 @@ def learn_network(
         resampled = _bootstrap(search, rule, filler, bootstrap, random, say)
         say("fitting the parameters")
         fit = filler.fit(parents, search.threads)
+    # The graph would otherwise hold EM's starting values, and hand those to whoever extends it.
+    fit = replace(fit, model=Model(fit.model.to_graph()))
     return NetworkFit(
         **{item.name: getattr(fit, item.name) for item in fields(fit)},
         score=scores.total(parents),

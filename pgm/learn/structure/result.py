@@ -1,7 +1,7 @@
 """What `learn_network` returns."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -56,7 +56,9 @@ class Arcs(Summarized):
         return pd.DataFrame(self.rows, columns=Arc._fields)[list(self.columns)]
 
     def summary(self) -> Summary:
-        title = f"{len(self)} arcs" + f", {self.resamples} bootstrap samples" * bool(self.resamples)
+        title = _counted(self, "arc") + f", {self.resamples} bootstrap samples" * bool(
+            self.resamples
+        )
         return Summary(title, self.columns, (arc[: len(self.columns)] for arc in self))
 
 
@@ -80,12 +82,17 @@ class NetworkFit(Fit):
     arcs: Arcs = Arcs()
 
     def summary(self) -> Summary:
-        title = f"Learned network: {len(self.model.variables)} variables, {len(self.arcs)} arcs"
+        variables, arcs = _counted(self.model.variables, "variable"), _counted(self.arcs, "arc")
+        title = f"Learned network: {variables}, {arcs}"
         rows = [("search", self.search), ("score", f"{self.score:.10g}")]
         fitted = [row for row in super().summary().rows if row[0] != "restarts"]
         return Summary(
             title, (), [*rows, *fitted, *((f"column {n}", k) for n, k in self.columns.items())]
         )
+
+
+def _counted(things: Sized, noun: str) -> str:
+    return f"{len(things)} {noun}{'s' * (len(things) != 1)}"
 
 
 def _fixed(parents: Parents, limits: Constraints) -> set[tuple[int, int]]:
@@ -106,12 +113,8 @@ def described_arcs(
         fixed = _fixed(network, limits)
         for child, own in enumerate(network):
             for parent in own:
-                votes.update(
-                    [
-                        (parent, child),
-                        (parent, child) if (parent, child) in fixed else (child, parent),
-                    ]
-                )
+                votes[parent, child] += 1
+                votes[(parent, child) if (parent, child) in fixed else (child, parent)] += 1
     by_data, fixed, rows = compelled(parents), _fixed(parents, limits), []
     for child, own in enumerate(parents):
         whole = scores.family(child, own)

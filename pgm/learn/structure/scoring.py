@@ -75,10 +75,9 @@ class Scores:
         for number, column in enumerate([*sample.columns, codes[-1]]):
             if sizes[number]:
                 codes[number] = column
-                for state in range(sizes[number] if unit else 0):
-                    bits[first[number] + state, : -(-rows // 8)] = np.packbits(
-                        column == state, bitorder="little"
-                    )
+                for state in range(sizes[number] if unit or number == count else 0):
+                    having = np.packbits(column == state, bitorder="little")
+                    bits[first[number] + state, : len(having)] = having
             else:
                 centred = column - weights @ column / total
                 scale = np.abs(centred).max() or 1.0

@@ -1,7 +1,8 @@
 """A raw table as variables and encoded data, and as the rows that a search scores."""
 
+import re
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -20,6 +21,7 @@ from pgm.learn.structure.scoring import Sample
 
 #: The search keeps a few numbers for each pair of variables.
 MAX_VARIABLES = 5000
+_NUMBER = re.compile(r"\s*[-+]?\d{1,15}(\.\d*)?\s*")
 
 
 @dataclass(frozen=True)
@@ -140,6 +142,30 @@ def read_table(
         more = f"; and so are {len(left) - 10} more" * (len(left) > 10)
         warnings.warn(f"{'; '.join(left[:10])}{more}. {remedy}", PgmWarning, stacklevel=3)
     variables = tuple(column.variable for column in kept if column.variable)
+    for variable in (v for v in variables if v.name not in kinds.discrete):
+        if isinstance(variable, Discrete) and (doubt := _doubt(variable.states)):
+            warnings.warn(
+                f"Column {variable.name!r} has {doubt} If it is right as it is, list it in "
+                "`discrete`.",
+                PgmWarning,
+                stacklevel=3,
+            )
     table = Table(variables, shell, {name: c.description for name, c in found.items()}, lags)
     data = _encoded(table.sizes, [column.cells for column in kept])
     return replace(table, data=replace(data, weights=shell.weights, lengths=shell.lengths))
+
+
+def _doubt(states: Sequence[str]) -> str:
+    """What looks like a slip among a column's states, with its remedy. `a` may differ from `A`."""
+    spellings: dict[str | float, str] = {}
+    for state in states:
+        meaning = float(state) if _NUMBER.fullmatch(state) else " ".join(state.casefold().split())
+        if (first := spellings.setdefault(meaning, state)) != state:
+            return f"both {first!r} and {state!r}, which are taken as two states. Spell them alike."
+    words = [state for meaning, state in spellings.items() if isinstance(meaning, str)]
+    if 0 < len(words) <= len(states) / 10:
+        return (
+            f"{words[0]!r} among its numbers, so each of its {len(states)} values is taken as a "
+            "state. Make that cell a gap, and the column numeric."
+        )
+    return ""

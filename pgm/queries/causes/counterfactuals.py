@@ -2,19 +2,21 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from pgm.data.columns import is_soft
+from pgm.data.columns import is_soft, name_of
 from pgm.data.encoding import by_name
 from pgm.display import Summarized, Summary
-from pgm.errors import DataError, ImpossibleEvidenceError, UnsupportedError
+from pgm.errors import ImpossibleEvidenceError, UnsupportedError
 from pgm.graph.decisions import require_no_decisions
 from pgm.graph.model import Model
 from pgm.graph.variables import Count, Discrete, Input, Variable
 from pgm.infer.exact.junction_tree import JunctionTree
 from pgm.infer.marginal import Marginal, labelled
+from pgm.queries.arguments import require_model, require_one_case
 from pgm.queries.causes.twins import Twins
 
 #: Bounds that leave no more than this share of the probability open have met.
@@ -57,6 +59,12 @@ class Counterfactual(Summarized, Mapping[str, Any]):
         return posterior[names], math.exp(min(log_mass, 700.0))
 
     def __getitem__(self, key: Any) -> Any:
+        members = (
+            None if isinstance(key, list) else self._variables.plate(getattr(key, "name", key))
+        )
+        if members and isinstance(first := self._variables[members[0]], Discrete):
+            table = np.array([self[self._variables[member]] for member in members])
+            return labelled(table, [replace(first, name=name_of(key))])
         variables, names, doubts = self._asked(key)
         belief, mass = self._weighed(doubts, 0, names)
         if mass < 1 - _CLOSED:
@@ -124,14 +132,9 @@ def counterfactual(model: Model, evidence: Any, do: Any) -> Counterfactual:
     Args:
         do: As for `pgm.queries.do`.
     """
-    if not isinstance(model, Model):
-        raise DataError(f"counterfactual takes a pgm.Model, not a {type(model).__name__}.")
-    graph = model.graph
+    graph = require_model(model).graph
     require_no_decisions(graph)
-    if graph.is_slice or graph.views:
-        raise UnsupportedError(
-            "A counterfactual is about one case. For a slice, pass model.unroll(steps)."
-        )
+    require_one_case(graph, "A counterfactual is about")
     facts, settings = by_name(graph, evidence), by_name(graph, do)
     same = {
         name

@@ -17,10 +17,10 @@ from pgm.data.sequences import read_weights
 from pgm.display import Summarized, Summary
 from pgm.errors import DataError, PgmWarning, UnknownNameError, UnsupportedError, nearest_names
 from pgm.graph.graph import Graph
-from pgm.graph.model import Model
 from pgm.graph.variables import Discrete
 from pgm.infer.exact.workspace import Workspace
 from pgm.infer.marginal import Marginal, labelled
+from pgm.queries.arguments import require_model
 from pgm.queries.causes.formulas import Cases, Probability, Sum, Term, text
 from pgm.queries.causes.identification import CausalGraph
 from pgm.queries.tables import Scope, Table
@@ -91,6 +91,10 @@ class Effect(Summarized):
         )
         return labelled(ends[0], self._variables), labelled(ends[1], self._variables)
 
+    def to_pandas(self) -> Any:
+        """A Series by the states of the treatments and outcomes."""
+        return self.table.to_pandas()
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> FloatArray:
         return np.array(self.table, dtype=dtype, copy=copy)
 
@@ -126,7 +130,7 @@ def causal_effect(
     acts, results = (_nodes(numbers, columns, own) for own in (treatment, outcome))
     for both in set(acts) & set(results):
         raise DataError(f"{[*numbers][both]!r} is both treatment and outcome. Name it once.")
-    unused = [name for name in columns if name not in numbers and name is not weights]
+    unused = [name for name in columns if name not in numbers and name != str(weights)]
     check_unused(unused, [Discrete(name, 1) for name in numbers if name not in columns], True)
     by_row = np.ones(rows)
     if weights is not None:
@@ -157,12 +161,12 @@ def causal_effect(
 
 
 def _numbered(dag: Any) -> nx.DiGraph:
-    if isinstance(dag, Graph | Model):
-        if (dag.graph if isinstance(dag, Model) else dag).is_slice:
+    if not isinstance(dag, nx.DiGraph | Graph):
+        dag = require_model(dag, "as `dag` a networkx DiGraph, a pgm.Graph or a pgm.Model").graph
+    if isinstance(dag, Graph):
+        if dag.is_slice:
             raise UnsupportedError("One slice does not show all paths. Pass graph.unroll(steps).")
         dag = to_networkx(dag, "directed")
-    if not isinstance(dag, nx.DiGraph):
-        raise DataError(f"`dag` is a networkx DiGraph or a pgm.Graph, not a {type(dag).__name__}.")
     require_acyclic(dag)
     numbers = {node: number for number, node in enumerate(nx.topological_sort(dag))}
     numbered = nx.DiGraph()

@@ -13,6 +13,7 @@ from pgm.errors import DataError, ModelError, UnsupportedError
 from pgm.graph.decisions import Decision, Utility
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
+from pgm.queries.arguments import require_model, require_one_case
 from pgm.queries.tables import Scope, Table
 
 
@@ -75,9 +76,7 @@ class Diagram:
 
 def lowered(model: Model, evidence: Any, remember: bool) -> Diagram:
     """The diagram, checked. Evidence on a decision says that it has been made."""
-    if not isinstance(model, Model):
-        raise DataError(f"Pass a pgm.Model, not a {type(model).__name__}.")
-    graph, sizes = model.graph, model.variables.sizes.tolist()
+    graph, sizes = require_model(model).graph, model.variables.sizes.tolist()
     _require_discrete(graph)
     data = encode_evidence(graph, evidence)
     for number in data.values:
@@ -108,13 +107,11 @@ def lowered(model: Model, evidence: Any, remember: bool) -> Diagram:
 
 
 def _require_discrete(graph: Graph) -> None:
-    if graph.is_slice or graph.views:
-        raise UnsupportedError(
-            "A diagram is solved as one case. For a slice of a sequence, pass model.unroll(steps)."
-        )
+    require_one_case(graph, "A diagram is solved as")
     if not graph.utilities:
         raise ModelError(
-            "The graph has no utility, so no policy is best. Add one with pgm.utility."
+            "The graph has no utility, so no policy is best. Add one with pgm.utility; "
+            "pgm.edit.replace_factor adds it to a model."
         )
     for number in set(np.flatnonzero(graph.variables.sizes == 0).tolist()) - set(graph.utilities):
         raise UnsupportedError(

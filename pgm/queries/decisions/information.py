@@ -16,7 +16,7 @@ from pgm.graph.decisions import listed
 from pgm.graph.model import Model
 from pgm.graph.variables import Variable
 from pgm.infer.exact.junction_tree import JunctionTree
-from pgm.queries.arguments import discrete_number
+from pgm.queries.arguments import discrete_number, require_model
 from pgm.queries.decisions.diagram import Diagram, lowered
 from pgm.queries.decisions.policy import optimizer_for, solved
 
@@ -70,8 +70,7 @@ def rank_tests(
     """
     if (before is None) == (faults is None):
         raise DataError("Give either `before`, a decision, or `faults`, the variables to diagnose.")
-    if not isinstance(model, Model):
-        raise DataError(f"Pass a pgm.Model, not a {type(model).__name__}.")
+    require_model(model)
     given = tests.items() if hasattr(tests, "items") else ((test, 0.0) for test in _several(tests))
     costs = {}
     for test, cost in given:

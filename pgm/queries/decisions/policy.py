@@ -14,7 +14,6 @@ from pgm.errors import BudgetError, ConvergenceWarning, DataError, UnknownNameEr
 from pgm.families.table import Table as TableFamily
 from pgm.graph.decisions import Decision, Utility
 from pgm.graph.factors import conditional
-from pgm.graph.graph import Graph
 from pgm.graph.model import Model
 from pgm.graph.rewriting import keyed
 from pgm.infer.exact.workspace import Workspace
@@ -22,6 +21,7 @@ from pgm.infer.marginal import Marginal
 from pgm.plan.budget import Budget
 from pgm.queries.decisions.diagram import Diagram, lowered
 from pgm.queries.decisions.search import Optimizer, Solution
+from pgm.queries.rewriting import rebuilt
 from pgm.queries.tables import Table, marginal
 
 #: The tables that add up the utilities may have this many entries in all.
@@ -186,16 +186,7 @@ class Strategy(Summarized):
             policy = self._policy(decision)
             *seen, child = policy.variables
             factors.append(conditional(child, TableFamily(np.asarray(policy)), switch=seen))
-        gone = {variables[number].name for number in graph.utilities}
-        return Model(
-            Graph(
-                factors,
-                variables=[group for group in variables.groups if group.name not in gone],
-                name=graph.name,
-                labels={name: text for name, text in graph.labels.items() if name not in gone},
-                positions={name: at for name, at in graph.positions.items() if name not in gone},
-            )
-        )
+        return Model(rebuilt(graph, factors, without={variables[n].name for n in graph.utilities}))
 
     def summary(self) -> Summary:
         title = f"Expected utility {self.expected_utility:.8g}"

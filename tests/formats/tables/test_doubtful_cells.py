@@ -219,3 +219,10 @@ def test_quoted_cells_and_their_lines_agree_with_pythons_writer(notes, delimiter
 
 def test_rows_may_end_in_separators_that_the_header_lacks():
     assert read('x,y\n1,2,\n3,4, ,""\n5,6\n') == {"x": [1, 3, 5], "y": [2, 4, 6]}
+
+
+def test_na_among_two_letter_codes_is_not_silently_a_gap():
+    text = b"region,vote\nEU,y\nNA,NA\nAS,n\n"
+    with pytest.warns(pgm.PgmWarning, match="line 3, column 'region': 'NA' is read as a gap"):
+        pgm.read_data(io.BytesIO(text))
+    assert pgm.read_data(io.BytesIO(text), missing=["NA"])["region"].null_count == 1

@@ -198,3 +198,19 @@ def test_a_time_limit_returns_the_start_or_better():
 def test_contradictions_and_slips_are_named(options, message):
     with pytest.raises(pgm.PgmError, match=message):
         pgm.learn_network(people(), **options)
+
+
+@pytest.mark.parametrize(
+    ("cells", "doubt"),
+    [
+        (["Yes", "yes ", "no"], "both 'Yes' and 'yes '"),
+        (["1", "1.0", "refused"], "both '1' and '1.0'"),
+        ([*map(str, range(20, 40)), "?"], r"'\?' among its numbers"),
+    ],
+)
+def test_states_that_look_like_slips_are_named(cells, doubt):
+    with pytest.warns(pgm.PgmWarning, match=doubt):
+        pgm.learn_network({"answer": cells * 3})
+    meant = pgm.learn_network({"answer": cells * 3}, discrete="answer")
+    assert meant.model.variables["answer"].size == len(cells)
+    assert meant.summary().title.endswith("1 variable, 0 arcs")
