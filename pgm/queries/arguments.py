@@ -46,11 +46,6 @@ def encoded(graph: Graph, evidence: Any, lengths: Any = None) -> Data:
     return encode(graph, evidence, lengths=lengths)
 
 
-def plate_members(graph: Graph, key: Any) -> range | None:
-    """The numbers of the members, if `key` is a plate or its name."""
-    return graph.variables.plate(str(getattr(key, "name", key)))
-
-
 def discrete_number(graph: Graph, name: Any, role: str) -> int:
     """The number of a variable that must be discrete to play this role."""
     number = graph.variables.number(name)
