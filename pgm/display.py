@@ -38,8 +38,10 @@ class Summary:
             opening = f'<{tag} style="text-align:left">'
             return f"<tr>{''.join(f'{opening}{escape(cell)}</{tag}>' for cell in cells)}</tr>"
 
-        body = line("th", self.header) + "".join(line("td", row) for row in self._cells())
-        return f"<p><strong>{escape(self.title)}</strong></p><table>{body}</table>"
+        body = line("th", self.header) * bool(self.header) + "".join(
+            line("td", row) for row in self._cells()
+        )
+        return as_typed(f"<p><strong>{escape(self.title)}</strong></p><table>{body}</table>")
 
 
 class Summarized:
@@ -58,6 +60,11 @@ class Summarized:
 
     def _repr_html_(self) -> str:
         return self.summary().html()
+
+
+def as_typed(html: str) -> str:
+    """A notebook would set text between dollar signs as mathematics."""
+    return f'<div class="tex2jax_ignore mathjax_ignore">{html}</div>'
 
 
 def format_bytes(count: float) -> str:

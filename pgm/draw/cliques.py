@@ -6,7 +6,7 @@ from typing import Any
 
 import networkx as nx
 
-from pgm.draw.dot import Dot, Markup, lines, small, text
+from pgm.draw.dot import Dot, Markup, lines, small, wrapped
 from pgm.draw.palette import GREY, TRACK
 
 _LINE_LENGTH = 26
@@ -37,7 +37,7 @@ def clique_diagram(
     for clique, key in keys.items():
         label = _label(members(clique), tree.nodes[clique]["entries"])
         cut = part.degree[clique] < tree.degree[clique]
-        dot.node(key, label=label, shape="box", style="rounded,dashed" if cut else "rounded")
+        dot.node(key, label=label, shape="box", margin=0.05, style="rounded" + ",dashed" * cut)
     for number, (upper, lower) in enumerate(_downwards(part, shown)):
         edge, key = tree.edges[upper, lower], f"separator {number}"
         if not edge["separator"]:
@@ -45,7 +45,7 @@ def clique_diagram(
             continue
         label = _label(members(edge["separator"]), edge["entries"])
         look = {"style": "filled", "fillcolor": TRACK, "color": GREY, "fontsize": 10}
-        dot.node(key, label=label, shape="box", height=0.3, **look)
+        dot.node(key, label=label, shape="box", height=0.3, margin=0.05, **look)
         dot.edge(keys[upper], key)
         dot.edge(key, keys[lower])
     entries = sum(tree.nodes[clique]["entries"] for clique in cliques)
@@ -74,7 +74,9 @@ def _label(names: list[str], entries: int) -> Markup:
             rows[-1:] = [f"{rows[-1]},", name]
         else:
             rows[-1] += f", {name}"
-    return lines([*map(text, rows), small(_entries(entries))])
+    cells = (lines(map(wrapped, rows)), small(_entries(entries)))
+    body = "".join(f"<tr><td>{cell}</td></tr>" for cell in cells)
+    return Markup(f'<table border="0" cellspacing="0" cellpadding="2">{body}</table>')
 
 
 def _entries(count: int) -> str:

@@ -2,6 +2,7 @@
 
 import json
 import re
+import textwrap
 from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from html import escape
@@ -9,6 +10,7 @@ from html import escape
 from pgm.draw.palette import GREY, INK
 
 _FONT = "Helvetica"
+_LINE_LENGTH = 32
 _UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f\ud800-\udfff\ufffe\uffff]")
 
 
@@ -21,6 +23,14 @@ def text(name: str) -> Markup:
     # Graphviz expands \N and its like in markup too, and some versions stop at a lone ].
     escaped = escape(_printable(name), quote=False).replace("\\", "\\\\").replace("]", "&#93;")
     return Markup(escaped.replace("\n", "<br/>") or " ")
+
+
+def wrapped(name: str) -> Markup:
+    """As `text`, with a long name broken at its spaces, as a survey's question must be."""
+    if len(name) > _LINE_LENGTH and name.isprintable():
+        parts = textwrap.wrap(name, _LINE_LENGTH, break_long_words=False, break_on_hyphens=False)
+        name = "\n".join(parts)
+    return text(name)
 
 
 def small(name: str) -> Markup:

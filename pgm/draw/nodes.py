@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from pgm.draw.dot import Markup, lines, text
+from pgm.draw.dot import Markup, lines, text, wrapped
 from pgm.draw.palette import BLUE, INK, SHADE, TRACK
 from pgm.graph.variables import Discrete, Input, Variable
 from pgm.infer.marginal import RealMarginal
@@ -17,7 +17,7 @@ def plain_node(name: str, variable: Variable, observed: bool, cut: bool) -> dict
     """A rounded box if discrete, an ellipse if numeric, and a sharp box for an input."""
     shape = "box" if isinstance(variable, Discrete | Input) else "ellipse"
     return {
-        "label": text(name),
+        "label": wrapped(name),
         "shape": shape,
         "style": _style(isinstance(variable, Discrete), cut),
         "fillcolor": SHADE if observed or isinstance(variable, Input) else "white",
@@ -29,7 +29,7 @@ def plain_node(name: str, variable: Variable, observed: bool, cut: bool) -> dict
 def diagram_node(name: str, is_decision: bool, observed: bool, cut: bool) -> dict[str, object]:
     """A sharp box for a decision, and a diamond for a utility."""
     return {
-        "label": text(name),
+        "label": wrapped(name),
         "shape": "box" if is_decision else "diamond",
         "style": _style(False, cut),
         "fillcolor": SHADE if observed else "white",
@@ -40,7 +40,7 @@ def diagram_node(name: str, is_decision: bool, observed: bool, cut: bool) -> dic
 def belief_node(name: str, belief: Any, observed: bool, cut: bool) -> dict[str, object]:
     """A box with a bar for each state, or with the mean and standard deviation."""
     rows = _moments(belief) if isinstance(belief, RealMarginal) else _bars(belief, observed)
-    title = f'<tr><td colspan="3"><b>{text(name)}</b></td></tr>'
+    title = f'<tr><td colspan="3"><b>{wrapped(name)}</b></td></tr>'
     table = f'<table border="0" cellspacing="0" cellpadding="2">{title}{"".join(rows)}</table>'
     return {
         "label": Markup(table),
@@ -74,7 +74,8 @@ def _bars(marginal: Any, observed: bool) -> list[str]:
         rows = [rows[state] for state in sorted(likeliest)]
         rows.append((f"({len(rest)} others)", probabilities[rest].sum()))
     return [
-        f'<tr><td align="left">{text(state)}</td><td>{_bar(p, INK if observed else BLUE)}</td>'
+        f'<tr><td align="left" balign="left">{wrapped(state)}</td>'
+        f'<td>{_bar(p, INK if observed else BLUE)}</td>'
         f'<td align="right">{text(_percent(p))}</td></tr>'
         for state, p in rows
     ]

@@ -49,6 +49,8 @@ class Family:
     row_blocks: tuple[str, ...] = ()
     #: Whether `x` may be a CSR array, with (n, joint states) probabilities for a discrete `y`.
     takes_sparse = False
+    #: Whether each number that `linear_gaussian` returns is one of the sets' own, or zero.
+    only_arranges = False
     #: The conjugate prior that is uniform over its one block, if that is bounded.
     uniform_prior: Prior | None = None
     _off_states: tuple[int, ...] = ()

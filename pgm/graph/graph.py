@@ -9,7 +9,7 @@ import numpy as np
 
 import pgm
 from pgm.arrays import IntArray
-from pgm.display import Summarized, Summary
+from pgm.display import Summarized, Summary, as_typed
 from pgm.errors import ModelError, PgmError
 from pgm.graph.arcs import arcs, check_children, topological_order
 from pgm.graph.decisions import Decision, Utility, check_utilities, children_of
@@ -188,7 +188,8 @@ class Graph(FactorGraph, Summarized):
             svg = pgm.draw.graph(self).svg()
         except PgmError:
             return {}
-        return {"image/svg+xml": svg, "text/html": svg[svg.index("<svg") :]}
+        fitted = '<svg style="max-width:100%;height:auto"' + svg.partition("<svg")[2]
+        return {"image/svg+xml": svg, "text/html": as_typed(fitted)}
 
     @property
     def is_small(self) -> bool:

@@ -182,3 +182,27 @@ def test_without_graphviz_dot_still_works(tmp_path, monkeypatch):
 def test_a_bad_argument_is_named(arguments, message):
     with pytest.raises(pgm.PgmError, match=message):
         pgm.draw.graph(ASIA, **arguments)
+
+
+@needs_graphviz
+@pytest.mark.parametrize("options", [{}, {"evidence": {}}, {"view": "cliques"}])
+def test_a_long_name_is_broken_at_its_spaces(options):
+    question = "How satisfied were you with the service at your last visit to our branch?"
+    model = pgm.Model(pgm.Graph([pgm.conditional(pgm.Discrete(question, 2), pgm.Table([1, 0]))]))
+    text = drawn_text(pgm.draw.graph(model, **options))
+    assert " ".join(text[text.index("How satisfied were you with the") :][:3]) == question
+
+
+def test_a_learned_sequence_has_its_earlier_values_dashed():
+    level = np.cumsum(np.random.default_rng(0).normal(size=60))
+    picture = pgm.draw.arcs(pgm.learn_network({"level": level}, lags=1, rng=0))
+    assert edges(picture) == {("level[t-1]", "level")}
+    assert nodes(picture, "dashed") == {"level[t-1]"} and len(nodes(picture, "ellipse")) == 2
+
+
+def test_a_notebook_leaves_markup_and_dollar_signs_in_names_alone():
+    price = pgm.Discrete("<b>", ["$5 to $10", "more"])
+    model = pgm.Model(pgm.Graph([pgm.conditional(price, pgm.Table([0.5, 0.5]))]))
+    root = ElementTree.fromstring(model.table(price)._repr_html_())
+    assert "mathjax_ignore" in root.get("class")
+    assert [cell.text for cell in root.iter("th")] == ["<b>=$5 to $10", "<b>=more"]
