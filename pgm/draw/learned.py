@@ -18,7 +18,9 @@ def arcs(fit: NetworkFit) -> Picture:
     dot.set(nodesep=0.5, ranksep=0.4)
     for variable in variables:
         dot.node(variable.name, **plain_node(variable.name, variable, False, False))
-    for earlier in dict.fromkeys(arc.parent for arc in fit.arcs if variables.find(arc.parent) is None):
+    for earlier in dict.fromkeys(
+        arc.parent for arc in fit.arcs if variables.find(arc.parent) is None
+    ):
         source = variables[earlier.rpartition("[t-")[0]]
         dot.node(earlier, **plain_node(earlier, source, False, True))
     for arc in fit.arcs:

@@ -75,7 +75,7 @@ def _bars(marginal: Any, observed: bool) -> list[str]:
         rows.append((f"({len(rest)} others)", probabilities[rest].sum()))
     return [
         f'<tr><td align="left" balign="left">{wrapped(state)}</td>'
-        f'<td>{_bar(p, INK if observed else BLUE)}</td>'
+        f"<td>{_bar(p, INK if observed else BLUE)}</td>"
         f'<td align="right">{text(_percent(p))}</td></tr>'
         for state, p in rows
     ]

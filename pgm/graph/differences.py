@@ -59,7 +59,8 @@ def _slope(
             continue
         slope = float(weights @ (up - down) / (2 * step))
         if bend > _MOST_BEND + 1e-14 * (shares @ np.abs(centre)):
-            step, may_grow = step * np.sqrt(0.01 * _MOST_BEND / bend), False
+            # An exponential tail bends far more than a parabola would.
+            step, may_grow = step * np.sqrt(0.01 * _MOST_BEND / min(bend, 100.0)), False
         elif may_grow and change < _LEAST_CHANGE:
             step *= 1e6 if change < 1e-13 else 30 * _LEAST_CHANGE / change
         else:
