@@ -136,7 +136,10 @@ class Mixed(Estimator):
         covariance = fit.covariances_["group"] * together + fit.noise_variance_ * np.eye(18)
         return multivariate_normal.logpdf(self.y, fit.intercept_ + self.X @ fit.coef_, covariance)
 
-    gaps = refused(lambda self: self.fit(changed(self.y, 0, np.nan)), "`y`, row 0: nan")
+    def gaps(self):
+        rest = pgm_models.MixedModel().fit(self.X[1:], self.y[1:], groups=self.groups[1:])
+        same(self.ask(self.fit(changed(self.y, 0, np.nan))), self.ask(rest))
+
     weights = NoMeaning("A grouped table is one case, so `fit` takes no weights.")
 
 

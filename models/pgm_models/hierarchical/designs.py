@@ -55,6 +55,16 @@ class Table(NamedTuple):
         x = {"x": self.x} if self.x.shape[1] else {}
         return {**x, "y": self.y, **self.groups, **{f"z_{g}": z for g, z in self.z.items()}}
 
+    def answered(self) -> tuple["Table", dict[str, list[int]]]:
+        """The rows that have a target, and by grouping the former numbers of their groups."""
+        if not (kept := ~np.isnan(self.y)).any():
+            raise pgm.DataError("Every `y` is empty. Give some rows a value.")
+        groups, former = {}, {}
+        for name, own in self.groups.items():
+            groups[name], former[name] = pgm.data.group_numbers({name: own[kept]}, [name])
+        z = {name: own[kept] for name, own in self.z.items()}
+        return Table(self.x[kept], self.y[kept], groups, z), former
+
 
 def condensed(table: Table) -> tuple[Table, pgm.Parameter | None]:
     """Fewer rows, and a prior on the noise that makes up their likelihood to a constant.

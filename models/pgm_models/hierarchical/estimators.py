@@ -11,7 +11,7 @@ from pgm_models.common.estimator import Floats
 from pgm_models.common.inputs import stacked
 from pgm_models.common.supervised import Supervised
 from pgm_models.hierarchical.designs import Table, condensed, whitening
-from pgm_models.hierarchical.generalized import checked_targets, generalized_maximum
+from pgm_models.hierarchical.generalized import check_targets, generalized_maximum
 from pgm_models.hierarchical.graphs import VAGUE, mixed_model
 from pgm_models.hierarchical.maximum import ZERO, maximum
 
@@ -21,11 +21,11 @@ class MixedModel(RegressorMixin, Supervised):  # type: ignore[misc]
 
     `groups` labels each row. A frame or dict of such columns gives crossed or nested effects, and
     `slopes` is then a dict by those columns' names. An intercept, fixed or random, is added unless
-    the columns already make a constant. `X` may be None.
+    the columns already make a constant. `X` may be None. A row with a gap in `y` adds nothing.
 
     Args:
-        family: "gaussian"; "bernoulli" or "binomial" for a `y` of 0 and 1 with the logit link; or
-            "poisson" or "negative-binomial" for counts with the log link.
+        family: "gaussian"; "bernoulli" or "binomial" for a `y` of 0 and 1, or of two labels, with
+            the logit link; or "poisson" or "negative-binomial" for counts with the log link.
         reml: Maximize the restricted likelihood, which `log_likelihood` then gives.
         nested: Whether labels count only within the groups of the columns before, as where each
             school has a class "A". Labels that are never used again nest by themselves.
@@ -41,6 +41,9 @@ class MixedModel(RegressorMixin, Supervised):  # type: ignore[misc]
         effects_: By grouping and then label, the posterior mean of a group's effects.
         noise_variance_: That of a row given its effects, or a negative binomial's dispersion.
         method_: "exact", or how the effects were integrated out.
+        classes_: The two labels of `y`, if it has any, sorted. The odds are those of the second.
+        model_: That of `mixed_model`. Its data need a column `z_<grouping>` for each grouping,
+            which holds a one and then any slopes.
     """
 
     n_features_in_: int
@@ -65,7 +68,10 @@ class MixedModel(RegressorMixin, Supervised):  # type: ignore[misc]
     def fit(self, X: Any, y: Any, groups: Any, slopes: Any = None) -> Self:
         """Fit to (rows, columns) regressors, with a target, labels and any slopes for each row."""
         self._kept = None
-        table, labels = self._read(X, y, groups, slopes, reset=True)
+        self.__dict__.pop("classes_", None)
+        table, every = self._read(X, y, groups, slopes, reset=True)
+        table, used = table.answered()
+        labels = {name: [every[name][number] for number in own] for name, own in used.items()}
         if self._family == "gaussian":
             white, to_fixed, plain, unit = _standardized(table)
         elif self.reml:
@@ -100,8 +106,9 @@ class MixedModel(RegressorMixin, Supervised):  # type: ignore[misc]
         for name, turn in to_random.items():
             covariance = unit**2 * turn @ found.covariances[name] @ turn.T
             self.covariances_[name] = (covariance + covariance.T) / 2
-            self.effects_[name] = dict(
-                zip(labels[name], unit * found.effects[name] @ turn.T, strict=True)
+            self.effects_[name] = {label: np.zeros(len(turn)) for label in every[name]}
+            self.effects_[name] |= zip(
+                labels[name], unit * found.effects[name] @ turn.T, strict=True
             )
         self.model_ = self._model(len(self.coef_), self.coef_, self.intercept_, nested=self.nested)
         return self
@@ -157,11 +164,26 @@ class MixedModel(RegressorMixin, Supervised):  # type: ignore[misc]
             z[name] = self._with_ones(f"z_{name}", own, True)
             if not reset and z[name].shape[1] != len(self.covariances_[name]):
                 raise pgm.DataError(f"Give {name!r} the same columns of `slopes` as in `fit`.")
-        targets = np.empty(0) if y is None and not reset else self._target_cells(y, len(x))
-        targets = self._numbers(targets)[:, 0] if len(targets) else targets
-        if self._family in ("bernoulli", "poisson", "negative-binomial"):
-            targets = checked_targets(targets, self._family)
+        targets = np.empty(0) if y is None and not reset else self._targets(y, len(x), reset)
         return Table(self._with_ones("x", x, self.fit_intercept), targets, numbers, z), labels
+
+    def _targets(self, y: Any, rows: int, reset: bool) -> Floats:
+        """Numbers, with NaN for gaps."""
+        cells = self._target_cells(y, rows)
+        if reset and self._family == "bernoulli" and cells.dtype.kind in "OU":
+            labels = pgm.data.categories("y", cells)
+            if len(labels) == 2 and all(isinstance(label, str) for label in labels):
+                self.classes_ = np.array(sorted(labels, key=str.casefold))
+        if hasattr(self, "classes_"):
+            answer = pgm.conditional(pgm.Discrete("y", self.classes_.tolist()), pgm.Table())
+            codes = pgm.encode(pgm.Graph([answer]), {"y": cells}).codes[0]
+            return np.where(codes < 0, np.nan, codes)
+        targets = pgm.data.floats("y", cells)
+        for row in np.flatnonzero(np.isinf(targets))[:1]:
+            raise pgm.DataError(f"`y`, row {row}, is infinite. Correct it, or leave it empty.")
+        if self._family != "gaussian":
+            check_targets(targets, self._family)
+        return targets
 
     def _slopes(self, name: str, given: Any, index: Any, rows: int, reset: bool) -> Floats:
         if given is None:
@@ -184,7 +206,7 @@ class MixedModel(RegressorMixin, Supervised):  # type: ignore[misc]
 
     def log_likelihood(self, X: Any, y: Any, groups: Any, slopes: Any = None) -> float:  # type: ignore[override]
         """log p(y | X), with the effects of these groups, old or new, integrated out."""
-        table = self._read(X, y, groups, slopes)[0]
+        table = self._read(X, y, groups, slopes)[0].answered()[0]
         turn, first = whitening(table.x), int(self._adds["x"])
         if not (self.reml and turn.size):
             return float(
@@ -195,6 +217,17 @@ class MixedModel(RegressorMixin, Supervised):  # type: ignore[misc]
         model = self._model(turn.shape[1], [], 0.0, restricted=True)
         volume = np.linalg.slogdet(turn[turn.any(axis=1)] * unit * np.sqrt(2 * np.pi * VAGUE))[1]
         return float(pgm.JunctionTree(model).log_likelihoods(white.frame)[0] + volume)
+
+    def bic(self, X: Any, y: Any, groups: Any, slopes: Any = None) -> float:  # type: ignore[override]
+        """The Bayesian information criterion, which counts the rows that have a target."""
+        rows = len(self._read(X, y, groups, slopes)[0].answered()[0].y)
+        total = self.log_likelihood(X, y, groups, slopes)
+        return float(self.n_parameters_ * np.log(rows) - 2 * total)
+
+    def log_likelihoods(self, *args: Any, **options: Any) -> Floats:
+        raise pgm.UnsupportedError(
+            "Rows of one group have no likelihood of their own. Use `log_likelihood` with `groups`."
+        )
 
     def predict(self, X: Any, groups: Any = None, slopes: Any = None) -> Floats:
         """The mean of each row in its groups or, with no `groups`, in one with no effects."""

@@ -1,5 +1,6 @@
 """The top of a generalized linear mixed model's likelihood."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -13,18 +14,17 @@ from pgm_models.hierarchical.maximum import ZERO, Maximum
 _FLAT = 1e-3
 
 
-def checked_targets(y: Any, family: str) -> Any:
+def check_targets(y: Any, family: str) -> None:
     highest = 1 if family == "bernoulli" else np.inf
-    for row in np.flatnonzero((y < 0) | (y > highest) | (y % 1 != 0))[:1]:
+    for row in np.flatnonzero((y < 0) | (y > highest) | (y % 1 > 0))[:1]:
         allowed = "0 or 1" if highest == 1 else "a whole number from 0 up"
         raise pgm.DataError(f"`y`, row {row}: {y[row]:g} is not {allowed}, as {family} needs.")
-    return y.astype(np.int64)
 
 
 def generalized_maximum(table: Table, family: str, **options: Any) -> Maximum:
     """`table` has regressors of unit size. The result's `noise` is any dispersion."""
     if table.y.min() == table.y.max():
-        raise pgm.DataError(f"Every `y` is {table.y[0]}, so the likelihood has no maximum.")
+        raise pgm.DataError(f"Every `y` is {table.y[0]:g}, so the likelihood has no maximum.")
     features, dims = table.x.shape[1], {name: z.shape[1] for name, z in table.z.items()}
     mean, keys = table.y.mean(), {name: f"b_{name}.covariance" for name in dims}
     level = np.log(mean / (1 - mean) if family == "bernoulli" else mean)
@@ -37,6 +37,13 @@ def generalized_maximum(table: Table, family: str, **options: Any) -> Maximum:
     own = axes[objective.packing.slices.get("y.weights", slice(0))]
     # Fixed effects that the likelihood is flat in, as when classes are separable, stay uncertain.
     kept = (bends > _FLAT) | (np.abs(own).max(axis=0, initial=0) > 0.1)
+    if (bends[kept] <= _FLAT).any():
+        warnings.warn(
+            "The regressors separate the values of `y`, so some coefficients have no finite best "
+            "value. Drop or merge those regressors, or give more rows.",
+            pgm.PgmWarning,
+            stacklevel=3,
+        )
     posterior = pgm.engine(best.model, quiet=True).query_cases(table.frame)
     return Maximum(
         float(best.history.max()),

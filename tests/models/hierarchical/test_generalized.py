@@ -36,3 +36,28 @@ def test_the_fit_is_the_top_of_the_likelihood(family):
     assert fit.predict(X, groups).mean() == pytest.approx(y.mean(), rel=0.05)
     with pytest.raises(pgm.DataError, match="row 3"):
         MixedModel(family=family).fit(X, np.where(np.arange(120) == 3, 0.5, y), groups)
+
+
+@pytest.mark.parametrize("family", ["bernoulli", "gaussian"])
+def test_rows_with_no_target_add_nothing(family):
+    rng = np.random.default_rng(0)
+    groups, X = rng.choice(list("abcdef"), 60), rng.normal(size=(60, 1))
+    y = 1.0 * (rng.random(60) < expit(X[:, 0] + 2 * (groups < "d") - 1))
+    kept = (groups != groups[0]) & (rng.random(60) < 0.9)
+    plain = MixedModel(family=family).fit(X[kept], y[kept], groups[kept])
+    given = np.where(kept, np.where(y, "Yes", "no") if family == "bernoulli" else y, None)
+    fit = MixedModel(family=family).fit(X, given, groups)
+    assert fit.bic(X, given, groups) == pytest.approx(plain.bic(X[kept], y[kept], groups[kept]))
+    expected = plain.predict(X)
+    expected[groups != groups[0]] = plain.predict(
+        X[groups != groups[0]], groups[groups != groups[0]]
+    )
+    np.testing.assert_allclose(fit.predict(X, groups), expected, atol=1e-6)
+    with pytest.raises(pgm.UnsupportedError, match="`log_likelihood` with `groups`"):
+        fit.log_likelihoods(X, given)
+
+
+def test_separated_outcomes_get_a_warning():
+    x = np.arange(8.0)
+    with pytest.warns(pgm.PgmWarning, match="separate"):
+        MixedModel(family="bernoulli", tol=1e-5).fit(x[:, None], x > 3, [0, 1] * 4)
