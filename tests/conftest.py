@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
 
 from pgm.kernels.jit import dispatch
 
@@ -21,6 +22,10 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+if "PGM_EXAMPLES" not in os.environ:
+    # Hypothesis also draws the constants of whichever of our modules are imported by then. The
+    # examples would change with each edit, and with the tests that a worker ran before.
+    providers.is_local_module_file = lambda file: False
 
 # A run in the background inherits an ignored Ctrl-C, which some tests send.
 signal.signal(signal.SIGINT, signal.default_int_handler)

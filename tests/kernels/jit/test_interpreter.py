@@ -30,20 +30,24 @@ def outcome(result, arguments):
 @pytest.fixture(scope="module")
 def calls():
     """The kernels that `pgm compile` calls, and the outcomes of early calls made both ways."""
-    seen, pairs = Counter(), []
+    seen, pairs, outgrown = Counter(), [], set()
 
     def both_ways(kernel, *arguments):
         seen[kernel] += 1
-        undo = checkpoint(arguments) if seen[kernel].bit_count() == 1 else None
+        wanted = seen[kernel].bit_count() == 1 and kernel not in outgrown
+        undo = checkpoint(arguments) if wanted else None
         try:
             ours = undo and outcome(interpret(kernel, arguments, 0.5), arguments)
-        except (TimeoutError, Inexact):
+        except (TimeoutError, Inexact) as error:
             ours = None
+            # It has been compared, and its work has now become too large.
+            if isinstance(error, TimeoutError) and any(each[0] is kernel for each in pairs):
+                outgrown.add(kernel)
         if undo:
             undo()
         result = CPUDispatcher.__call__(kernel, *arguments)
         if ours:
-            pairs.append((kernel.__name__, ours, outcome(result, arguments)))
+            pairs.append((kernel, ours, outcome(result, arguments)))
         return result
 
     with pytest.MonkeyPatch.context() as patch:
@@ -61,10 +65,10 @@ def test_pgm_compile_leaves_no_kernel_out(calls):
 
 
 def test_kernels_give_the_same_bits_both_ways(calls):
-    assert len({name for name, _, _ in calls[1]}) > 40
-    for name, interpreted, compiled in calls[1]:
+    assert len({kernel.__name__ for kernel, _, _ in calls[1]}) > 40
+    for kernel, interpreted, compiled in calls[1]:
         for ours, theirs in zip(interpreted, compiled, strict=True):
-            np.testing.assert_array_equal(ours, theirs, name)
+            np.testing.assert_array_equal(ours, theirs, kernel.__name__)
 
 
 def test_every_intrinsic_has_a_meaning():

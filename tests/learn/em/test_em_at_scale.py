@@ -16,6 +16,8 @@ from em_support import blobs, regimes, with_gaps
 
 MIXTURE = pgm_models.gaussian_mixture(3, 2)
 SHORT = {"max_iter": 5, "tol": 0, "rng": 0}
+#: Where the race of starts is not the subject. It makes up to 40 times as many passes.
+ONCE = SHORT | {"n_init": 1}
 
 
 def cases(rows=9000):
@@ -62,9 +64,9 @@ def test_chunks_of_cases():
 
 def test_chunks_of_sequences_with_a_family_that_needs_its_rows():
     graph, frame = sensors()
-    whole = pgm.em(graph, frame, lengths=[50] * 8, weights=[1] * 4 + [2] * 4, **SHORT)
+    whole = pgm.em(graph, frame, lengths=[50] * 8, weights=[1] * 4 + [2] * 4, **ONCE)
     assert_same(
-        pgm.em(graph, in_chunks(frame, 150), lengths="unit", weights="w", **SHORT), whole, 1e-7
+        pgm.em(graph, in_chunks(frame, 150), lengths="unit", weights="w", **ONCE), whole, 1e-7
     )
 
 
@@ -151,8 +153,9 @@ def _quick_workers(distributed):
 
 
 def test_a_dask_frame_with_no_client(dask_frame):
-    frame = cases(300)
-    assert_same(pgm.em(MIXTURE, dask_frame(frame, 3), **SHORT), pgm.em(MIXTURE, frame, **SHORT))
+    graph, frame = pgm_models.gaussian_mixture(2, 2), cases(300)
+    frame[:150] += 20  # The first starts agree, which ends their race.
+    assert_same(pgm.em(graph, dask_frame(frame, 3), **SHORT), pgm.em(graph, frame, **SHORT))
 
 
 def test_cases_on_a_cluster(client, dask_frame):
@@ -179,8 +182,8 @@ def test_sequences_on_a_cluster_send_no_rows(client, dask_frame, monkeypatch):
         return results
 
     monkeypatch.setattr(client, "gather", measured)
-    found = pgm.em(graph, dask_frame(frame, 2), lengths="unit", client=client, **SHORT)
-    assert_same(found, pgm.em(graph, frame, lengths="unit", **SHORT), 1e-7)
+    found = pgm.em(graph, dask_frame(frame, 2), lengths="unit", client=client, **ONCE)
+    assert_same(found, pgm.em(graph, frame, lengths="unit", **ONCE), 1e-7)
     assert max(sizes) < 2000
 
 
@@ -197,8 +200,8 @@ def test_a_worker_dies_in_the_middle(client, dask_frame, partitioned):
             os.kill(killed[0], signal.SIGKILL)
 
     data = dask_frame(frame, 4) if partitioned else frame
-    found = pgm.em(MIXTURE, data, client=client, callback=kill, **SHORT)
-    assert_same(found, pgm.em(MIXTURE, frame, **SHORT))
+    found = pgm.em(MIXTURE, data, client=client, callback=kill, **ONCE)
+    assert_same(found, pgm.em(MIXTURE, frame, **ONCE))
     assert killed[0] not in client.run(os.getpid).values()
 
 
