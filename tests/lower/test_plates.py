@@ -53,6 +53,7 @@ def test_nested_and_crossed_effects_have_the_dense_posterior():
         assert post[name].variance[:, 0] == pytest.approx(np.diag(prior - gain @ prior[seen]))
     assert list(post.by_group("s")) == ["a", "b", "c"]
     assert post.by_group("s")["c"].mean == post["s"].mean[4]
+    assert post.by_group("s").to_pandas().loc["c", "mean"] == post["s"].mean[4]
     assert post.by_group("p")["b", 2].mean == post["p"].mean[2]
     assert post.by_group("mu").stacked.mean.shape == (1, 1)
     with pytest.raises(pgm.UnknownNameError, match="'s' has no group 'd'"):

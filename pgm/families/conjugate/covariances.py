@@ -37,9 +37,9 @@ class WishartCovariances(Conjugate):
     def __init__(self, group: Group, key: str, *others: str) -> None:
         super().__init__(group, key, *others)
         block = self.block
-        self.key, self.is_matrix, self.entries = key, len(block.set_shape) == 2, Entries(block)
-        # On a covariance of one dimension, this prior is on each entry.
-        self.is_matrix &= not isinstance(block.prior, InverseGamma)
+        self.key, self.entries = key, Entries(block)
+        # Under an inverse-gamma prior, a matrix has one entry, and is a variance.
+        self.is_matrix = len(block.set_shape) == 2 and not isinstance(block.prior, InverseGamma)
         self.dim = block.shape[-1] if self.is_matrix else 1
         self.shape = block.shape[:-2] if self.is_matrix else block.shape
         self.dof, self._steps = self.declare("dof", self.shape), np.arange(self.dim)
@@ -84,6 +84,7 @@ class WishartCovariances(Conjugate):
 
     def of_residuals(self, state: State, residuals: Any) -> dict[str, FloatArray]:
         scatter: FloatArray = np.zeros(by_row(self.block, 0.0).shape)
+        scatter = scatter if self.is_matrix else scatter.reshape(len(scatter), -1)
         weight = np.zeros(len(scatter))
         for rows, own, products in residuals:
             if not self.is_matrix:

@@ -284,6 +284,29 @@ def test_stick_breaking_is_a_dirichlet_of_two_states():
     assert_draws_agree(sticks)
 
 
+@pytest.mark.filterwarnings("ignore::pgm.ConvergenceWarning")
+@pytest.mark.parametrize("frozen", [False, True])
+def test_an_inverse_gamma_suits_a_full_covariance_of_one_dimension(frozen):
+    z, rows, found = pgm.Discrete("z", 2), {"z": [0, 0, 1, 1, 1], "y": [1.0, 2, -3, 0, 5]}, []
+    for structure, axes in (("full", (2, 1, 1)), ("diag", (2, 1))):
+        noise = P(1.0, frozen=np.reshape([frozen, False], axes), prior=pgm.InverseGamma(3, 2))
+        family = pgm.LinearGaussian(P(prior=pgm.Normal(0, 4)), None, noise, structure=structure)
+        graph = pgm.Graph([pgm.conditional(pgm.Real("y"), family, switch=[z])])
+        fit = pgm.variational_bayes(graph, rows, learn_priors={"y.covariance": "scale"}, max_iter=4)
+        draws = pgm.sample_parameters(graph, rows, draws=3, burn_in=0, chains=1, rng=0)
+        own, mode = fit.posterior["y.covariance"], pgm.em(graph, rows, rng=0).model.parameters
+        parts = (
+            own.mean,
+            own.sd,
+            *own.interval(),
+            draws["y.covariance"][0, -1],
+            mode["y.covariance"],
+        )
+        assert {part.shape for part in parts} == {axes}
+        found.append([fit.lower_bound, *np.ravel(parts)])
+    np.testing.assert_allclose(*found, rtol=1e-6)
+
+
 def test_other_blocks_are_point_estimates():
     z, y, x = pgm.Discrete("z", 2), pgm.Real("y"), pgm.Input("x")
     family = pgm.LinearGaussian(P(prior=pgm.Normal(0, 100)))
