@@ -172,8 +172,12 @@ def _with_observed_descendants(graph: Graph, data: Data) -> set[int]:
     return found
 
 
+class NoClosedFormError(UnsupportedError):
+    """A limit of the reference, which a check does not hold against what it tests."""
+
+
 def _no_closed_form(graph: Graph, variable: int) -> UnsupportedError:
-    return UnsupportedError(
+    return NoClosedFormError(
         f"Enumeration has no closed form for the hidden {graph.variables[variable].name!r}: it or "
         "a neighbour is not linear-Gaussian. Observe it, or use pgm.Gibbs."
     )

@@ -41,6 +41,8 @@ class DenseGaussian:
         Bordering the covariance with the flat directions integrates those out, as in kriging.
         """
         rows, count, free = len(self.mean), int(seen.sum()), self.flat.shape[2]
+        if not count + free:
+            return np.zeros(rows), self
         cross = np.concatenate([self.covariance[:, :, seen], self.flat], axis=2)
         border = np.concatenate([self.flat[:, seen].mT, np.zeros((rows, free, free))], axis=2)
         system = np.concatenate([cross[:, seen], border], axis=1)

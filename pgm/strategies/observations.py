@@ -63,6 +63,8 @@ def data_with_gaps(
         observed: Variables that have no gaps, like inputs.
     """
     _require_model(model)
+    if model.graph.views:
+        raise DataError("A model with `per` needs a table's groups. Use pgm.sample(given=table).")
     variables = model.variables
     left_out, complete = (
         set(map(variables.number, [names] if isinstance(names, str) else names))

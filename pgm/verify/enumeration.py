@@ -9,13 +9,14 @@ from numpy.typing import ArrayLike
 from pgm.arrays import FloatArray, IntArray
 from pgm.data.encoded import GAP, Data
 from pgm.data.encoding import Evidence, encode, encode_evidence
-from pgm.errors import DataError, ImpossibleEvidenceError, ModelError, UnsupportedError
+from pgm.errors import DataError, ImpossibleEvidenceError, ModelError
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
 from pgm.infer.frames import keeps_rows
 from pgm.infer.imputation import Imputer
 from pgm.infer.marginal import Marginal, RealMarginal, labelled
 from pgm.infer.posterior import Explanation, Posterior
+from pgm.lower.plates import Plates
 from pgm.reference.cases import Solved, solve
 from pgm.reference.density import unrolled_numbers
 
@@ -71,7 +72,11 @@ class Enumeration(Imputer):
         """The posterior in each row of a frame, in which any cell may be missing."""
         data = encode(self._plain_graph(), frame)
         if data.groups:
-            raise UnsupportedError("Enumeration takes no groups. Write a variable for each one.")
+            plates = Plates(self.model.graph, data)
+            whole = self._possible(self.model.on(plates.graph), plates.data, "The table")
+            members = np.array(list(map(plates.of_rows, self.model.variables))).T
+            rows = [_Row(whole, numbers) for numbers in plates.firsts + members]
+            return self._posterior(rows, whole.log_evidence, [whole])
         cases = [
             self._possible(self.model, data.cases(row, row + 1), f"Row {row}")
             for row in range(data.rows)

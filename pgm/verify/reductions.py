@@ -144,6 +144,11 @@ def _tables(model: Model) -> list[LogTable]:
     if model.graph.is_slice:
         raise ModelError("This reduction takes a plain model. Use model.unroll(steps) first.")
     for variable in model.variables.prototypes:
+        if variable.per is not None:
+            raise ModelError(
+                f"This reduction takes no groups, but {variable.name!r} has `per`. Declare a plate "
+                "with a member for each group instead."
+            )
         if not isinstance(variable, Discrete):
             raise ModelError(f"This reduction takes discrete variables, not {variable!r}.")
     return log_tables(model)

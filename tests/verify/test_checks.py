@@ -6,6 +6,7 @@ import sys
 import numpy as np
 import pytest
 from hypothesis import Phase, find, settings
+from hypothesis import strategies as st
 
 import pgm
 import pgm_models
@@ -151,8 +152,11 @@ def test_an_engine_that_crashes_or_misses_the_mode_fails():
             guess = {name: posterior[name].states[posterior[name].argmax()] for name in posterior}
             return pgm.Explanation(guess, super().most_probable(evidence).log_probability)
 
+    # The likeliest state of each variable is the first, and the likeliest pair is neither's.
+    pair = [pgm.Discrete(name, 3) for name in "ab"]
+    split = pgm.Model(pgm.Graph([pgm.potential(pair, [[3, 3, 0], [3, 0, 0], [0, 0, 4]])]))
     with pytest.raises(CheckError, match="log probability of"):
-        check_engine(Greedy, pgm.strategies.markov_networks(max_variables=2), examples=300)
+        check_engine(Greedy, st.just(split), examples=300)
     with pytest.raises(CheckError, match="ZeroDivisionError"):
         check_engine(lambda network: 1 / 0)
 

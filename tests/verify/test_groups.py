@@ -2,10 +2,13 @@
 
 import numpy as np
 import pytest
+from hypothesis import find
+from hypothesis import strategies as st
 
 import pgm
 from pgm import LinearGaussian, Parameter, Table, conditional
-from pgm.verify import assert_equivalent, equivalent, identifiable
+from pgm.verify import CheckError, assert_equivalent, check_engine, equivalent, identifiable
+from pgm_models import reductions
 
 TABLE = {"school": list("qpqqp")}
 effect, y = pgm.Real("effect", per="school"), pgm.Real("y")
@@ -72,6 +75,26 @@ def test_the_table_gives_the_design():
     ])  # fmt: skip
     assert identifiable(graph, "y", table=TABLE | {"x": np.arange(5)})
     assert identifiable(graph, "y", table=TABLE | {"x": np.ones(5)}).rank == 3
+
+
+def test_an_engine_is_checked_on_grouped_tables():
+    tables = pgm.strategies.grouped_tables()
+    assert check_engine(pgm.JunctionTree, tables, examples=10).counts == {"query_cases": 10}
+    with pytest.raises(CheckError, match="enumeration gives"):
+        wrong = st.just((intercepts(0.0, 1.0, 1.0), TABLE | {"y": np.arange(5.0)}))
+        check_engine(lambda _: pgm.JunctionTree(intercepts(0.0, 1.0, 1.1)), wrong)
+
+
+def test_what_would_ignore_the_groups_refuses_them():
+    z = pgm.Discrete("z", 2, per="school")
+    coins = model(conditional(z, Table([0.5, 0.5])))
+    for reduction in (reductions.binary_boltzmann_machine, reductions.directed_network):
+        with pytest.raises(pgm.ModelError, match="'z' has `per`"):
+            reduction(coins)
+    with pytest.raises(pgm.ModelError, match="`per`"):
+        reductions.joint_gaussian(intercepts(0.0, 1.0, 1.0))
+    with pytest.raises(pgm.DataError, match="`per`"):
+        find(pgm.strategies.data_with_gaps(coins), bool)
 
 
 def test_bad_questions():

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 import pgm
 from pgm import Input, LinearGaussian, conditional
 from pgm.verify import assert_equivalent, equivalent, identifiable
+from pgm_models import reductions
 
 z, x = pgm.Discrete("z", 2), pgm.Real("x")
 
@@ -34,6 +35,19 @@ def test_readers_of_different_blocks_do_not_cancel():
     families = LinearGaussian(Input("u"), None, 1.0), LinearGaussian(1.0, None, Input("u"))
     a, b = (pgm.Model(pgm.Graph([conditional(x, family)])) for family in families)
     assert not equivalent(a, b, samples=20)
+
+
+def test_a_product_hmm_refuses_a_reader():
+    moves = conditional(z, pgm.Table(np.eye(2)), switch=[z.prev])
+    emission = conditional(x, LinearGaussian([0, 2], covariance=Input("v")), switch=[z])
+    hmm = pgm.Model(pgm.Graph([moves, emission], initial=[conditional(z, pgm.Table([1, 0]))]))
+    with pytest.raises(pgm.ModelError, match="reads a block from the data"):
+        reductions.factorial_to_product_hmm(hmm)
+
+
+def test_an_engine_is_not_blamed_for_what_enumeration_cannot_do():
+    with pytest.raises(pgm.UnsupportedError, match=r"^Enumeration has no closed form"):
+        pgm.verify.check_engine(pgm.JunctionTree, st.just(reading()), examples=1)
 
 
 def test_identifiability():

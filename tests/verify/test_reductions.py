@@ -163,6 +163,20 @@ def test_a_linear_dynamical_system_is_one_gaussian(lds, steps, data):
     )
 
 
+def test_members_of_a_plate_are_not_taken_for_steps():
+    x, ys = pgm.Real("x"), pgm.Plate(pgm.Real("y"), 2)
+    factors = [
+        pgm.conditional(x, pgm.LinearGaussian(1.0, 1.0, 1.0), inputs=[x.prev]),
+        pgm.conditional(ys, pgm.LinearGaussian([[10], [20]], 1.0, 1.0), inputs=[x]),
+    ]
+    start = pgm.conditional(x, pgm.LinearGaussian(0.0, None, 1.0))
+    lds = pgm.Model(pgm.Graph(factors, initial=[start]))
+    for name, means in [("y[1]", [20, 21]), ("y", [10, 20, 11, 21])]:
+        whole = reductions.joint_gaussian(lds, name, steps=2)
+        assert whole.parameters["joint.mean"] == pytest.approx(means)
+    assert_equivalent(lds, whole, steps=2, names={"y": "joint"})
+
+
 @given(strategies.linear_dynamical_systems(), strategies.factor_analysers())
 def test_factor_analysis_is_one_step(lds, analyser):
     first_step = reductions.lds_to_factor_analysis(lds)

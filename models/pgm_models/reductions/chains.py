@@ -110,6 +110,8 @@ def _emission(
     child, copy = variables[instance.variables[-1]], 0 if factor.shared else instance.copy
     is_linear = factor.family.has("linear_gaussian")
     selecting = len(slots) if factor.is_table or is_linear else len(factor.switches)
+    if instance.factor in model.graph.reading:
+        raise pgm.ModelError(f"{factor.name} reads a block from the data. Give it values instead.")
     for at, (parent, lag) in enumerate(slots):
         if factor.when or (
             variables.sizes[parent] and (lag or parent not in states or at >= selecting)

@@ -33,7 +33,8 @@ def joint_gaussian(
 
     Args:
         model: Linear-Gaussian throughout, with no input or diffuse start.
-        variables: The variables to stack, in order, each over all its steps. By default, all.
+        variables: The variables or plates to stack, in order, each over all its steps. By default,
+            all.
         steps: The length of sequence, for a slice graph.
         name: The name of the stacked vector.
     """
@@ -46,16 +47,23 @@ def joint_gaussian(
                 f"{factor.name} is not linear-Gaussian, so the joint is not normal."
             )
     listed = [variables] if isinstance(variables, str) else variables or graph.variables.names
-    chosen = [graph.variables[variable] for variable in listed]
-    stacked = [
-        f"{variable.name}[{step}]" if steps and not variable.constant else variable.name
-        for variable in chosen
-        for step in range(steps if steps and not variable.constant else 1)
-    ]
+    stacked = [own for variable in listed for own in _over_time(graph, variable, steps)]
     plain = model.unroll(steps) if steps else model
     moments = pgm.verify.Enumeration(plain, max_entries=1 << 26).query()[stacked]
     family = pgm.LinearGaussian(moments.mean, None, (moments.covariance + moments.covariance.T) / 2)
     return pgm.Model(pgm.Graph([pgm.conditional(pgm.Real(name, len(moments.mean)), family)]))
+
+
+def _over_time(graph: pgm.Graph, name: Any, steps: int | None) -> list[str]:
+    """The unrolled names of a variable, or of a plate's members at each step in turn."""
+    name = str(getattr(name, "name", name))
+    members = [graph.variables[member] for member in graph.variables.plate(name) or [name]]
+    if not steps or members[0].constant:
+        return [member.name for member in members]
+    # The step comes before a member's position.
+    plate = members[0].name.rpartition("[")[0]
+    stem = plate if graph.variables.plate(plate) else name
+    return [f"{stem}[{t}]{member.name[len(stem) :]}" for t in range(steps) for member in members]
 
 
 def factor_analysis_to_lds(model: pgm.Model) -> pgm.Model:

@@ -12,6 +12,8 @@ def checked_graph(model: pgm.Model, what: str, *, is_slice: bool) -> pgm.Graph:
             f"This reduction takes {what} as a pgm.Model, not a {type(model).__name__}. Use "
             "pgm.Model(graph), or an estimator's model_."
         )
+    if model.graph.views:
+        raise pgm.ModelError(f"This reduction takes {what}, which has no variable with `per`.")
     if model.graph.is_slice != is_slice:
         kind = "a slice graph, with a factor that names an earlier step"
         raise pgm.ModelError(

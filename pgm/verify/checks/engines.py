@@ -18,7 +18,7 @@ from pgm.verify.enumeration import Enumeration
 
 def check_engine(
     engine: Callable[[Model], Any],
-    models: st.SearchStrategy[Model] | None = None,
+    models: st.SearchStrategy[Model | tuple[Model, Any]] | None = None,
     *,
     tol: float = 1e-9,
     soft: bool = True,
@@ -33,7 +33,8 @@ def check_engine(
 
     Args:
         engine: Makes an engine from a model, as the class `pgm.JunctionTree` does.
-        models: A strategy for small models. By default, Bayesian and Markov networks.
+        models: A strategy for small models, or pairs of one and its data as from `grouped_tables`.
+            By default, Bayesian and Markov networks.
         tol: The largest error in a probability, or relative error in a moment or log.
         soft: Whether evidence may be soft.
         examples: How many models to try.
@@ -41,6 +42,7 @@ def check_engine(
 
     Raises:
         CheckError: An `AssertionError` with the smallest failing model and evidence found.
+        UnsupportedError: If enumeration itself cannot integrate a hidden real variable out.
     """
     check_models(models)
     number_below("tol", tol)
@@ -48,6 +50,8 @@ def check_engine(
     @st.composite
     def problems(draw: st.DrawFn) -> dict[str, Any]:
         model = draw(bayesian_networks() | markov_networks() if models is None else models)
+        if isinstance(model, tuple):
+            return {"model": model[0], "data": model[1]}
         if model.graph.is_slice:
             return {"model": model, "data": draw(data_with_gaps(model, max_rows=3))}
         evidence = draw(possible_evidence(model, soft=soft))
@@ -55,9 +59,10 @@ def check_engine(
 
     def check(model: Model, data: Any, evidence: Any = None) -> Iterator[str]:
         ours, reference = engine(model), Enumeration(model)
-        if model.graph.is_slice:
-            require_same_posterior(ours.query_sequence(data), reference.query_sequence(data), tol)
-            yield "query_sequence"
+        if evidence is None:
+            query = "query_sequence" if model.graph.is_slice else "query_cases"
+            require_same_posterior(getattr(ours, query)(data), getattr(reference, query)(data), tol)
+            yield query
             return
         require_same_posterior(ours.query(evidence), reference.query(evidence), tol)
         yield "query"

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from pgm.display import Summarized, Summary
 from pgm.errors import DataError, PgmError
 from pgm.graph.parameters import literal
+from pgm.reference.cases import NoClosedFormError
 
 
 class CheckError(PgmError, AssertionError):
@@ -60,6 +61,8 @@ def search(
     def run(example: dict[str, Any]) -> None:
         try:
             counts.update(dict.fromkeys(check(**example), 1))
+        except NoClosedFormError:
+            raise
         except Exception as error:
             raised = f"It raised {type(error).__name__}: {error}"
             problem = error.problem if isinstance(error, CheckError) else raised
