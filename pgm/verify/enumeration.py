@@ -76,7 +76,7 @@ class Enumeration(Imputer):
             whole = self._possible(self.model.on(plates.graph), plates.data, "The table")
             members = np.array(list(map(plates.of_rows, self.model.variables))).T
             rows = [_Row(whole, numbers) for numbers in plates.firsts + members]
-            return self._posterior(rows, whole.log_evidence, [whole])
+            return self._posterior(rows, np.array([whole.log_evidence]), [whole])
         cases = [
             self._possible(self.model, data.cases(row, row + 1), f"Row {row}")
             for row in range(data.rows)

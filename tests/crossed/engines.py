@@ -95,6 +95,12 @@ class Engine:
         engine = self.engine()
         found = self.ask(engine, self.frame)
         same(self.ask(unpickled(engine), self.frame), found)
+        query = (
+            functools.partial(engine.query_sequence, lengths=PAIRS)
+            if self.chain
+            else engine.query_cases
+        )
+        same(mean(unpickled(query(self.frame))[self.cause]), found[-1])
 
     def threads(self):
         same_in_threads(functools.partial(self.ask, self.engine(), self.frame))

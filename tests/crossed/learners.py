@@ -155,7 +155,7 @@ class Nonlinear(Learner):
         found = self.learned(pgm.Graph([world.graph(""), items]), as_plate(world.frame), "a")
         same(found, self.learned(world.graph(tied=True), world.frame, "a"), self.tol)
 
-    saving = refused(Learner.saving, "cannot be saved|function")
+    saving = refused(Learner.saving, "function")
     shell = NoMeaning("The shell reads models from files, which hold no functions.")
 
 

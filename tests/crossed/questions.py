@@ -153,8 +153,8 @@ class Editing(Question):
         cut = pgm.edit.remove_arc(self.model(frozen=True), "z", "a")
         same(pgm.em(cut, self.world.frame, max_iter=1, tol=0).model.parameters["b"][0], [0.8, 0.2])
 
-    plates = refused(Question.plates, "plate|Arcs are edited")
-    slices = refused(lambda self: self.ask(self.model(chain=True)), "slice|Arcs are edited")
+    plates = refused(Question.plates, "plate")
+    slices = refused(lambda self: self.ask(self.model(chain=True)), "slice")
 
     def saving(self):
         turned, cut, *names = self.ask(self.model())
