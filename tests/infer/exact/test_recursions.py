@@ -9,6 +9,7 @@ from scipy.special import logsumexp
 
 import pgm
 from pgm.infer.exact import forward_backward, workspace
+from pgm.infer.exact.passes import ExactPass
 
 
 def factorial(chains, states, stay, seed):
@@ -122,3 +123,42 @@ def test_a_plate_makes_no_object_for_each_member(monkeypatch):
     assert engine.query({"y": y}).log_evidence == pytest.approx(logsumexp(logs), rel=1e-12)
     assert engine.log_likelihoods({"y": [y, y]})[1] == pytest.approx(logsumexp(logs), rel=1e-12)
     assert next(made) < 10
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_transfer_matrix_agrees_with_the_program_in_logarithms(seed, monkeypatch):
+    """Long stays, zeros, outliers and early phases, in chunks that cut the sequences."""
+    rng, lag = np.random.default_rng(seed), 1 + seed % 2
+    states = [2, 3, 4, 5, 9, 17][seed // 2] if lag == 1 else 2 + seed // 4
+    z, moves = pgm.Discrete("z", states), rng.dirichlet(np.ones(states), (states,) * lag)
+    moves = moves * (rng.random(moves.shape) < 0.7) + 10.0 ** rng.integers(4) * np.eye(states)
+    means = rng.normal(0, 2, (states, 1))
+    factors = [
+        pgm.conditional(
+            z, pgm.Table(moves / moves.sum(-1, keepdims=True)), switch=[z.prev.prev, z.prev][-lag:]
+        ),
+        pgm.conditional(pgm.Real("y"), pgm.LinearGaussian(means, None, 1), switch=[z]),
+    ]
+    initial = [pgm.conditional(z, pgm.Table(rng.dirichlet(np.ones(states))))]
+    model, lengths = pgm.Model(pgm.Graph(factors, initial=initial)), [700, 1, 2, 497]
+    frame = {"y": pgm.sample(model, steps=1200, rng=rng)["y"].ravel() + rng.standard_t(4, 1200)}
+    monkeypatch.setattr(ExactPass, "_chunk_length", lambda *_: 104)
+
+    def answers():
+        engine = pgm.JunctionTree(model)
+        best = pgm.queries.marginal_map(engine, "z", frame, lengths=lengths)
+        steps = engine.query_sequence(frame, lengths=lengths)
+        counts = engine.expectations(frame, lengths=lengths).statistics[0].values
+        return (
+            best.log_probability,
+            best.state_numbers["z"],
+            steps.log_evidences,
+            steps["z"],
+            counts,
+        )
+
+    found = answers()
+    monkeypatch.setattr(forward_backward.MatrixSteps, "of", lambda *_: None)
+    monkeypatch.setattr(forward_backward.Stretches, "of", lambda *_: None)
+    for own, expected in zip(found, answers(), strict=True):
+        np.testing.assert_allclose(own, expected, rtol=1e-10, atol=1e-11)
