@@ -46,6 +46,26 @@ class Values(Mapping[int, FloatArray]):
         return sum(map(len, self.blocks.values()))
 
 
+class Likelihoods(Mapping[int, FloatArray]):
+    """Soft evidence on like variables, as one (variables, rows, states) array of `weights`."""
+
+    def __init__(self, numbers: list[int], weights: FloatArray) -> None:
+        self._numbers, self.weights = numbers, weights
+
+    @cached_property
+    def _each(self) -> dict[int, FloatArray]:
+        return dict(zip(self._numbers, self.weights, strict=True))
+
+    def __getitem__(self, variable: int) -> FloatArray:
+        return self._each[variable]
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self._numbers)
+
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+
 def by_block(
     values: Mapping[int, FloatArray], change: Callable[[FloatArray], FloatArray]
 ) -> Mapping[int, FloatArray]:
@@ -100,6 +120,12 @@ class Data:
         if self.weights is None:
             return float(len(self.bounds) - 1)
         return float(self.weights[self.bounds[:-1]].sum())
+
+    def all_likelihoods(self) -> FloatArray:
+        """The soft evidence, end to end."""
+        soft = self.likelihoods
+        parts = [soft.weights] if isinstance(soft, Likelihoods) else soft.values()
+        return np.concatenate([np.empty(0), *parts], axis=None)
 
     def cases(self, first: int, end: int) -> "Data":
         """A view of a run of cases or sequences."""

@@ -22,7 +22,7 @@ from pgm.data.columns import (
     soft_evidence,
     state_codes,
 )
-from pgm.data.encoded import GAP, Data, Values
+from pgm.data.encoded import GAP, Data, Likelihoods, Values
 from pgm.data.groups import read_groups
 from pgm.data.names import check_unused, own_columns, warned_of
 from pgm.data.sequences import check_dates, read_lengths, read_weights, spread_constants
@@ -96,10 +96,14 @@ def encode_evidence(graph: Graph, evidence: Evidence | None, ranges: bool = True
     if graph.views and any(view.via != view.per for view in graph.views):
         raise DataError("This graph joins groups through `.at`. Give `query_cases` a table.")
     codes = np.full((len(graph.variables), 1), GAP, dtype=np.int32)
+    if soft := _all_likelihoods(graph, evidence):
+        return Data(codes, _joined(graph, {}, {}), soft)
     values: dict[int, FloatArray] = {}
     likelihoods, blocks = dict[int, FloatArray](), dict[int, FloatArray]()
     findings = _findings(graph, evidence, partial(_read_plate, codes, blocks))
-    likelihoods.update(_plain_likelihoods(graph, findings))
+    if len(findings) >= _MANY_FINDINGS:
+        arrays = {n: own for n, own in findings.items() if type(own) is np.ndarray}
+        likelihoods.update(_stacked(graph, [*arrays], [*arrays.values()]))
     for number, finding in findings.items():
         if number in likelihoods:
             continue
@@ -114,19 +118,27 @@ def encode_evidence(graph: Graph, evidence: Evidence | None, ranges: bool = True
     return _with_valid_parameters(graph, data, True) if graph.reading and ranges else data
 
 
-def _plain_likelihoods(graph: Graph, findings: dict[int, Any]) -> dict[int, FloatArray]:
-    """Many like arrays of weights, checked at once. Reading them singly names any fault."""
-    if len(findings) < _MANY_FINDINGS:
+def _all_likelihoods(graph: Graph, evidence: Evidence | None) -> Mapping[int, FloatArray]:
+    """Evidence that is nothing but many like arrays of weights, with no Python for each."""
+    if type(evidence) is not dict or len(evidence) < _MANY_FINDINGS:
         return {}
-    arrays = {n: own for n, own in findings.items() if type(own) is np.ndarray and own.ndim == 1}
-    sizes = graph.variables.sizes[list(arrays)].tolist()
-    if len({*sizes, *map(len, arrays.values())}) != 1 or not sizes[0]:
+    if set(map(type, evidence.values())) != {np.ndarray}:
         return {}
-    if {own.dtype.char for own in arrays.values()} != {"d"}:
+    numbers: list[Any] = [*map(graph.variables.lone.get, evidence)]
+    return {} if None in numbers else _stacked(graph, numbers, [*evidence.values()])
+
+
+def _stacked(graph: Graph, numbers: list[int], arrays: list[Array]) -> Mapping[int, FloatArray]:
+    """Like arrays of weights, checked at once. Reading them singly names any fault."""
+    try:
+        weights = np.array(arrays)
+    except ValueError:
         return {}
-    weights = np.concatenate(list(arrays.values())).reshape(len(arrays), 1, -1)
-    is_sound = ((weights >= 0) & (weights < np.inf)).all()
-    return dict(zip(arrays, weights, strict=True)) if is_sound else {}
+    if weights.ndim != 2 or weights.dtype != np.float64 or not weights.size:
+        return {}
+    fits = (graph.variables.sizes.take(numbers) == weights.shape[1]).all()
+    is_sound = fits and weights.min() >= 0 and weights.max() < np.inf
+    return Likelihoods(numbers, weights[:, None]) if is_sound else {}
 
 
 def _read_plate(

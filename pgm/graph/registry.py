@@ -20,6 +20,7 @@ class Variables(Sequence[Variable]):
 
     Attributes:
         groups: The lone variables and the plates, as declared.
+        lone: The numbers of the lone variables, by name.
         starts: The number of each group's first variable, then the total.
         sizes: Each variable's number of states, or 0 if it is not discrete.
     """
@@ -37,7 +38,7 @@ class Variables(Sequence[Variable]):
         counts = [len(group) if isinstance(group, Plate) else 1 for group in self.groups]
         self.starts: list[int] = np.cumsum([0, *counts]).tolist()
         self._first: dict[str, int] = dict(zip(unique, self.starts, strict=False))
-        self._lone = {k: n for k, n in self._first.items() if k not in self._plates}
+        self.lone = {k: n for k, n in self._first.items() if k not in self._plates}
         self.prototypes = tuple(g.prototype if isinstance(g, Plate) else g for g in self.groups)
         sizes = [v.size if isinstance(v, Discrete) else 0 for v in self.prototypes]
         if len(self) > MAX_VARIABLES:
@@ -60,7 +61,7 @@ class Variables(Sequence[Variable]):
 
     def find(self, name: str) -> int | None:
         """The number of the variable with this name, or None."""
-        number = self._lone.get(name)
+        number = self.lone.get(name)
         if number is None and (found := self._in_plate(name)):
             return self._first[found[0].name] + found[1]
         return number

@@ -22,6 +22,9 @@ from pgm.graph.variables import Count, Discrete, Input
 from pgm.infer.frames import Columns
 from pgm.lower.plates import Plates
 
+#: A larger table that must be computed entry by entry is listed only for as many rows.
+_SMALL_TABLE = 256
+
 
 def sample(
     model: Model,
@@ -170,6 +173,7 @@ class _Filler:
             if self.graph.factors[instance.factor].directed:
                 self.conditionals[instance.variables[-1]].append(instance)
         self._tables: dict[int, Array] = {}
+        self._last: tuple[object, list[Array], Any] = None, [], None
         #: In a long table, `Plates.copies` by factor.
         self.named: dict[int, list[IntArray]] = {}
 
@@ -217,16 +221,18 @@ class _Filler:
     def fill(self, variable: int, rows: IntArray, step: int) -> None:
         if not len(rows):
             return
-        declared, column = self.graph.variables[variable], self.columns[variable]
-        if declared.constant and step:
+        variables, column = self.graph.variables, self.columns[variable]
+        if step and variables[variable].constant:
             column[rows] = column[rows - 1]
             return
         active = [i for i in self.conditionals[variable] if step in self.graph.spans[i.factor]]
         for instance in active:
             self._draw(instance, rows)
-        if not active and isinstance(declared, Discrete):
+        if active:
+            return
+        if isinstance(declared := variables[variable], Discrete):
             column[rows] = self.rng.integers(declared.size, size=len(rows))
-        elif not active:
+        else:
             reason = "is an input" if isinstance(declared, Input) else "has no distribution there"
             raise UnsupportedError(
                 f"Cannot fill {declared.name!r} in row {rows[0]}: it {reason}. Give its value."
@@ -234,23 +240,28 @@ class _Filler:
 
     def _draw(self, instance: Instance, rows: IntArray) -> None:
         factor, column = self.graph.factors[instance.factor], self.columns[instance.variables[-1]]
-        named = self.named.get(instance.factor)
-        places = (own[rows] for own in named) if named else (rows - lag for lag in instance.lags)
-        pairs = zip(instance.variables[:-1], places, strict=False)
-        parents = [self.columns[variable][own] for variable, own in pairs]
+        is_small = math.prod(factor.sizes) <= max(len(rows), _SMALL_TABLE)
+        is_listed = factor.is_table and (is_small or factor.family.has("log_table"))
+        # The members of a plate often have the same parents.
+        key = instance.factor, instance.variables[:-1], rows.tobytes()
+        if key != self._last[0]:
+            named = self.named.get(instance.factor)
+            places = (own[rows] for own in named) if named else (rows - k for k in instance.lags)
+            pairs = zip(instance.variables[:-1], places, strict=False)
+            parents = [self.columns[variable][own] for variable, own in pairs]
+            inputs = parents[len(factor.switches) :]
+            self._last = key, parents, None if is_listed else factor.design(inputs, len(rows))
+        _, parents, x = self._last
         switches, copy = parents[: len(factor.switches)], instance.copy % factor.parameter_copies
         applies = np.broadcast_to(factor.applies[tuple(switches)], len(rows))
-        if factor.is_table:
+        if is_listed:
             table = self._table(instance)[tuple(parents)]
             weights = np.broadcast_to(table, (len(rows), factor.sizes[-1]))
             column[rows[applies]] = draw_states(weights[applies], self.rng)
             return
         shape = (factor.parameter_copies, *factor.switch_shape)
         numbers = np.ravel_multi_index([np.full(len(rows), copy), *switches], shape)
-        x, sets = (
-            factor.design(parents[len(switches) :], len(rows)),
-            self.model.sets(instance.factor),
-        )
+        sets = self.model.sets(instance.factor)
         for number in np.unique(numbers[applies]).tolist():
             chosen, params = numbers == number, one_set(sets, number)
             drawn = factor.family.sample(params, x[chosen], self.rng)

@@ -107,28 +107,37 @@ class Marginal(np.ndarray[Any, np.dtype[np.float64]]):
             result[names if len(names) > 1 else names[0]] = table[(..., *at)].tolist()
         return result
 
-    def __repr__(self) -> str:
-        variables = getattr(self, "variables", ())
-        if self.ndim == 2 and len(variables) == 1:
-            title, lines = (
-                f"Marginal of {self.variables[0].name!r} in {len(self)} rows",
-                np.asarray(self),
-            )
-            return Summary(
-                title, ["row", *self.states], ((n, *p) for n, p in enumerate(lines))
-            ).text()
-        if self.ndim != len(variables) or not variables:
-            return repr(np.asarray(self))
-        rows = (
+    def _summary(self) -> Summary | None:
+        """None where it has lost its labels, or has too many axes for a table."""
+        table, (variables, rows) = np.asarray(self), self._labels
+        if table.ndim == 2 and len(variables) == 1:
+            title = f"Marginal of {variables[0].name!r} in {len(table)} rows"
+            return _by_row(title, self.states, table, rows)
+        if table.ndim != len(variables) or not variables:
+            return None
+        lines = (
             (*(v.states[s] for v, s in zip(variables, at, strict=True)), float(p))
-            for at, p in np.ndenumerate(np.asarray(self))
+            for at, p in np.ndenumerate(table)
         )
-        return Summary("Marginal", [*(v.name for v in variables), "probability"], rows).text()
+        return Summary("Marginal", [*(v.name for v in variables), "probability"], lines)
+
+    def _repr_html_(self) -> str | None:
+        return summary.html() if (summary := self._summary()) else None
+
+    def __repr__(self) -> str:
+        return summary.text() if (summary := self._summary()) else repr(np.asarray(self))
 
     __str__ = __repr__
 
 
 _ALL = slice(None)
+
+
+def _by_row(title: str, columns: Sequence[str], table: FloatArray, rows: Rows | None) -> Summary:
+    rows = rows or Rows()
+    has_index = rows.index is not None and len(rows.index) == len(table)
+    labels = rows.index if has_index else range(rows.first, rows.first + len(table))
+    return Summary(title, ["row", *columns], ((n, *p) for n, p in zip(labels, table, strict=True)))
 
 
 class _Position(np.intp):
@@ -218,6 +227,17 @@ class RealMarginal:
         ends = self.quantiles(levels) if self.quantiles else None
         lower, upper = ends or (self.mean + NormalDist().inv_cdf(p) * self.sd for p in levels)
         return lower, upper
+
+    def _repr_html_(self) -> str | None:
+        names = self.names or tuple(map(str, range(self.mean.shape[-1])))
+        if self.mean.ndim == 1:
+            lines = zip(names, self.mean, self.sd, strict=True)
+            return Summary("Marginal", ["variable", "mean", "sd"], lines).html()
+        if self.mean.ndim > 2:
+            return None
+        columns = [f"{name} {moment}" for moment in ("mean", "sd") for name in names]
+        title, table = f"Marginal in {len(self.mean)} rows", np.hstack([self.mean, self.sd])
+        return _by_row(title, columns, table, self.rows).html()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> FloatArray:
         return np.array(self.mean, dtype=dtype, copy=copy)

@@ -63,7 +63,8 @@ class Network:
         patterns: The same, for the data of each `presence`.
     """
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, unlisted: frozenset[int] = frozenset()) -> None:
+        """The `unlisted` factors count among `others`, though they could be tables."""
         require_no_decisions(graph)
         self.graph, self.sizes = graph, graph.variables.sizes
         self.parameters: ParameterLayout = graph.kept.get(
@@ -72,7 +73,7 @@ class Network:
         self.kept: Recent[Any] = Recent(16)
         self.patterns: Recent[Any] = Recent(16)
         numbers, factors = range(len(graph.factors)), graph.factors
-        self._listed = [number for number in numbers if factors[number].is_table]
+        self._listed = [n for n in numbers if factors[n].is_table and n not in unlisted]
         self.others = sorted(set(numbers).difference(self._listed, graph.gaussian_factors))
         self.is_tabular = graph.is_discrete and len(self._listed) == len(factors)
         edges = [edge for span in graph.spans for edge in (span.start, span.stop) if edge < FOREVER]

@@ -55,13 +55,9 @@ class Policy(Marginal):
         for states, option in zip(situations, np.asarray(self).argmax(axis=-1).flat, strict=True):
             yield (*states, self.states[option])
 
-    def __repr__(self) -> str:
-        if not getattr(self, "variables", ()):
-            return super().__repr__()
-        names = [variable.name for variable in self.variables]
-        return Summary(f"Policy of {names[-1]!r}", names, self.rules()).text()
-
-    __str__ = __repr__
+    def _summary(self) -> Summary | None:
+        names = [variable.name for variable in getattr(self, "variables", ())]
+        return Summary(f"Policy of {names[-1]!r}", names, self.rules()) if names else None
 
 
 class ByDecision(Mapping[str, T]):
