@@ -78,6 +78,8 @@ def gaussian_networks() -> None:
         pgm.em(_mixture(), data, max_iter=2, tol=0, rng=0)
         engine.query_cases(data)["x"]
     engine.sample(2, rng=0)
+    line = pgm.conditional(pgm.Real("y"), pgm.LinearGaussian(), inputs=[pgm.Input("u")])
+    pgm.em(pgm.Graph([line]), {"u": [0, 1, 2], "y": [1, 0, 2]}, rng=0)
 
 
 def kalman_filters() -> None:

@@ -68,6 +68,8 @@ class Kinds:
                 if kind == "identifier":
                     return Column("left out: it looks like an identifier")
             elif len(values) == rows > 4 or len(values) > max(rows / 2, 20):
+                if 0 < len(words := [*filter(_is_word, values)]) <= len(values) / 10:
+                    return Column(f"left out: it has {words[0]!r} among its numbers")
                 return Column("left out: it looks like an identifier")
         states = categories(name, column if is_declared else distinct, declared=True)
         if len(states) > MAX_STATES:
@@ -79,7 +81,9 @@ class Kinds:
             return Column(f"left out: it has {len(states):,} different values")
         variable = Discrete(name, states)
         codes = np.append(state_codes(variable, distinct), GAP)[inverse]
-        return Column(f"discrete, {variable.size} states", variable, codes)
+        return Column(
+            f"discrete, {variable.size} state" + "s" * (variable.size > 1), variable, codes
+        )
 
     def _measured(self, name: str, column: Any, weights: FloatArray) -> Column:
         values = np.array(floats(name, column))
@@ -110,6 +114,14 @@ def _is_time(name: str, value: Any) -> bool:
     try:
         refuse_times(name, [value])
     except DataTypeError:
+        return True
+    return False
+
+
+def _is_word(value: Any) -> bool:
+    try:
+        float(value)
+    except (TypeError, ValueError):
         return True
     return False
 

@@ -1,10 +1,13 @@
-"""The M-steps of tables and covariances that are wholly free."""
+"""The M-steps of tables, regressions and covariances that are wholly free."""
 
 import numpy as np
 
 from pgm.arrays import FloatArray, IntArray
 from pgm.kernels.compiler import borrowing_kernel
 from pgm.kernels.simd import keep_small
+
+#: A pivot keeps this share of its variance, and a variance this share of its squared mean.
+_LEAST_PIVOT, _ROUNDING = 1e-4, 1e-20
 
 
 @borrowing_kernel
@@ -75,4 +78,52 @@ def pooled_covariances(
             if not 0 < pivot < np.inf:
                 return False
             root[i * width + i % width] = np.sqrt(pivot)
+    return True
+
+
+@borrowing_kernel
+def least_squares(
+    weight: FloatArray,
+    centre: FloatArray,
+    scatter: FloatArray,
+    has_free_mean: bool,
+    room: FloatArray,
+    mean: FloatArray,
+    slopes: FloatArray,
+    residual: FloatArray,
+) -> bool:
+    """Regress y on x in each set of `Moments`, by elimination in the (size, size) `room`.
+
+    It writes the (sets, dim, width) `slopes`, the scatter of the `residual`, and any free `mean`.
+    False if a pivot has lost so many digits that the answer needs more care.
+    """
+    keep_small()
+    sets, dim, width = slopes.shape
+    size = width + dim
+    for number in range(sets):
+        for i in range(size):
+            own = centre[number, i] - (mean[number, i - width] if i >= width else 0.0)
+            for j in range(size):
+                other = centre[number, j] - (mean[number, j - width] if j >= width else 0.0)
+                pull = 0.0 if has_free_mean else weight[number] * own * other
+                room[i, j] = scatter[number, i, j] + pull
+        for k in range(size):
+            raw = weight[number] * centre[number, k] * centre[number, k]
+            lost = _LEAST_PIVOT * (
+                scatter[number, k, k] + (_ROUNDING if has_free_mean else 1) * raw
+            )
+            if not room[k, k] > lost:
+                return False
+            for i in range(size if k < width else 0):
+                share = room[i, k] / room[k, k] if i != k else 0.0
+                for j in range(k + 1, size):
+                    room[i, j] -= share * room[k, j]
+        for i in range(dim):
+            offset = centre[number, width + i]
+            for j in range(width):
+                slopes[number, i, j] = room[j, width + i] / room[j, j]
+                offset -= slopes[number, i, j] * centre[number, j]
+            mean[number, i] = offset if has_free_mean else mean[number, i]
+            for j in range(dim):
+                residual[number, i, j] = room[width + i, width + j]
     return True

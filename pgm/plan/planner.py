@@ -24,6 +24,8 @@ from pgm.threads import Recent
 MAX_GENERAL_ENTRIES = 1 << 29
 #: Pairwise products can need this many times fewer terms than the cliques have entries.
 _BEST_SAVING = 2
+#: A long search for an order takes about this long, and seldom saves more than this factor.
+_SEARCH_SECONDS, _BEST_SEARCH = 1.0, 1e6
 #: No time limit makes a tree of more entries worth building.
 _MAX_ENTRIES = 1e17
 #: A larger program is kept only by the engine that uses it.
@@ -74,9 +76,13 @@ class Planner:
         return self._find_order(1.0)
 
     @cached_property
+    def _greedy(self) -> Order:
+        return self._find_order(0.0)
+
+    @cached_property
     def greedy_entries(self) -> float:
         """The size of the junction tree before any search."""
-        return self._find_order(0.0).entries
+        return self._greedy.entries
 
     def is_narrow(self, budget: Budget) -> bool:
         """Whether one plan serves all evidence."""
@@ -88,22 +94,29 @@ class Planner:
 
     def fitted(self, goal: Goal, budget: Budget) -> Fitted | None:
         """The tree within the budget, or the last one tried, or None if it is hopeless."""
-        if self.order.entries > min(_BEST_SAVING * budget.time / SECONDS_PER_TERM, _MAX_ENTRIES):
+        entries = self._order_for(budget).entries
+        if entries > min(_BEST_SAVING * budget.time / SECONDS_PER_TERM, _MAX_ENTRIES):
             return None
         return fit_budget(self.tree, goal, budget)
 
-    def _seconds(self, fitted: Fitted | None) -> float:
-        return fitted.seconds if fitted else self.order.entries * SECONDS_PER_TERM
+    def _order_for(self, budget: Budget) -> Order:
+        """The greedy one, where a search would take longer than the budget and could not help."""
+        allowed = _BEST_SEARCH * budget.time / SECONDS_PER_TERM
+        is_futile = budget.time < _SEARCH_SECONDS and self.greedy_entries > allowed
+        return (
+            self._greedy if is_futile and self.greedy_entries > MAX_GENERAL_ENTRIES else self.order
+        )
 
     def refusal(self, fitted: Fitted | None, budget: Budget) -> BudgetError:
-        order = self.order
-        return budget.refusal(order.entries, order.width, 8 * order.entries, self._seconds(fitted))
+        order = self._order_for(budget)
+        seconds = fitted.seconds if fitted else order.entries * SECONDS_PER_TERM
+        return budget.refusal(order.entries, order.width, 8 * order.entries, seconds)
 
     def describe(self, name: Callable[[int], str], budget: Budget) -> Plan:
         order, fitted = self.order, self.fitted(Goal.MARGINALS, budget)
         if fitted is None or not fitted.fits:
-            memory = round(8 * order.entries)
-            return Plan(order, name, memory, order.entries, self._seconds(fitted), fits=False)
+            seconds = fitted.seconds if fitted else order.entries * SECONDS_PER_TERM
+            return Plan(order, name, round(8 * order.entries), order.entries, seconds, fits=False)
         operations = fitted.branches * float(fitted.tree.terms.sum())
         cut = tuple(map(name, fitted.cut))
         return Plan(order, name, round(fitted.memory), operations, fitted.seconds, cut)

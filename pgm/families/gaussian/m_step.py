@@ -49,16 +49,18 @@ class GaussianMaximizer(Maximizer):
         noise_keys = dict.fromkeys(group.key(factor, "covariance") for factor in group.factors)
         self._noises = [_Noise(group, key) for key in noise_keys if key in group.keys]
         first = group.factors[0]
-        self._mean = group.graph.blocks[group.key(first, "mean")]
+        self._mean, self._weights = (group.graph.blocks[group.key(first, n)] for n in _COEFFICIENTS)
+        means, self._has_inputs = group.free(self._mean.key), 0 not in self._weights.shape
+        self._has_free_mean = bool(means.all())
         is_plain = (
             separate
             and len(group.factors) == 1 == len(self._noises)
-            and not group.graph.factors[first].inputs
-            and group.graph.bindings[first]["mean"].rows is None
-            and group.free(self._mean.key).all()
+            and all(group.graph.bindings[first][name].rows is None for name in _COEFFICIENTS)
+            and (self._has_free_mean or (self._has_inputs and not means.any()))
+            and (not self._has_inputs or group.free(self._weights.key).all())
             and self._noises[0].is_whole
         )
-        #: The one factor, if its sets have no regressor and are free to take their moments.
+        #: The one factor, if each of its sets is a regression of its own, which a kernel can do.
         self._sole = first if is_plain else -1
 
     def _separate_masks(self, number: int) -> tuple[BoolArray, BoolArray] | None:
@@ -83,11 +85,9 @@ class GaussianMaximizer(Maximizer):
         return {number: as_moments(factors[number], statistics[number]) for number in reached}
 
     def maximize(self, model: Model, statistics: Mapping[int, Statistics]) -> dict[str, FloatArray]:
-        if isinstance(own := statistics.get(self._sole), Moments):
-            noise = self._noises[0]
-            if (value := noise.of_moments(self._sole, own)) is not None:
-                mean = own.mean.reshape(self._mean.shape).copy()
-                return {self._mean.key: mean, noise.block.key: value}
+        own = statistics.get(self._sole)
+        if isinstance(own, Moments) and (found := self._plainly(model, own)):
+            return found
         group, moments = self._group, self._moments(statistics)
         new = self._joint.solve(model, moments) if self._joint else self._separately(model, moments)
 
@@ -103,6 +103,26 @@ class GaussianMaximizer(Maximizer):
                 if f in noise.factors
             }
             new[noise.block.key] = noise.maximize(model.parameters[noise.block.key], residuals)
+        return new
+
+    def _plainly(self, model: Model, own: Moments) -> dict[str, FloatArray] | None:
+        """None if a floor, an empty set or collinear regressors matter."""
+        weight, scatter = np.ascontiguousarray(own.weight), np.ascontiguousarray(own.scatter)
+        if self._has_inputs:
+            (sets, size), (dim, width) = own.mean.shape, self._weights.set_shape
+            mean, slopes = model.parameters[self._mean.key].copy(), np.empty(self._weights.shape)
+            given = weight, np.ascontiguousarray(own.mean), scatter, self._has_free_mean
+            scatter = np.empty((sets, dim, dim))
+            found = mean.reshape(sets, dim), slopes.reshape(sets, dim, width), scatter
+            if not kernels.m_steps.least_squares(*given, np.empty((size, size)), *found):
+                return None
+            new = {self._mean.key: mean, self._weights.key: slopes}
+        else:
+            new = {self._mean.key: own.mean.reshape(self._mean.shape).copy()}
+        noise = self._noises[0]
+        if (value := noise.of_residuals(self._sole, weight, scatter)) is None:
+            return None
+        new[noise.block.key] = value
         return new
 
     def _separately(self, model: Model, moments: Mapping[int, Moments]) -> dict[str, FloatArray]:
@@ -162,12 +182,11 @@ class _Noise:
         self._prior = self._prior_rows.reshape(entries), self._prior_scatter.reshape(entries)
         self._room = len(self._free) + math.prod(self._free.shape[1:])
 
-    def of_moments(self, factor: int, moments: Moments) -> FloatArray | None:
-        """The block for free means and no regressors; None if a floor or an empty set matters."""
+    def of_residuals(self, factor: int, weight: FloatArray, scatter: FloatArray) -> Any:
+        """The block, if it is wholly free; None if a floor or an empty set matters."""
         value, root = np.empty(self._prior[0].shape), np.empty(self._room)
-        sets = np.ascontiguousarray(moments.weight), np.ascontiguousarray(moments.scatter)
         is_clear = kernels.m_steps.pooled_covariances(
-            *sets, self.factors[factor], *self._prior, self.floors, root, value
+            weight, scatter, self.factors[factor], *self._prior, self.floors, root, value
         )
         return value.reshape(self.block.shape) if is_clear else None
 

@@ -259,10 +259,10 @@ class Survey:
 
 def _connect(count: int, pairs: IntArray) -> IntArray:
     """Label `count` nodes by their connected components, given (2, any) pairs of neighbours."""
-    if not pairs.size:
-        return np.arange(count)
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
-    links = coo_array((np.ones(pairs.shape[1]), tuple(pairs.astype(np.int32))), (count, count))
-    return np.asarray(connected_components(links, directed=False)[1], dtype=np.int64)
+    # SciPy's routine takes longer to import than a small fit does to run.
+    labels = np.arange(count)
+    while ((ends := labels[pairs])[0] != ends[1]).any():
+        np.minimum.at(labels, ends.max(axis=0), ends.min(axis=0))
+        while (labels[labels] != labels).any():
+            labels = labels[labels]
+    return labels

@@ -161,6 +161,12 @@ def _number_patterns(flags: BoolArray, states: IntArray) -> tuple[IntArray, IntA
     flags = flags[(flags != flags[:, :1]).any(axis=1)]
     if count < 2 or not len(flags) + len(states):
         return np.zeros(count, dtype=np.int64), np.zeros(min(count, 1), dtype=np.int64)
+    if not len(states) and len(flags) < 16 and 1 << len(flags) <= 4 * count:
+        # Few enough kinds to number without sorting.
+        kinds = (1 << np.arange(len(flags))) @ flags
+        rows = np.full(1 << len(flags), -1)
+        rows[kinds] = np.arange(count)
+        return (np.cumsum(rows >= 0) - 1)[kinds], rows[rows >= 0]
     # Neighbours are mostly alike along a sequence, which leaves little to sort.
     changes = np.ones(count, dtype=bool)
     changes[1:] = (flags[:, 1:] != flags[:, :-1]).any(0) | (states[:, 1:] != states[:, :-1]).any(0)
