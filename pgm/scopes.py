@@ -35,32 +35,37 @@ def selected(values: IntArray, keep: BoolArray, filler: int = PAD) -> IntArray:
 
 def at(values: Array, scopes: IntArray, filler: float) -> Array:
     """Each variable's value, and `filler` for a pad."""
-    return np.asarray(np.append(values, np.array(filler, dtype=values.dtype))[scopes])
+    padded = np.empty(len(values) + 1, dtype=values.dtype)
+    padded[:-1], padded[-1] = values, filler
+    return np.asarray(padded[scopes])
 
 
 def bounds(counts: Array) -> IntArray:
     """Where each of some runs starts when they are laid end to end, then the total."""
     ends = np.zeros(len(counts) + 1, dtype=np.int64)
-    np.cumsum(counts, out=ends[1:])
+    np.add.accumulate(counts, dtype=np.int64, out=ends[1:])
     return ends
 
 
 def ranges(starts: IntArray, counts: IntArray) -> IntArray:
     """`counts` numbers from each of `starts`, laid end to end."""
     ends = bounds(counts)
-    return np.arange(ends[-1]) + np.repeat(starts - ends[:-1], counts)
+    return np.arange(ends[-1]) + (starts - ends[:-1]).repeat(counts)
 
 
 def row_major(shapes: IntArray) -> IntArray:
     """The strides of tables with these shapes."""
     strides = np.ones(shapes.shape, dtype=np.int64)
-    strides[:, :-1] = np.cumprod(shapes[:, :0:-1], axis=1)[:, ::-1]
+    strides[:, :-1] = shapes[:, :0:-1].cumprod(axis=1)[:, ::-1]
     return strides
 
 
 def matched(variables: IntArray, scopes: IntArray, values: IntArray | int = 1) -> IntArray:
     """For each of `variables`, the value at its place in the same row of `scopes`, or else 0."""
-    found, values = np.zeros(variables.shape, dtype=np.int64), values * (scopes != PAD)
+    values = values * (scopes != PAD)
+    if variables.size * scopes.shape[1] <= 4096:
+        return np.asarray(((variables[..., None] == scopes[:, None]) @ values[..., None])[..., 0])
+    found = np.zeros(variables.shape, dtype=np.int64)
     for column in range(scopes.shape[1]):
         found += (variables == scopes[:, column, None]) * values[:, column, None]
     return found
@@ -71,8 +76,8 @@ def entry_offsets(shapes: IntArray, strides: IntArray, bases: IntArray) -> IntAr
     owners, offsets = np.arange(len(bases)), bases
     for lengths, steps in zip(shapes.T, strides.T, strict=True):
         counts = lengths[owners]
-        owners = np.repeat(owners, counts)
-        offsets = np.repeat(offsets, counts) + ranges(0 * counts, counts) * steps[owners]
+        owners = owners.repeat(counts)
+        offsets = offsets.repeat(counts) + ranges(0 * counts, counts) * steps[owners]
     return offsets
 
 

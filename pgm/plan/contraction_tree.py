@@ -113,7 +113,8 @@ def build_tree(product: SumProduct, order: Order) -> Tree:
     root = grow_tree(forest, gates, indicators, variables, steps, *work)
     used = forest.used[0]
     scopes, children = scopes[:used], forest.children[:used]
-    if product.order is None:
+    # A sum stays before a maximum, so nothing may be rotated then.
+    if product.order is None and not len(product.summed):
         scopes, children = _rotated(product, product.sizes, scopes, children, 1.0)
     return _with_indicators(product, scopes, children, root, indicators)
 
@@ -167,6 +168,8 @@ def _with_indicators(
     product: SumProduct, scopes: IntArray, children: IntArray, root: int, indicators: IntArray
 ) -> Tree:
     """Multiply each indicator that is left into the smallest tensor that holds its variable."""
+    if not len(product.watched):
+        return _depth_first(product, product.sizes, scopes, children, root)
     cost = _entries(product.sizes, scopes)
     # A fixed table would otherwise need no adjoint.
     cost[children[:, 0] < 0] *= 1.4

@@ -138,7 +138,8 @@ def compile_program(
     header[[op.ROOT, op.FRAME_END]] = steps[backward - 1, 2], frame_end
     header[op.BACKWARD], header[op.LEARNS] = backward, learns
     if goal is Goal.CHOICES:
-        steps = np.insert(steps, backward, (backward - 1, CHOICE, 0, header[op.ROOT], 0), axis=0)
+        first = [(backward - 1, CHOICE, 0, header[op.ROOT], 0)]
+        steps = np.concatenate([steps[:backward], first, steps[backward:]])
     code, tensors = _fill_fields(layout, steps, scales)
     pool = _write_pool(layout, steps, tensors, code)
     if width > 1 and size <= MAX_TENSOR:
@@ -163,8 +164,9 @@ def _place_fixed(
 ) -> tuple[IntArray, Gather]:
     """The offsets of the fixed leaves within their region, and its entries' places."""
     product, leaves, sources = layout.tree.product, layout.fixed, layout.sources
-    cut = np.tile(np.array(fitted.cut, dtype=np.int64), (len(product.leaves), 1))
-    strides = matched(cut, product.leaves, row_major(product.shapes))
+    strides = np.full((len(product.leaves), len(fitted.cut)), fitted.cut, dtype=np.int64)
+    if fitted.cut:
+        strides = matched(strides, product.leaves, row_major(product.shapes))
     if support is not None:
         if fitted.cut:
             # An entry stays if any branch needs it.
@@ -181,7 +183,9 @@ def _place_fixed(
     places, owners = np.full((2, ends[-1]), -1)
     filled = ranges(offsets, counts)
     places[filled], owners[filled] = sources, np.minimum(leaves, len(strides)).repeat(counts)
-    return offsets, Gather(places, owners, np.pad(strides, ((0, 1), (0, 0))))
+    return offsets, Gather(
+        places, owners, np.concatenate([strides, np.zeros((1, len(fitted.cut)), int)])
+    )
 
 
 def _fill_fields(layout: Layout, steps: IntArray, scales: slice) -> tuple[IntArray, IntArray]:

@@ -118,7 +118,7 @@ class LinearGaussian(Family):
         return sets["mean"], sets["weights"], self._matrix(sets)
 
     @property
-    def only_arranges(self) -> bool:
+    def only_arranges(self) -> bool:  # type: ignore[override]
         return type(self).linear_gaussian is LinearGaussian.linear_gaussian
 
     def moments(self, params: Params, x: FloatArray) -> tuple[FloatArray, FloatArray]:

@@ -219,7 +219,7 @@ class System:
     def _links(self) -> IntArray | None:
         """From parameters to values, if each value is a parameter or zero."""
         families = (self.conditionals.factors[number].family for number, *_ in self._factors)
-        if not all(getattr(family, "only_arranges", False) for family in families):
+        if not all(family.only_arranges for family in families):
             return None
         numbers = np.zeros(self._value_size)
         self._arrange(np.arange(1.0, self.conditionals.layout.size + 2), numbers)
