@@ -55,6 +55,7 @@ plugins:
             show_attribute_values: false
             show_bases: false
             show_if_no_docstring: true
+            show_labels: false
             show_root_heading: true
             show_source: false
             show_symbol_type_toc: true

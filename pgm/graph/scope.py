@@ -166,6 +166,11 @@ class Scope:
         """`y` and `x` for every joint state of the inputs and children, row-major, or for a run."""
         shape = self.sizes[len(self.switches) :]
         rows = len(numbers := np.arange(*run.indices(math.prod(shape))))
-        states = list(np.unravel_index(numbers, shape)) if shape else []
+        states: list[Array] = []
+        for size in reversed(shape):
+            # Division by one number is several times as fast as `np.unravel_index`.
+            whole = numbers // size
+            states.insert(0, numbers - whole * size)
+            numbers = whole
         split = len(self.inputs)
         return self.target(states[split:], rows), self.design(states[:split], rows)

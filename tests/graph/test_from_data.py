@@ -56,11 +56,12 @@ def test_any_block_of_any_family(case, by_state, tmp_path):
     seen = pgm.sample(model, given=given, rng=0)[child.name]
     frame = {**given, child.name: seen}
     pgm.write(model, tmp_path / "model.pgm")
-    for copy in (model, pgm.read(tmp_path / "model.pgm"), eval(repr(model))):
-        post = pgm.JunctionTree(copy).query_cases(frame)
-        for row in range(ROWS):
-            engine = pgm.JunctionTree(build(values[row]))
-            wanted = engine.query({"x": given["x"][row], child.name: seen[row]})
+    copies = model, pgm.read(tmp_path / "model.pgm"), eval(repr(model))
+    posts = [pgm.JunctionTree(copy).query_cases(frame) for copy in copies]
+    for row in range(ROWS):
+        engine = pgm.JunctionTree(build(values[row]))
+        wanted = engine.query({"x": given["x"][row], child.name: seen[row]})
+        for post in posts:
             assert post.log_evidence[row] == pytest.approx(wanted.log_evidence)
             assert np.allclose(post["k"][row], wanted["k"])
             assert np.allclose(post["h"].covariance[row], wanted["h"].covariance)
