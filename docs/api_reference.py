@@ -13,8 +13,8 @@ OF_BUILT_INS = {"__init__", "deviance", "long_run", "standard_errors"}
 PLUMBING = {
     "argmax", "argmin", "blank", "by_position", "condensed", "conjugates", "e_step",
     "gaussian_factors", "get_params", "has_labels", "is_renumbered", "is_small", "is_wide",
-    "maximizer", "on", "other_spellings", "set_params", "source", "sparse_inputs", "state_offsets",
-    "summary", "table_derivatives", "with_valid",
+    "maximizer", "on", "only_arranges", "other_spellings", "set_params",
+    "source", "sparse_inputs", "state_offsets", "summary", "table_derivatives", "with_valid",
 }  # fmt: skip
 #: An argument's entry in a docstring, with the lines that continue it.
 ENTRY = re.compile(r"^    ([\w, ]+):.*(?:\n        .*)*", re.M)

@@ -8,7 +8,7 @@ from itertools import combinations, pairwise
 from typing import Any
 
 from pgm.draw.dot import Dot, text
-from pgm.draw.nodes import belief_node, diagram_node, plain_node
+from pgm.draw.nodes import belief_node, plain_node
 from pgm.draw.palette import GREY, INK, VERMILION
 from pgm.draw.sketch import Node, Sketch, numbers_of
 from pgm.graph.variables import Input, Plate, Variable
@@ -102,7 +102,8 @@ class Diagram:
         if (graph := self._sketch.graph).decisions or graph.utilities:
             number = numbers_of(graph, node.name)[0]
             if number in graph.decisions or number in graph.utilities:
-                look = diagram_node(name, number in graph.decisions, observed, cut)
+                outline = "box" if number in graph.decisions else "diamond"
+                look |= {"shape": outline, "style": "filled" + ",dashed" * cut, "penwidth": 1.6}
             else:
                 look["shape"] = "ellipse"
         per: Any = self._variable(node).per

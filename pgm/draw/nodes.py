@@ -26,17 +26,6 @@ def plain_node(name: str, variable: Variable, observed: bool, cut: bool) -> dict
     }
 
 
-def diagram_node(name: str, is_decision: bool, observed: bool, cut: bool) -> dict[str, object]:
-    """A sharp box for a decision, and a diamond for a utility."""
-    return {
-        "label": wrapped(name),
-        "shape": "box" if is_decision else "diamond",
-        "style": _style(False, cut),
-        "fillcolor": SHADE if observed else "white",
-        "penwidth": 1.6,
-    }
-
-
 def belief_node(name: str, belief: Any, observed: bool, cut: bool) -> dict[str, object]:
     """A box with a bar for each state, or with the mean and standard deviation."""
     rows = _moments(belief) if isinstance(belief, RealMarginal) else _bars(belief, observed)

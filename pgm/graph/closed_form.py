@@ -96,13 +96,8 @@ def by_row(block: Block, value: ArrayLike) -> Array:
 
 
 def row_label(block: Block, row: int) -> str:
-    """Such as " for z=2", for messages; empty if the block has one set."""
-    position = np.unravel_index(row, block.shape[: len(block.selectors)]) if block.selectors else ()
-    parts = [
-        f"copy {at}" if isinstance(selector, int) else f"{selector.name}={selector.states[at]}"
-        for selector, at in zip(block.selectors, position, strict=True)
-    ]
-    return f" for {', '.join(parts)}" if parts else ""
+    sizes = block.shape[: len(block.selectors)]
+    return block.label(np.unravel_index(row, sizes) if sizes else ())
 
 
 def free_entries(block: Block) -> BoolArray:

@@ -49,8 +49,6 @@ class Family:
     row_blocks: tuple[str, ...] = ()
     #: Whether `x` may be a CSR array, with (n, joint states) probabilities for a discrete `y`.
     takes_sparse = False
-    #: Whether each number that `linear_gaussian` returns is one of the sets' own, or zero.
-    only_arranges = False
     #: The conjugate prior that is uniform over its one block, if that is bounded.
     uniform_prior: Prior | None = None
     _off_states: tuple[int, ...] = ()
@@ -153,6 +151,11 @@ class Family:
         Returns mean (sets, dim), weights (sets, dim, width) and covariance (sets, dim, dim).
         """
         raise self._lacks("linear_gaussian")
+
+    @property
+    def only_arranges(self) -> bool:
+        """Whether each number that `linear_gaussian` returns is one of the sets' own, or zero."""
+        return False
 
     def gaussian(self, params: Params, x: FloatArray) -> tuple[FloatArray, FloatArray]:
         """The (n, dim) means and variances of a child that is Gaussian in each entry, given x."""

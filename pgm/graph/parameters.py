@@ -249,12 +249,16 @@ class Block:
 
     def _refuse(self, value: Array, bad: Array, remedy: str, what: str = "the entry ") -> None:
         position = np.unravel_index(np.argmax(bad), np.shape(bad))
-        where = [
+        given = self.label(position)
+        raise ModelError(f"{self.owner} has {what}{value[position]:.9g}{given}. {remedy}")
+
+    def label(self, position: Sequence[Any]) -> str:
+        """Such as " for z=2", for messages; empty if the block has one set."""
+        parts = [
             f"copy {at}" if isinstance(selector, int) else f"{selector.name}={selector.states[at]}"
             for selector, at in zip(self.selectors, position, strict=False)
         ]
-        given = f" for {', '.join(where)}" if where else ""
-        raise ModelError(f"{self.owner} has {what}{value[position]:.9g}{given}. {remedy}")
+        return f" for {', '.join(parts)}" if parts else ""
 
 
 def empty_block(

@@ -206,3 +206,11 @@ def test_a_notebook_leaves_markup_and_dollar_signs_in_names_alone():
     root = ElementTree.fromstring(model.table(price)._repr_html_())
     assert "mathjax_ignore" in root.get("class")
     assert [cell.text for cell in root.iter("th")] == ["<b>=$5 to $10", "<b>=more"]
+
+
+def test_an_influence_diagram_has_the_usual_shapes():
+    oil, drill = pgm.Discrete("oil", 2), pgm.Discrete("drill", 2)
+    factors = [pgm.conditional(oil, pgm.Table()), pgm.decision(drill)]
+    picture = pgm.draw.graph(pgm.Graph([*factors, pgm.utility("u", [oil, drill], np.eye(2))]))
+    shapes = [nodes(picture, f'shape="{shape}"') for shape in ("ellipse", "box", "diamond")]
+    assert shapes == [{"oil"}, {"drill"}, {"u"}] and not nodes(picture, "rounded") - {"oil"}
