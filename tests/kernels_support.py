@@ -11,7 +11,7 @@ from pgm.kernels.jit import cache, dispatch
 HEAD = """
 import math
 import numpy as np
-from pgm.kernels.compiler import borrowing_kernel, inlined, kernel, subroutine, vectorized_kernel
+from pgm.kernels.compiler import borrowing_kernel, inlined, kernel, subroutine
 from pgm.kernels.simd import address, fma
 """
 

@@ -97,6 +97,12 @@ def kalman_filters() -> None:
         engine.expectations(frame)
         engine.sample_sequence(frame, 2, rng=0)
         engine.online().update({"y": 1.0})
+    # Large work has code of its own.
+    x, y = pgm.Real("x", 16), pgm.Real("y", 16)
+    noisy = pgm.LinearGaussian(0, 0.5 * np.eye(16), 1)
+    factors = [pgm.conditional(x, noisy, inputs=[x.prev]), pgm.conditional(y, noisy, inputs=[x])]
+    model = pgm.Model(pgm.Graph(factors, initial=[pgm.stationary(x)]))
+    pgm.JunctionTree(model).query_sequence({"y": np.ones((50, 16))})["x"]
 
 
 def samplers() -> None:

@@ -1,7 +1,7 @@
 """The decorators that make kernels. `pgm.kernels.jit` has the machinery.
 
 A *kernel* is compiled once and cached, and other kernels call that one copy. A *subroutine* is
-compiled into each kernel that calls it, with that kernel's arithmetic.
+compiled into each kernel that calls it.
 """
 
 from collections.abc import Callable
@@ -15,25 +15,12 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 def kernel(function: Function) -> Function:
     """A function that runs serially, without the GIL, with exact arithmetic."""
-    return cast(Function, Kernel(function, reorders=False, allocates=True))
-
-
-def vectorized_kernel(function: Function) -> Function:
-    """As `kernel`, but sums may be reordered and fused. NaN and infinity keep their meaning.
-
-    Python cannot repeat that rounding, so it is compiled even for the smallest work.
-    """
-    return cast(Function, Kernel(function, reorders=True, allocates=True))
+    return cast(Function, Kernel(function, allocates=True))
 
 
 def borrowing_kernel(function: Function) -> Function:
     """As `kernel`, for one that allocates nothing, and so need count no references."""
-    return cast(Function, Kernel(function, reorders=False, allocates=False))
-
-
-def vectorized_borrowing_kernel(function: Function) -> Function:
-    """Both of the above."""
-    return cast(Function, Kernel(function, reorders=True, allocates=False))
+    return cast(Function, Kernel(function, allocates=False))
 
 
 def subroutine(function: Function) -> Function:

@@ -103,7 +103,8 @@ class Entry:
 
     def save(self, compiled: Any, callees: list[Any]) -> None:
         if self._format and self._format.check_cachable(compiled):
-            data = serialize.dumps((callees, self._format.reduce(compiled)))
+            bare = compiled._replace(type_annotation=None)
+            data = serialize.dumps((callees, self._format.reduce(bare)))
             with contextlib.suppress(OSError):
                 # To another process, a half-written file is one with a broken seal.
                 self._code.write_bytes(self._seal(data) + data)

@@ -38,10 +38,10 @@ _MAX_ENTRIES = 1 << 19
 class Kernel(CPUDispatcher):  # type: ignore[misc]
     """Numba's dispatcher, so that a call of compiled code passes through no Python."""
 
-    def __init__(self, function: Callable[..., Any], reorders: bool, allocates: bool) -> None:
-        options = linking.options(reorders, allocates)
+    def __init__(self, function: Callable[..., Any], allocates: bool) -> None:
+        options = linking.options(allocates)
         super().__init__(function, {}, options, linking.KernelCompiler)
-        self.reorders, self._allocates = reorders, allocates
+        self._allocates = allocates
         self._entry = functools.cache(functools.partial(Entry, function))
         self._spent: dict[tuple[Any, ...], float] = {}
 
@@ -91,7 +91,7 @@ class Kernel(CPUDispatcher):  # type: ignore[misc]
         # With the lock, no other thread runs this kernel on an array that may be put back.
         with global_compiler_lock:
             start, signature = time.thread_time(), tuple(map(self.typeof_pyval, arguments))
-            if not self._load(signature) and patience and not self.reorders:
+            if not self._load(signature) and patience:
                 entry = self._entry(signature)
                 spent = self._spent.get(signature) or entry.seconds()
                 left = patience * self._compile_seconds - spent

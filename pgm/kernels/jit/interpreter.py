@@ -70,7 +70,7 @@ def _meaning(function: Any) -> Any:
     if function in subroutines:
         return _translated(function)
     if is_jitted(function):
-        return _translated(_unvouched(function.py_func) if function.reorders else function.py_func)
+        return _translated(function.py_func)
     if name in FUNCTIONS and function in (getattr(math, name, None), getattr(np, name, None)):
         return FUNCTIONS[name]
     if function is np.bool_ or (isinstance(function, type) and issubclass(function, tuple)):

@@ -24,14 +24,14 @@ subroutines: set[Callable[..., Any]] = set()
 exports: dict[Any, tuple[str, str, tuple[Any, ...], str]] = {}
 
 
-def options(reorders: bool, allocates: bool) -> dict[str, Any]:
+def options(allocates: bool) -> dict[str, Any]:
     """Numba's options. One that is left out would be taken from the first caller to compile."""
     return {
         "nopython": True,
         "nogil": True,
         "no_cfunc_wrapper": True,
         "error_model": "numpy",
-        "fastmath": {"reassoc", "contract"} if reorders else False,
+        "fastmath": False,
         "_nrt": allocates,
     }
 
@@ -115,16 +115,15 @@ def declare_subroutine(function: Callable[..., Any], inline: bool) -> None:
     """Let kernels call a plain function."""
 
     @functools.cache
-    def lowered(arguments: tuple[Any, ...], reorders: bool, allocates: bool) -> Any:
-        flags = cpu_target.options.parse_as_flags(compiler.Flags(), options(reorders, allocates))
+    def lowered(arguments: tuple[Any, ...], allocates: bool) -> Any:
+        flags = cpu_target.options.parse_as_flags(compiler.Flags(), options(allocates))
         flags.no_compile = flags.no_cpython_wrapper = True
         library = _Library(function.__qualname__, "alwaysinline" if inline else None)
         contexts = cpu_target.typing_context, cpu_target.target_context
         return QuickCompiler(*contexts, library, arguments, None, flags, {}).compile_extra(function)
 
     def for_caller(arguments: tuple[Any, ...]) -> Any:
-        caller = targetconfig.ConfigStack().top()
-        return lowered(arguments, bool(caller.fastmath), inline and caller.nrt)
+        return lowered(arguments, inline and targetconfig.ConfigStack().top().nrt)
 
     @functools.wraps(function)
     def result_type(*arguments: Any, **named: Any) -> Any:

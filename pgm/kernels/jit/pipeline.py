@@ -33,7 +33,7 @@ class _Typing:
     def resolve_function_type(self, function: Any, arguments: Any, named: Any) -> Any:
         called = getattr(function, "typing_key", function)
         module = getattr(called, "__module__", None) or ""
-        # Numba's other functions take the arithmetic of the caller that resolved them last.
+        # Numba's other functions take the options of the caller that resolved them last.
         whole = all(isinstance(each, types.Integer) for each in arguments)
         common = module == "_operator" or called is len or (module == "builtins" and whole)
         known = _signatures if common else self._own
@@ -67,6 +67,15 @@ class _SingleAssignment(untyped.ReconstructSSA):  # type: ignore[misc]
         return True
 
 
+class _Deletions(typed.IRLegalization):  # type: ignore[misc]
+    """Where each variable dies matters only to the counting of references."""
+
+    _name = "pgm_deletions"
+
+    def run_pass(self, state: Any) -> bool:
+        return bool(state.flags.nrt and super().run_pass(state))
+
+
 class _Lowering(typed.NativeLowering):  # type: ignore[misc]
     _name, lowering_class = "pgm_lowering", Lower
 
@@ -74,6 +83,7 @@ class _Lowering(typed.NativeLowering):  # type: ignore[misc]
 _REPLACED = {
     untyped.IRProcessing: _Canonical,
     untyped.ReconstructSSA: _SingleAssignment,
+    typed.IRLegalization: _Deletions,
     typed.NativeLowering: _Lowering,
 }
 #: Kernels have no `with`, inner function or array expression, and LLVM does their inlining.

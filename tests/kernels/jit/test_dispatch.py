@@ -28,9 +28,9 @@ def sums(values):
     values[0] += 1.0
     return values.sum()
 
-@vectorized_kernel
-def reordering(x):
-    return x + 1
+@kernel
+def unvouched(x):
+    return math.erf(x)
 """
 
 
@@ -49,7 +49,7 @@ def test_a_call_that_runs_long_is_undone_and_compiled(toys):
 
 def test_what_python_cannot_repeat_is_compiled(toys):
     module = toys.load(WALK, patience=9.0)
-    assert module.sums(np.zeros(3)) == 1.0 and module.reordering(1) == 2
+    assert module.sums(np.zeros(3)) == 1.0 and module.unvouched(0.0) == 0
     assert toys.compilations == 2
 
 

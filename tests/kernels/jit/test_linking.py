@@ -23,8 +23,8 @@ def inner(pointer):
 def exact(values):
     return part(values, 1) + part(values, step=2) + inner(address(values))
 
-@vectorized_kernel
-def reordering(values):
+@kernel
+def allocating(values):
     return part(values, 1)
 """
 
@@ -39,11 +39,12 @@ def test_a_kernel_holds_its_subroutines_and_only_names_its_kernels(toys):
     assert "%total = alloca" not in code and " phi " in code, "it was not optimized"
 
 
-def test_a_subroutine_has_its_callers_arithmetic_whichever_comes_first(toys):
-    module, values = toys.load(SOURCE), np.ones(3)
-    module.reordering(values), module.exact(values)
-    assert "fadd reassoc" in module.reordering.inspect_llvm(module.reordering.signatures[0])
-    assert "reassoc" not in module.exact.inspect_llvm(module.exact.signatures[0])
+def test_a_subroutine_has_exact_arithmetic_in_each_kind_of_kernel(toys):
+    module = toys.load(SOURCE)
+    for kernel in module.allocating, module.exact:
+        kernel(np.ones(3))
+        code = kernel.inspect_llvm(kernel.signatures[0])
+        assert "fadd double" in code and not re.search(r"fadd (reassoc|contract|fast)", code)
 
 
 @pytest.mark.parametrize(
@@ -52,5 +53,5 @@ def test_a_subroutine_has_its_callers_arithmetic_whichever_comes_first(toys):
 def test_numba_calls_what_is_overridden(toys, monkeypatch, name):
     calls, method = [], getattr(linking._Library, name)
     monkeypatch.setattr(linking._Library, name, lambda *given: calls.append(0) or method(*given))
-    toys.load(SOURCE).reordering(np.ones(3))
+    toys.load(SOURCE).allocating(np.ones(3))
     assert len(calls) == 1
