@@ -259,6 +259,8 @@ def test_every_estimator_is_listed():
 @pytest.mark.parametrize("name", ESTIMATORS)
 def test_an_estimator_in_any_container_and_order(name):
     estimator, columns, y = prepared(name)
+    if name.startswith("MLP"):
+        estimator.set_params(alpha=1.0)  # The default tries many, after the data are read.
     plain = np.transpose(list(columns.values()))
     expected = answer(clone(estimator).fit(plain, y), plain, y)
     estimator.fit(CONTAINERS["dictionaries"](columns), y and pd.Series(y, dtype="category"))

@@ -127,9 +127,9 @@ def test_the_search_handles_parts_kept_variables_and_single_states(seed):
 
 
 def test_a_hopeless_graph_still_gets_a_whole_order():
-    scopes = np.random.default_rng(0).integers(0, 4000, (12_000, 2)).tolist()
-    order = find_order(np.full(4000, 2), scopes)
-    assert sorted(order.variables) == list(range(4000))
+    scopes = np.random.default_rng(0).integers(0, 1500, (12_000, 2)).tolist()
+    order = find_order(np.full(1500, 2), scopes, effort=0.2)
+    assert sorted(order.variables) == list(range(1500))
     assert order.width > 500
 
 

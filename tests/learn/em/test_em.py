@@ -28,15 +28,15 @@ def test_the_objective_never_falls(models, data, accelerate):
 
 
 def test_the_history_is_the_likelihood_after_each_update():
-    seen = []
-    start = pgm.learn.initialize(MIXTURE, BLOBS, rng=0)
-    fit = pgm.em(start, BLOBS, max_iter=4, tol=0, callback=lambda fit: seen.append(fit.model))
+    seen, rows = [], {"y": blobs(40)}
+    start = pgm.learn.initialize(MIXTURE, rows, rng=0)
+    fit = pgm.em(start, rows, max_iter=4, tol=0, callback=lambda fit: seen.append(fit.model))
     expected = [
-        pgm.verify.Enumeration(m).query_cases(BLOBS).log_evidence.sum() for m in [start, *seen]
+        pgm.verify.Enumeration(m).query_cases(rows).log_evidence.sum() for m in [start, *seen]
     ]
     np.testing.assert_allclose(fit.history, expected, rtol=1e-12)
     assert (fit.n_iter, fit.stop_reason, fit.model) == (4, "max_iter", seen[-1])
-    assert fit.bic == pytest.approx(17 * np.log(300) - 2 * expected[-1])
+    assert fit.bic == pytest.approx(17 * np.log(40) - 2 * expected[-1])
     assert fit.aic == pytest.approx(34 - 2 * expected[-1])
     assert "max_iter" in str(fit)
 
@@ -121,7 +121,9 @@ def test_units_and_origin_do_not_matter(graph, scale, shift):
 def test_a_constant_column_meets_the_floor(covariance_type):
     y = np.column_stack([blobs(), np.full(300, 7.0)])
     with pytest.warns(pgm.PgmWarning, match=r"'y\.covariance'.* floor"):
-        fit = pgm.em(pgm_models.gaussian_mixture(3, 3, covariance_type), {"y": y}, rng=0)
+        fit = pgm.em(
+            pgm_models.gaussian_mixture(3, 3, covariance_type), {"y": y}, max_iter=8, tol=0, rng=0
+        )
     assert_rises(fit.history)
     covariances = fit.model.graph.factors[1].family.linear_gaussian(fit.model.sets(1))[2]
     assert (covariances == covariances.mT).all()

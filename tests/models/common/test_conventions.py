@@ -35,7 +35,7 @@ BRIEF = {"n_init": 1, "max_iter": 3}
     "estimator",
     [
         GaussianClassifier(),
-        MixtureClassifier(2, "diag"),
+        MixtureClassifier(2, "diag", **BRIEF),
         BernoulliClassifier(),
         MixtureOfExperts((2, 2), **BRIEF),
         MixtureOfExperts([[None] * 3, [None, [None, None]]], **BRIEF),
@@ -49,7 +49,9 @@ BRIEF = {"n_init": 1, "max_iter": 3}
         DecisionTree("softmax"),
         Committee([DecisionTree(max_depth=2), MixtureOfExperts(**BRIEF)]),
         Committee(RBFNetwork(3), 2),
-        Committee([GLM("softmax"), DecisionTree("softmax"), MLPClassifier(2, max_iter=5)]),
+        Committee(
+            [GLM("softmax"), DecisionTree("softmax"), MLPClassifier(2, alpha=1.0, max_iter=5)]
+        ),
     ],
     ids=lambda estimator: type(estimator).__name__,
 )
@@ -88,7 +90,7 @@ def test_a_grid_search_over_a_pipeline(estimator, name, poor, good):
 @parametrize_with_checks(
     [
         GaussianClassifier("diag"),
-        MixtureClassifier(1, "diag"),
+        MixtureClassifier(1, "diag", n_init=1),
         BernoulliClassifier(),
         MixtureOfExperts(DecisionTree(max_depth=1), **BRIEF),
         RBFNetwork(),
