@@ -97,7 +97,10 @@ def kalman_filters() -> None:
         engine.expectations(frame)
         engine.sample_sequence(frame, 2, rng=0)
         engine.online().update({"y": 1.0})
-    # Large work has code of its own.
+
+
+def large_kalman_filters() -> None:
+    """Large work has code of its own."""
     x, y = pgm.Real("x", 16), pgm.Real("y", 16)
     noisy = pgm.LinearGaussian(0, 0.5 * np.eye(16), 1)
     factors = [pgm.conditional(x, noisy, inputs=[x.prev]), pgm.conditional(y, noisy, inputs=[x])]
@@ -148,6 +151,7 @@ JOBS: dict[str, Callable[[], None]] = {
     "sequences": sequences,
     "Gaussian networks": gaussian_networks,
     "Kalman filters": kalman_filters,
+    "large Kalman filters": large_kalman_filters,
     "samplers": samplers,
     "variational methods": variational_methods,
     "anytime search": anytime_search,
