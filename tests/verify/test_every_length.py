@@ -338,6 +338,21 @@ def test_a_plain_model_is_repeated_at_each_step():
     assert_equivalent(mixture, hmm(start, [start] * 3, emissions))
 
 
+def test_a_counterexample_names_the_steps_of_plates_and_constants():
+    z, c = pgm.Discrete("z", 2), pgm.Discrete("c", 2, constant=True)
+    items = pgm.Plate(pgm.Discrete("y", 2), 2)
+    emissions = np.random.default_rng(0).dirichlet([1, 1], (2, 2, 2))
+    factors = [
+        pgm.conditional(c, pgm.Table([0.3, 0.7])),
+        pgm.conditional(z, pgm.Table(np.eye(2)), switch=[z.prev]),
+        pgm.conditional(items, pgm.Table(emissions), switch=[c, z]),
+    ]
+    a = pgm.Model(pgm.Graph(factors, initial=[pgm.conditional(z, pgm.Table([0.4, 0.6]))]))
+    b = a.with_parameters({"z.probabilities": [[0.9, 0.1], [0, 1]]})
+    example = assert_differ(a, b, 2, over=["c", "y"]).counterexample
+    assert set(example.assignment) == {"c", "y[0][0]", "y[0][1]", "y[1][0]", "y[1][1]"}
+
+
 def test_bad_questions():
     a, b, z = second_order()
     with pytest.raises(pgm.ModelError, match="does not list their joint states"):

@@ -3,11 +3,14 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from functools import lru_cache
 from itertools import islice
 
 import numpy as np
 
 from pgm.arrays import Array
+from pgm.graph.graph import Graph
+from pgm.graph.registry import Variables
 from pgm.reference.cases import plain_value
 from pgm.reference.density import unrolled_numbers
 from pgm.strategies.support import completed
@@ -53,7 +56,8 @@ class _Question:
     def __init__(
         self, pair: Pair, budget: Budget, steps: int | None, unrolled: Callable[[int], Pair]
     ) -> None:
-        self.pair, self.budget, self.steps, self.unrolled = pair, budget, steps, unrolled
+        self.pair, self.budget, self.steps = pair, budget, steps
+        self.unrolled = lru_cache(2)(unrolled)
         self.allowed = max(budget.tol / (steps or 1), min(budget.tol, ROUNDING))
         self.alphabet = Alphabet(pair, self.allowed / 2)
         self.joints = [
@@ -149,7 +153,7 @@ class _Question:
         if abs(first - second) <= self._limit(len(word)) + rounding:
             return None
         graph, keys = self.pair.first.model.graph, list(self.alphabet.letters)
-        variables, numbers = graph.unroll(len(word)).variables, unrolled_numbers(graph, len(word))
+        variables, numbers = _over_time(graph, len(word)), unrolled_numbers(graph, len(word))
         assignment, given = {}, {}
         for own, letter in zip(numbers.tolist(), word, strict=True):
             for common, state in zip(self.alphabet.discrete, keys[letter], strict=True):
@@ -168,7 +172,7 @@ class _Question:
         ):
             count = len(side.model.variables)
             numbers = unrolled_numbers(side.model.graph, len(word))
-            names = side.model.graph.unroll(len(word)).variables.names
+            names = _over_time(side.model.graph, len(word)).names
             start: dict[int, Array] = {}
             for step, letter in enumerate(word):
                 for slot, state in examples.get(letter, {}).items():
@@ -184,6 +188,11 @@ class _Question:
         points = {v: np.concatenate([values[v] for values in drawn]) for v in plain.compared}
         report = by_sampling(plain, replace(self.budget, tol=self._limit(len(word))), "", points)
         return report if report.verdict == "different" else None
+
+
+def _over_time(graph: Graph, steps: int) -> Variables:
+    """The variables of the unrolled graph, without the cost of its factors."""
+    return Graph([], variables=graph.variables.groups).unroll(steps).variables
 
 
 def has_consistent_lengths(pair: Pair) -> bool:

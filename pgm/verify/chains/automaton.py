@@ -144,7 +144,7 @@ class Automaton:
 
 def run_starts(keys: IntArray) -> IntArray:
     """Where each run of equal keys starts. None is negative."""
-    return np.flatnonzero(np.diff(keys, prepend=-1))
+    return np.concatenate([keys[:1] >= 0, keys[1:] != keys[:-1]]).nonzero()[0]
 
 
 def run_sums(logs: FloatArray, first: IntArray) -> FloatArray:
@@ -153,7 +153,7 @@ def run_sums(logs: FloatArray, first: IntArray) -> FloatArray:
         return logs
     tops = np.maximum.reduceat(logs, first)
     tops[tops == -np.inf] = 0.0
-    shares = np.exp(logs - tops.repeat(np.diff(first, append=len(logs))))
+    shares = np.exp(logs - tops.repeat(np.append(first[1:], len(logs)) - first))
     return np.asarray(tops + safe_log(np.add.reduceat(shares, first)))
 
 
