@@ -29,8 +29,11 @@ def test_every_kind_of_prior_is_drawn(kind):
 def test_em_climbs_the_likelihood_plus_any_prior(model, data):
     graph, frame = data.draw(with_priors(model)), data.draw(data_with_gaps(model, min_rows=3))
     fit = pgm.em(graph, frame, max_iter=3, rng=0)
+    # A rate may be learned to be zero, which `log_prob` would take for a structural zero.
     penalty = sum(
-        b.prior.log_prob(fit.model.parameters[k]) for k, b in graph.blocks.items() if b.prior
+        block.prior.log_prob_of_free(fit.model.parameters[key], np.full(block.shape, True))
+        for key, block in graph.blocks.items()
+        if block.prior
     )
     assert fit.history[-1] == pytest.approx(fit.log_likelihood + penalty)
     assert (np.diff(fit.history) > -1e-8).all()
