@@ -11,7 +11,7 @@ test: export PYTHONDONTWRITEBYTECODE :=
 test: export OPENBLAS_NUM_THREADS := 1
 test: .venv/dev
 	@$(MAKE) --no-print-directory --jobs 2 kernels .venv/bytecode
-	$(BIN)/pytest -q -n auto --dist worksteal
+	$(BIN)/pytest -q -n auto --dist loadfile --no-loadscope-reorder
 
 # The workers would each compile the same kernels and the same imports.
 kernels: .venv/base

@@ -43,6 +43,11 @@ def pytest_collection():
         gc.enable()
 
 
+def pytest_collection_modifyitems(items):
+    """Workers take whole files. Folders of quick ones come last, so that all finish together."""
+    items.sort(key=lambda item: item.path.parent.name in ("data", "edit", "graph", "structure"))
+
+
 def pytest_sessionfinish():
     gc.freeze()
 

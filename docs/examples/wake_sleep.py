@@ -14,7 +14,7 @@ train, test = pixels[:500], pixels[500:]
 
 layers = [4, 9]
 generative, recognition = pgm_models.sigmoid_belief_net(layers), pgm_models.recognition_net(layers)
-fit = pgm.learn.wake_sleep(generative, recognition, {"v": train}, max_iter=600, rng=0)
+fit = pgm.learn.wake_sleep(generative, recognition, {"v": train}, max_iter=200, rng=0)
 
 # The net is small, so its exact likelihood is at hand. It should far exceed independent pixels'.
 score = pgm.JunctionTree(fit.model).log_likelihoods({"v": test}).mean()
