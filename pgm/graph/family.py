@@ -125,6 +125,12 @@ class Family:
         each = ({name: own[number] for name, own in sets.items()} for (number,) in numbers)
         return np.array([self.log_prob(params, y, x) for params in each])
 
+    def updates(
+        self, sets: Sequence[Params], rows: Sequence[tuple[Array, FloatArray, FloatArray]]
+    ) -> list[Params]:
+        """`update` for several sets, each with its `y`, `x` and `weights`."""
+        return [self.update(params, *own) for params, own in zip(sets, rows, strict=True)]
+
     def state_log_probs(self, params: Params, x: FloatArray) -> FloatArray:
         """The (states, n) log probabilities of a discrete child, where they share their work."""
         raise self._lacks("state_log_probs")

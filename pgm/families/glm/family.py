@@ -1,6 +1,6 @@
 """Generalized linear models."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -10,6 +10,7 @@ from pgm.arrays import Array, BoolArray, FloatArray, is_sparse
 from pgm.errors import UnsupportedError
 from pgm.families.glm.irls import Regression
 from pgm.families.glm.layers import Layered, random_layer, some_rows
+from pgm.families.glm.lockstep import newton_steps
 from pgm.families.glm.outputs import output
 from pgm.families.on_states import On
 from pgm.graph.family import Given, Params, Signature
@@ -17,6 +18,8 @@ from pgm.graph.variables import Discrete
 
 #: A fitted dispersion stays above this share of that of all the targets about their mean.
 _MIN_DISPERSION = 1e-12
+#: Sets with up to this many numbers in their rows are fitted together.
+_SMALL_SET = 4096
 #: Where a fit diverges, some row ends with far less than this share of all the information.
 _SATURATED = 1e-11
 
@@ -110,6 +113,31 @@ class GLM(Layered):
         if not (weights > 0).any() or not params["bias"].size:
             return params
         return self._solve(params, y, x, weights).params
+
+    def updates(
+        self, sets: Sequence[Params], rows: Sequence[tuple[Array, FloatArray, FloatArray]]
+    ) -> list[Params]:
+        if (
+            len(sets) < 3
+            or self.distribution not in ("bernoulli", "poisson")
+            or self._output.link is not None
+            or type(self).update is not GLM.update
+            or len(sets[0]["bias"]) != 1
+            or (longest := max(len(y) for y, _, _ in rows)) * (1 + rows[0][1].shape[1]) > _SMALL_SET
+        ):
+            return super().updates(sets, rows)
+        targets, weights = np.zeros((2, len(sets), longest))
+        x = np.zeros((len(sets), longest, rows[0][1].shape[1]))
+        for at, (y, own, shares) in enumerate(rows):
+            targets[at, : len(y)] = self._output.targets(self._ordered(y), 1)[:, 0]
+            x[at, : len(y)], weights[at, : len(y)] = own, shares
+        with np.errstate(all="ignore"):
+            start = np.vstack([_joined(params) for params in sets])
+            found, is_done = newton_steps(self._output, start, targets, x, weights)
+        return [
+            {**params, **_split(found[at, None])} if is_done[at] else self.update(params, *rows[at])
+            for at, params in enumerate(sets)
+        ]
 
     def regress(
         self,

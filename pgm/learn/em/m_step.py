@@ -223,8 +223,12 @@ class _PooledUpdate(Maximizer):
         if self._is_sparse(statistics):
             return _Ascent(self._group).maximize(model, statistics)
         sets, blocks = self._sets(model), self._blocks
-        for row, batches in self._pooled(statistics).items():
-            for name, value in self._family.update(_one(sets, row), *_joined(batches)).items():
+        pooled = self._pooled(statistics)
+        found = self._family.updates(
+            [_one(sets, r) for r in pooled], [*map(_joined, pooled.values())]
+        )
+        for row, params in zip(pooled, found, strict=True):
+            for name, value in params.items():
                 if sets[name].size:
                     sets[name][row] = value
         return {b.key: sets[name].reshape(b.shape) for name, b in blocks.items() if sets[name].size}
