@@ -139,6 +139,7 @@ class Expectations:
         kind: What `log_likelihood` is.
         method: If integrals were done numerically, how. They are then climbed as if exact.
         doubt: Why those should not be trusted, and a remedy.
+        is_rough: Whether resampling makes `log_likelihood` jump as the parameters move.
     """
 
     log_likelihood: float
@@ -146,6 +147,7 @@ class Expectations:
     kind: Literal["exact", "lower bound", "estimate"] = "exact"
     method: str = ""
     doubt: str = ""
+    is_rough: bool = False
 
     def __add__(self, other: "Expectations") -> "Expectations":
         return Expectations(
@@ -154,6 +156,7 @@ class Expectations:
             other.kind if self.kind == "exact" else self.kind,
             self.method or other.method,
             self.doubt or other.doubt,
+            self.is_rough or other.is_rough,
         )
 
 

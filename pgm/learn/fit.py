@@ -10,7 +10,7 @@ from pgm.graph.model import Model
 from pgm.learn.counting import count_parameters
 
 StopReason: TypeAlias = Literal[
-    "converged", "max_iter", "callback", "decreased", "interrupted", "running"
+    "converged", "max_iter", "callback", "decreased", "noise", "interrupted", "running"
 ]
 
 
@@ -21,9 +21,9 @@ class Fit(Summarized):
     Attributes:
         model: The parameters after the last update.
         history: Log-likelihood plus log prior after i updates, from 0.
-        stop_reason: "converged", "max_iter", "callback", "interrupted", or "decreased" if an update
-            lowered an exact objective, which points to a family's faulty `update`. A callback sees
-            "running".
+        stop_reason: "converged", "max_iter", "callback", "interrupted", "noise" if further gains
+            were lost in that of particles, or "decreased" if an update lowered an exact objective,
+            which points to a family's faulty `update`. A callback sees "running".
         log_likelihood: That of `model`, without the prior. None if the fit had only a bound or
             an estimate, and the exact one would take long.
         rows: The weighted number of cases or steps, with a shared plate's members as rows.

@@ -22,6 +22,8 @@ _ROUNDING = 1e-6
 #: Restarts that end within this share of each other found one optimum, and the first is kept.
 _SAME_OPTIMUM = 1e-12
 _LISTEN_SECONDS = 0.1
+#: One fall of a rough objective says nothing. It has stalled if so many updates gain so little.
+_ROUGH_UPDATES, _ROUGH_GAIN = 6, 0.1
 
 
 @dataclass
@@ -98,6 +100,8 @@ class Restarts:
             if last:
                 self.latest[restart] = self._fit(restart, last[0], history[: last[1]], "running")
             raise
+        if reason == "converged" and point.expectations.is_rough:
+            reason = "noise"
         fit = self._fit(restart, point, history, reason)
         if not point.expectations.statistics:
             point = steps.evaluate(point.model)
@@ -135,7 +139,11 @@ class Restarts:
         """Why to stop at this point, although more may follow."""
         gain = history[-1] - history[-2] if len(history) > 1 else np.inf
         is_exact = point.expectations.kind == "exact"
-        if gain < 0 < self.tol and is_exact and fell(history[-2], history[-1], self.problem.rows):
+        if point.expectations.is_rough:
+            before = max(history[:-_ROUGH_UPDATES], default=-np.inf)
+            if self.tol and max(history) < before + max(self.tol, _ROUGH_GAIN * self.problem.unit):
+                return "noise"
+        elif gain < 0 < self.tol and is_exact and fell(history[-2], history[-1], self.problem.rows):
             # Numerical integrals can tell no higher point apart.
             return "converged" if point.expectations.method else "decreased"
         if len(history) > self.max_iter:

@@ -145,7 +145,9 @@ class ParticlePass:
             if len(lines)
         }
         total = float(case_weights(cells.data) @ evidence.logs)
-        return Expectations(total, statistics, method=evidence.method, doubt=evidence.doubt)
+        return Expectations(
+            total, statistics, "exact", evidence.method, evidence.doubt, is_rough=True
+        )
 
     def beliefs(self, model: Model, filtered: bool) -> tuple[Evidence, Beliefs]:
         if not filtered and self.cells.graph.is_slice:
