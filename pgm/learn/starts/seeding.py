@@ -20,9 +20,12 @@ from pgm.learn.starts.clustering import cluster_labels, moving_average, principa
 from pgm.learn.starts.features import Features
 from pgm.learn.starts.given_weights import GivenWeights
 from pgm.learn.starts.plates import group_features, group_means, member_features, pooled_plates
+from pgm.learn.starts.subspace import predictive_states
 
 #: The share of a hidden real's guessed variance that is noise, so that no fit starts out perfect.
 _NOISE_SHARE = 0.2
+#: The same for a predictive state, whose dynamics more would blur.
+_FAINT_SHARE = 0.02
 #: Past this many feature cells in all, further hidden variables are drawn at random.
 _MAX_CELLS = 1 << 25
 #: The search for a hidden variable's witnesses goes this many variables beyond its children.
@@ -306,25 +309,42 @@ class Seeding:
         data, spec = self.data, self._graph.variables[variable]
         if isinstance(spec, Count):
             return self._rng.poisson(1.0, (data.rows, spec.dim)).astype(np.float64)
-        signal = self._given.inverted(self._children[variable])
+        signal, share = self._given.inverted(self._children[variable]), _NOISE_SHARE
         if signal is None:
-            if data.lengths is not None and 0 < features.shape[1] < spec.dim:
+            if features.any() and self._has_free_dynamics(variable):
+                features = predictive_states(
+                    features, data.steps, spec.dim, self._variant, self._rng
+                )
+                share = _FAINT_SHARE
+            elif data.lengths is not None and 0 < features.shape[1] < spec.dim:
                 # A state wider than what is seen of it shows in the following steps.
                 features = np.hstack([np.roll(features, -lead, axis=0) for lead in range(spec.dim)])
             signal, spread = principal_components(features, spec.dim, self._rng), np.ones(spec.dim)
             spread *= self._read_units(variable)
-            signal *= np.sqrt(1 - _NOISE_SHARE) * spread
+            signal *= np.sqrt(1 - share) * spread
         else:
             wanders = data.lengths is not None and data.rows > 2
             spread = (np.diff(signal, axis=0) if wanders else signal).std(axis=0)
             spread = np.where(spread > 0, spread, spread.max() or 1.0)
-        guess = signal + np.sqrt(_NOISE_SHARE) * spread * self._rng.standard_normal(signal.shape)
+        guess = signal + np.sqrt(share) * spread * self._rng.standard_normal(signal.shape)
         if spec.constant:
             return np.repeat(self._by_sequence(guess), np.diff(data.bounds), axis=0)
         if data.groups and spec.per is not None:
             self.by_group[variable] = group_means(data.groups, spec.per, guess)
             guess = self.by_group[variable][data.groups.own(spec.per)]
         return np.asarray(guess)
+
+    def _has_free_dynamics(self, variable: int) -> bool:
+        """Whether it depends on its own past, through weights that have no value yet."""
+        graph = self._graph
+        return any(
+            not graph.blocks[key].is_set
+            and graph.blocks[key].constraint == "real"
+            and len(graph.blocks[key].set_shape) == 2
+            for scopes, bound in zip(graph.scopes, graph.bindings, strict=True)
+            if ((scopes[:, -1:] == variable) & (scopes[:, :-1] == variable)).any()
+            for key, _ in bound.values()
+        )
 
     def _read_units(self, variable: int) -> FloatArray | float:
         """The size at which weights that are read from the data let it explain half its child."""
