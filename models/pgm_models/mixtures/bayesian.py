@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 import pgm
 from pgm_models.common.estimator import MAX_ITER, Floats, RandomState, component_count, generator
+from pgm_models.common.fitted import sealed
 from pgm_models.common.supervised import nonnegative_number, row_weights
 from pgm_models.mixtures.estimators import (
     PEER_STARTS,
@@ -94,7 +95,7 @@ class BayesianGaussianMixture(GaussianComponents, MixtureEstimator):
             if not np.isfinite(value).all() or (not axes and (value.ndim or value <= 0)):
                 kind = "finite" if axes else "one positive number"
                 raise pgm.DataError(f"`{name}` must be {kind}, not {given!r}.")
-            setattr(self, f"{name}_", value[()])
+            setattr(self, f"{name}_", sealed(value[()]))
 
     def fit(self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
         """Fit to (rows, columns) data with NaN for gaps. `y` is ignored."""
@@ -142,13 +143,13 @@ class BayesianGaussianMixture(GaussianComponents, MixtureEstimator):
         noise = fit.posterior["y.covariance"].parameters
         dof = noise["dof"] if self._has_matrices else noise["dof"][:, 0]
         self.model_ = fit.model.with_parameters({"y.covariance": (noise["scale"].T / dof).T})
-        self.degrees_of_freedom_ = dof[()]
-        self.mean_precision_ = fit.posterior["y.mean"].parameters["strength"]
+        self.degrees_of_freedom_ = sealed(dof[()])
+        self.mean_precision_ = sealed(fit.posterior["y.mean"].parameters["strength"])
         shares = fit.posterior["z.probabilities"].parameters
-        self.weight_concentration_ = shares.get("concentration")
+        self.weight_concentration_ = sealed(shares.get("concentration"))
         if "counts" in shares:
             rest = np.append(shares["b"], vars(self)["weight_concentration_prior_"])
-            self.weight_concentration_ = 1 + shares["counts"], rest
+            self.weight_concentration_ = sealed(1 + shares["counts"]), sealed(rest)
 
     @property
     def _has_matrices(self) -> bool:

@@ -28,6 +28,9 @@ def is_symmetric(model: Model, seen: BoolArray, keys: list[str]) -> bool:
             if name == factor.scope[-1].name or states > _MAX_STATES or hidden[-1]:
                 continue
             same = alike.setdefault(name, ~np.eye(states, dtype=bool))
+            if at in factor.when and not _has_twin(model, number):
+                inside = np.isin(np.arange(states), factor.when[at])
+                same &= inside[:, None] == inside
             for value, slack in _effects(model, number) if same.any() else ():
                 shape = (factor.parameter_copies, *factor.switch_shape, -1)
                 value, slack = (np.moveaxis(a.reshape(shape), at + 1, 0) for a in (value, slack))
@@ -35,6 +38,20 @@ def is_symmetric(model: Model, seen: BoolArray, keys: list[str]) -> bool:
                     close = np.abs(value - value[state]) <= slack + slack[state]
                     same[state] &= close.reshape(states, -1).all(axis=1)
     return any(same.any() for same in alike.values())
+
+
+def _has_twin(model: Model, number: int) -> bool:
+    """Whether another factor, which applies in other states, has the same effect on its child."""
+    factors, ours = model.graph.factors, [*_effects(model, number)]
+    for other in range(len(factors)):
+        if other != number and factors[other].children == factors[number].children:
+            theirs = [*_effects(model, other)]
+            if [a.shape for a, _ in ours] == [b.shape for b, _ in theirs] and all(
+                (abs(a - b) <= 2 * slack).all()
+                for (a, slack), (b, _) in zip(ours, theirs, strict=True)
+            ):
+                return True
+    return False
 
 
 def _has_zero_column(model: Model, key: str, keys: list[str]) -> bool:

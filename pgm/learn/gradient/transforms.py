@@ -247,7 +247,8 @@ class CholeskyTransform(Transform):
         return np.where(self._moves, root @ root.mT, self.start)
 
     def pull_back(self, value: FloatArray, gradient: FloatArray) -> FloatArray:
-        root = self._root(value)
+        # Rounding can leave a nearly singular product of roots indefinite.
+        root = self._root(value * (1 + 1e-13 * self._eye))
         return self.gather((gradient + gradient.mT) @ root * np.where(self._eye, root, 1.0))
 
     def log_volume(self, value: FloatArray) -> tuple[float, FloatArray]:
