@@ -50,7 +50,7 @@ def bounds(counts: Array) -> IntArray:
 def ranges(starts: IntArray, counts: IntArray) -> IntArray:
     """`counts` numbers from each of `starts`, laid end to end."""
     ends = bounds(counts)
-    return np.arange(ends[-1]) + (starts - ends[:-1]).repeat(counts)
+    return np.asarray(np.arange(ends[-1]) + (starts - ends[:-1]).repeat(counts))
 
 
 def row_major(shapes: IntArray) -> IntArray:

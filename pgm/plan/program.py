@@ -164,7 +164,7 @@ def _place_fixed(
 ) -> tuple[IntArray, Gather]:
     """The offsets of the fixed leaves within their region, and its entries' places."""
     product, leaves, sources = layout.tree.product, layout.fixed, layout.sources
-    strides = np.full((len(product.leaves), len(fitted.cut)), fitted.cut, dtype=np.int64)
+    strides: IntArray = np.full((len(product.leaves), len(fitted.cut)), fitted.cut, dtype=np.int64)
     if fitted.cut:
         strides = matched(strides, product.leaves, row_major(product.shapes))
     if support is not None:

@@ -118,7 +118,7 @@ class LinearGaussian(Family):
         return sets["mean"], sets["weights"], self._matrix(sets)
 
     @property
-    def only_arranges(self) -> bool:  # type: ignore[override]
+    def only_arranges(self) -> bool:
         return type(self).linear_gaussian is LinearGaussian.linear_gaussian
 
     def moments(self, params: Params, x: FloatArray) -> tuple[FloatArray, FloatArray]:
