@@ -181,7 +181,7 @@ class MixedModel(RegressorMixin, Supervised):  # type: ignore[misc]
         targets = pgm.data.floats("y", cells)
         for row in np.flatnonzero(np.isinf(targets))[:1]:
             raise pgm.DataError(f"`y`, row {row}, is infinite. Correct it, or leave it empty.")
-        if self._family != "gaussian":
+        if self._family in ("bernoulli", "poisson", "negative-binomial"):
             check_targets(targets, self._family)
         return targets
 

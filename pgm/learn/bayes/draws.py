@@ -16,7 +16,7 @@ from pgm.graph.model import Model
 from pgm.graph.variables import Discrete
 from pgm.infer.exact.junction_tree import JunctionTree
 from pgm.infer.sampling.diagnostics import Diagnosis, diagnose, inference_data
-from pgm.learn.bayes.prediction import Prediction
+from pgm.learn.bayes.prediction import Prediction, mixture
 
 
 class ParameterDraws(Summarized, Mapping[str, FloatArray]):
@@ -100,19 +100,16 @@ class ParameterDraws(Summarized, Mapping[str, FloatArray]):
         graph = self._start.graph
         data = encode(graph, frame, lengths=lengths)
         is_discrete = isinstance(graph.variables[variable], Discrete)
-        total: Any = -np.inf
-        mean = spread = noise = np.zeros(())
-        for model in self.models(n):
+
+        def weighted(model: Model) -> tuple[Prediction, FloatArray]:
             engine = JunctionTree(model)
             found = engine.query_sequence(data) if graph.is_slice else engine.query_cases(data)
             own = np.asarray(found[variable]).reshape(data.rows, -1)
             variance = own * (1 - own) if is_discrete else found[variable].variance
             logs = np.repeat(found.log_evidence, np.diff(data.bounds))[:, None]
-            total = np.logaddexp(total, logs)
-            share, gap = np.exp(logs - total), own - mean
-            mean, spread = mean + share * gap, (1 - share) * (spread + share * gap**2)
-            noise = noise + share * (variance.reshape(own.shape) - noise)
-        return Prediction(mean, np.sqrt(spread), np.sqrt(noise.clip(0)))
+            return Prediction(own, 0 * own, np.sqrt(variance).reshape(own.shape)), logs
+
+        return mixture(map(weighted, self.models(n)))
 
     def to_arviz(self) -> Any:
         """The draws as ArviZ's `InferenceData`."""

@@ -61,8 +61,7 @@ class Draws(Summarized):
     def predict(self, x: ArrayLike, child: str | None = None) -> Prediction:
         """The prediction of a GLM or MLP factor at (rows, width) regressors, over all draws."""
         predictor = Predictor(self.packing.model.graph, child, x)
-        count = self.vectors.shape[0] * self.vectors.shape[1]
-        return mixture(map(predictor.plug_in, self.models()), np.full(count, 1 / count))
+        return mixture((predictor.plug_in(model), 0.0) for model in self.models())
 
     def summary(self) -> Summary:
         chains, draws, _ = self.vectors.shape
@@ -73,6 +72,12 @@ class Draws(Summarized):
             ("coordinate", "mean", "sd", "R-hat"),
             zip(self.packing.names, *(column.tolist() for column in columns), strict=True),
         )
+
+
+def metric_root(target: Target, point: FloatArray) -> FloatArray | None:
+    """That of the inverse curvature at a point, if it has one."""
+    spectrum = Spectrum.of(target.outer_product(point), 1e-10)
+    return None if spectrum.undetermined.any() else spectrum.root
 
 
 class _State(NamedTuple):
@@ -181,8 +186,7 @@ def hamiltonian(
     root, point = None, objective.vector
     if size <= MAX_DENSE:
         target = Density(objective, edges) if edges else objective
-        spectrum = Spectrum.of(target.outer_product(point), 1e-10)
-        root = None if spectrum.undetermined.any() else spectrum.root
+        root = metric_root(target, point)
     vectors, losses = np.empty((chains, draws, size)), np.empty((chains, draws))
     for number, own in enumerate(generator(rng).spawn(chains)):
         chain = Chain(Density(objective, objective.packing.keys), point, root, steps, own)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pgm.arrays import FloatArray
+from pgm.arrays import FloatArray, safe_log
 from pgm.data.columns import numbers
 from pgm.display import Summarized, Summary
 from pgm.errors import DataError, UnsupportedError
@@ -51,20 +51,19 @@ def average(
     shares = normalized("probabilities", probabilities, len(predictions))
     if len({prediction.mean.shape for prediction in predictions}) != 1:
         raise DataError("The predictions differ in shape. Make them all for the same rows.")
-    return mixture(predictions, shares)
+    return mixture(zip(predictions, safe_log(shares), strict=True))
 
 
-def mixture(predictions: Iterable[Prediction], shares: FloatArray) -> Prediction:
-    """As `average`, holding one prediction at a time."""
-    mean: Any = 0.0
-    spread: Any = 0.0
-    noise: Any = 0.0
-    for prediction, share, total in zip(predictions, shares, np.cumsum(shares), strict=True):
-        gap = prediction.mean - mean
-        mean = mean + gap * (share / (total or 1.0))
-        spread = spread + share * (gap * (prediction.mean - mean) + prediction.error**2)
-        noise = noise + share * prediction.noise**2
-    return Prediction(mean, np.sqrt(spread.clip(0)), np.sqrt(noise))
+def mixture(parts: Iterable[tuple[Prediction, Any]]) -> Prediction:
+    """As `average`, one at a time. Each has a log weight, or (rows, 1) of them."""
+    total: Any = -np.finfo(float).max
+    mean = spread = noise = np.zeros(())
+    for own, logs in parts:
+        total = np.logaddexp(total, logs)
+        share, gap = np.exp(logs - total), own.mean - mean
+        spread = (1 - share) * (spread + share * gap**2) + share * own.error**2
+        mean, noise = mean + share * gap, (1 - share) * noise + share * own.noise**2
+    return Prediction(mean, np.sqrt(spread), np.sqrt(noise))
 
 
 def normalized(name: str, weights: ArrayLike | None, count: int) -> FloatArray:
@@ -124,8 +123,9 @@ class Predictor:
         values, vectors = np.linalg.eigh(covariances)
         roots = vectors * np.sqrt(values.clip(0))[:, None, :]
         points, shares = _normal_points(centre.shape[1])
-        responses = (self.family.response(centre + roots @ point) for point in points)
-        blur = mixture((Prediction(mean, 0 * mean, 0 * mean) for mean in responses), shares)
+        means = (self.family.response(centre + roots @ point) for point in points)
+        parts = (Prediction(mean, 0 * mean, 0 * mean) for mean in means)
+        blur = mixture(zip(parts, np.log(shares), strict=True))
         if isinstance(self._factor.signature.child, Discrete):
             noise = np.sqrt((blur.mean * (1 - blur.mean) - blur.error**2).clip(0))
         else:

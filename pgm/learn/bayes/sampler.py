@@ -24,8 +24,7 @@ from pgm.infer.sampling.diagnostics import MAX_R_HAT, MIN_EFFECTIVE_SIZE
 from pgm.learn.bayes.completion import Completion
 from pgm.learn.bayes.conjugates import Conjugates, exact_only, with_blocks
 from pgm.learn.bayes.draws import ParameterDraws
-from pgm.learn.bayes.hamiltonian import MAX_DENSE, MAX_ENERGY_ERROR, Chain
-from pgm.learn.bayes.laplace import Spectrum
+from pgm.learn.bayes.hamiltonian import MAX_DENSE, MAX_ENERGY_ERROR, Chain, metric_root
 from pgm.learn.bayes.starts import chain_starts
 from pgm.learn.counting import ever_observed
 from pgm.learn.em.partitions import EStep
@@ -183,8 +182,7 @@ class _Gibbs(Chain):
         if len(point):
             target.given(model, complete(model).statistics)
             if len(point) <= MAX_DENSE and target.has_exact("fisher"):
-                spectrum = Spectrum.of(target.outer_product(point), 1e-10)
-                root = None if spectrum.undetermined.any() else spectrum.root
+                root = metric_root(target, point)
             super().__init__(target, point, root, _LEAPFROG_STEPS, rng)
 
     def warm_up(self, iterations: int) -> None:

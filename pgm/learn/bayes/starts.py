@@ -1,5 +1,6 @@
 """Where the sampler's chains start: apart, so that R-hat sees the modes that matter."""
 
+import contextlib
 import warnings
 from dataclasses import replace
 from functools import partial
@@ -11,7 +12,7 @@ from scipy.optimize import linear_sum_assignment
 
 from pgm.arrays import BoolArray, IntArray
 from pgm.data.encoded import Data
-from pgm.errors import PgmWarning
+from pgm.errors import ImpossibleEvidenceError, PgmWarning
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
 from pgm.infer.exact.passes import ExactPass
@@ -52,7 +53,9 @@ def chain_starts(
             for at in (at for at, own in enumerate(fits) if own is not fits[0]):
                 codes = _renumbered(states(fits[at]), best, hidden, graph)
                 given = replace(data, codes=np.where(hidden[:, None], codes, data.codes))
-                fits[at] = fit(fits[at].model, given)
+                # Structural zeros may forbid the other numbering.
+                with contextlib.suppress(ImpossibleEvidenceError):
+                    fits[at] = fit(fits[at].model, given)
     starts = [own.sample_model(rng) for own in fits]
     # No gradient step leaves the edge of a range, where a point estimate may lie.
     if bounded := [

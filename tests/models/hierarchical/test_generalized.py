@@ -57,6 +57,11 @@ def test_rows_with_no_target_add_nothing(family):
         fit.log_likelihoods(X, given)
 
 
+def test_an_unknown_family_is_blamed_before_the_targets():
+    with pytest.raises(pgm.ModelError, match="`family` is one of"):
+        MixedModel(family="gamma").fit(None, [0.5, 1.5, 2.5, 1.0], [0, 0, 1, 1])
+
+
 def test_separated_outcomes_get_a_warning():
     x = np.arange(8.0)
     with pytest.warns(pgm.PgmWarning, match="separate"):
