@@ -2,8 +2,6 @@
 
 import itertools
 import pickle
-import subprocess
-import sys
 
 import numpy as np
 import pandas as pd
@@ -11,6 +9,7 @@ import pytest
 from scipy.stats import multivariate_normal, norm
 
 import pgm
+from cli_support import command
 from pgm import Discrete, LinearGaussian, Real, Table, conditional
 
 SCHOOLS = pd.DataFrame(
@@ -182,7 +181,7 @@ def test_the_command_line_reads_the_groups(tmp_path):
     SCHOOLS.to_csv(tmp_path / "rows.csv", index=False)
     files = [str(tmp_path / name) for name in ("model.pgm", "rows.csv", "out.csv")]
     arguments = ["predict", *files[:2], "-o", files[2], "--log-evidence"]
-    subprocess.run([sys.executable, "-m", "pgm", *arguments], check=True)
+    assert command(*arguments).status == 0
     found, post = pd.read_csv(files[2]), pgm.JunctionTree(mixture()).query_cases(SCHOOLS)
     assert np.allclose(found[["kind=0", "kind=1"]], post["kind"])
     assert np.allclose(found["log_evidence"], post.log_evidence)

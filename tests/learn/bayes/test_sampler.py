@@ -55,7 +55,7 @@ def test_gradient_steps_match_quadrature():
     n = pgm.conditional(pgm.Count("n"), pgm.Poisson(P(prior=pgm.InverseGamma(3, 2))))
     graph = pgm.Graph([pgm.conditional(y, family, inputs=[x]), n])
     frame = {"x": np.array([1.0, -1, 2]), "y": np.array([2, 0, 1]), "n": np.array([0, 1, 0])}
-    draws = pgm.sample_parameters(graph, frame, draws=400, burn_in=80, chains=1, rng=0)
+    draws = pgm.sample_parameters(graph, frame, draws=400, burn_in=40, chains=1, rng=0)
     assert len(draws.gradient_steps) == 2
     grid = np.linspace(-5, 5, 2000)[:, None]
     logs = stats.poisson.logpmf(frame["y"], np.exp(grid * frame["x"])).sum(1) - grid[:, 0] ** 2 / 2
@@ -68,8 +68,12 @@ def test_gradient_steps_match_quadrature():
 
 
 def test_gewekes_test():
-    """Alternating data given parameters with one sweep leaves the prior as it is."""
-    z, x, y, n = pgm.Discrete("z", 2), pgm.Real("x"), pgm.Real("y"), pgm.Count("n")
+    """Alternating data given parameters with one sweep leaves the prior as it is.
+
+    Each member of the plates is a chain of its own, which starts from the prior.
+    """
+    chains, own = 30, (pgm.Discrete("z", 2), pgm.Real("x"), pgm.Real("y"), pgm.Count("n"))
+    z, x, y, n = (pgm.Plate(variable, chains) for variable in own)
     joint = pgm.LinearGaussian(covariance=P(prior=pgm.NormalInverseWishart(1, 2, 8, 6)))
     apart = pgm.LinearGaussian(
         P(0.0, frozen=True), P(prior=pgm.Normal(1, 0.25)), P(prior=pgm.InverseGamma(4, 3)),
@@ -92,19 +96,20 @@ def test_gewekes_test():
         "n.rate": stats.gamma(2, scale=0.5),
     }
     rng, seen = np.random.default_rng(0), []
-    model = pgm.Model(graph, dict.fromkeys(laws, 1.0) | {"z.probabilities": [0.2, 0.8]})
-    for _ in range(600):
+    start = {key: law.rvs(graph.blocks[key].shape, rng) for key, law in laws.items()}
+    start["z.probabilities"][:, 1] = 1 - start["z.probabilities"][:, 0]
+    start["x.mean"] = rng.normal(1, np.sqrt(start["x.covariance"][..., 0] / 2))
+    model = pgm.Model(graph, start)
+    for _ in range(30):
         frame = pgm.sample(model, 2, rng=rng)
-        frame = {name: frame[name] for name in "yn"}
+        frame = {name: own for name, own in frame.items() if name[0] in "yn"}
         (model,) = pgm.sample_parameters(
             model, frame, draws=1, burn_in=0, chains=1, rng=rng
         ).models()
-        seen.append([model.parameters[key].ravel()[0] for key in laws])
-    ranks = np.array(
-        [law.cdf(own) for law, own in zip(laws.values(), np.transpose(seen), strict=True)]
-    )
+        seen.append([model.parameters[key].reshape(chains, -1)[:, 0] for key in laws])
+    ranks = np.array([law.cdf(np.array(seen)[:, at]) for at, law in enumerate(laws.values())])
     for values, exact in ((ranks, 1 / 2), ((ranks - 0.5) ** 2, 1 / 12)):
-        batches = values.reshape(len(laws), 20, -1).mean(axis=2)
+        batches = values.mean(axis=1)
         assert (np.abs(batches.mean(1) - exact) < 4 * stats.sem(batches, axis=1)).all()
 
 

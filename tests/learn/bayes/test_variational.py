@@ -342,11 +342,11 @@ def test_chunks_threads_batches_and_checkpoints_reach_the_same_posterior(tmp_pat
 
     for frame, options in [
         (chunks, {}),
-        (chunks, {"batch_size": 40}),
-        ({"y": y}, {"batch_size": 40}),
+        (chunks, {"batch_size": 40, "n_init": 1}),
+        ({"y": y}, {"batch_size": 40, "n_init": 1}),
         ({"y": y}, {"n_init": 2, "n_jobs": 2}),
         ({"y": y}, {"checkpoint": path}),
-        ({"y": y[~np.isnan(y).all(axis=1)]}, {}),
+        ({"y": y[~np.isnan(y).all(axis=1)]}, {"n_init": 1}),
     ]:
         other = pgm.variational_bayes(mixture(), frame, rng=0, **options)
         assert other.lower_bound == pytest.approx(fit.lower_bound, abs=1e-5)
