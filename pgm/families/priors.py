@@ -96,6 +96,11 @@ class StandardPrior(Prior):
                     f"shape {value.shape}. Give one number, or one for each entry."
                 ) from None
 
+    @property
+    def separable(self) -> bool:
+        """Whether its entries are independent."""
+        return type(self).log_densities is not StandardPrior.log_densities
+
     def log_densities(self, value: FloatArray) -> FloatArray:
         """The log density of each entry."""
         raise NotImplementedError

@@ -125,8 +125,9 @@ def optimize(
 
     Args:
         method: "l-bfgs", "bfgs", "conjugate-gradient", "levenberg-marquardt", "momentum", or the
-            stochastic "sgd" or "adam". "irls" serves GLMs with nothing hidden, from any start; its
-            `tol` is a share of the deviance, and it takes no `validation` or `callback`.
+            stochastic "sgd" or "adam". "irls" serves GLMs with nothing hidden. It may choose a
+            better start, its `tol` is a share of the deviance, and it takes no `validation` or
+            `callback`.
         max_iter: The most steps, or epochs of a stochastic method.
         tol: Stop when steps gain less than this in total, with the weights scaled to average 1.
             With 0, go on while any step gains.

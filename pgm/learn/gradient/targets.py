@@ -126,11 +126,16 @@ class Target:
         """Minus the (size, size) Hessian of the log prior and the decay."""
         point = self.packing.checked(vector)
         total = np.diag(self.precisions)
-        for key in self.priors:
-            part = self.packing.slices[key]
-            slope = partial(self._prior_slope, key)
-            columns = [along(slope, point[part], unit) for unit in np.eye(len(point[part]))]
-            total[part, part] -= symmetric(np.array(columns))
+        for key, prior in self.priors.items():
+            part, slope = self.packing.slices[key], partial(self._prior_slope, key)
+            is_elementwise = isinstance(self.packing.transforms[key], ElementwiseTransform)
+            if is_elementwise and getattr(prior, "separable", False):
+                # One difference then gives the whole diagonal.
+                move = np.abs(point[part]).clip(1)
+                total[part, part] -= np.diag(along(slope, point[part], move) / move)
+            else:
+                columns = [along(slope, point[part], unit) for unit in np.eye(len(point[part]))]
+                total[part, part] -= symmetric(np.array(columns))
         return total
 
     def _prior_slope(self, key: str, coordinates: FloatArray) -> FloatArray:

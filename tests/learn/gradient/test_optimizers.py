@@ -31,7 +31,9 @@ def test_every_method_reaches_the_maximum_of_scikit_learn(method):
     peer = LogisticRegression(C=0.5, tol=1e-10).fit(frame["x"], frame["y"])
     tolerance = 5e-3 if method in ("sgd", "adam") else 1e-4
     assert_allclose(fit.model.parameters["y.weights"], peer.coef_, atol=tolerance)
-    assert fit.converged and fit.history[0] == objective.value(objective.vector)
+    # That of "irls" is counted back from its end.
+    start = pytest.approx(fit.history[0]) if method == "irls" else fit.history[0]
+    assert fit.converged and start == objective.value(objective.vector)
 
 
 def test_a_rate_that_is_far_too_high_recovers():

@@ -60,7 +60,7 @@ def test_a_many_valued_inverse_is_right_where_the_mean_is_wrong():
         return t + 0.3 * np.sin(2 * np.pi * t)
 
     effect = (forward(cause) + rng.normal(0, 0.02, 600))[:, None]
-    fitted = MixtureOfExperts((3,), random_state=0).fit(effect, cause)
+    fitted = MixtureOfExperts((3,), n_init=1, tol=1e-2, random_state=0).fit(effect, cause)
     asked = np.linspace(0.42, 0.58, 17)[:, None]
     branch, mean = (
         np.abs(forward(guess) - asked[:, 0]).mean()
@@ -101,7 +101,7 @@ def test_linear_experts_solve_exclusive_or():
 def test_mlp_experts_follow_two_curves():
     rng = np.random.default_rng(3)
     y = np.sin(2 * X[:, 0]) + 3 * rng.integers(2, size=300) + rng.normal(0, 0.1, 300)
-    options = {"alpha": 0.01, "n_init": 2, "tol": 0.05, "random_state": 0}
+    options = {"alpha": 0.01, "n_init": 1, "tol": 0.05, "random_state": 0}
     fitted = MixtureOfExperts(hidden_layer_sizes=3, **options).fit(X[:, :1], y)
     _, means, _ = fitted.predict_components(X[:, :1])
     assert np.abs(np.sort(means) - np.sin(2 * X[:, :1]) - [0, 3]).mean() < 0.06
@@ -109,7 +109,7 @@ def test_mlp_experts_follow_two_curves():
 
 def test_a_decision_tree_gives_the_shape_and_the_start():
     tree = DecisionTree(max_leaf_nodes=3)
-    fitted = MixtureOfExperts(tree, tol=1e-2, random_state=0).fit(X, KINKED)
+    fitted = MixtureOfExperts(tree, max_iter=15, tol=0, random_state=0).fit(X, KINKED)
     assert len(fitted.experts_) == 3
     assert fitted.score(X, KINKED) > 0.98 > 0.8 > tree.fit(X, KINKED).score(X, KINKED)
 

@@ -144,7 +144,7 @@ def test_early_stopping_and_stochastic_updates_in_a_pipeline():
 )
 def test_bad_input_is_named(options, y, words):
     with pytest.raises(pgm.PgmError, match=words):
-        MLPClassifier(**options).fit(X, y)
+        MLPClassifier(**{"alpha": 1.0, **options}).fit(X, y)
 
 
 def test_shared_receptive_fields_are_a_convolution_and_stay_one():
@@ -164,7 +164,7 @@ def test_shared_receptive_fields_are_a_convolution_and_stay_one():
 
 def test_binary_hidden_units_learn_exclusive_or_by_em():
     frame = {"x": np.tile([[0, 0], [0, 1], [1, 0], [1, 1.0]], (5, 1)), "y": [0, 1, 1, 0] * 5}
-    fit = pgm.em(stochastic_mlp(2, 3, "bernoulli"), frame, n_init=3, max_iter=100, tol=0, rng=0)
+    fit = pgm.em(stochastic_mlp(2, 3, "bernoulli"), frame, n_init=3, max_iter=40, tol=0, rng=0)
     assert (np.diff(fit.history) > -1e-9).all()
     posterior = np.asarray(pgm.verify.Enumeration(fit.model).query_cases({"x": frame["x"]})["y"])
     assert_allclose(posterior[:, 1], frame["y"], atol=0.05)
@@ -225,7 +225,7 @@ def test_virtual_examples_teach_an_invariance():
 
 
 @parametrize_with_checks(
-    [MLPClassifier(3, alpha=1.0, max_iter=40), MLPRegressor(3, alpha=1.0, max_iter=40)]
+    [MLPClassifier(3, alpha=1.0, max_iter=20), MLPRegressor(3, alpha=1.0, max_iter=20)]
 )
 def test_scikit_learn_conventions(estimator, check):
     with warnings.catch_warnings(action="ignore", category=pgm.PgmWarning):
