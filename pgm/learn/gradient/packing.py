@@ -176,8 +176,10 @@ class Packing:
             if key in gradients:
                 value = model.parameters[key]
                 vector[self.slices[key]] = coordinates.pull_back(value, gradients[key])
-        for start, transition in model.graph.derived.items():
-            bound = model.graph.bindings[start].values()
+        derived, bindings = model.graph.derived, model.graph.bindings
+        for transition in dict.fromkeys(derived.values()):
+            # One difference moves all of a transition's starts.
+            bound = (b for n in derived if derived[n] == transition for b in bindings[n].values())
             flows = {b.key: gradients[b.key] for b in bound if b.key in gradients}
             for key in self._keys_of(transition) if flows else ():
                 vector[self.slices[key]] += self._through_start(model, key, flows)

@@ -235,7 +235,12 @@ class CholeskyTransform(Transform):
         self.is_log = np.broadcast_to(self._eye, start.shape).ravel()[self.entries]
 
     def _root(self, value: FloatArray) -> FloatArray:
-        return np.asarray(np.linalg.cholesky(np.where(self._moves, value, self._eye)), float)
+        value = np.where(self._moves, value, self._eye)
+        try:
+            return np.asarray(np.linalg.cholesky(value), float)
+        except np.linalg.LinAlgError:
+            # Rounding can leave a nearly singular product of roots indefinite.
+            return np.asarray(np.linalg.cholesky(value * (1 + 1e-13 * self._eye)), float)
 
     def pack(self, value: FloatArray) -> FloatArray:
         vector = self._root(value).ravel()[self.entries]

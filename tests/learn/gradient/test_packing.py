@@ -125,3 +125,11 @@ def test_the_batches_of_a_hidden_child_become_soft_targets():
     expected = sum(family.gradient(params, *batch[1:])["weights"] for batch in rows.parts)
     gradients = expected_gradient(pgm.Model(pgm.Graph([factor])), {0: rows})
     assert_allclose(gradients["y.weights"], expected)
+
+
+def test_a_covariance_that_rounds_to_singular_still_has_a_gradient():
+    factor = pgm.conditional(pgm.Real("y", 2), pgm.LinearGaussian(0.0, covariance=1.0))
+    packing = Packing(pgm.Model(pgm.Graph([factor])), ["y.covariance"])
+    model = packing.unpack([0.0, 1.0, np.log(1e-9)])
+    # The trace is exp(2 a) + b**2 + exp(2 c).
+    assert_allclose(packing.pull_back(model, {"y.covariance": np.eye(2)}), [2, 2, 0], atol=1e-9)
