@@ -41,6 +41,8 @@ def mutated(content, rng):
 def fuzz(path, content, read):
     rng, refusals = random.Random(0), 0
     for _ in range(MUTANTS):
+        # Some file systems flush a file that is rewritten in place.
+        path.unlink(missing_ok=True)
         path.write_bytes(mutated(content, rng))
         try:
             with warnings.catch_warnings(action="error"):

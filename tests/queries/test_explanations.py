@@ -111,8 +111,8 @@ def test_impossible_evidence_is_refused():
 
 
 def test_a_wide_graph_is_refused_before_any_table_is_made():
-    variables = [pgm.Discrete(f"v{number}", 2) for number in range(45)]
-    factors = [pgm.potential(pair, 1 + np.eye(2)) for pair in itertools.combinations(variables, 2)]
+    variables = [pgm.Discrete(f"v{number}", 8) for number in range(15)]
+    factors = [pgm.potential(pair, 1 + np.eye(8)) for pair in itertools.combinations(variables, 2)]
     with pytest.raises(pgm.BudgetError, match="entries"):
         k_most_probable(pgm.Model(pgm.Graph(factors)), 2)
 

@@ -89,13 +89,19 @@ class Delimited:
 
     def cells(self, texts: Sequence[str]) -> list[Sequence[str]]:
         """The cells of a few records of any widths."""
-        _, others = self._parsed(texts, 1)
-        widths = [others.get(row, 1) for row in range(len(texts))]
+        # Each call of Arrow's parser starts a thread, so it is kept for quotes.
+        if has_quotes := any('"' in text for text in texts):
+            _, others = self._parsed(texts, 1)
+            widths = [others.get(row, 1) for row in range(len(texts))]
+        else:
+            widths = [1 + text.count(self._mark) for text in texts]
         if (most := max(widths, default=1)) > MAX_COLUMNS:
             raise FormatError(
                 f"{self.name} has over {MAX_COLUMNS:,} columns, the limit. Put each row on a line "
                 "of its own."
             )
+        if not has_quotes:
+            return [text.split(self._mark) for text in texts]
         padded = [text + self._mark * (most - n) for text, n in zip(texts, widths, strict=True)]
         rows = zip(*(column.to_pylist() for column in self._parsed(padded, most)[0]), strict=True)
         return [row[:width] for row, width in zip(rows, widths, strict=True)]

@@ -40,6 +40,9 @@ def find_header(
         raise DataError(f"{name} has no line {header_line}. `header_line` counts from 1.")
     announced = _SEPARATOR_LINE.fullmatch(lines[0])
     candidates = delimiter or (announced[1] if announced else _SEPARATORS + " " * bool(columns))
+    # All the marks that are in no line give one reading, so the first stands for them.
+    absent = [mark for mark in candidates if not any(mark in line for line in lines)]
+    candidates = "".join(mark for mark in candidates if mark not in absent[1:])
     skipped = header_line - 1 if header_line else int(bool(announced))
     unclosed: list[FormatError] = []
     readings = {

@@ -1,6 +1,7 @@
 """A raw table as variables and encoded data, and as the rows that a search scores."""
 
 import re
+import unicodedata
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -155,11 +156,15 @@ def read_table(
     return replace(table, data=replace(data, weights=shell.weights, lengths=shell.lengths))
 
 
+def _folded(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split()).rstrip(".")
+
+
 def _doubt(states: Sequence[str]) -> str:
     """What looks like a slip among a column's states, with its remedy. `a` may differ from `A`."""
     spellings: dict[str | float, str] = {}
     for state in states:
-        meaning = float(state) if _NUMBER.fullmatch(state) else " ".join(state.casefold().split())
+        meaning = float(state) if _NUMBER.fullmatch(state) else _folded(state)
         if (first := spellings.setdefault(meaning, state)) != state:
             return f"both {first!r} and {state!r}, which are taken as two states. Spell them alike."
     words = [state for meaning, state in spellings.items() if isinstance(meaning, str)]

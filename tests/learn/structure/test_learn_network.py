@@ -204,6 +204,7 @@ def test_contradictions_and_slips_are_named(options, message):
     ("cells", "doubt"),
     [
         (["Yes", "yes ", "no"], "both 'Yes' and 'yes '"),
+        (["caf\u00e9", "cafe\u0301.", "tea"], "both 'caf.*' and 'caf"),
         (["1", "1.0", "refused"], "both '1' and '1.0'"),
         ([*map(str, range(20, 40)), "?"], r"'\?' among its numbers"),
     ],
