@@ -52,7 +52,7 @@ def discrete_number(graph: Graph, name: Any, role: str) -> int:
     variable = graph.variables[number]
     if not isinstance(variable, Discrete):
         raise UnsupportedError(
-            f"{variable.name!r} is not discrete, so it cannot be {role}. Read its mean and "
-            "variance from JunctionTree.query instead."
+            f"{variable.name!r} is not discrete, so it cannot be {role}. Bin it, as "
+            "learn_network does with `bins`, or read its mean and variance from a query."
         )
     return number

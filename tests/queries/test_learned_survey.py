@@ -46,3 +46,42 @@ def test_a_fit_in_place_of_its_model_is_told_so(survey):
     ):
         with pytest.raises(pgm.DataError, match=r"not a NetworkFit.*`\.model`"):
             ask()
+
+
+@pytest.mark.parametrize(
+    "evidence", [{}, {"spend": 9.0}, {"spend": 9.0, "town": True}, {"age": 30, "spend": 9.0}]
+)
+def test_real_columns_are_evidence_for_a_decision(survey, evidence):
+    frame, noise = survey[0], np.random.default_rng(1).normal(size=(2, 300))
+    age = 50 - 9 * (frame.vote == "for") + 8 * noise[0]
+    frame = frame.assign(age=age, spend=0.2 * age + frame.town + noise[1])
+    arcs = [("town", "vote"), ("vote", "age"), ("age", "spend"), ("town", "spend")]
+    model = pgm.learn_network(frame, required=arcs).model
+    gain = pgm.utility("gain", [CALL, model.variables["vote"]], GAINS)
+    best = queries.best_policy(pgm.edit.replace_factor(model, pgm.decision(CALL), gain), evidence)
+    chance = pgm.verify.Enumeration(model).query(evidence)["vote"]["for"]
+    assert best.options["call"] == pytest.approx({"yes": 18 * chance - 8, "no": 0})
+    assert "spend" in best.model.variables
+
+
+def test_a_real_that_follows_an_open_decision_is_no_evidence_yet():
+    bill = pgm.conditional(
+        pgm.Real("bill"), pgm.LinearGaussian([1, 0], covariance=1), switch=[CALL]
+    )
+    model = pgm.Model(pgm.Graph([pgm.decision(CALL), bill, pgm.utility("gain", [CALL], [1, 0])]))
+    assert queries.best_policy(model).expected_utility == 1
+    with pytest.raises(pgm.DataError, match="open decision 'call'"):
+        queries.best_policy(model, {"bill": 0.5})
+
+
+def test_each_of_many_readings_weighs_only_its_own_switch():
+    parts, factors = [pgm.Discrete(f"part{n}", 2) for n in range(40)], [pgm.decision(CALL)]
+    for part in parts:
+        reading = pgm.LinearGaussian([0, 1], covariance=1)
+        factors += [pgm.conditional(part, pgm.Table([0.5, 0.5]))]
+        factors += [pgm.conditional(pgm.Real(f"{part.name} reads"), reading, switch=[part])]
+    model = pgm.Model(
+        pgm.Graph([*factors, pgm.utility("gain", [CALL, parts[0]], [[0, 1], [0, 0]])])
+    )
+    best = queries.best_policy(model, {f"{part.name} reads": 2.5 for part in parts})
+    assert best.expected_utility == pytest.approx(1 / (1 + np.exp(-2)))

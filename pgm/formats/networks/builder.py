@@ -3,36 +3,29 @@
 import math
 from collections.abc import Callable, Container, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 
 from pgm.arrays import BoolArray, FloatArray
 from pgm.errors import FormatError, ModelError, nearest_names
 from pgm.families.table import Table
-from pgm.formats import limits, unread
+from pgm.formats import unread
 from pgm.formats.networks import names
+from pgm.formats.networks.tables import MAX_ROUNDING, oversize, with_axes, without_negative_rounding
 from pgm.formats.source import Source, excerpt
 from pgm.graph.decisions import Decision, Utility, with_a_child
 from pgm.graph.factors import Factor, conditional
 from pgm.graph.family import Family
 from pgm.graph.graph import Graph
-from pgm.graph.limits import MAX_AXES
 from pgm.graph.model import Model
 from pgm.graph.parameters import Parameter
 from pgm.graph.variables import Discrete, Real, Variable
 
-#: A row this far from summing to one is taken as rounded, and beyond `_QUIET_ROUNDING` reported.
-MAX_ROUNDING = 0.02 + 1e-12
+#: A row further than this from summing to one is reported.
 _QUIET_ROUNDING = 1e-3 + 1e-12
 #: A row this near is left alone, so that writing and reading changes no bit.
 _FLOAT_ROUNDING = 1e-14
-#: How far below zero an entry may lie, as a share of the largest: 1 - sum in single precision.
-_NEGATIVE_ROUNDING = 1e-5
-#: A table over more variables than this loses its one-state parents, which select nothing.
-_MAX_IDLE_AXES = 32
-
-T = TypeVar("T")
 
 
 class NetworkBuilder:
@@ -357,46 +350,6 @@ class NetworkBuilder:
             )
         unread.record(cast(Graph, model) if is_bare else model.graph, self.source, self.unread)
         return model
-
-
-def with_axes(scope: Sequence[T], size: Callable[[T], int]) -> list[T]:
-    """The variables of a scope, child last, that have an axis in its table."""
-    if len(scope) <= _MAX_IDLE_AXES:
-        return list(scope)
-    return [*(parent for parent in scope[:-1] if size(parent) > 1), scope[-1]]
-
-
-def without_negative_rounding(rows: FloatArray) -> FloatArray:
-    """The rows with zero for each entry that only rounding has taken below it."""
-    if rows.min() >= 0:
-        return rows
-    least = -_NEGATIVE_ROUNDING * np.nan_to_num(rows, posinf=0.0).max(axis=-1, keepdims=True)
-    return np.where((rows < 0) & (rows >= least), 0.0, rows)
-
-
-def rescaled(table: FloatArray) -> FloatArray:
-    """A conditional table whose rounded rows sum to one. A row further off is left as it is."""
-    table = without_negative_rounding(table)
-    totals = table.clip(max=2).sum(axis=-1, keepdims=True)
-    return np.asarray(table / np.where(np.abs(totals - 1) <= MAX_ROUNDING, totals, 1.0))
-
-
-def first_parent_fastest(table: FloatArray) -> FloatArray:
-    """A table whose values came in aGrUM's order: the child fastest, and then the first parent."""
-    *parents, states = table.shape
-    return np.moveaxis(table.reshape(*reversed(parents), states).T, 0, -1)
-
-
-def oversize(shape: Sequence[int], entries_so_far: int) -> str:
-    """The end of a sentence that refuses a table of this shape, or "" if it is within limits."""
-    if len(shape) > MAX_AXES:
-        return f"has {len(shape)} variables, over the limit of {MAX_AXES}. Split it."
-    if entries_so_far + math.prod(shape) > limits.MAX_TABLE_ENTRIES:
-        return (
-            f"has {math.prod(shape):,} entries, which takes the model over the limit of "
-            f"{limits.MAX_TABLE_ENTRIES:,}. Give it fewer parents or states."
-        )
-    return ""
 
 
 def assemble(

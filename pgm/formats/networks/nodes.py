@@ -13,7 +13,7 @@ from pgm.errors import FormatError
 from pgm.families.table import Table
 from pgm.formats import limits
 from pgm.formats.networks import names
-from pgm.formats.networks.builder import oversize
+from pgm.formats.networks.tables import oversize
 from pgm.formats.source import warn
 from pgm.graph.decisions import Decision, Utility, listed
 from pgm.graph.factors import Factor

@@ -11,8 +11,8 @@ import numpy as np
 from pgm.arrays import FloatArray
 from pgm.errors import ModelError, UnsupportedError
 from pgm.families.table import Table
-from pgm.formats.networks.builder import oversize, rescaled, with_axes
 from pgm.formats.networks.nodes import conditional_tables, network_nodes, potential_tables, refusal
+from pgm.formats.networks.tables import oversize, rescaled, with_axes
 from pgm.graph.decisions import decision, utility
 from pgm.graph.factors import Factor, conditional, potential
 from pgm.graph.graph import Graph
@@ -22,17 +22,23 @@ from pgm.graph.variables import Discrete
 
 def from_pyagrum(network: Any) -> Model:
     """The model of a pyAgrum `BayesNet`, `MarkovRandomField` or `InfluenceDiagram`."""
-    if hasattr(network, "utility"):
-        return _from_diagram(network)
-    directed = hasattr(network, "cpt")
+    is_diagram, directed = hasattr(network, "utility"), hasattr(network, "cpt")
     if not (directed or hasattr(network, "factors")):
         raise _wrong_kind(network, "a pyAgrum BayesNet, MarkovRandomField or InfluenceDiagram")
-    nodes = sorted(network.nodes())
-    theirs = [network.variable(node) for node in nodes]
-    variables = {v.name(): Discrete(v.name(), v.labels()) for v in theirs}
-    tensors = map(network.cpt, nodes) if directed else map(network.factor, network.factors())
+    theirs = {node: network.variable(node) for node in sorted(network.nodes())}
+    variables = {v.name(): Discrete(v.name(), v.labels()) for v in theirs.values()}
     factors, entries = [], 0
-    for tensor in tensors:
+    for node in theirs if directed else network.factors():
+        if is_diagram and network.isDecisionNode(node):
+            *seen, own = (
+                variables[theirs[n].name()] for n in [*sorted(network.parents(node)), node]
+            )
+            factors.append(decision(own, seen))
+            continue
+        is_utility = is_diagram and network.isUtilityNode(node)
+        tensor = getattr(network, "utility" if is_utility else "cpt" if directed else "factor")(
+            node
+        )
         # A tensor lists its fastest variable first, and its array has that axis last.
         scope = [variables[name] for name in reversed(tensor.names)]
         scope = with_axes(scope, lambda variable: variable.size)
@@ -41,47 +47,50 @@ def from_pyagrum(network: Any) -> Model:
             raise ModelError(f"The table of {scope[-1].name!r} {problem}")
         table = _listed(tensor).reshape(shape)
         entries += table.size
-        factors.append(_conditional(scope, table) if directed else potential(scope, table))
-    labels = {v.name(): v.description() for v in theirs if v.description() not in ("", v.name())}
-    name = network.propertyWithDefault("name", "")
-    return Model(Graph(factors, variables=variables.values(), name=name, labels=labels))
-
-
-def _from_diagram(diagram: Any) -> Model:
-    nodes = {diagram.variable(node).name(): node for node in sorted(diagram.nodes())}
-    variables = {name: Discrete(name, diagram.variable(n).labels()) for name, n in nodes.items()}
-    factors = []
-    for name, node in nodes.items():
-        parents = [diagram.variable(parent).name() for parent in sorted(diagram.parents(node))]
-        if diagram.isDecisionNode(node):
-            factors.append(decision(variables[name], [variables[parent] for parent in parents]))
-            continue
-        is_utility = diagram.isUtilityNode(node)
-        tensor = diagram.utility(node) if is_utility else diagram.cpt(node)
-        scope = [variables[own] for own in reversed(tensor.names)]
-        table = _listed(tensor).reshape([variable.size for variable in scope])
-        factors.append(
-            utility(name, scope[:-1], table[..., 0]) if is_utility else _conditional(scope, table)
-        )
-    texts = {name: diagram.variable(node).description() for name, node in nodes.items()}
+        if is_utility:
+            factors.append(utility(scope[-1].name, scope[:-1], table[..., 0]))
+        else:
+            factors.append(_conditional(scope, table) if directed else potential(scope, table))
+    texts = {v.name(): v.description() for v in theirs.values()}
     labels = {name: text for name, text in texts.items() if text not in ("", name)}
-    return Model(Graph(factors, name=diagram.propertyWithDefault("name", ""), labels=labels))
+    name, order = network.propertyWithDefault("name", ""), () if is_diagram else variables.values()
+    return Model(Graph(factors, variables=order, name=name, labels=labels))
 
 
-def _to_diagram(model: Model, gum: Any) -> Any:
-    nodes, diagram = network_nodes(model, "pyAgrum", diagrams=True), gum.InfluenceDiagram()
-    diagram.setProperty("name", model.graph.name)
-    adders = {"decision": diagram.addDecisionNode, "utility": diagram.addUtilityNode}
+def to_pyagrum(model: Model) -> Any:
+    """A pyAgrum `BayesNet`, `InfluenceDiagram` or, if there are potentials, `MarkovRandomField`."""
+    gum, is_diagram = _library("pyagrum"), bool(model.graph.decisions or model.graph.utilities)
+    if not (is_diagram or model.graph.is_directed):
+        return _to_field(model, gum)
+    nodes = network_nodes(model, "pyAgrum", diagrams=True)
+    network = gum.InfluenceDiagram() if is_diagram else gum.BayesNet()
+    network.setProperty("name", model.graph.name)
     for node in nodes:
-        variable = _gum_variable(gum, node.name, node.label, node.states or ("0",))
-        adders.get(node.kind, diagram.addChanceNode)(variable)
+        add = f"add{(node.kind or 'chance').title()}Node" if is_diagram else "add"
+        getattr(network, add)(_gum_variable(gum, node.name, node.label, node.states or ("0",)))
     for number, node in enumerate(nodes):
         for parent in reversed(node.parents):
-            diagram.addArc(parent, number)
+            network.addArc(parent, number)
         if node.kind != "decision":
-            tensor = diagram.utility(number) if node.kind else diagram.cpt(number)
+            tensor = network.utility(number) if node.kind else network.cpt(number)
             tensor.fillWith(node.table.ravel().tolist())
-    return diagram
+    return network
+
+
+def _to_field(model: Model, gum: Any) -> Any:
+    tables, field = _merged_tables(model, "pyAgrum"), gum.MarkovRandomField(model.graph.name)
+    for variable in (v for v in model.variables if isinstance(v, Discrete)):
+        label = model.graph.labels.get(variable.name, "")
+        field.add(_gum_variable(gum, variable.name, label, variable.states))
+    field.beginTopologyTransformation()
+    for scope, _ in tables:
+        field.addFactor([model.variables[number].name for number in reversed(scope)])
+    field.endTopologyTransformation()
+    for scope, table in tables:
+        tensor = field.factor(set(scope))
+        axes = [scope.index(model.variables.number(name)) for name in reversed(tensor.names)]
+        tensor.fillWith(table.transpose(axes).ravel().tolist())
+    return field
 
 
 def _gum_variable(gum: Any, name: str, label: str, states: tuple[str, ...]) -> Any:
@@ -98,32 +107,6 @@ def _listed(tensor: Any) -> FloatArray:
     stored.fillWith(tensor)
     idle = [v.name() for v in tensor.variablesSequence()[1:] if v.domainSize() == 1]
     return np.array((stored.sumOut(idle) if idle else stored).toarray(), dtype=np.float64)
-
-
-def to_pyagrum(model: Model) -> Any:
-    """A pyAgrum `BayesNet`, `InfluenceDiagram` or, if there are potentials, `MarkovRandomField`."""
-    gum = _library("pyagrum")
-    if model.graph.decisions or model.graph.utilities:
-        return _to_diagram(model, gum)
-    directed = model.graph.is_directed
-    tables = conditional_tables(model, "pyAgrum") if directed else _merged_tables(model, "pyAgrum")
-    network = (gum.BayesNet if directed else gum.MarkovRandomField)(model.graph.name)
-    for variable in _variables(model):
-        label = model.graph.labels.get(variable.name, "")
-        network.add(_gum_variable(gum, variable.name, label, variable.states))
-    network.beginTopologyTransformation()
-    for scope, _ in tables:
-        if directed:
-            for parent in reversed(scope[:-1]):
-                network.addArc(parent, scope[-1])
-        else:
-            network.addFactor([model.variables[number].name for number in reversed(scope)])
-    network.endTopologyTransformation()
-    for scope, table in tables:
-        tensor = network.cpt(scope[-1]) if directed else network.factor(set(scope))
-        axes = [scope.index(model.variables.number(name)) for name in reversed(tensor.names)]
-        tensor.fillWith(table.transpose(axes).ravel().tolist())
-    return network
 
 
 def from_pgmpy(network: Any) -> Model:
@@ -193,10 +176,6 @@ def _library(module: str) -> Any:
 
 def _wrong_kind(network: object, wanted: str) -> ModelError:
     return ModelError(f"This {type(network).__name__} cannot be converted. Pass {wanted}.")
-
-
-def _variables(model: Model) -> list[Discrete]:
-    return [variable for variable in model.variables if isinstance(variable, Discrete)]
 
 
 def _conditional(scope: list[Discrete], table: FloatArray) -> Factor:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from pgm.arrays import FloatArray
-from pgm.formats.networks.builder import MAX_ROUNDING, first_parent_fastest, rescaled
+from pgm.formats.networks.tables import MAX_ROUNDING, first_parent_fastest, rescaled
 from pgm.formats.source import Source
 from pgm.graph.parameters import ROW_SUM_TOLERANCE
 

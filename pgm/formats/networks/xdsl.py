@@ -12,9 +12,10 @@ import numpy as np
 from pgm.arrays import FloatArray
 from pgm.families.noisy_max import NoisyMax
 from pgm.formats.networks import names
-from pgm.formats.networks.builder import NetworkBuilder, first_parent_fastest
+from pgm.formats.networks.builder import NetworkBuilder
 from pgm.formats.networks.layout import positions
 from pgm.formats.networks.nodes import Node, spelled_nodes
+from pgm.formats.networks.tables import first_parent_fastest
 from pgm.formats.networks.xdsl_nodes import definitions
 from pgm.formats.networks.xml_tree import HEADER, Element, escaped, holds, parse_xml
 from pgm.formats.source import NUMBER, Source, excerpt

@@ -76,8 +76,9 @@ class Counterfactual(Summarized, Mapping[str, Any]):
                 f"The model does not determine what {', '.join(repr(v.name) for v in variables)} "
                 f"would have been: the distribution of {', '.join(map(repr, doubts))} does not say "
                 "how one case responds to other causes. Ask for `.bounds` of a discrete variable, "
-                "or use NoisyOr, LinearGaussian, or a table of zeros and ones with a parent for "
-                "its noise."
+                "or use NoisyOr, a table of zeros and ones with a parent for its noise, or a "
+                "LinearGaussian whose covariance stays the same and which reads no block from an "
+                "Input."
             )
         return labelled(np.asarray(belief), variables) if isinstance(belief, Marginal) else belief
 

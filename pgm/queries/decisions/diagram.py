@@ -77,9 +77,9 @@ class Diagram:
 def lowered(model: Model, evidence: Any, remember: bool) -> Diagram:
     """The diagram, checked. Evidence on a decision says that it has been made."""
     graph, sizes = require_model(model).graph, model.variables.sizes.tolist()
-    _require_discrete(graph)
+    _require_diagram(graph)
     data = encode_evidence(graph, evidence)
-    for number in data.values:
+    for number in set(graph.utilities).intersection(data.values):
         name = graph.variables[number].name
         raise DataError(f"The utility {name!r} cannot be evidence. Observe its parents instead.")
     for number in set(graph.decisions).intersection(data.likelihoods):
@@ -87,6 +87,11 @@ def lowered(model: Model, evidence: Any, remember: bool) -> Diagram:
     given = {v: state for v, state in enumerate(data.codes[:, 0].tolist()) if state >= 0}
     known = {v: 0 for v, size in enumerate(sizes) if size == 1} | given
     conditionals, potentials, utilities, observes = model.kept.get(Diagram, lambda: _tables(model))
+    if data.values:
+        # Imported here, since networkx takes longer to load than a diagram to solve.
+        from pgm.queries.decisions.reals import likelihoods
+
+        potentials = [*potentials, *likelihoods(model, data)]
     parents = {child: table.scope[:-1] for child, table in conditionals.items()} | observes
     facts = [*given, *data.likelihoods, *(v for table in potentials for v in table.scope)]
     order = _decision_order(graph, parents, observes.keys() - given.keys(), facts, remember)
@@ -106,18 +111,20 @@ def lowered(model: Model, evidence: Any, remember: bool) -> Diagram:
     return Diagram(sizes, chances, [table.at(known) for table in utilities], seen, remember)
 
 
-def _require_discrete(graph: Graph) -> None:
+def _require_diagram(graph: Graph) -> None:
     require_one_case(graph, "A diagram is solved as")
     if not graph.utilities:
         raise ModelError(
             "The graph has no utility, so no policy is best. Add one with pgm.utility; "
             "pgm.edit.replace_factor adds it to a model."
         )
-    for number in set(np.flatnonzero(graph.variables.sizes == 0).tolist()) - set(graph.utilities):
-        raise UnsupportedError(
-            f"{graph.variables[number].name!r} is not discrete, as the chance nodes of an "
-            "influence diagram must be. Bin it."
-        )
+    for factor in graph.factors:
+        if not all(factor.sizes) and (factor.sizes[-1] or not factor.directed):
+            real = factor.scope[factor.sizes.index(0)]
+            raise UnsupportedError(
+                f"{real.name!r} is not discrete, so in an influence diagram it can have only real "
+                f"children, unlike in {factor.name}. Bin it."
+            )
 
 
 def _tables(model: Model) -> tuple[dict[int, Table], list[Table], list[Table], dict[int, Scope]]:
@@ -127,6 +134,8 @@ def _tables(model: Model) -> tuple[dict[int, Table], list[Table], list[Table], d
     for number, factor in enumerate(graph.factors):
         if isinstance(factor.family, Decision):
             observes |= {row[-1]: tuple(row[:-1]) for row in graph.scopes[number].tolist()}
+            continue
+        if not (all(factor.sizes) or isinstance(factor.family, Utility)):
             continue
         for table in _copies(model, number):
             if isinstance(factor.family, Utility):
