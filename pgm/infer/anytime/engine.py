@@ -19,9 +19,9 @@ from pgm.errors import (
     ImpossibleEvidenceError,
     UnsupportedError,
 )
+from pgm.graph.graph import Graph
 from pgm.graph.model import Model
-from pgm.graph.variables import Plate, Variable
-from pgm.infer import ancestral
+from pgm.graph.variables import Count, Discrete, Plate, Variable
 from pgm.infer.anytime.barren import forward_marginals
 from pgm.infer.anytime.branching import consistent
 from pgm.infer.anytime.maximizing import Maximizing
@@ -184,10 +184,9 @@ class Anytime:
         kind = "exact" if maximizing.is_exact() else "lower bound"
         codes, starts = data.codes.copy(), bounds(graph.variables.sizes[hidden])
         codes[hidden, 0] = self._best(contest, evidence) - starts[:-1]
-        numbers = {graph.variables[v].name: int(codes[v, 0]) for v in asked.tolist()}
-        columns = ancestral.decoded(graph, Data(codes, data.values))
+        numbers, values = _named(graph, Data(codes, data.values), asked, is_whole)
         return BoundedExplanation(
-            {name: columns[name][0] for name in (columns if is_whole else numbers)},
+            values,
             contest.lower,
             numbers,
             upper_bound=contest.upper,
@@ -223,6 +222,27 @@ class Anytime:
         return BoundedEvidence(
             estimate, lower, upper, probable, error, False, facts | _timing(contest)
         )
+
+
+def _named(
+    graph: Graph, data: Data, asked: IntArray, is_whole: bool
+) -> tuple[dict[str, int], dict[str, Any]]:
+    """By name, the state numbers of `asked`, and the values of those or of all.
+
+    It comes after the time is up, so it makes no object for each member of a plate.
+    """
+    variables, codes, numbers, values = graph.variables, data.codes[:, 0].tolist(), {}, {}
+    listed = np.arange(len(variables)) if is_whole else asked
+    owners = np.searchsorted(variables.starts, listed, "right") - 1
+    for number, owner in zip(listed.tolist(), owners.tolist(), strict=True):
+        group, kind = variables.groups[owner], variables.prototypes[owner]
+        name = group.name if group is kind else f"{group.name}[{number - variables.starts[owner]}]"
+        if isinstance(kind, Discrete):
+            numbers[name], values[name] = codes[number], kind.states[codes[number]]
+        else:
+            value = data.values[number][0].astype(np.int64 if isinstance(kind, Count) else float)
+            values[name] = value[0] if kind.width == 1 else value
+    return numbers, values
 
 
 def _timing(contest: Contest) -> dict[str, Any]:

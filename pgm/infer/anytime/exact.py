@@ -7,6 +7,7 @@ import numpy as np
 
 from pgm.arrays import BoolArray, FloatArray, IntArray
 from pgm.infer.anytime.problem import Problem
+from pgm.infer.anytime.progress import Contest
 from pgm.infer.exact.products import shifted_tables
 from pgm.infer.exact.solver import Solver
 from pgm.infer.exact.workspace import Workspace
@@ -24,12 +25,27 @@ _LOG_COST = 2
 
 def order_of(problem: Problem, summed: BoolArray | None = None, seconds: float = 0.0) -> Order:
     """An order that starts with the `summed` variables, from a search of about so long."""
-    sizes, scopes = problem.sizes, problem.scopes[len(problem.sizes) :]
-    order = find_order(sizes, scopes, effort=0)
+    sizes, scopes, known = problem.sizes, problem.scopes[len(problem.sizes) :], problem.orders
+    order = greedy = known.get(None, lambda: find_order(sizes, scopes, effort=0))
     if seconds:
         usual = 2.0 if order.entries > 2.0**56 else min(3e-9 * order.entries, 12.0)
         order = find_order(sizes, scopes, effort=min(seconds / usual, 1.0))
-    return postponed(order, ~summed) if summed is not None and summed.any() else order
+    if summed is None or not summed.any():
+        return order
+    if np.array_equal(order.variables, greedy.variables):
+        return known.get(summed.tobytes(), lambda: postponed(greedy, ~summed))
+    return postponed(order, ~summed)
+
+
+def order_in_time(
+    contest: Contest, problem: Problem, summed: BoolArray | None = None, seconds: float = 0.0
+) -> Order:
+    """As `order_of`, but with no search if that, which repeats the greedy one, would be late."""
+    if "orders" not in vars(problem):
+        with contest.step("order"):
+            order_of(problem, summed)
+    fits = contest.left > seconds + 3 * contest.durations["order"]
+    return order_of(problem, summed, seconds * fits)
 
 
 def overhead(problem: Problem) -> float:
@@ -94,7 +110,7 @@ def planned(
 
 
 def partial_sum(
-    problem: Problem, states: IntArray, scores: FloatArray, budget: Budget
+    contest: Contest, problem: Problem, states: IntArray, scores: FloatArray, budget: Budget
 ) -> tuple[float, float]:
     """A lower bound on log Z, and its cost: the exact sum over `states` and as many other states
     as the budget allows, those with the highest `scores` first.
@@ -103,7 +119,12 @@ def partial_sum(
     others[problem.starts[:-1] + states] = False
     ranked = np.flatnonzero(others)[np.argsort(-scores[others], kind="stable")]
     low, high, found, spent = 0, len(ranked) + 1, None, 0.0
+    left = contest.left
     while high - low > max(low // 8, 1):
+        # Stop unless as long is left as the last round took.
+        before, left = left, contest.left
+        if left < before - left:
+            break
         middle, free = (low + high) // 2, np.zeros(len(scores), dtype=bool)
         free[ranked[:middle]] = True
         part = problem.holding(states, free)

@@ -8,11 +8,12 @@ import numpy as np
 from pgm.arrays import BoolArray, IntArray
 from pgm.infer.anytime.annealing import Annealer, annealing, cooling
 from pgm.infer.anytime.branching import WORTHWHILE, Dual, cost_shifting, search, shrink
-from pgm.infer.anytime.exact import order_of, overhead, partial_sum, planned
+from pgm.infer.anytime.exact import order_in_time, order_of, overhead, partial_sum, planned
 from pgm.infer.anytime.mini_buckets import (
     MAX_ENTRIES,
     MiniBuckets,
     growing_splits,
+    laid_out,
     tightened,
     tighter_order,
 )
@@ -56,7 +57,7 @@ class Maximizing:
         summed = self._summed[problem.variables]
         tops = math.fsum(problem.by_table(np.maximum, problem.logs)) + problem.constant
         contest.limit(tops + float(np.log(problem.sizes[summed]).sum()))
-        yield self._solve(problem, order_of(problem, summed), AT_ONCE)
+        yield self._solve(problem, order_in_time(contest, problem, summed), AT_ONCE)
         states = yield from Annealer(problem, contest.rng).greedy()
         contest.offer_states(problem, states)
         if contest.best is None:
@@ -83,6 +84,14 @@ class Maximizing:
         if not self._is_marginal:
             contest.offer_states(problem, states)
             return 1e-4 + 1e-7 * len(problem.scopes)
+        with contest.step("sum"):
+            seconds = self._sum(problem, states, bound)
+        # `is_exact` takes one more.
+        contest.reserve = contest.durations["sum"]
+        return seconds + overhead(problem)
+
+    def _sum(self, problem: Problem, states: IntArray, bound: float) -> float:
+        contest = self.contest
         part = problem.holding(states, self._summed[problem.variables][problem.owners])
         budget = Budget(contest.memory / 4, AT_ONCE + min(contest.spent, contest.left) / 4)
         if exact := planned(part, order_of(part), Goal.TOTAL, budget):
@@ -91,18 +100,18 @@ class Maximizing:
             annealer, own = Annealer(part, contest.rng), part.own_states(problem.assignment(states))
             annealer.sweeps(own, own, np.zeros(4), math.inf)
             value, seconds = partial_sum(
-                part, own, -annealer.losses(own), Budget(budget.memory, 0.1)
+                contest, part, own, -annealer.losses(own), Budget(budget.memory, 0.1)
             )
             self._unresolved = max(self._unresolved, bound)
         contest.offer(value, problem.assignment(states))
-        return seconds + overhead(problem)
+        return seconds
 
     def is_exact(self) -> bool:
         """Try to sum the best assignment's value in full, and say whether that worked."""
         contest, problem = self.contest, self.contest.whole
         if contest.closed or not self._is_marginal or contest.best is None:
             return True
-        self._unresolved = -math.inf
+        self._unresolved, contest.reserve = -math.inf, 0.0
         self._evaluate(problem, problem.own_states(contest.best), math.inf)
         return self._unresolved == -math.inf
 
@@ -124,12 +133,12 @@ class Maximizing:
         while True:
             problem = contest.problem
             summed, effort = self._summed[problem.variables], min(contest.spent / 16, 0.5)
-            order = order_of(problem, summed, effort)
+            order = order_in_time(contest, problem, summed, effort)
             yield effort + self._solve(problem, order, self._patience())
-            greedy = order_of(problem, summed).variables
+            greedy = order_in_time(contest, problem, summed).variables
             steps = yield from tighter_order(contest, problem, summed, order.variables, greedy)
-            for split in growing_splits(problem, steps, limit, 0.7 * contest.memory):
-                buckets = MiniBuckets(problem, split, summed)
+            for split in growing_splits(contest, problem, steps, limit, 0.7 * contest.memory):
+                buckets = laid_out(contest, problem, split, summed)
                 limit = max(_FIRST_LIMIT, int(buckets.buckets.targets.size) // 4)
                 yield from self._level(buckets, is_last=False)
                 del buckets
@@ -141,7 +150,7 @@ class Maximizing:
                 yield self._solve(problem, order, self._patience())
             else:
                 yield self._solve(problem, order, contest.left / 2)
-                yield from self._level(MiniBuckets(problem, split, summed), is_last=True)
+                yield from self._level(laid_out(contest, problem, split, summed), is_last=True)
                 if contest.problem is problem:
                     return
 

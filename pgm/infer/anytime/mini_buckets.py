@@ -1,7 +1,8 @@
 """Splits the buckets of an elimination order to fit a size, and tightens the bound they give."""
 
 import math
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
+from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -35,7 +36,9 @@ class Split(NamedTuple):
     memory: int
 
 
-def split_buckets(problem: Problem, order: IntArray, limit: float) -> Split:
+def split_buckets(
+    problem: Problem, order: IntArray, limit: float, check: Callable[[], None] = lambda: None
+) -> Split:
     """Put each table, the largest first, in the cluster that it enlarges least within `limit`."""
     sizes = problem.sizes[order].tolist()
     waiting: list[list[tuple[int, int, set[int]]]] = [[] for _ in sizes]
@@ -46,6 +49,8 @@ def split_buckets(problem: Problem, order: IntArray, limit: float) -> Split:
     scopes, inputs, shared = list[list[int]](), list[list[int]](), list[list[int]]()
     total = extra = largest = 0
     for step, tables in enumerate(waiting):
+        if not step % 64:
+            check()
         unions, members, counts = list[set[int]](), list[list[int]](), list[int]()
         for size, number, scope in sorted(tables, reverse=True):
             home, least = len(unions), math.inf
@@ -74,10 +79,12 @@ def split_buckets(problem: Problem, order: IntArray, limit: float) -> Split:
     return Split(order, scopes, inputs, shared, total, 8 * (total + extra + 3 * largest))
 
 
-def growing_splits(problem: Problem, order: IntArray, limit: int, memory: float) -> Iterator[Split]:
+def growing_splits(
+    contest: Contest, problem: Problem, order: IntArray, limit: int, memory: float
+) -> Iterator[Split]:
     """Ever larger splits while they fit. One of whole tables alone is always allowed."""
-    last = 0
-    while (split := split_buckets(problem, order, limit)).memory > memory and limit > 1:
+    last, split_at = 0, partial(split_buckets, problem, order, check=contest.require)
+    while (split := split_at(limit)).memory > memory and limit > 1:
         limit //= 4
     while True:
         if split.entries > last:
@@ -85,8 +92,8 @@ def growing_splits(problem: Problem, order: IntArray, limit: int, memory: float)
         last, limit = max(last, split.entries), 4 * max(limit, 1)
         if limit > MAX_ENTRIES or not any(split.shared):
             return
-        if (split := split_buckets(problem, order, limit)).memory > memory:
-            split = split_buckets(problem, order, limit // 2)
+        if (split := split_at(limit)).memory > memory:
+            split = split_at(limit // 2)
             if split.memory <= memory and split.entries > last:
                 yield split
             return
@@ -186,6 +193,11 @@ class MiniBuckets:
         return found
 
 
+def laid_out(contest: Contest, problem: Problem, split: Split, summed: BoolArray) -> MiniBuckets:
+    with contest.step("buckets"):
+        return MiniBuckets(problem, split, summed)
+
+
 def tightened(contest: Contest, buckets: MiniBuckets, most: int) -> Generator[float, None, int]:
     """A first pass up, and at most so many rounds while they pay. Returns the number of passes."""
     yield from buckets.ascend()
@@ -210,8 +222,8 @@ def tighter_order(
         return first
     found = []
     for order in (first, second):
-        split = next(growing_splits(problem, order, _TRIAL_LIMIT, contest.memory / 2))
-        buckets = MiniBuckets(problem, split, summed)
+        split = next(growing_splits(contest, problem, order, _TRIAL_LIMIT, contest.memory / 2))
+        buckets = laid_out(contest, problem, split, summed)
         yield buckets.setup_seconds
         yield from tightened(contest, buckets, 3)
         found.append(buckets.bound)

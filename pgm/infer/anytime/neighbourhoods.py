@@ -73,31 +73,37 @@ def neighbourhoods(contest: Contest, rng: np.random.Generator, summed: BoolArray
         count, owners = len(problem.sizes), problem.owners
         if annealer is None or annealer.problem is not problem:
             annealer, graph = Annealer(problem, rng), incidence(problem, np.ones(count, dtype=bool))
-        states, sums = problem.own_states(contest.best), summed[problem.variables]
-        graph.data = rng.uniform(0.2, 1.0, len(graph.data))
-        distances = csgraph.dijkstra(graph, False, rng.integers(count))[:count]
-        ranks = np.lexsort((rng.random(count), distances)).argsort()
-        free = ((ranks < _MAX_VARIABLES) | sums)[owners]
-        if turn and problem.sizes.max() > 2:
-            losses = annealer.losses(states).clip(1e-9) * rng.lognormal(0, 1, len(free))
-            places = np.lexsort((losses, owners)).argsort() - problem.starts[owners]
-            free &= (places < 2 + (rng.random() < 0.3)) | sums[owners]
-        free[problem.starts[:-1] + states] = True
-        bias = (ranks + 1.0) ** rng.uniform(0, 1) * rng.lognormal(0, rng.uniform(0.1, 0.8), count)
-        steps = narrow_order(problem, np.log2(np.bincount(owners, free)), bias, sums, limit)
-        before, seconds = contest.lower, 1e-5 * min(count, _MAX_VARIABLES) + 2e-6 * len(graph.data)
-        if steps is not None and len(steps):
-            part = problem.holding(states, free & np.isin(owners, steps))
-            own = part.variables.searchsorted(problem.variables[steps])
-            order = evaluate_order(part.sizes, part.scopes, own)
-            budget = Budget(contest.memory / 4 / contest.threads, min(contest.left, 1.0))
-            exact = planned(part, order, Goal.CHOICES, budget, summed[part.variables])
-            seconds += overhead(part) + (exact.seconds if exact else 0.0)
-            limit -= exact is None
-            if exact and (found := exact.best()) and summed.any():
-                contest.offer(found[0], part.assignment(found[1]))
-            elif exact and found:
-                contest.offer_states(part, found[1])
+        with contest.step("part"):
+            states, sums = problem.own_states(contest.best), summed[problem.variables]
+            graph.data = rng.uniform(0.2, 1.0, len(graph.data))
+            distances = csgraph.dijkstra(graph, False, rng.integers(count))[:count]
+            ranks = np.lexsort((rng.random(count), distances)).argsort()
+            free = ((ranks < _MAX_VARIABLES) | sums)[owners]
+            if turn and problem.sizes.max() > 2:
+                losses = annealer.losses(states).clip(1e-9) * rng.lognormal(0, 1, len(free))
+                places = np.lexsort((losses, owners)).argsort() - problem.starts[owners]
+                free &= (places < 2 + (rng.random() < 0.3)) | sums[owners]
+            free[problem.starts[:-1] + states] = True
+            bias = (ranks + 1.0) ** rng.uniform(0, 1) * rng.lognormal(
+                0, rng.uniform(0.1, 0.8), count
+            )
+            steps = narrow_order(problem, np.log2(np.bincount(owners, free)), bias, sums, limit)
+            before, seconds = (
+                contest.lower,
+                1e-5 * min(count, _MAX_VARIABLES) + 2e-6 * len(graph.data),
+            )
+            if steps is not None and len(steps):
+                part = problem.holding(states, free & np.isin(owners, steps))
+                own = part.variables.searchsorted(problem.variables[steps])
+                order = evaluate_order(part.sizes, part.scopes, own)
+                budget = Budget(contest.memory / 4 / contest.threads, min(contest.left, 1.0))
+                exact = planned(part, order, Goal.CHOICES, budget, summed[part.variables])
+                seconds += overhead(part) + (exact.seconds if exact else 0.0)
+                limit -= exact is None
+                if exact and (found := exact.best()) and summed.any():
+                    contest.offer(found[0], part.assignment(found[1]))
+                elif exact and found:
+                    contest.offer_states(part, found[1])
         if contest.lower <= before + contest.tie:
             limit = min(limit + _MORE_BITS, _MAX_BITS)
         yield seconds + 2e-3

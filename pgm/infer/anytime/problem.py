@@ -10,6 +10,8 @@ from pgm.arrays import BoolArray, FloatArray, IntArray
 from pgm.kernels.anytime.links import Links
 from pgm.plan.sum_product import SumProduct
 from pgm.scopes import PAD, at, bounds, distinct, ranges, row_major, stacked
+from pgm.structure.ordering import Order
+from pgm.threads import Recent
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,6 +75,11 @@ class Problem:
             bounds(self.sizes[variables]), variables.argsort(kind="stable"),
             bounds(np.bincount(variables, minlength=count)),
         )  # fmt: skip
+
+    @cached_property
+    def orders(self) -> Recent[Order]:
+        """The greedy orders that have been found for it."""
+        return Recent(2)
 
     def by_table(self, join: np.ufunc, values: FloatArray) -> FloatArray:
         return np.asarray(join.reduceat(values, self.offsets[:-1]))

@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Self
 
@@ -33,6 +34,10 @@ class Progress:
 
     def __str__(self) -> str:
         return f"between {self.lower_bound:.8g} and {self.upper_bound:.8g}"
+
+
+class OutOfTime(Exception):
+    """Ends a method whose next step would pass the limit. The others go on."""
 
 
 class Clock:
@@ -67,6 +72,8 @@ class Contest:
         closed: Whether `lower` is proved to be the answer.
         is_cut_short: Whether the callback or Ctrl-C ended the run.
         spent: Nominal seconds.
+        durations: By kind of step that cannot be cut short, the seconds that the last one took.
+        reserve: Seconds that are kept for after the run.
     """
 
     def __init__(
@@ -86,10 +93,24 @@ class Contest:
         scale = float(problem.by_table(np.maximum, sizes).sum()) + abs(problem.constant)
         self.tie = 1e-10 + 1e-13 * scale if scale < math.inf else 0.0
         self.clock, self._stopped, self._lock = clock, False, threading.Lock()
+        self.durations, self.reserve, self._opened = {"order": 0.0}, 0.0, False
 
     @property
     def left(self) -> float:
-        return self.clock.limit - self.clock.seconds
+        return self.clock.limit - self.reserve - self.clock.seconds
+
+    def require(self, seconds: float = 0.0) -> None:
+        """End the calling method unless so long is left. The opening is always finished."""
+        if self._opened and self.left < seconds:
+            raise OutOfTime
+
+    @contextmanager
+    def step(self, kind: str) -> Iterator[None]:
+        """Begin only if the last of its kind would fit, or at first the search for an order."""
+        self.require(self.durations.get(kind, self.durations["order"]))
+        started = self.clock.seconds
+        yield
+        self.durations[kind] = self.clock.seconds - started
 
     def offer(self, value: float, assignment: IntArray) -> bool:
         """Keep an assignment whose value is at least `value`, if that is a record."""
@@ -129,6 +150,7 @@ class Contest:
                     self.spent += cost
                     if self.closed:
                         break
+                self._opened = True
                 running = [pool.submit(self._help, helper) for helper in helpers]
                 self._take_turns(methods, callback or (lambda _: None))
             except KeyboardInterrupt:
@@ -139,9 +161,10 @@ class Contest:
                 self._stopped = True
             for helper in running:
                 helper.result()
+        self._opened = False
 
     def _help(self, method: Method) -> None:
-        while not (self._stopped or self.closed) and next(method, None) is not None:
+        while not (self._stopped or self.closed) and _advanced(method) is not None:
             pass
 
     def _take_turns(
@@ -157,7 +180,13 @@ class Contest:
             if self.closed or self.left <= 0 or min(used) == math.inf:
                 return
             turn, before = used.index(min(used)), self.lower
-            cost = next(methods[turn][0], None)
+            cost = _advanced(methods[turn][0])
             used[turn] += math.inf if cost is None else cost / methods[turn][1]
             used[turn] *= _REWARD if self.lower > before + self.tie else 1.0
             self.spent += cost or 0.0
+
+
+def _advanced(method: Method) -> float | None:
+    with suppress(OutOfTime):
+        return next(method, None)
+    return None

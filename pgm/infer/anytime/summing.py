@@ -10,11 +10,12 @@ import numpy as np
 from pgm.arrays import FloatArray, IntArray
 from pgm.infer.anytime.annealing import Annealer
 from pgm.infer.anytime.branching import Dual, search
-from pgm.infer.anytime.exact import order_of, overhead, partial_sum, planned
+from pgm.infer.anytime.exact import order_in_time, overhead, partial_sum, planned
 from pgm.infer.anytime.maximizing import AT_ONCE
 from pgm.infer.anytime.mini_buckets import (
     MiniBuckets,
     growing_splits,
+    laid_out,
     split_buckets,
     tightened,
     tighter_order,
@@ -148,7 +149,7 @@ class Summing:
         with contest.clock:
             for effort, seconds in ((0.0, AT_ONCE), (_ORDER_SECONDS, contest.left / 2)):
                 if not contest.closed:
-                    self._solve(order_of(problem, None, effort), seconds)
+                    self._solve(order_in_time(contest, problem, None, effort), seconds)
         return contest.closed
 
     def _solve(self, order: Order, seconds: float) -> float:
@@ -166,9 +167,11 @@ class Summing:
 
     def _opening(self) -> Method:
         contest, problem = self.contest, self._problem
-        order = order_of(problem)
+        order = order_in_time(contest, problem)
         yield self._solve(order, AT_ONCE)
-        buckets = MiniBuckets(problem, split_buckets(problem, order.variables, 1), self._summed)
+        buckets = laid_out(
+            contest, problem, split_buckets(problem, order.variables, 1), self._summed
+        )
         yield from self._level(buckets, 0)
         if self._mode is None:
             yield next(search(contest, Dual(problem), first_only=True), 0.0)
@@ -176,19 +179,19 @@ class Summing:
     def _growing(self) -> Method:
         contest, problem, summed = self.contest, self._problem, self._summed
         searching = search(contest, Dual(problem), first_only=True)
-        order = order_of(problem, None, _ORDER_SECONDS)
+        order = order_in_time(contest, problem, None, _ORDER_SECONDS)
         yield _ORDER_SECONDS + self._solve(order, min(1.0, contest.left / 2))
-        greedy = order_of(problem).variables
+        greedy = order_in_time(contest, problem).variables
         steps = yield from tighter_order(contest, problem, summed, order.variables, greedy)
         buckets, pace, rounds = None, 0.0, _MAX_ROUNDS
-        for split in growing_splits(problem, steps, _FIRST_LIMIT, 0.8 * contest.memory):
+        for split in growing_splits(contest, problem, steps, _FIRST_LIMIT, 0.8 * contest.memory):
             # What is left must do for a few passes, and for draws.
             if pace * split.entries > 0.6 * contest.left:
                 rounds = 0
                 break
             buckets = None
             yield self._solve(order, min(2 * contest.spent, contest.left / 2))
-            started, buckets = contest.clock.seconds, MiniBuckets(problem, split, summed)
+            started, buckets = contest.clock.seconds, laid_out(contest, problem, split, summed)
             yield from self._level(buckets, _MAX_PASSES)
             pace = (contest.clock.seconds - started) / split.entries
             yield sum(islice(searching, 4))
@@ -249,7 +252,7 @@ class Summing:
         states = self._mode[1] if self._mode else problem.own_states(contest.best)
         Annealer(problem, contest.rng).sweeps(states.copy(), states, np.zeros(3), -math.inf)
         budget = Budget(contest.memory / 5, seconds)
-        value, seconds = partial_sum(problem, states, self.marginals(), budget)
+        value, seconds = partial_sum(contest, problem, states, self.marginals(), budget)
         # By a margin that cannot close the contest, since this gives no marginals.
         contest.offer(value - 3 * contest.tie, problem.assignment(states))
         return seconds

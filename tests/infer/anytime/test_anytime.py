@@ -7,12 +7,13 @@ import pytest
 from scipy.special import logsumexp
 
 import pgm
-from pgm.infer.anytime import barren, maximizing, neighbourhoods, progress, summing
+from pgm.infer.anytime import barren, exact, maximizing, neighbourhoods, progress, summing
 from pgm.infer.anytime.branching import Dual, consistent, search
 from pgm.infer.anytime.mini_buckets import MiniBuckets, split_buckets
 from pgm.infer.anytime.problem import Problem
 from pgm.plan.sum_product import SumProduct
 from pgm.scopes import stacked
+from pgm.structure.ordering import find_order
 
 pytestmark = pytest.mark.filterwarnings("ignore::pgm.ConvergenceWarning")
 
@@ -223,6 +224,39 @@ def test_a_callback_or_ctrl_c_returns_the_best_so_far(question):
         found = getattr(engine, question)()
         assert -math.inf < found.lower_bound < found.upper_bound < math.inf
         assert found.diagnostics["seconds"] < 300
+
+
+@pytest.mark.parametrize("limit", [2.0, 2.7, 3.4])
+@pytest.mark.parametrize("question", ["most_probable", "query", "marginal_map"])
+def test_no_long_step_is_begun_past_the_limit(monkeypatch, question, limit):
+    """By a clock on which orders and layouts are slow, as they are on a large graph."""
+    now = [0.0]
+
+    def slowed(call, seconds):
+        def run(*arguments, **options):
+            now[0] += seconds
+            return call(*arguments, **options)
+
+        return run
+
+    monkeypatch.setattr(progress.Clock, "seconds", property(slowed(lambda _: now[0], 2e-3)))
+    monkeypatch.setattr(
+        exact, "find_order", slowed(lambda *a, effort: find_order(*a, effort=0), 0.3)
+    )
+    monkeypatch.setattr(MiniBuckets, "__init__", slowed(MiniBuckets.__init__, 0.25))
+    monkeypatch.setattr(neighbourhoods, "narrow_order", slowed(neighbourhoods.narrow_order, 0.25))
+    model = glass(40)
+    asked = [model.variables.names[5:]] * (question == "marginal_map")
+    getattr(pgm.Anytime(model, max_time=limit, max_memory="1MB", rng=0), question)(*asked)
+    assert limit / 2 < now[0] < limit + 0.05
+
+
+def test_members_of_plates_are_named():
+    z, n = pgm.Plate(pgm.Discrete("z", ["low", "high"]), 2), pgm.Plate(pgm.Count("n"), 2)
+    counts = pgm.conditional(n, pgm.Poisson([1, 9]), switch=[z], shared=True)
+    model = pgm.Model(pgm.Graph([pgm.conditional(z, pgm.Table([0.5, 0.5]), shared=True), counts]))
+    found = pgm.Anytime(model).most_probable({"n": [8, 0]}).assignment
+    assert found == {"z[0]": "high", "z[1]": "low", "n[0]": 8, "n[1]": 0}
 
 
 def test_memory_stays_within_the_budget():
