@@ -18,7 +18,7 @@ from pgm.infer import approximate
 from pgm.infer.normalization import has_potentials, inputs_alone, uniform_log_z
 from pgm.infer.sampling.chains import Chains
 from pgm.infer.sampling.metropolis import log_case_weights
-from pgm.infer.sampling.starts import check_findings, make_possible
+from pgm.infer.sampling.starts import make_possible
 from pgm.kernels.sites import table_extremes
 from pgm.plan.approximate.grounding import Grounding
 from pgm.threads import thread_count
@@ -141,7 +141,7 @@ def anneal(
             "pgm.JunctionTree, or the lower bound of pgm.MeanField."
         )
     net = grounding.bind(model)
-    check_findings(grounding, net)
+    grounding.check_findings(net)
     make_possible(grounding, net, table_extremes(net)[0], grounding.free, sites.codes[None].copy())
     values = net.tables.values
     floor = values.min(initial=0, where=values > -np.inf) - _SOFTENED_ZERO

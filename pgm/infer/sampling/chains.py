@@ -13,7 +13,7 @@ from pgm.graph.factors import Start
 from pgm.graph.model import Model
 from pgm.infer.ancestral import complete
 from pgm.infer.sampling.metropolis import Metropolis, log_case_weights
-from pgm.infer.sampling.starts import check_findings, make_possible, scattered
+from pgm.infer.sampling.starts import make_possible, scattered
 from pgm.kernels.sampling.gaussian import Regions, triangle_for
 from pgm.kernels.sampling.sweeps import (
     LOOKUP,
@@ -70,9 +70,8 @@ class Chains:
         outside, self._gaussian = self.metropolis.mine, None
         mine = grounding.free & ~outside
         if blocks is None and (mine & sites.needed & (sites.sizes == 0)).any():
-            from pgm.plan.approximate.gaussian_blocks import (
-                GaussianBlocks,  # SciPy is slow to import
-            )
+            # SciPy is slow to import.
+            from pgm.plan.approximate.gaussian_blocks import GaussianBlocks
 
             self._gaussian = GaussianBlocks(sites, net, mine, tabulate)
             outside = outside | self._gaussian.drawn
@@ -118,7 +117,7 @@ class Chains:
         self._given = sites.indicators(sites.codes) * np.repeat(~grounding.free, sites.sizes)
 
     def _adopt(self, model: Model, net: SiteNetwork, beta: float) -> None:
-        check_findings(self.grounding, net)
+        self.grounding.check_findings(net)
         self.model, self.net = model, net
         self.swept = self._gaussian.collapsed(net, beta) if self._gaussian else net
 

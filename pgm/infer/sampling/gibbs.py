@@ -25,7 +25,8 @@ from pgm.infer.sampling.metropolis import has_barren_parent
 from pgm.infer.sampling.posterior import SampledPosterior
 from pgm.kernels.sites import count_entries
 from pgm.lower.plates import Plates
-from pgm.plan.approximate.grounding import Grounding, joined
+from pgm.plan.approximate.grounding import Grounding
+from pgm.plan.approximate.site_scopes import joined
 from pgm.threads import thread_count
 
 #: A linear predictor with up to this many joint states of hidden inputs is listed as a table:
@@ -69,6 +70,7 @@ class Gibbs(Imputer):
         if not isinstance(listed, list | tuple) or any(isinstance(names, str) for names in listed):
             raise DataError(f"`blocks` is 'auto', None, or lists of names, not {blocks!r}.")
         self._blocks = None if blocks == "auto" else listed
+        self._last: Grounding | None = None
 
     def query(
         self,
@@ -138,7 +140,8 @@ class Gibbs(Imputer):
         cooling = self._cooling(count_of("burn_in", burn_in, 0), anneal_from, beta)
         steady = anneal_from is None and beta < np.inf
         # Only at temperature 1 does a conditional sum to one over its child.
-        grounding = Grounding(graph, data, _WIDEST, "follow" if steady and beta == 1 else "keep")
+        barren = "follow" if steady and beta == 1 else "keep"
+        self._last = grounding = Grounding.of(graph, data, _WIDEST, barren, self._last)
         if has_barren_parent(grounding):
             grounding = Grounding(graph, data, _WIDEST, "keep")
         blocks: list[IntArray] | None = None if beta < np.inf else []

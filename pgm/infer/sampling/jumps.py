@@ -12,23 +12,25 @@ from pgm.graph.model import Model
 from pgm.infer.sampling.metropolis import Metropolis, log_values
 from pgm.kernels.sampling.neighbourhoods import colours
 from pgm.kernels.sites import SiteNetwork
-from pgm.plan.approximate.grounding import Grounding, joined
-from pgm.plan.approximate.incidence import Incidence, chosen, counts_of, incidence, plain_scopes
-from pgm.plan.approximate.sites import entry_count
+from pgm.plan.approximate.grounding import Grounding
+from pgm.plan.approximate.incidence import Incidence, chosen, counts_of, incidence
+from pgm.plan.approximate.instances import entry_count
+from pgm.plan.approximate.site_scopes import joined, plain_scopes
 
 #: How far down a switch takes its descendants, and the longest path among all those that it takes.
 _DEPTH, _LONGEST = 4, 16
 
 
 class _Colour(NamedTuple):
-    """Switches that share no factor. For each: the sites it moves, and the factors it changes.
+    """Switches that share no factor. `moved` has the one that moves each site.
 
-    `redrawn` has those of the factors that propose, and `levels` flags them with parents first.
+    Of the factors that each changes, those in `redrawn` propose and those in `kept` do not.
+    `levels` flags the first with parents first.
     """
 
     switches: IntArray
     moved: Incidence
-    changed: Incidence
+    kept: Incidence
     redrawn: Incidence
     levels: list[BoolArray]
 
@@ -67,7 +69,7 @@ class Jumps:
         for number in range(colour.max(initial=-1) + 1):
             own = colour == number
             if levels := self._levels(redrawn[own].indices):
-                parts = moved[own], changed[own], redrawn[own]
+                parts = moved[own].T, changed[own] > redrawn[own], redrawn[own]
                 self._colours.append(_Colour(switches[own], *parts, levels))
 
     def _levels(self, factors: IntArray) -> list[BoolArray]:
@@ -87,7 +89,7 @@ class Jumps:
         rng: np.random.Generator,
     ) -> None:
         """Update the (chains, sites) `codes` and `reals` in place."""
-        for switches, moved, changed, redrawn, levels in self._colours:
+        for switches, moved, kept, redrawn, levels in self._colours:
             new_codes, new_reals = codes.copy(), reals.copy()
             shape = len(codes), len(switches)
             new_codes[:, switches] = rng.integers(net.sizes[switches], size=shape)
@@ -99,6 +101,6 @@ class Jumps:
             before, after = np.split(log_values(self._grounding, model, net, *both), 2)
             with np.errstate(invalid="ignore"):
                 gains = (after - before).T
-                gain = beta * ((changed > redrawn) @ gains) + (beta - 1) * (redrawn @ gains)
-            accepted = (moved.T @ (gain > -rng.exponential(size=gain.shape))).T
+                gain = beta * (kept @ gains) + (beta - 1) * (redrawn @ gains)
+            accepted = (moved @ (gain > -rng.exponential(size=gain.shape))).T
             codes[accepted], reals[accepted] = new_codes[accepted], new_reals[accepted]

@@ -9,8 +9,9 @@ from pgm.graph.model import Model, one_set
 from pgm.graph.variables import Count
 from pgm.kernels.sampling.neighbourhoods import colours
 from pgm.kernels.sites import FORBIDDEN, NOISY_OR, SiteNetwork, factor_values
-from pgm.plan.approximate.grounding import Grounding, Members, joined, joined_scopes, make_scopes
-from pgm.plan.approximate.sites import Instances, entry_count
+from pgm.plan.approximate.grounding import Grounding
+from pgm.plan.approximate.instances import Instances, entry_count
+from pgm.plan.approximate.site_scopes import Members, joined, joined_scopes, make_scopes
 from pgm.scopes import bounds
 
 #: The acceptance rate, and the ratio of step to deviation, that suit one Gaussian dimension.
@@ -39,7 +40,7 @@ def log_values(
         if group.needed.any():
             # A proposal may lie outside a family's support.
             with np.errstate(all="ignore"):
-                for number, at, y, x in group.at_states(codes, reals):
+                for number, at, y, x in group.by_set(*group.rows(group.at_states(codes, reals))):
                     part[at] = group.factor.family.log_prob(one_set(sets, number), y, x)
         part[np.isnan(part)] = -np.inf
         parts.append(np.where(group.needed, part.reshape(len(codes), -1), 0.0))
@@ -63,9 +64,11 @@ def log_case_weights(
 def has_barren_parent(grounding: Grounding) -> bool:
     """Whether something depends on the barren child of an opaque factor."""
     children = joined(group.sites[~group.needed, -1] for group in grounding.opaque)
-    return bool(len(children)) and any(
-        np.isin(group.sites[:, :-1], children).any() for group in grounding.groups
-    )
+    if not len(children):
+        return False
+    scopes = grounding.tables.scopes
+    parents = [group.sites[:, :-1].ravel() for group in grounding.linear + grounding.opaque]
+    return bool(np.isin(joined([np.delete(scopes.site, scopes.link), *parents]), children).any())
 
 
 class Metropolis:
@@ -177,7 +180,7 @@ class Metropolis:
             return
         sets, entries = group.source.sets(model), np.arange(entry_count(group.factor.scope[-1]))
         target = codes if group.factor.sizes[-1] else reals
-        for number, at, _, x in list(group.at_states(codes, reals)):
+        for number, at, _, x in group.by_set(*group.rows(group.at_states(codes, reals))):
             chain, instance = np.divmod(at, len(group))
             own = wanted[instance]
             if own.any():

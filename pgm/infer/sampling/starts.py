@@ -3,12 +3,11 @@
 import numpy as np
 
 from pgm.arrays import Array, BoolArray, FloatArray, IntArray
-from pgm.errors import ImpossibleEvidenceError, UnsupportedError
+from pgm.errors import UnsupportedError
 from pgm.kernels.sampling import consistency
 from pgm.kernels.sampling.neighbourhoods import breadth_first
 from pgm.kernels.sites import SiteNetwork
-from pgm.plan.approximate.gibbs_schedule import impossible
-from pgm.plan.approximate.grounding import Grounding, joined
+from pgm.plan.approximate.grounding import Grounding
 from pgm.scopes import bounds
 
 #: The dead ends allowed in each attempt. Each begins with the sites that failed most before.
@@ -29,20 +28,6 @@ def scattered(grounding: Grounding, chains: int, rng: np.random.Generator) -> Ar
         unused = np.where(chain == 1, sizes - 1, 1 + (turn + chain) % between)
         codes[chain, free] = np.where((chain < sizes) & (chain > 0), unused, rng.integers(sizes))
     return codes
-
-
-def check_findings(grounding: Grounding, net: SiteNetwork) -> None:
-    """Refuse evidence that a table with no hidden site excludes."""
-    tables = net.tables
-    dead = (np.diff(tables.scopes.start) == 0) & (tables.values[tables.base] == -np.inf)
-    for table in np.flatnonzero(dead)[:1]:
-        owners = joined(np.take(g.numbers, g.copy, mode="clip") for g in grounding.tabled)
-        factors = grounding.graph.factors
-        name = factors[owners[table]].name if table < len(owners) else "the soft evidence"
-        where = f" in case {tables.case[table]}" if grounding.cases > 1 else ""
-        raise ImpossibleEvidenceError(
-            f"The evidence is impossible{where}: {name} is zero there. Check the findings."
-        )
 
 
 def make_possible(
@@ -81,7 +66,7 @@ def make_possible(
     )
     dead = consistency.prune(net, search, pending)
     if dead >= 0:
-        raise impossible(grounding, dead)
+        raise grounding.impossible(dead)
     if first is not None:
         search.failures[first] = 1 << 40
     component = breadth_first(scopes, pending)[0]
@@ -113,7 +98,7 @@ def _solve(
         found = consistency.solve(net, search, pending, bounds(counts), patience, codes)
         outcomes = np.repeat(found, counts)
         for site in pending[outcomes == consistency.IMPOSSIBLE][:1]:
-            raise impossible(grounding, site)
+            raise grounding.impossible(site)
         pending = pending[outcomes == consistency.UNDECIDED]
         if not len(pending):
             return

@@ -13,7 +13,7 @@ import numpy as np
 from pgm.arrays import BoolArray, FloatArray, IntArray
 from pgm.infer.sampling.chains import Chains
 from pgm.infer.sampling.metropolis import log_case_weights
-from pgm.plan.approximate.grounding import linked_scopes, with_tables
+from pgm.plan.approximate.site_scopes import linked_scopes, with_tables
 from pgm.scopes import bounds
 
 #: A state is hardly visited if it is expected in fewer draws than this, and in a smaller share.

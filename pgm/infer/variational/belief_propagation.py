@@ -44,17 +44,16 @@ class LoopyPropagation(IterativeEngine[ApproximatePosterior]):
 
     def _lowered(self, data: Data) -> tuple[Grounding, Propagation]:
         """The last call's plan serves again if the same variables are observed."""
-        kept, graph = self._kept, self.model.graph
-        if kept and kept[0].graph is graph and (grounding := kept[0].given(data)):
-            return grounding, kept[1]
-        grounding = Grounding(graph, data, MAX_DERIVED_TABLE, "keep")
-        self._kept = kept = grounding, Propagation(grounding)
+        last, propagation = self._kept or (None, None)
+        grounding = Grounding.of(self.model.graph, data, MAX_DERIVED_TABLE, "keep", last)
+        if propagation is None or propagation.scopes is not grounding.tables.scopes:
+            propagation = Propagation(grounding)
+        self._kept = kept = grounding, propagation
         return kept
 
     def _solve(self, data: Data, layout: Layout, max_iter: int, tol: float) -> ApproximatePosterior:
         grounding, propagation = self._lowered(data)
-        net = grounding.bind(self.model)
-        found = propagation.solve(grounding, net, self.damping, max_iter, tol)
+        found = propagation.solve(grounding, self.model, self.damping, max_iter, tol)
         complaint = (found.residual > tol) * (
             f"Loopy propagation has not converged: after {found.iterations} iterations, messages "
             f"still move by {found.residual:.3g}. Raise `damping` or `max_iter`, or use pgm.Gibbs."
@@ -121,7 +120,7 @@ def _expectations(
     limits: tuple[float | None, int, float],
     model: Model,
 ) -> Expectations:
-    found = propagation.solve(grounding, grounding.bind(model), *limits, counted=True)
+    found = propagation.solve(grounding, model, *limits, counted=True)
     assert found.counts is not None
     estimate = float(found.log_z @ grounding.case_weights)
     return Expectations(estimate, grounding.table_statistics(found.counts), "estimate")

@@ -23,7 +23,7 @@ from pgm.infer.sampling.chains import Chains
 from pgm.kernels.sites import SWITCH, SiteNetwork
 from pgm.kernels.variational.mean_field import Beliefs, expect_tables, refit_units, update_beliefs
 from pgm.plan.approximate.grounding import Grounding
-from pgm.plan.approximate.sites import Instances
+from pgm.plan.approximate.instances import Instances
 from pgm.scopes import bounds
 
 #: A linear predictor with up to this many joint states of hidden inputs is listed as a table,
@@ -35,8 +35,8 @@ _STARTING_SWEEPS, _STARTING_TABLE = 10, 64
 class Ascent:
     """Product distributions over one flat network."""
 
-    def __init__(self, graph: Graph, data: Data, widest: int, barren: str) -> None:
-        self.grounding = grounding = Grounding(graph, data, widest, barren)
+    def __init__(self, grounding: Grounding) -> None:
+        self.grounding = grounding
         reason = "with these hidden variables, its expected log density has no closed form"
         grounding.refuse(grounding.opaque, "Mean field", reason)
         switched = [g for g in grounding.linear if g.hidden[:, : len(g.factor.switches)].any()]
@@ -129,10 +129,11 @@ class MeanField(IterativeEngine[MeanFieldPosterior]):
         super().__init__(model)
         self.n_init = count_of("n_init", n_init)
         self._rng = rng
+        self._last: Grounding | None = None
 
     def _solve(self, data: Data, layout: Layout, max_iter: int, tol: float) -> MeanFieldPosterior:
-        ascent = Ascent(self.model.graph, data, _WIDEST, "keep")
-        grounding, sites = ascent.grounding, ascent.grounding.sites
+        self._last = grounding = Grounding.of(self.model.graph, data, _WIDEST, "keep", self._last)
+        ascent, sites = Ascent(grounding), grounding.sites
         net = grounding.bind(self.model)
         starts = ascent.starts(self.model, net, self.n_init, generator(self._rng))
         reports = np.array([ascent.climb(net, beliefs, max_iter, tol) for beliefs in starts])
@@ -191,7 +192,7 @@ class VariationalExpectations:
         data: Data,
     ) -> None:
         self._limits, self._draws, self._rng = (max_iter, tol), draws, rng.spawn(1)[0]
-        self._ascent = Ascent(graph, data, _WIDEST_TO_LEARN, "drop")
+        self._ascent = Ascent(Grounding(graph, data, _WIDEST_TO_LEARN, "drop"))
         self._beliefs: Beliefs | None = None
 
     def __call__(self, model: Model) -> Expectations:
@@ -241,9 +242,7 @@ class VariationalExpectations:
         mean, second = np.hstack(means), np.hstack(seconds)
         exclusive, size = np.equal.outer(owners, owners), len(owners)
         sets = group.set_numbers(list(sites.codes[group.sites[:, :switches]].T), group.copy)
-        weights = (
-            grounding.case_weights[group.case] * np.resize(factor.applies, factor.set_count)[sets]
-        )
+        weights = grounding.case_weights[group.case] * group.applies[sets]
         total = np.bincount(sets, weights, factor.set_count).astype(np.float64)
         centre, scatter = np.zeros((len(total), size)), np.zeros((len(total), size, size))
         for number in np.flatnonzero(total):

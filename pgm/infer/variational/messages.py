@@ -1,19 +1,20 @@
 """Sum-product messages over one flat network, passed until they settle."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from pgm.arrays import Array, FloatArray
-from pgm.infer.sampling.starts import check_findings
+from pgm.graph.model import Model
 from pgm.kernels.sampling.neighbourhoods import breadth_first
 from pgm.kernels.simd import LANES
 from pgm.kernels.sites import SiteNetwork
 from pgm.kernels.variational.belief_propagation import Messages, propagate, table_beliefs
-from pgm.kernels.variational.diagrams import FLOOR, propagate_batches
+from pgm.kernels.variational.diagrams import FLOOR, LEAST_ODDS, propagate_batches
 from pgm.plan.approximate.diagrams import Compiled, LikeTables, like_tables
-from pgm.plan.approximate.gibbs_schedule import impossible
-from pgm.plan.approximate.grounding import Grounding, joined
+from pgm.plan.approximate.grounding import Grounding
+from pgm.plan.approximate.site_scopes import joined
 from pgm.scopes import bounds, ranges
 
 _DAMPING_WITH_LOOPS = 0.3
@@ -21,7 +22,9 @@ _DAMPING_WITH_LOOPS = 0.3
 #: of them that share a site are few enough to colour.
 _MANY, _DEEP, _PAIRS_PER_ENTRY = 32, 256, 1024
 #: Probabilities are kept if no more than this of a belief is lost, or rests on a message's floor.
-_NEGLIGIBLE = 1e-12
+_NEGLIGIBLE, _NEAR_FLOOR = 1e-12, np.log(2 * FLOOR)
+#: A kernel returns after about this many products, so that Ctrl-C is heard.
+_WORK_PER_CALL = 1 << 27
 
 
 class FixedPoint(NamedTuple):
@@ -46,12 +49,16 @@ class Propagation:
         reason = "it has a hidden real or count variable, or too many hidden parents for a table"
         grounding.refuse(grounding.linear + grounding.opaque, "Loopy propagation", reason)
         sites, tables, free = grounding.sites, grounding.tables, np.flatnonzero(grounding.free)
-        scopes, arities = tables.scopes, np.diff(tables.scopes.start)
+        self.scopes = scopes = tables.scopes
+        arities = np.diff(scopes.start)
         component, outward, depth = breadth_first(scopes, free)
         self._order = np.concatenate([outward[::-1], outward])
         self._loops = len(scopes.site) + component.max(initial=-1) + 1 > len(free) + len(outward)
         self._start = bounds(sites.sizes[scopes.site])
+        bits = np.bincount(scopes.owner, np.log2(sites.sizes[scopes.site])).max(initial=0)
+        self._widest = round(2**bits)
         self._discrete = np.flatnonzero(sites.sizes)
+        self._observed = np.flatnonzero(~sites.hidden & (sites.sizes > 0))
         kinds = np.unique(sites.sizes[self._discrete])
         self._common_size = int(kinds[0]) if len(kinds) == 1 else 0
         self._like: list[LikeTables] = []
@@ -68,31 +75,39 @@ class Propagation:
                 sites.slot[scopes.site[entries]] + states,
             )
             self._constant = np.flatnonzero(arities == 0)
+            self._pairs = sites.slot[:-1][sites.sizes == 2]
+            # What spare lanes and observed sites hold goes to one more state, and one more case.
+            self._slots = joined(
+                np.where(t.spare, sites.slot[-1], t.slots).ravel() for t in self._like
+            )
+            cases = [(t.spare, tables.case[t.tables]) for t in self._like]
+            cases.append((~grounding.free[self._discrete], sites.case_of(self._discrete)))
+            own = (np.where(unused, grounding.cases, case) for unused, case in cases)
+            self._cases = joined([*own, tables.case[self._constant]])
 
     def solve(
         self,
         grounding: Grounding,
-        net: SiteNetwork,
+        model: Model,
         damping: float | None,
         max_iter: int,
         tol: float,
         counted: bool = False,
     ) -> FixedPoint:
         """The tables' beliefs are sure to be listed only if `counted`."""
-        check_findings(grounding, net)
+        net, listed = grounding.bind(model), grounding.network.log_tables(model)
+        grounding.check_findings(net)
         limits = float(_DAMPING_WITH_LOOPS * self._loops if damping is None else damping), max_iter
         found = None
         if self._like:
             with np.errstate(all="ignore"):
-                found = self._in_probabilities(grounding, net, *limits, tol, counted)
+                parts = [_Batches(like, like.compiled(net, listed)) for like in self._like]
+                found = self._in_probabilities(grounding, net, parts, *limits, tol, counted)
         found = found or self._in_logarithms(grounding, net, *limits, tol)
-        sites = grounding.sites
-        if sites.hidden[self._discrete].all():
-            return found
-        hidden = np.repeat(sites.hidden, sites.sizes)
-        return found._replace(
-            beliefs=np.where(hidden, found.beliefs, sites.indicators(sites.codes))
-        )
+        if len(seen := self._observed):
+            found.beliefs[ranges(net.slot[seen], net.sizes[seen])] = 0.0
+            found.beliefs[net.slot[seen] + grounding.sites.codes[seen]] = 1.0
+        return found
 
     def _in_logarithms(
         self, grounding: Grounding, net: SiteNetwork, damping: float, max_iter: int, tol: float
@@ -104,7 +119,7 @@ class Propagation:
         with np.errstate(invalid="ignore"):
             beliefs, logs = self._normalized(net, messages.totals)
         for site in self._discrete[~np.isfinite(logs)][:1]:
-            raise impossible(grounding, site)
+            raise grounding.impossible(site)
         counts, log_z = np.zeros(len(net.tables.values)), np.zeros(grounding.cases)
         table_beliefs(net, messages, grounding.case_weights, counts, log_z)
         log_z += grounding.entropies(beliefs, 1 - np.diff(net.tables.scopes.link_start))
@@ -114,6 +129,7 @@ class Propagation:
         self,
         grounding: Grounding,
         net: SiteNetwork,
+        parts: list["_Batches"],
         damping: float,
         max_iter: int,
         tol: float,
@@ -122,49 +138,51 @@ class Propagation:
         tables, (owners, offsets, slots) = net.tables, self._lone_places
         lone = tables.values[tables.base[owners] + offsets]
         prior: Array = np.bincount(slots, lone, net.slot[-1])
-        running = self._normalized(net, prior)[0]
-        parts = [_Batches(like.compiled(net)) for like in self._like]
+        pairs, all_pairs = self._pairs, self._common_size == 2
+        running = np.ones(len(prior)) if all_pairs else self._normalized(net, prior)[0]
+        running[pairs + 1] = np.exp(prior[pairs + 1] - prior[pairs]).clip(
+            LEAST_ODDS, 1 / LEAST_ODDS
+        )
         iterations, residual = 0, np.inf
         while iterations < max_iter and residual > tol:
-            residual = max([part.renew(running, damping) for part in parts])
-            iterations += 1
+            # Only the last iteration is measured in full. Tables of several shapes take turns.
+            count = min(max_iter - 1 - iterations, _WORK_PER_CALL // parts[0].work + 1)
+            limits = (count if len(parts) == 1 else 1, tol) if count else (1, np.inf)
+            reports = [part.renew(running, damping, *limits) for part in parts]
+            iterations, residual = iterations + reports[0][0], max(reports)[1]
+        odds = running[pairs + 1]
+        running[pairs], running[pairs + 1] = 1 / (1 + odds), odds / (1 + odds)
         # The beliefs again, from logarithms, show whatever overflow or underflow has done.
-        logs = np.concatenate([np.log(part.messages[part.compiled.listed]) for part in parts])
-        slots = joined(part.compiled.slots for part in parts)
-        totals: Array = prior + np.bincount(slots, logs, net.slot[-1])
+        logs = np.log(np.concatenate([part.probabilities() for part in parts], axis=None))
+        totals: Array = prior + np.bincount(self._slots, logs, len(prior) + 1)[:-1]
         beliefs, site_logs = self._normalized(net, totals)
-        floored = slots[logs < np.log(2 * FLOOR)]
         intact = np.abs(beliefs - running).max() <= _NEGLIGIBLE * (1 + iterations)
-        if not intact or (beliefs[floored] > _NEGLIGIBLE).any():
+        if intact and logs.min() < _NEAR_FLOOR:
+            intact = np.append(beliefs, 0.0)[self._slots[logs < _NEAR_FLOOR]].max() <= _NEGLIGIBLE
+        if not intact:
             return None
-        sites, cases, constant = grounding.sites, grounding.cases, self._constant
-        free = grounding.free[self._discrete]
-        log_z: Array = np.bincount(sites.case_of(self._discrete), site_logs * free, cases)
-        log_z += np.bincount(tables.case[constant], tables.values[tables.base[constant]], cases)
-        for part in parts:
-            part.renew(beliefs, 1.0)
-            sums = np.log(part.totals[part.compiled.lanes]) + part.compiled.tops
-            log_z += np.bincount(tables.case[part.compiled.tables], sums, cases)
+        terms = [part.log_totals(beliefs) for part in parts]
+        terms += [site_logs, tables.values[tables.base[self._constant]]]
+        log_z: Array = np.bincount(self._cases, np.concatenate(terms), grounding.cases + 1)[:-1]
         if not np.isfinite(log_z).all():
             return None
         counts = None
         if counted:
             messages, counts = self._messages(grounding), np.zeros(len(tables.values))
-            entries = joined([self._lone[0], *(part.compiled.entries for part in parts)])
-            states = joined([self._lone[1], *(part.compiled.states for part in parts)])
+            entries = joined([self._lone[0], *(like.entries.ravel() for like in self._like)])
+            states = joined([self._lone[1], *(like.states.ravel() for like in self._like)])
             messages.values[self._start[entries] + states] = np.concatenate([lone, logs])
             messages.totals[:] = totals
-            table_beliefs(net, messages, grounding.case_weights, counts, np.zeros(cases))
+            table_beliefs(net, messages, grounding.case_weights, counts, np.zeros(len(log_z)))
         return FixedPoint(beliefs, log_z, counts, iterations, residual)
 
     def _messages(self, grounding: Grounding) -> Messages:
-        widest = max((int(np.prod(group.shape)) for group in grounding.tabled), default=1)
         states = grounding.sites.sizes.max(initial=1)
         return Messages(
             self._start,
             values=np.zeros(self._start[-1]),
             totals=np.zeros(grounding.sites.slot[-1]),
-            joint=np.empty(max(widest, states)),
+            joint=np.empty(max(self._widest, states)),
             fresh=np.empty(5 * states),
             digits=np.zeros(64, dtype=np.int64),
         )
@@ -187,21 +205,34 @@ class Propagation:
 class _Batches:
     """The messages of like tables, and their working space."""
 
-    def __init__(self, compiled: Compiled) -> None:
-        self.compiled, diagram = compiled, compiled.diagram
-        self.messages, self.totals = compiled.uniform.copy(), np.empty(diagram.which.size)
-        nodes = diagram.edges[:, 0].max(initial=0) + 1
-        self._space = _vectors(2, nodes), _vectors(2, diagram.axes[-1])
+    def __init__(self, like: LikeTables, compiled: Compiled) -> None:
+        self._odds, (self._diagram, self._tops, scratch) = like.odds, compiled
+        self._messages = _aligned(like.uniform, like.slots.shape)
+        self._scratch, self._totals = _aligned(scratch, scratch.shape), np.empty(len(like.tables))
+        self.work = len(like.tables) * len(self._diagram.products) + 1
 
-    def renew(self, beliefs: FloatArray, damping: float) -> float:
-        diagram = self.compiled.diagram
-        return propagate_batches(
-            diagram, self.messages, beliefs, damping, *self._space, self.totals
-        )
+    def renew(
+        self, beliefs: FloatArray, damping: float, iterations: int, tol: float
+    ) -> tuple[int, float]:
+        arrays = self._messages, beliefs, self._scratch, self._totals
+        return propagate_batches(self._diagram, *arrays, damping, iterations, tol)
+
+    def probabilities(self) -> FloatArray:
+        """The messages, which are no longer held as odds and so cannot be renewed."""
+        first = self._messages[self._odds - 1] = 1 / (1 + self._messages[self._odds])
+        self._messages[self._odds] *= first
+        return self._messages
+
+    def log_totals(self, beliefs: FloatArray) -> FloatArray:
+        """By lane, its table's sum under what it hears."""
+        self.renew(beliefs, 1.0, 1, 0.0)
+        return np.asarray(np.log(self._totals) + self._tops)
 
 
-def _vectors(arrays: int, length: int) -> FloatArray:
-    """Scratch in which no vector straddles two cache lines."""
-    space = np.empty((arrays * length + 1) * LANES)
+def _aligned(values: FloatArray, shape: tuple[int, ...]) -> FloatArray:
+    """A copy in which no vector straddles two cache lines."""
+    space = np.empty(math.prod(shape) + LANES)
     first = -space.ctypes.data % (8 * LANES) // 8
-    return space[first : first - LANES].reshape(arrays, length, LANES)
+    copy = space[first : first - LANES].reshape(shape)
+    copy[:] = values
+    return copy

@@ -13,7 +13,7 @@ from pgm.display import Summarized, Summary
 from pgm.errors import DataError, ModelError, UnsupportedError
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
-from pgm.graph.statistics import Counts, Statistics, pooled
+from pgm.graph.statistics import Statistics
 from pgm.graph.variables import Input
 from pgm.infer.ancestral import complete
 from pgm.learn.counting import ever_observed, hidden_names
@@ -21,8 +21,7 @@ from pgm.learn.fit import hidden_rows
 from pgm.learn.gradient.adam import NoisyAscent
 from pgm.learn.gradient.weighted_rows import WeightedRows
 from pgm.learn.starts.initialization import initialize
-from pgm.plan.approximate.grounding import weighted_rows
-from pgm.plan.approximate.sites import Form, Sites, list_instances
+from pgm.plan.approximate.grounding import Grounding
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -87,16 +86,16 @@ def wake_sleep(
         recognition if isinstance(recognition, Model) else initialize(up, dream(data), rng=random)
     )
     wake, sleep = (NoisyAscent(m, rate, max_iter / 4) for m in (model, guide))
+    generated, recognized = (_Counter(graph, data.rows / batch_size) for graph in (down, up))
     history = np.empty(max_iter)
     for step in range(max_iter):
         rows = random.choice(data.rows, batch_size, replace=batch_size > data.rows)
         batch = _taken(data, everything, rows)
         guessed = complete(guide, _taken(batch, numbers), random)
-        log_q = WeightedRows(up, _statistics(up, guessed)).value(guide)
-        filled = _placed(guessed, numbers, batch)
-        log_p, model = wake.follow(model, _statistics(down, filled, data.rows / batch_size))
-        guide = sleep.follow(guide, _statistics(up, dream(batch), data.rows / batch_size))[1]
-        history[step] = log_p - log_q * data.rows / batch_size
+        log_q = WeightedRows(up, recognized.statistics(guessed)).value(guide)
+        log_p, model = wake.follow(model, generated.statistics(_placed(guessed, numbers, batch)))
+        guide = sleep.follow(guide, recognized.statistics(dream(batch)))[1]
+        history[step] = log_p - log_q
     return WakeSleepFit(model, guide, history, hidden_names(down, ever_observed(data)))
 
 
@@ -140,17 +139,14 @@ def _placed(part: Data, numbers: IntArray, whole: Data) -> Data:
     return Data(codes, {**whole.values, **{int(numbers[n]): v for n, v in part.values.items()}})
 
 
-def _statistics(graph: Graph, data: Data, weight: float = 1.0) -> dict[int, Statistics]:
-    """The rows of complete data, factor by factor."""
-    sites = Sites(graph, data, prune=False)
-    parts: list[dict[int, Statistics]] = []
-    for group in list_instances(sites, 0, keep_barren=True):
-        if group.form is Form.TABLE:
-            counts = np.zeros((len(group.numbers) * group.factor.parameter_copies, *group.shape))
-            np.add.at(counts, (group.copy, *sites.codes[group.sites].T), weight)
-            tables = map(Counts, np.split(counts, len(group.numbers)))
-            parts.append(dict(zip(group.numbers, tables, strict=True)))
-        else:
-            rows = group.at_states(sites.codes[None], sites.reals[None])
-            parts.append({group.number: weighted_rows(rows, np.full(len(group), weight))})
-    return pooled(*parts)
+class _Counter:
+    """The statistics of batches of complete data, which all have one shape."""
+
+    def __init__(self, graph: Graph, weight: float) -> None:
+        self._graph, self._weight = graph, weight
+        self._last: Grounding | None = None
+
+    def statistics(self, data: Data) -> dict[int, Statistics]:
+        self._last = grounding = Grounding.of(self._graph, data, 1, "drop", self._last)
+        counts: Any = np.bincount(grounding.tables.base, None, grounding.entries) * self._weight
+        return grounding.table_statistics(counts)

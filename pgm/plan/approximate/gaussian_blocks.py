@@ -15,15 +15,8 @@ from pgm.arrays import BoolArray, IntArray
 from pgm.kernels.sampling import neighbourhoods
 from pgm.kernels.sampling.gaussian import Regions, collapse, triangle_for
 from pgm.kernels.sites import REAL_CHILD, Scopes, SiteNetwork
-from pgm.plan.approximate.grounding import linked_scopes, with_tables
-from pgm.plan.approximate.incidence import (
-    Incidence,
-    chosen,
-    counts_of,
-    incidence,
-    plain_scopes,
-    rows_of,
-)
+from pgm.plan.approximate.incidence import Incidence, chosen, counts_of, incidence, rows_of
+from pgm.plan.approximate.site_scopes import linked_scopes, plain_scopes, with_tables
 from pgm.plan.approximate.sites import Sites
 from pgm.scopes import bounds, ranges
 

@@ -6,12 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from pgm.arrays import Array, BoolArray, FloatArray, IntArray
-from pgm.errors import BudgetError, ImpossibleEvidenceError, UnsupportedError
+from pgm.errors import BudgetError, UnsupportedError
 from pgm.kernels.sampling import conditionals, neighbourhoods
 from pgm.kernels.sampling.conditionals import GROUP, HEADER, OUTSIDE, Cliques, Workspace
 from pgm.kernels.sampling.sweeps import BLOCK, LOOKUP, REAL, REGIONS, SITE, Schedule
 from pgm.kernels.sites import SiteNetwork, table_extremes
-from pgm.plan.approximate.grounding import Grounding, joined
+from pgm.plan.approximate.grounding import Grounding
+from pgm.plan.approximate.site_scopes import joined
 from pgm.scopes import bounds
 
 #: A component with a table whose log values span more than this is drawn whole, if it is narrow.
@@ -218,7 +219,7 @@ class SweepPlan:
         rest = self._grounding.sites.codes, beta, self.workspace(), tables
         dead = conditionals.eliminate(net, fixed, 0, whole, True, *rest)
         if dead >= 0:
-            raise impossible(self._grounding, dead)
+            raise self._grounding.impossible(dead)
         conditionals.eliminate(net, fixed, whole, len(fixed.parent), False, *rest)
         order = joined([np.arange(whole)[::-1], np.arange(whole, len(fixed.parent))])
         program, at = _program(net, fixed, order, conditionals.first_copies(tables, fixed.offset))
@@ -250,13 +251,6 @@ class SweepPlan:
             if regions
             else stages
         )
-
-
-def impossible(grounding: Grounding, site: int) -> ImpossibleEvidenceError:
-    return ImpossibleEvidenceError(
-        f"The evidence is impossible: it leaves {grounding.sites.label(site)} no state of positive "
-        "probability. Check the findings; pgm.queries.conflict finds those that clash."
-    )
 
 
 def _cliques(sizes: IntArray, blocks: Sequence[Block], singles: Block) -> Cliques:

@@ -6,15 +6,9 @@ import numpy as np
 from scipy import sparse
 
 from pgm.arrays import BoolArray, IntArray
-from pgm.kernels.sites import Scopes
-from pgm.plan.approximate.grounding import linked_scopes
 
 #: A SciPy sparse array of flags, by rows.
 Incidence: TypeAlias = Any
-
-
-def plain_scopes(site_count: int, counts: IntArray, site: IntArray) -> Scopes:
-    return linked_scopes(site_count, counts, site, site, np.ones(len(site), dtype=bool))
 
 
 def incidence(rows: IntArray, columns: IntArray, shape: tuple[int, int]) -> Incidence:

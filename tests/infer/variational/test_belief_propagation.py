@@ -107,6 +107,23 @@ def test_one_engine_decodes_fresh_words_as_the_tanh_rule_does(noise):
         np.testing.assert_allclose([found[f"x{i}"][0] for i in range(96)], expit(odds), atol=1e-7)
 
 
+@pytest.mark.parametrize("bit", [0, 1])
+@pytest.mark.parametrize("doubt", [0.0, 1e-250, 1e-3])
+def test_odds_hold_either_certainty(bit, doubt, monkeypatch):
+    """Erasures among bits that are all but known, under checks of eight bits."""
+    rng, x = np.random.default_rng(0), pgm.Plate(pgm.Discrete("x", 2), 120)
+    checks = np.concatenate([rng.permutation(120) for _ in range(3)]).reshape(-1, 8)
+    even = 1 - np.indices([2] * 8).sum(0) % 2
+    known = np.where(rng.random((120, 1)) < 0.15, 1.0, np.roll([1, doubt], bit))
+    parity = pgm.potential([x[column] for column in checks.T], even, shared=True)
+    engine = pgm.LoopyPropagation(pgm.Model(pgm.Graph([parity, pgm.potential([x], known)])))
+    slow = in_logarithms(monkeypatch, pgm.LoopyPropagation(engine.model).query)
+    monkeypatch.delattr(messages.Propagation, "_in_logarithms")
+    found = engine.query()
+    np.testing.assert_allclose(found["x"][:, bit], 1, atol=1e-9)
+    assert found.log_evidence == pytest.approx(slow.log_evidence, abs=1e-6)
+
+
 def test_a_kept_plan_follows_the_evidence():
     model = random_tables(np.random.default_rng(0))
     engine = pgm.LoopyPropagation(model)

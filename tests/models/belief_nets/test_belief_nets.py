@@ -16,9 +16,9 @@ def test_noisy_or_is_a_sound_family():
     "estimator",
     [
         pgm_models.RestrictedBoltzmannMachine(6, max_iter=10, random_state=0),
-        pgm_models.SigmoidBeliefNet((2, 8), max_iter=80, random_state=0),
-        pgm_models.SigmoidBeliefNet((7,), method="mean-field", max_iter=10, random_state=0),
-        pgm_models.SigmoidBeliefNet((7,), method="gibbs", max_iter=15, random_state=0),
+        pgm_models.SigmoidBeliefNet((2, 8), max_iter=35, random_state=0),
+        pgm_models.SigmoidBeliefNet((7,), method="mean-field", max_iter=3, random_state=0),
+        pgm_models.SigmoidBeliefNet((7,), method="gibbs", max_iter=4, random_state=0),
     ],
     ids=["machine", "wake-sleep", "mean-field", "gibbs"],
 )

@@ -8,6 +8,8 @@ import pytest
 
 import pgm
 from pgm import Count, Discrete, LinearGaussian, Plate, Real, Table, conditional, potential
+from pgm.lower.network import Network
+from pgm.plan.approximate.grounding import Grounding
 
 pytestmark = pytest.mark.filterwarnings("ignore::pgm.ConvergenceWarning")
 
@@ -38,6 +40,15 @@ def lone_tables(size):
     return pgm.Model(pgm.Graph(factors)), {"x0": 1}
 
 
+def unlike_tables(size):
+    """Hardly two factors have one shape."""
+    rng = np.random.default_rng(0)
+    x = [Discrete(f"x{number}", 2 + number % 7) for number in range(size)]
+    scopes = [[x[n] for n in rng.choice(size, 3, replace=False)] for _ in range(size // 2)]
+    factors = [potential(own, 1 + rng.random([v.size for v in own])) for own in scopes]
+    return pgm.Model(pgm.Graph(factors, variables=x)), {"x0": 1}
+
+
 def calls(query, model, given):
     with cProfile.Profile() as profile:
         query(model, given)
@@ -55,6 +66,45 @@ def test_no_call_for_each_member_or_factor(name, make):
             model = model.with_parameters({})
         counts.append(calls(query, model, given))
     assert counts[3] - counts[2] < 100
+
+
+def test_tables_are_the_networks_own_whatever_their_shapes():
+    counts = []
+    for size in 100, 100, 400:
+        model, given = unlike_tables(size)
+        logs, data = Network.of(model.graph).log_tables(model), pgm.encode(model.graph, [given])
+        net = Grounding(model.graph, data, 256, "keep").bind(model)
+        counts.append(calls(lambda m, d: Grounding(m.graph, d, 256, "keep").bind(m), model, data))
+        np.testing.assert_array_equal(net.tables.values, logs)
+    assert counts[2] == counts[1]
+
+
+@pytest.mark.parametrize("engine", [pgm.Gibbs, pgm.MeanField, pgm.LoopyPropagation])
+def test_a_kept_grounding_follows_the_evidence(engine, monkeypatch):
+    (model, given), made, make = plates(5), [], Grounding.__init__
+    monkeypatch.setattr(Grounding, "__init__", lambda *own: made.append(1) or make(*own))
+    options = {} if engine is pgm.LoopyPropagation else {"rng": 0}
+    kept, other = engine(model, **options), {"y": -given["y"], "n": given["n"] + 1}
+    for evidence, is_new in (
+        ({**given, "x[1]": 0}, True),
+        ({**other, "x[1]": 1}, False),
+        ({**other, "x[2]": 1}, True),
+        ({**other, "x[2]": [1, 3]}, True),
+        ({**given, "x[2]": [3, 1]}, False),
+    ):
+        made.clear()
+        found = kept.query(evidence)
+        assert len(made) == is_new
+        np.testing.assert_array_equal(found["x"], engine(model, **options).query(evidence)["x"])
+
+
+def test_a_unit_with_more_observed_inputs_than_an_array_has_axes():
+    x, y, rng = Plate(Discrete("x", 2), 70), Discrete("y", 2), np.random.default_rng(0)
+    weights, bits = rng.normal(0, 0.2, 70), rng.integers(2, size=70)
+    unit = conditional(y, pgm.Softmax(0.0, weights[None]), inputs=list(x))
+    model = pgm.Model(pgm.Graph([conditional(x, Table([0.5, 0.5]), shared=True), unit]))
+    found = pgm.LoopyPropagation(model).query({"x": bits})
+    assert found["y"][1] == pytest.approx(1 / (1 + np.exp(-weights @ bits)))
 
 
 def test_like_factors_keep_their_own_values():
