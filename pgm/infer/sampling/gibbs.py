@@ -50,6 +50,8 @@ class Gibbs(Imputer):
         n_jobs: Threads for the chains; -1 is one for each core.
     """
 
+    _last: Grounding | None = None
+
     def __init__(
         self,
         model: Model,
@@ -70,7 +72,10 @@ class Gibbs(Imputer):
         if not isinstance(listed, list | tuple) or any(isinstance(names, str) for names in listed):
             raise DataError(f"`blocks` is 'auto', None, or lists of names, not {blocks!r}.")
         self._blocks = None if blocks == "auto" else listed
-        self._last: Grounding | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the last evidence."""
+        return {**vars(self), "_last": None}
 
     def query(
         self,

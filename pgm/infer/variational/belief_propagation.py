@@ -37,10 +37,15 @@ class LoopyPropagation(IterativeEngine[ApproximatePosterior]):
             on a tree and 0.3 otherwise.
     """
 
+    _kept: tuple[Grounding, Propagation] | None = None
+
     def __init__(self, model: Model, damping: float | None = None) -> None:
         super().__init__(model)
         self.damping = _checked(damping)
-        self._kept: tuple[Grounding, Propagation] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the last evidence."""
+        return {**vars(self), "_kept": None}
 
     def _lowered(self, data: Data) -> tuple[Grounding, Propagation]:
         """The last call's plan serves again if the same variables are observed."""

@@ -125,11 +125,16 @@ class MeanField(IterativeEngine[MeanFieldPosterior]):
         rng: Seeds the starts. The default makes a query repeatable.
     """
 
+    _last: Grounding | None = None
+
     def __init__(self, model: Model, n_init: int = 4, rng: Seed = 0) -> None:
         super().__init__(model)
         self.n_init = count_of("n_init", n_init)
         self._rng = rng
-        self._last: Grounding | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the last evidence."""
+        return {**vars(self), "_last": None}
 
     def _solve(self, data: Data, layout: Layout, max_iter: int, tol: float) -> MeanFieldPosterior:
         self._last = grounding = Grounding.of(self.model.graph, data, _WIDEST, "keep", self._last)

@@ -1,6 +1,7 @@
 """The Python that a query runs does not grow with a plate, or with like factors once lowered."""
 
 import cProfile
+import pickle
 import pstats
 
 import numpy as np
@@ -96,6 +97,7 @@ def test_a_kept_grounding_follows_the_evidence(engine, monkeypatch):
         found = kept.query(evidence)
         assert len(made) == is_new
         np.testing.assert_array_equal(found["x"], engine(model, **options).query(evidence)["x"])
+    assert given["y"].tobytes() not in pickle.dumps(kept)
 
 
 def test_a_unit_with_more_observed_inputs_than_an_array_has_axes():
