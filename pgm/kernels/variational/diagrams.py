@@ -63,9 +63,9 @@ class Diagram(NamedTuple):
 @inlined
 def _damped(new: Any, old: Any, total: Any, damping: float) -> Any:
     """For one state of two messages that each sum to `total`."""
-    lasting = zero_below(new, total * splat(_VANISHING)) * splat(-1 / _VANISHING)
-    kept = maximum(lasting, old * splat(-damping))
-    return maximum(new * splat(1 - damping) - kept, total * splat(FLOOR))
+    # Minus the damping, or zero for a message that vanishes.
+    pull = maximum(zero_below(new, total * splat(_VANISHING)) * splat(-1e300), splat(-damping))
+    return maximum(fma(pull, new - old, new), total * splat(FLOOR))
 
 
 @inlined

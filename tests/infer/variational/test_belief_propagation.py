@@ -147,6 +147,14 @@ def test_extreme_odds_that_cancel():
     assert found.log_evidence == pytest.approx(np.log(4e-200))
 
 
+@pytest.mark.parametrize("odds", [1e-10, 1e-35])
+def test_odds_that_cancel_above_the_floor_need_no_logarithms(odds, monkeypatch):
+    monkeypatch.delattr(messages.Propagation, "_in_logarithms")
+    found = ring([1, 3 * odds], [odds, 1])
+    assert found.converged
+    np.testing.assert_allclose(found["x20"], [0.25, 0.75], atol=1e-7)
+
+
 def test_a_contradiction_among_many_tables():
     with pytest.raises(pgm.ImpossibleEvidenceError):
         ring([1, 0], [0, 1])
