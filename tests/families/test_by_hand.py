@@ -88,3 +88,10 @@ def test_xdsl_keeps_these_nodes_and_places_all(states, tmp_path):
     for name in "fever", "sweat", "bed":
         ours = model.table(name).to_pandas()
         np.testing.assert_allclose(plain.table(name).to_pandas().reindex_like(ours), ours)
+
+
+def test_a_plate_may_be_deterministic():
+    bits, flips = (pgm.Plate(pgm.Discrete(name, 2), 2) for name in ("bit", "flip"))
+    chances = pgm.conditional(bits, pgm.Table([[0.1, 0.9], [0.7, 0.3]]))
+    model = pgm.Model(pgm.Graph([chances, pgm.deterministic(flips, lambda bit: 1 - bit, [bits])]))
+    assert np.allclose(pgm.JunctionTree(model).query()["flip"], [[0.9, 0.1], [0.3, 0.7]])
