@@ -9,6 +9,7 @@ demo: .venv/base
 # Bytecode is kept even where the environment says not to, since the tests start many processes.
 test: export PYTHONDONTWRITEBYTECODE :=
 test: export OPENBLAS_NUM_THREADS := 1
+test: export OMP_NUM_THREADS := 1
 test: .venv/dev
 	@$(MAKE) --no-print-directory --jobs 2 kernels .venv/bytecode
 	$(BIN)/pytest -q -n auto --dist loadfile --no-loadscope-reorder
