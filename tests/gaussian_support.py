@@ -4,6 +4,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import cho_factor, cho_solve
 from scipy.stats import multivariate_normal
 
 import pgm
@@ -148,9 +149,10 @@ def dense(model, setting, term, branch, rows, seen_until=None):
     seen = ~np.isnan(cells)
     log_likelihood = 0.0
     if seen.any():
-        block = covariance[np.ix_(seen, seen)]
-        log_likelihood = multivariate_normal(mean[seen], block).logpdf(cells[seen])
-        gain = np.linalg.solve(block, covariance[seen]).T
+        root, gap = cho_factor(covariance[np.ix_(seen, seen)]), cells[seen] - mean[seen]
+        log_likelihood = -np.log(np.sqrt(2 * np.pi) * root[0].diagonal()).sum()
+        log_likelihood -= gap @ cho_solve(root, gap) / 2
+        gain = cho_solve(root, covariance[seen]).T
         mean, covariance = (
             mean + gain @ (cells[seen] - mean[seen]),
             covariance - gain @ covariance[seen],

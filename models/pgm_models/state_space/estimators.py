@@ -43,7 +43,15 @@ class DrivenEstimator(SequenceEstimator):
         values = pgm.data.floats("inputs", stacked(self, "inputs", columns) if columns else inputs)
         if values.ndim not in (1, 2) or len(values) != steps:
             raise pgm.DataError(f"`inputs` has shape {values.shape}. Give a row a step: {steps}.")
-        return {self._input: values.reshape(steps, -1)}
+        values = values.reshape(steps, -1)
+        for row, column in np.argwhere(~np.isfinite(values))[:1].tolist():
+            labels = getattr(self, "_labels_of_inputs", ())
+            raise pgm.DataError(
+                f"Column {labels[column] if column < len(labels) else column!r} of `inputs`, row "
+                f"{row}: {values[row, column]} is not allowed. Inputs are not modelled, so fill "
+                "their gaps first."
+            )
+        return {self._input: values}
 
     def _ahead(self, X: Any, steps: int, inputs: Any, future_inputs: Any) -> Any:
         future = self._inputs(future_inputs, whole_number("steps", steps)) or None
@@ -68,7 +76,8 @@ class DrivenEstimator(SequenceEstimator):
     def impute(self, X: Any, lengths: ArrayLike | None = None, *, inputs: Any = None) -> Floats:
         """A copy of `X` with the smoothed mean in each gap."""
         steps = self._engine.query_sequence(self._driven(X, inputs), lengths=lengths)
-        return np.asarray(steps["y"].mean)
+        means = np.asarray(steps["y"].mean)
+        return means[:, 0] if np.ndim(X) == 1 else means
 
 
 class LinearDynamicalSystem(DrivenEstimator):

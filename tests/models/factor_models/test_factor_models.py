@@ -172,7 +172,7 @@ def test_paths_read_named_columns_of_any_frame():
         ProbabilisticPCA(max_iter=5),
         PCA(),
         CCA(max_iter=5),
-        MixtureOfFactorAnalysers(max_iter=5),
+        MixtureOfFactorAnalysers(max_iter=5, n_init=1),
         PathAnalysis(max_iter=5),
     ],
     ids=lambda estimator: type(estimator).__name__,

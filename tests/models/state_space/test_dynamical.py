@@ -101,7 +101,7 @@ def test_imputation_and_samples(fitted):
 @pytest.mark.filterwarnings("ignore::pgm.ConvergenceWarning")
 @pytest.mark.parametrize("start", [None, "free", "stationary"])
 def test_each_start_climbs(start):
-    estimator = LinearDynamicalSystem(2, start=start, max_iter=15, random_state=0)
+    estimator = LinearDynamicalSystem(2, start=start, max_iter=15, n_init=1, random_state=0)
     history = estimator.fit(X, lengths=[150, 1, 200, 49]).history_
     assert_rises(history)
     assert history[-1] > history[0]
@@ -121,7 +121,7 @@ def test_units_do_not_matter(scale, shift):
 
 @pytest.mark.filterwarnings("ignore")
 def test_scikit_learns_checks():
-    check_estimator(LinearDynamicalSystem(max_iter=3))
+    check_estimator(LinearDynamicalSystem(max_iter=3, n_init=1))
 
 
 def test_bad_input_is_named(fitted):

@@ -59,3 +59,13 @@ def test_a_cycle_finds_its_period_in_any_units():
 def test_bad_input_is_named(options, data, words):
     with pytest.raises(pgm.PgmError, match=words):
         StructuralTimeSeries(**options).fit(data)
+
+
+def test_a_series_is_imputed_in_its_own_shape_and_a_gap_in_inputs_is_named():
+    series = pd.Series(Y, pd.date_range("2000", periods=120, freq="QS"))
+    fitted = StructuralTimeSeries("level").fit(series)
+    assert (fitted.impute(series) - series).abs().max() == 0
+    assert fitted.impute(series.to_frame()).shape == (120, 1)
+    inputs = pd.DataFrame({"wind": X[:120, 0], "sun": Y}, series.index)
+    with pytest.raises(pgm.DataError, match="'sun' of `inputs`, row 7"):
+        StructuralTimeSeries("level").fit(series, inputs=inputs)
