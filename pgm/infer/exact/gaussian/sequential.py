@@ -12,6 +12,7 @@ from pgm.graph.model import Model
 from pgm.graph.statistics import Statistics
 from pgm.infer.exact.gaussian.components import Component
 from pgm.infer.exact.gaussian.kalman import NO_NOISE, Kalman, Segment, Smoother
+from pgm.infer.exact.gaussian.mixture import Mixture
 from pgm.infer.exact.gaussian.observations import Observations
 from pgm.infer.terms import Setting
 from pgm.kernels.gaussian.arrays import BARREN, NEEDED, SETS, Parameters
@@ -57,7 +58,7 @@ class SequentialTerm:
     @cached_property
     def last(self) -> BoolArray:
         """(rows,) whether each ends its sequence."""
-        return np.append(self.steps[1:] == 0, True)
+        return np.concatenate((self.steps[1:] == 0, (True,)))
 
     def sets(self, branch: int, least_role: int) -> IntArray:
         """As in `kalman_filter`, for the conditionals of `least_role` or more."""
@@ -91,16 +92,8 @@ class SequentialTerm:
     ) -> Segment:
         """See `Kalman.forward`."""
         sets, patterns = self.sets(branch, BARREN), self.observations.patterns[rows]
-        return self.kalman.forward(
-            parameters,
-            sets,
-            self.values_of(branch, rows),
-            patterns,
-            self.steps[rows],
-            message,
-            updates,
-            wanted,
-        )
+        given = self.values_of(branch, rows), patterns, self.steps[rows]
+        return self.kalman.forward(parameters, sets, *given, message, updates, wanted)
 
     def require_proper(self, segment: Segment, part: slice) -> None:
         """Refuse a posterior that is still flat in some direction."""
@@ -121,6 +114,11 @@ class SequentialTerm:
 
     def bind(self, model: Model) -> "BoundSequentialTerm":
         return BoundSequentialTerm(self, self.system.parameters(model, inverted=False))
+
+
+def _weighted(weights: FloatArray) -> list[int]:
+    """The branches that have weight in some row."""
+    return [branch for branch, own in enumerate(weights) if np.count_nonzero(own)]
 
 
 class BoundSequentialTerm:
@@ -216,7 +214,7 @@ class BoundSequentialTerm:
     def statistics(self, weights: FloatArray) -> Mapping[int, Statistics]:
         term, system = self._term, self._system
         totals, gaps = np.zeros(system.total_size), np.empty(system.largest)
-        for branch in np.flatnonzero(weights.any(axis=1)).tolist():
+        for branch in _weighted(weights):
             for rows, means, spreads, which in self._posteriors(
                 branch, term.kalman.everything, False
             ):
@@ -233,15 +231,15 @@ class BoundSequentialTerm:
         columns = self._seen.own_columns(variables)
         span = range(min(columns), max(columns) + 1)
         mixture = Mixture(self._seen.count, len(columns))
-        for branch in np.flatnonzero(posterior.any(axis=1)).tolist():
+        for branch in _weighted(posterior):
             for rows, means, covariances, which in self._posteriors(branch, span, filtered):
                 own, picked = means[:, span.start : span.stop], covariances
                 if len(variables) > 1:
                     at = np.array(columns) - span.start
                     own, picked = own[:, at], covariances[:, at[:, None], at]
-                mixture.add(
-                    rows, posterior[branch, rows], own, self._system.require_numbers(picked), which
-                )
+                # A NaN anywhere in a root's column reaches its variance.
+                self._system.require_numbers(picked.diagonal(0, 1, 2))
+                mixture.add(rows, posterior[branch, rows], own, picked, which)
         return self._system.require_numbers(mixture.means), mixture.covariances
 
     def complete(
@@ -259,36 +257,3 @@ class BoundSequentialTerm:
                 path, row = np.nonzero(states[paths, rows] == branch)
                 values[paths[path], rows.start + row] = drawn[path, row, :own]
         return self._seen.by_variable(self._system.require_numbers(values))
-
-
-class Mixture:
-    """The moments of a mixture in each row, gathered a component at a time."""
-
-    def __init__(self, rows: int, dim: int) -> None:
-        self._masses = np.zeros(rows)
-        self.means, self.covariances = np.zeros((rows, dim)), np.zeros((rows, dim, dim))
-
-    def add(
-        self,
-        rows: slice,
-        weights: FloatArray,
-        means: FloatArray,
-        covariances: FloatArray,
-        which: IntArray,
-    ) -> None:
-        """Add a component whose covariance at each of `rows` is `covariances[which]`."""
-        if not self._masses[rows].any():
-            self._masses[rows], self.means[rows] = weights, means
-            np.take(covariances, which, axis=0, out=self.covariances[rows], mode="clip")
-            return
-        live = np.flatnonzero(weights > 0)
-        at, added = live + rows.start, covariances[which[live]]
-        before = self._masses[at]
-        self._masses[at] += weights[live]
-        share, rest = weights[live] / self._masses[at], before / self._masses[at]
-        gaps = means[live] - self.means[at]
-        self.means[at] += share[:, None] * gaps
-        added += rest[:, None, None] * (gaps[:, :, None] * gaps[:, None, :])
-        self.covariances[at[before == 0]] = 0.0
-        self.covariances[at] *= rest[:, None, None]
-        self.covariances[at] += share[:, None, None] * added

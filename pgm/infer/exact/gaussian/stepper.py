@@ -26,6 +26,8 @@ from pgm.scopes import NONE
 
 #: Past this many numbers in a step and its lags, dense work outweighs planning around the gaps.
 _MOST_COLUMNS = 192
+#: How many steps a filter is expected to take, for deciding what is worth compiling.
+_USUAL_STEPS = 100
 _FLOAT, _NO_STATES = np.dtype(np.float64), np.empty(0)
 
 
@@ -42,7 +44,7 @@ class Stepper:
             table, members, NONE, distinct(table.slot[table.lag > 0]),
             present=np.ones(len(table.sizes), dtype=bool), gapped=True, obstacles=NONE,
         )  # fmt: skip
-        self._kalman, self._gaps = Kalman(system, 1), np.full((1, system.width), np.nan)
+        self._kalman, self._gaps = Kalman(system, _USUAL_STEPS), np.full((1, system.width), np.nan)
         self.columns: dict[Any, slice] = {}
         for variable, lag, first, end in system.sources:
             if not lag:
