@@ -40,6 +40,7 @@ def run_filter(
     parameters: FloatArray,
     cancelled: float,
     tuned: bool | None,
+    templated: int,
     sets: IntArray,
     values: FloatArray,
     patterns: IntArray,
@@ -60,7 +61,8 @@ def run_filter(
     that of the last row. `candidates` (patterns, 2) is scratch. Each row gets its update in
     `chosen`, its filtered `means` (rows + 1, padded columns) and its log density. `residuals` gets
     the atoms' (rows, columns), and may be empty if no noise is zero. If `tuned` is None, the code
-    for mild steps is neither used nor compiled.
+    for mild steps is neither used nor compiled. `templated` is a row whose template is already
+    in `updates`, `room` and `marks`, or -1.
     """
     keep_small()
     facts, table, carried = updates.facts, step.table, len(step.carried)
@@ -71,7 +73,7 @@ def run_filter(
     for j in range(len(candidates)):
         candidates[j, 0] = candidates[j, 1] = -1
     facts[RESUMED, CHILD] = facts[RESUMED, REPEAT] = facts[EMPTY, CHILD] = facts[EMPTY, REPEAT] = -1
-    count, update, row, templated, uses = FIRST, RESUMED, 0, -1, address(marks[USES])
+    count, update, row, uses = FIRST, RESUMED, 0, address(marks[USES])
     while row < len(chosen) and count < len(facts):
         source, pattern, seen = update if steps[row] else EMPTY, patterns[row], values[row]
         update = facts[source, REPEAT]

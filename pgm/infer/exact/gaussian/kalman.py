@@ -11,7 +11,16 @@ from pgm.kernels.gaussian.atoms import judge_atoms
 from pgm.kernels.gaussian.householder import BATCH
 from pgm.kernels.gaussian.kalman_filter import run_filter
 from pgm.kernels.gaussian.kalman_smoother import smooth_covariances, smooth_means
-from pgm.kernels.gaussian.updates import FACTS, FILTERED, FIRST, USES, WANTED, Slice, Updates
+from pgm.kernels.gaussian.updates import (
+    FACTS,
+    FILTERED,
+    FIRST,
+    TEMPLATE,
+    USES,
+    WANTED,
+    Slice,
+    Updates,
+)
 from pgm.kernels.simd import LANES
 
 NO_NOISE = np.empty((0, 0, 0))
@@ -44,6 +53,7 @@ class Segment(NamedTuple):
     means: FloatArray
     log_densities: FloatArray
     message: FloatArray
+    scratch: tuple[FloatArray, IntArray]
 
 
 class Kalman:
@@ -98,18 +108,27 @@ class Kalman:
         message: FloatArray | None,
         updates: Updates,
         wanted: range,
+        like: Segment | None = None,
     ) -> Segment:
-        """Filter from the message of the row before, until the `updates` are full."""
+        """Filter from the message of the row before, until the `updates` are full.
+
+        `like` is a pass whose last template suits the first row, and which had the same `wanted`.
+        """
         count, carried, singular = len(steps), self.carried, parameters.singular
         stride, states, empty = self.shape[1], self.slice.states, np.empty
         message = np.zeros((carried + 2, carried + 1)) if message is None else message.copy()
         chosen, table, means = empty(count, np.int64), empty(count), empty((count + 1, stride))
         residuals = empty((count * singular, states))
+        if like is None:
+            scratch = self.scratch(self.everything if singular else wanted)
+        else:
+            scratch = like.scratch[0].copy(), like.scratch[1].copy()
+            for ours, theirs in zip(updates, like.updates, strict=True):
+                ours[TEMPLATE] = theirs[TEMPLATE]
         done, made = run_filter(
             self.slice, parameters.values, parameters.cancelled, None if singular else self.tuned,
-            sets, values, patterns, steps, updates, empty((len(sets), 2), np.int64),
-            *self.scratch(self.everything if singular else wanted), message, chosen, means,
-            residuals, table,
+            0 if like else -1, sets, values, patterns, steps, updates,
+            empty((len(sets), 2), np.int64), *scratch, message, chosen, means, residuals, table,
         )  # fmt: skip
         if done < count:
             chosen, table = chosen[:done], table[:done]
@@ -118,7 +137,7 @@ class Kalman:
                 self.slice, parameters.values, sets, values, steps, updates, chosen, means,
                 residuals, message[-1], empty(states), table,
             )  # fmt: skip
-        return Segment(updates, made, chosen, means, table, message)
+        return Segment(updates, made, chosen, means, table, message, scratch)
 
 
 class Smoother:

@@ -16,13 +16,15 @@ from pgm.graph.graph import Graph
 from pgm.graph.model import Model
 from pgm.graph.timing import FOREVER
 from pgm.graph.variables import Input
-from pgm.infer.exact.gaussian.conditionals import Conditionals, distinct
+from pgm.infer.exact.gaussian.conditionals import KEPT_PLANS, Conditionals, distinct
 from pgm.infer.exact.gaussian.kalman import Kalman, Segment
 from pgm.infer.exact.gaussian.system import System
 from pgm.infer.marginal import RealMarginal
 from pgm.infer.posterior import Posterior
+from pgm.kernels.gaussian.arrays import COLUMNS, DIM, WIDTH
 from pgm.kernels.gaussian.updates import INNOVATIONS, NOISES
-from pgm.scopes import NONE
+from pgm.scopes import NONE, ranges
+from pgm.threads import Recent
 
 #: Past this many numbers in a step and its lags, dense work outweighs planning around the gaps.
 _MOST_COLUMNS = 192
@@ -55,6 +57,12 @@ class Stepper:
         steps = np.arange(self._steady + 1)[:, None]
         self._sets = np.where((table.start <= steps) & (steps < table.stop), table.first_set, -1)
         self._patterns = list(steps)
+        is_parent = np.ones(len(system.columns), dtype=bool)
+        is_parent[
+            ranges(system.table[:, COLUMNS] + system.table[:, WIDTH], system.table[:, DIM])
+        ] = False
+        #: Steps share a template if they have gaps in the same ones of these columns.
+        self._parents = np.unique(system.columns[is_parent])
 
     @classmethod
     def of(cls, graph: Graph) -> "Stepper | None":
@@ -112,17 +120,14 @@ class Stepper:
             own[np.isnan(own) & (step < system.diffuse_steps)] = np.inf
         parameters = model.kept.get(self, lambda: system.parameters(model, inverted=False))
         pattern, steps = self._patterns[min(step, self._steady)], np.array([step])
-        kalman = self._kalman
-        segment = kalman.forward(
-            parameters,
-            self._sets,
-            values,
-            pattern,
-            steps,
-            message,
-            kalman.updates(1),
-            kalman.everything,
-        )
+        kalman, like = self._kalman, None
+        given = parameters, self._sets, values, pattern, steps, message
+        if kalman.tuned and step >= self._steady:
+            key = kalman, np.isnan(values.take(self._parents)).tobytes()
+            like = model.kept.get(Segment, lambda: Recent(KEPT_PLANS)).get(
+                key, lambda: kalman.forward(*given, kalman.updates(1), kalman.everything)
+            )
+        segment = kalman.forward(*given, kalman.updates(1), kalman.everything, like)
         if math.isnan(segment.log_densities[0]):
             raise system.lost()
         return segment, values

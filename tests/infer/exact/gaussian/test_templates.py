@@ -1,5 +1,7 @@
 """Systems that are wide enough for the filter to leave whole vectors of columns alone."""
 
+import pickle
+
 import numpy as np
 import pytest
 from statsmodels.tsa.statespace.kalman_smoother import KalmanSmoother
@@ -84,3 +86,14 @@ def test_units_do_not_decide_which_steps_are_mild(first, careful):
     parameters, room = term.system.parameters(model, inverted=False), term.kalman.updates(STEPS)
     segment = term.forward(parameters, 0, slice(0, STEPS), None, room, range(0))
     assert np.flatnonzero(room.facts[segment.chosen, MILD] == 0).tolist() == careful
+
+
+def test_one_step_at_a_time_follows_gaps_in_parents_and_leaves():
+    model, y, _ = problem(12, 12)
+    x = with_gaps(np.random.default_rng(0), (STEPS, 12), 0.97)
+    engine = pgm.JunctionTree(model)
+    batch, online = engine.filter_sequence({"x": x, "y": y}), engine.online()
+    steps = [online.update({"x": a, "y": b}) for a, b in zip(x, y, strict=True)]
+    assert online.log_evidence == pytest.approx(batch.log_evidence, rel=1e-11)
+    np.testing.assert_allclose([now["x"].mean for now in steps], batch["x"].mean, atol=1e-9)
+    assert pickle.loads(pickle.dumps(online)).update({}).log_evidence == online.log_evidence
