@@ -110,7 +110,7 @@ def dense(model, setting, term, branch, rows, seen_until=None):
                 places[v, row] = size + np.arange(graph.variables[v].dim)
                 size += graph.variables[v].dim
     arcs, offsets, noise, uses = np.eye(size), np.zeros(size), np.zeros((size, size)), []
-    identity = np.eye(size)
+    identity, blocks = np.eye(size), {}
     for instance, row in ((i, row) for i in graph.instances() for row in rows):
         factor, child = graph.factors[instance.factor], instance.variables[-1]
         if child not in term.variables or int(data.steps[row]) not in graph.spans[instance.factor]:
@@ -137,7 +137,8 @@ def dense(model, setting, term, branch, rows, seen_until=None):
         at, width = places[child, row], weights.shape[1]
         arcs[at] -= weights @ picks[:width]
         offsets[at] = mean + weights @ fixed[:width]
-        noise[np.ix_(at, at)] = covariance
+        noise[at[:, None], at] = covariance
+        blocks.setdefault((instance.factor, chosen), (covariance, []))[1].append(at)
         if setting.needed[child, row]:
             uses.append((instance.factor, chosen, picks, fixed))
     inverse = np.linalg.inv(arcs)
@@ -157,7 +158,15 @@ def dense(model, setting, term, branch, rows, seen_until=None):
             mean + gain @ (cells[seen] - mean[seen]),
             covariance - gain @ covariance[seen],
         )
-    log_joint = multivariate_normal(offsets, noise, allow_singular=True).logpdf(arcs @ mean)
+    errors = arcs @ mean - offsets
+    # The noises of different variables are independent, and so are those of different rows.
+    log_joint = 0.0
+    for block, ats in blocks.values():
+        own = errors[np.array(ats)]
+        if block.any():
+            log_joint += np.sum(multivariate_normal(None, block, allow_singular=True).logpdf(own))
+        else:
+            np.testing.assert_allclose(own, 0, atol=1e-9)
     return Dense(log_likelihood, mean, covariance, places, uses, log_joint)
 
 
@@ -167,8 +176,12 @@ def mixed(weights, parts):
     return mean, sum(w * spread for w, spread in zip(weights, spreads, strict=True))
 
 
-def assert_matches_dense(model, frame, lengths=None, filtered=False):
-    """Compare likelihoods, moments, modes and statistics, under arbitrary branch weights."""
+def assert_matches_dense(model, frame, lengths=None, filtered=False, known=None):
+    """Compare likelihoods, moments, modes and statistics, under arbitrary branch weights.
+
+    `known` keeps the dense answers for other calls with this model and frame.
+    """
+    known = {} if known is None else known
     setting, rng = setting_of(model, frame, lengths), np.random.default_rng(0)
     bounds = setting.data.bounds
     cases = [range(first, end) for first, end in pairwise(bounds)]
@@ -176,7 +189,11 @@ def assert_matches_dense(model, frame, lengths=None, filtered=False):
     for term in terms_of(setting):
         bound = term.bind(model)
         branches = range(len(bound.log_table))
-        answers = [[dense(model, setting, term, h, rows) for h in branches] for rows in cases]
+        if term.variables not in known:
+            known[term.variables] = [
+                [dense(model, setting, term, h, rows) for h in branches] for rows in cases
+            ]
+        answers = known[term.variables]
         expected = [[answer.log_likelihood for answer in case] for case in answers]
         np.testing.assert_allclose(
             np.add.reduceat(bound.log_table.T, bounds[:-1]), expected, **close

@@ -1,5 +1,7 @@
 """The room that a system's Kalman filter needs, and the calls to its kernels."""
 
+import math
+from ctypes import addressof, c_char
 from typing import NamedTuple
 
 import numpy as np
@@ -31,14 +33,12 @@ def repays_tuning(rows: int, noises: int, vectors: int) -> bool:
     return vectors > 1 and rows * noises * vectors >= 1 << 14
 
 
-def _aligned(count: int, noises: int, stride: int) -> FloatArray:
-    """Empty arrays in which, unless they are too few to repay it, no vector spans cache lines."""
-    size = count * noises * stride
-    if size < 2048:
-        return np.empty((count, noises, stride))
+def _aligned(shape: tuple[int, ...]) -> FloatArray:
+    """An empty array that starts on a cache line, unless it is too small to repay that."""
+    if (size := math.prod(shape)) < 2048:
+        return np.empty(shape)
     spare = np.empty(size + LANES)
-    skip = -(spare.ctypes.data // 8) % LANES
-    return spare[skip : skip + size].reshape(count, noises, stride)
+    return np.ndarray(shape, float, spare, -addressof(c_char.from_buffer(spare.data)) % (8 * LANES))
 
 
 class Segment(NamedTuple):
@@ -82,7 +82,7 @@ class Kalman:
         return Updates(
             np.empty((size, FACTS + 3 * self.slice.states), np.int64),
             np.empty((size, 2)),
-            _aligned(size, noises, stride),
+            _aligned((size, noises, stride)),
             np.empty((size, noises), np.int8),
             np.zeros((size, self.carried, self.carried + 1)),
         )
@@ -123,7 +123,7 @@ class Kalman:
             scratch = self.scratch(self.everything if singular else wanted)
         else:
             scratch = like.scratch[0].copy(), like.scratch[1].copy()
-            for ours, theirs in zip(updates, like.updates, strict=True):
+            for ours, theirs in zip(updates[:-1], like.updates, strict=False):
                 ours[TEMPLATE] = theirs[TEMPLATE]
         done, made = run_filter(
             self.slice, parameters.values, parameters.cancelled, None if singular else self.tuned,
@@ -149,7 +149,7 @@ class Smoother:
         size = kalman.carried
         self._roots, self._mild = np.zeros((2 + LANES, size, size)), True
         self._room, self._marks = kalman.scratch(columns)
-        self._work = _aligned(1, *kalman.shape)[0]
+        self._work = _aligned(kalman.shape)
         self._work.fill(0.0)
 
     def paths(self, segment: Segment, last: BoolArray, noise: FloatArray = NO_NOISE) -> FloatArray:

@@ -118,14 +118,16 @@ class Stepper:
         if step < self._steady:
             own = values[0, : system.own]
             own[np.isnan(own) & (step < system.diffuse_steps)] = np.inf
-        parameters = model.kept.get(self, lambda: system.parameters(model, inverted=False))
+        parameters, templates = model.kept.get(
+            self, lambda: (system.parameters(model, inverted=False), Recent(KEPT_PLANS))
+        )
         pattern, steps = self._patterns[min(step, self._steady)], np.array([step])
         kalman, like = self._kalman, None
         given = parameters, self._sets, values, pattern, steps, message
         if kalman.tuned and step >= self._steady:
-            key = kalman, np.isnan(values.take(self._parents)).tobytes()
-            like = model.kept.get(Segment, lambda: Recent(KEPT_PLANS)).get(
-                key, lambda: kalman.forward(*given, kalman.updates(1), kalman.everything)
+            like = templates.get(
+                np.isnan(values.take(self._parents)).tobytes(),
+                lambda: kalman.forward(*given, kalman.updates(1), kalman.everything),
             )
         segment = kalman.forward(*given, kalman.updates(1), kalman.everything, like)
         if math.isnan(segment.log_densities[0]):

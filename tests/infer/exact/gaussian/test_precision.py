@@ -1,5 +1,6 @@
 """Noises from 1e-12 to 1e12, against exact rational arithmetic."""
 
+import functools
 import math
 from fractions import Fraction
 from itertools import pairwise
@@ -132,16 +133,25 @@ def chain(rng):
     return pgm.Model(Graph(factors, initial=[extreme(rng, x)])), with_gaps(rng, (4, y.dim), 0.25)
 
 
+@functools.cache
+def chain_answers(seed):
+    """Filtered moments, the posterior given all four steps, and that given the first two."""
+    model, y = chain(np.random.default_rng(seed))
+    expected = Rational(model.unroll(5))
+    filtered = [expected.observe({f"y[{t}]": y[t]}).moments(f"x[{t}]") for t in range(4)]
+    early = Rational(model.unroll(2)).observe({"y[0]": y[0], "y[1]": y[1]})
+    return filtered, expected, early
+
+
 @pytest.mark.parametrize("seed", [*range(24), 224])
 @pytest.mark.usefixtures("either_filter")
 def test_sequences(seed):
     model, y = chain(np.random.default_rng(seed))
-    engine, expected = pgm.JunctionTree(model), Rational(model.unroll(5))
+    engine, (so_far, expected, early) = pgm.JunctionTree(model), chain_answers(seed)
     filtered, online = engine.filter_sequence({"y": y})["x"], engine.online()
-    for t, value in enumerate(y):
-        moments = expected.observe({f"y[{t}]": value}).moments(f"x[{t}]")
+    for t, moments in enumerate(so_far):
         assert_close(filtered.mean[t], filtered.covariance[t], moments)
-        now = online.update({"y": value})["x"]
+        now = online.update({"y": y[t]})["x"]
         assert_close(now.mean, now.covariance, moments)
     posterior = engine.query_sequence({"y": y})
     assert posterior.log_evidence == pytest.approx(expected.log_evidence, rel=1e-6)
@@ -152,7 +162,6 @@ def test_sequences(seed):
     assert_close(ahead.mean[0], ahead.covariance[0], expected.moments("x[4]", "y[4]"))
     pair = engine.expectations({"y": y[:2]}, lengths=[2]).statistics[0]
     if pair.weight[0]:
-        early = Rational(model.unroll(2)).observe({"y[0]": y[0], "y[1]": y[1]})
         assert_close(pair.mean[0], pair.scatter[0], early.moments("x[0]", "x[1]"))
 
 

@@ -1,5 +1,7 @@
 """Gaussian terms that span time."""
 
+from collections import defaultdict
+
 import numpy as np
 import pytest
 
@@ -21,6 +23,11 @@ from pgm.infer.exact.gaussian.kalman import Smoother
 x, y, s = Real("x", 2), Real("y", 2), Discrete("s", 2)
 
 
+@pytest.fixture(scope="module")
+def references():
+    return defaultdict(dict)
+
+
 def frame_of(rng, rows, share):
     frame = {"y": with_gaps(rng, (rows, 2), share), "u": rng.normal(size=rows)}
     return {**frame, "s": rng.integers(2, size=rows)}
@@ -29,17 +36,18 @@ def frame_of(rng, rows, share):
 @pytest.mark.parametrize("share", [0, 0.4])
 @pytest.mark.parametrize("name", SLICES)
 @pytest.mark.usefixtures("either_filter")
-def test_short_sequences(name, share):
+def test_short_sequences(name, share, references):
     rng = np.random.default_rng(0)
     frame = frame_of(rng, 17, share)
     frame["y"][-2:] = np.nan
-    assert_matches_dense(randomized(SLICES[name], rng), frame, [5, 1, 2, 9], filtered=True)
+    model = randomized(SLICES[name], rng)
+    assert_matches_dense(model, frame, [5, 1, 2, 9], True, references[name, share])
 
 
 @pytest.mark.parametrize("checkpoints", [False, True])
 @pytest.mark.parametrize("name", ["state space", "longer lags", "constants"])
 @pytest.mark.usefixtures("either_filter")
-def test_long_sequences(name, checkpoints, monkeypatch):
+def test_long_sequences(name, checkpoints, monkeypatch, references):
     if checkpoints:
         monkeypatch.setattr(sequential, "SEGMENT_BYTES", 0)
         monkeypatch.setattr(sequential, "KEPT_BYTES", 20000)
@@ -49,7 +57,7 @@ def test_long_sequences(name, checkpoints, monkeypatch):
     # An explosive prior would leave the dense reference ill-conditioned.
     model = randomized(SLICES[name], rng)
     model = model.with_parameters({"x.weights": model.parameters["x.weights"] / 2})
-    assert_matches_dense(model, frame, [170, 20])
+    assert_matches_dense(model, frame, [170, 20], known=references[name])
 
 
 @pytest.mark.usefixtures("either_filter")
