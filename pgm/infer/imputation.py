@@ -123,9 +123,11 @@ class Imputer:
 
 
 def _places(graph: Graph, columns: dict[str, Any]) -> Iterator[tuple[str, list[tuple[int, int]]]]:
-    """Each column that a variable reads, with the variable and entry of each cell in a row."""
+    """Each column that may have gaps, with the variable and entry of each cell in a row."""
     variables = graph.variables
     for first, group in zip(variables.starts, variables.groups, strict=False):
+        if isinstance(getattr(group, "prototype", group), Input):
+            continue
         members = list(group) if isinstance(group, Plate) else [group]
         entries = [
             [(n, at) for at in range(getattr(v, "dim", 1))] for n, v in enumerate(members, first)

@@ -274,10 +274,12 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             else len(X)
         )
         if sample_weight is not None:
-            rows, kwargs["sample_weight"] = (
-                pgm.data.floats("sample_weight", sample_weight).sum(),
-                sample_weight,
-            )
+            if "sample_weight" not in inspect.signature(self.log_likelihood).parameters:
+                raise pgm.UnsupportedError(
+                    f"{type(self).__name__} takes no `sample_weight`. Repeat the data instead."
+                )
+            rows = pgm.data.floats("sample_weight", sample_weight).sum()
+            kwargs["sample_weight"] = sample_weight
         total = self.log_likelihood(X, *args, **kwargs)
         return float(self.n_parameters_ * np.log(rows) - 2 * total)
 
