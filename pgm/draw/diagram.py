@@ -163,7 +163,7 @@ class Diagram:
             if None in nodes:
                 continue
             key = f"factor {number}"
-            self.dot.node(key, label="", tooltip=type(factor.family).__name__, **square)
+            self.dot.node(key, label="", tooltip=factor.family.family_name(), **square)
             # Parents and earlier steps are ranked before the factor, and so is half of a pair.
             before = len(nodes) - len(factor.children) or int(len(nodes) > 1)
             for at, node in enumerate(nodes):

@@ -237,6 +237,10 @@ class Family:
         """The call that builds its factor, if that is not `conditional` or `potential`."""
         raise self._lacks("source")
 
+    def family_name(self) -> str:
+        """What messages and tables call it."""
+        return type(self).__name__
+
     def _lacks(self, method: str, remedy: str = "Add it.") -> UnsupportedError:
         return UnsupportedError(f"{type(self).__name__} does not define `{method}`. {remedy}")
 

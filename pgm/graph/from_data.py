@@ -53,6 +53,9 @@ class FromData(Family):
         reads = list(map(list, self.reads))
         return {"family": self.family, "regressors": self.regressors, "reads": reads}
 
+    def family_name(self) -> str:
+        return self.family.family_name()
+
     def _own(self, signature: Signature) -> Signature:
         return Signature(signature.children, signature.inputs[: self.regressors])
 

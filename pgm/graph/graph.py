@@ -173,7 +173,7 @@ class Graph(FactorGraph, Summarized):
         kind = "Slice graph" if self.is_slice else "Graph"
         title = f"{kind}{f' {self.name!r}' if self.name else ''}"
         rows = (
-            (f.name, type(f.family).__name__, f.copies, ", ".join(b.key for b in bound.values()))
+            (f.name, f.family.family_name(), f.copies, ", ".join(b.key for b in bound.values()))
             for f, bound in zip(self.factors, self.bindings, strict=True)
         )
         return Summary(

@@ -92,7 +92,7 @@ def factor_table(
             factor.parameter_copies, *factor.switch_shape, len(columns)
         )[copy]
         title, heading, keys = (
-            f"{title}: {type(factor.family).__name__}",
+            f"{title}: {factor.family.family_name()}",
             "parameter",
             len(factor.switches),
         )

@@ -1,6 +1,7 @@
 """Like factors as one group, with an array of scopes and one of places among the parameters."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from functools import cached_property
 
 import numpy as np
@@ -9,7 +10,7 @@ from pgm.arrays import FloatArray, IntArray
 from pgm.graph.family import Params
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
-from pgm.lower.network import Network
+from pgm.lower.parameters import ParameterLayout
 
 
 class Group:
@@ -20,8 +21,8 @@ class Group:
         scopes: (copies, arity) variable numbers.
     """
 
-    def __init__(self, network: Network, numbers: list[int]) -> None:
-        graph, self._parameters = network.graph, network.parameters
+    def __init__(self, graph: Graph, numbers: list[int]) -> None:
+        self._parameters = ParameterLayout.of(graph)
         self.numbers, self._names = tuple(numbers), tuple(graph.bindings[numbers[0]])
         self.factor, self.span = graph.factors[numbers[0]], graph.spans[numbers[0]]
         self.scopes: IntArray = np.concatenate([graph.scopes[number] for number in numbers])
@@ -43,24 +44,20 @@ class Group:
     def log_tables(self, model: Model) -> FloatArray:
         """`Model.log_table` of each factor, flat and end to end."""
         factor = self.factor
-        if len(self.numbers) > 1 and factor.family.has("log_table") and not factor.when:
+        if len(self.numbers) == 1:
+            return model.log_table(self.numbers[0]).ravel()
+        if factor.family.has("log_table") and not factor.when:
             return factor.family.log_table(self.sets(model), factor).ravel()
         return np.concatenate([model.log_table(number) for number in self.numbers], axis=None)
 
 
-def groups(network: Network, merge: bool) -> list[Group]:
-    """All factors. Like lone tables are one group, and if `merge`, any like lone factors."""
-
-    def gather() -> list[Group]:
-        graph = network.graph
-        alike: dict[object, list[int]] = defaultdict(list)
-        for number, factor in enumerate(graph.factors):
-            joins = not factor.is_plate and (merge or (factor.is_table and not factor.inputs))
-            alike[_likeness(graph, number) if joins else number].append(number)
-        return [Group(network, numbers) for numbers in alike.values()]
-
-    found: list[Group] = network.kept.get((Group, merge), gather)
-    return found
+def groups(graph: Graph, numbers: Iterable[int], merge: bool = True) -> list[Group]:
+    """Some factors. If `merge`, like lone ones are one group."""
+    alike: dict[object, list[int]] = defaultdict(list)
+    for number in numbers:
+        joins = merge and not graph.factors[number].is_plate
+        alike[_likeness(graph, number) if joins else number].append(number)
+    return [Group(graph, own) for own in alike.values()]
 
 
 def _likeness(graph: Graph, number: int) -> object:

@@ -14,6 +14,7 @@ from pgm.graph.model import Model
 from pgm.graph.statistics import Counts
 from pgm.graph.timing import FOREVER
 from pgm.kernels.discrete.entries import take_logs
+from pgm.lower.groups import Group, groups
 from pgm.lower.parameters import ParameterLayout
 from pgm.lower.tape import Tape
 from pgm.scopes import NONE, PAD, at, bounds, row_major, selected, stacked
@@ -67,9 +68,7 @@ class Network:
         """The `unlisted` factors count among `others`, though they could be tables."""
         require_no_decisions(graph)
         self.graph, self.sizes = graph, graph.variables.sizes
-        self.parameters: ParameterLayout = graph.kept.get(
-            ParameterLayout, lambda: ParameterLayout(graph)
-        )
+        self.parameters = ParameterLayout.of(graph)
         self.kept: Recent[Any] = Recent(16)
         self.patterns: Recent[Any] = Recent(16)
         numbers, factors = range(len(graph.factors)), graph.factors
@@ -113,19 +112,24 @@ class Network:
         return network
 
     @cached_property
-    def _sources(self) -> tuple[IntArray, list[int]]:
-        """Each table entry's place among the parameters, and the tables that must be computed."""
-        places, computed = np.full(self.table_entries, -1), []
-        for place, number in enumerate(self._listed):
+    def _sources(self) -> tuple[IntArray | None, list[tuple[Group, Any]]]:
+        """Each table entry's place among the parameters, and the entries that must be computed."""
+        places, computed = np.full(self.table_entries, -1), {}
+        for number, start, end in zip(self._listed, self._ends, self._ends[1:], strict=False):
             factor = self.graph.factors[number]
             if not factor.family.has("table_block"):
-                computed.append(place)
+                computed[number] = slice(start, end)
                 continue
             own = self.parameters.places(number, factor.family.table_block())
             if factor.when:
                 own[~np.resize(factor.applies, len(own))] = -1
-            places[self._ends[place] : self._ends[place + 1]] = own.ravel()
-        return places, computed
+            places[start:end] = own.ravel()
+
+        def entries(first: int, *rest: int) -> Any:
+            return np.r_[tuple(map(computed.get, (first, *rest)))] if rest else computed[first]
+
+        alike = [(group, entries(*group.numbers)) for group in groups(self.graph, computed)]
+        return places if len(computed) < len(self._listed) else None, alike
 
     def log_tables(self, model: Model) -> FloatArray:
         """`model.log_table` of each table factor, end to end."""
@@ -135,11 +139,10 @@ class Network:
     def listed(self, tape: Tape) -> FloatArray:
         """The same, on a tape."""
         (places, computed), logs = self._sources, np.empty(self.table_entries)
-        if len(computed) < len(self._listed):
+        if places is not None:
             tape.call(take_logs, tape.vector, places, logs)
-        for place in computed:
-            own = logs[self._ends[place] : self._ends[place + 1]].reshape(self._shapes[place])
-            tape.call(_list_table, tape, self._listed[place], own)
+        for group, entries in computed:
+            tape.call(_list_tables, tape, group, logs, entries)
         return read_only(logs.view())
 
     def by_factor(self, flat: FloatArray) -> dict[int, Counts]:
@@ -200,5 +203,5 @@ class Network:
         return np.flatnonzero(np.bincount(self.arcs[always, 1], minlength=len(self.sizes)) == 0)
 
 
-def _list_table(tape: Tape, factor: int, table: FloatArray) -> None:
-    table[...] = tape.model.log_table(factor)
+def _list_tables(tape: Tape, group: Group, logs: FloatArray, entries: Any) -> None:
+    logs[entries] = group.log_tables(tape.model)

@@ -25,6 +25,11 @@ class ParameterLayout:
         self.starts: dict[str, int] = dict(zip(graph.blocks, ends.tolist(), strict=False))
         self.size = int(ends[-1])
 
+    @classmethod
+    def of(cls, graph: Graph) -> "ParameterLayout":
+        layout: ParameterLayout = graph.kept.get(cls, lambda: cls(graph))
+        return layout
+
     def vector(self, model: Model) -> FloatArray:
         vector: FloatArray = model.kept.get(ParameterLayout, lambda: read_only(self.write(model)))
         return vector

@@ -20,6 +20,7 @@ from pgm_models.common.estimator import (
     generator,
     whole_number,
 )
+from pgm_models.common.fitted import sealed
 from pgm_models.common.responses import ByFamily, squeezed
 from pgm_models.common.supervised import center_and_spread, distinct_rows, nonnegative_number
 from pgm_models.experts.graphs import Node, expert_count, read_tree, tree_shape
@@ -146,7 +147,7 @@ class MixtureOfExperts(ByFamily):
         shares = self._shares({"x": x, "y": targets}) * weights[:, None]
         log_probs = np.column_stack([expert.log_prob(targets, x) for expert in self._root.experts])
         held = shares.sum(axis=0)
-        self.weights_ = held / held.sum()
+        self.weights_ = sealed(held / held.sum())
         problems = []
         if (empty := held < _EMPTY_SHARE * weights.min()).any():
             problems.append(

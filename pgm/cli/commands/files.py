@@ -62,7 +62,7 @@ def info(situation: Situation, lists_variables: bool, style: str, budget: Budget
 def _size(graph: "pgm.Graph") -> dict[str, Any]:
     families: Counter[str] = Counter()
     for factor in graph.factors:
-        families[type(factor.family).__name__] += factor.copies
+        families[factor.family.family_name()] += factor.copies
     kind = "Bayesian network" if graph.is_directed else "Markov network"
     kind = "influence diagram" if graph.decisions else kind
     return {

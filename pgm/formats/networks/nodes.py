@@ -139,7 +139,7 @@ def _factor_tables(model: Model, title: str) -> Iterator[tuple[Factor, list[int]
         elif factor.family.has("linear_gaussian"):
             tables = _gaussian_tables(model, number)
         else:
-            kind = type(factor.family).__name__
+            kind = factor.family.family_name()
             raise refusal(title, f"{factor.name} is a {kind}, not a table or a linear Gaussian")
         if not np.isfinite(tables).all():
             raise refusal(title, f"{factor.name} has values beyond the range of a float")

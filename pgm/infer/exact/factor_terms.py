@@ -186,7 +186,7 @@ class FactorTerm:
         name = variable.column_names[int(np.argmax(np.isnan(self.columns[at][line])))]
         return UnsupportedError(
             f"Column {name!r}, row {self.row(line) - self.group.lags[at]}, is hidden, "
-            f"and {self.factor.name} ({type(self.factor.family).__name__}) cannot integrate it out "
+            f"and {self.factor.name} ({self.factor.family.family_name()}) cannot integrate it out "
             "exactly. Supply the value, or use pgm.Quadrature, pgm.Gibbs or whichever pgm.engine "
             "chooses."
         )
@@ -291,7 +291,7 @@ class BoundFactor(DiscreteTerm):
             row = term.row(int(np.argmax((~(table < np.inf)).any(axis=0))))
             raise ModelError(
                 f"{term.factor.name} has a NaN or infinite density at row {row}. Check its "
-                f"parameters, and the `log_prob` of {type(family).__name__}."
+                f"parameters, and the `log_prob` of {family.family_name()}."
             )
         table = table.reshape(group.states, -1, term.count)
         if len(group.firsts) == 1:

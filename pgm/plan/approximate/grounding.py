@@ -232,6 +232,6 @@ class Grounding:
         for group in groups[:1]:
             raise UnsupportedError(
                 f"{engine} cannot handle {group.factor.name}, a "
-                f"{type(group.factor.family).__name__}: {reason}. Use pgm.Gibbs, or "
+                f"{group.factor.family.family_name()}: {reason}. Use pgm.Gibbs, or "
                 "pgm.JunctionTree if the graph has an exact plan."
             )

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -199,7 +199,8 @@ def list_instances(
         grid = sites.hidden.reshape(-1, sites.width)
         any_entry = np.logical_or.reduceat(grid, sites.first[:-1], axis=1)
         open_variable = any_entry[:, sites.variable].ravel()
-    for group in (own for own in groups(network, keep_barren) if own.numbers[0] in unlisted):
+    alike = partial(groups, network.graph, sorted(unlisted), keep_barren)
+    for group in network.kept.get((Group, keep_barren), alike):
         factor, span, scopes = group.factor, group.span, group.scopes
         rows = np.flatnonzero((steps >= span.start) & (steps < span.stop))
         lags = np.array([variable.lag for variable in factor.scope], dtype=np.int64)
