@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -45,9 +45,7 @@ class Packing:
     ) -> None:
         graph = model.graph
         self.model = model
-        self.layout: ParameterLayout = graph.kept.get(
-            ParameterLayout, partial(ParameterLayout, graph)
-        )
+        self.layout = ParameterLayout.of(graph)
         derived = {b.key for start in graph.derived for b in graph.bindings[start].values()}
         self.transforms: dict[str, Transform] = {}
         self.slices: dict[str, slice] = {}
