@@ -62,8 +62,8 @@ from .graph.family import Weights as Weights
 from .graph.graph import Graph as Graph
 from .graph.model import Model as Model
 from .graph.parameters import Parameter as Parameter
+from .graph.parameters import Prior as Prior
 from .graph.parameters import Shape as Shape
-from .graph.priors import Prior as Prior
 from .graph.variables import Count as Count
 from .graph.variables import Discrete as Discrete
 from .graph.variables import Input as Input

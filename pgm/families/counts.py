@@ -11,10 +11,10 @@ from pgm.families.on_states import On, OnOff
 from pgm.families.priors import Beta, Gamma, StandardPrior
 from pgm.graph.closed_form import Group, Maximizer, by_row, tie_numbers, tied_sums
 from pgm.graph.conjugate import Conjugate
-from pgm.graph.factors import Factor
 from pgm.graph.family import Family, Given, Params, Signature
 from pgm.graph.model import Model
 from pgm.graph.parameters import Shape
+from pgm.graph.scope import Scope
 from pgm.graph.statistics import Batch, Counts, Rows, Statistics
 from pgm.graph.variables import Count, Discrete
 
@@ -134,7 +134,7 @@ class MeanFamily(Family):
         kind = BetaChances if self.conjugate is Beta else GammaRates
         return [kind(group, _set_totals)] if isinstance(block.prior, self.conjugate) else []
 
-    def condensed(self, factor: Factor, rows: Rows) -> Rows:
+    def condensed(self, factor: Scope, rows: Rows) -> Rows:
         """For each set, a row that holds each entry's mean, with that entry's weight."""
         parts = []
         for number, (sums, weights) in enumerate(_set_totals(factor, rows)):
@@ -146,7 +146,7 @@ class MeanFamily(Family):
         return Rows(tuple(parts))
 
 
-def _set_totals(factor: Factor, statistics: Statistics) -> FloatArray:
+def _set_totals(factor: Scope, statistics: Statistics) -> FloatArray:
     totals = np.zeros((factor.set_count, 2, factor.signature.child.width))
     family, last = cast(MeanFamily, factor.family), None
     if isinstance(statistics, Counts):
@@ -233,7 +233,7 @@ class Bernoulli(OnOff, MeanFamily):
         ones, seen = _filled(self._counted(self._checked(y)))
         return _log_powers(means, numbers, ones) + _log_powers(1 - means, numbers, seen - ones)
 
-    def log_table(self, sets: Params, factor: Factor) -> FloatArray:
+    def log_table(self, sets: Params, factor: Scope) -> FloatArray:
         if not factor.sizes[-1]:
             raise UnsupportedError(f"{factor.name} has no table, as its child is not Discrete.")
         chance = sets["probability"]

@@ -8,9 +8,9 @@ from numpy.typing import ArrayLike
 
 from pgm.arrays import Array, FloatArray, is_sparse
 from pgm.errors import ModelError
-from pgm.graph.factors import Factor
 from pgm.graph.family import Family, Given, Params, Signature
 from pgm.graph.parameters import Shape
+from pgm.graph.scope import Scope
 from pgm.graph.variables import Discrete
 
 
@@ -86,7 +86,7 @@ class LogLinear(Family):
             )
         return y if self._features is None else y @ self._features.reshape(y.shape[1], -1)
 
-    def log_table(self, sets: Params, factor: Factor) -> FloatArray:
+    def log_table(self, sets: Params, factor: Scope) -> FloatArray:
         coefficients = sets["weights"][:, None]
         if factor.inputs:
             outcomes = int(np.prod(factor.sizes[-len(factor.children) :]))
@@ -110,7 +110,7 @@ class LogLinear(Family):
             total = self._features[tuple(y.T)].T @ design
         return {"weights": total[..., 0], "slopes": total[..., 1:]}
 
-    def table_gradient(self, sets: Params, factor: Factor, counts: FloatArray) -> Params:
+    def table_gradient(self, sets: Params, factor: Scope, counts: FloatArray) -> Params:
         """`gradient` for all sets at once, from counts in the shape of `log_table`."""
         outcomes = factor.sizes[len(factor.sizes) - len(factor.children) :]
         x = factor.table_rows()[1][:: int(np.prod(outcomes))]

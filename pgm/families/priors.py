@@ -10,8 +10,7 @@ from pgm.arrays import BoolArray, FloatArray
 from pgm.containers.cells import floats
 from pgm.containers.labels import Labelled, snapshot
 from pgm.errors import DataError, ModelError
-from pgm.graph.parameters import Block
-from pgm.graph.priors import Prior
+from pgm.graph.parameters import Block, Prior
 
 
 def _special() -> Any:

@@ -139,11 +139,11 @@ class Family:
         """The name of the block whose entries are those of `log_table`, without the logarithm."""
         raise self._lacks("table_block")
 
-    def log_table(self, sets: Params, factor: Any) -> FloatArray:
+    def log_table(self, sets: Params, factor: Scope) -> FloatArray:
         """All sets' log densities at once, (sets, *input states, *child states)."""
         raise self._lacks("log_table")
 
-    def table_gradient(self, sets: Params, factor: Any, counts: FloatArray) -> Params:
+    def table_gradient(self, sets: Params, factor: Scope, counts: FloatArray) -> Params:
         """All sets' gradients at once, from counts shaped as `log_table`."""
         raise self._lacks("table_gradient")
 
@@ -197,7 +197,7 @@ class Family:
         """A `Conjugate` posterior for those of a `Group`'s blocks whose priors have one."""
         return ()
 
-    def condensed(self, factor: Any, rows: Rows) -> Rows:
+    def condensed(self, factor: Scope, rows: Rows) -> Rows:
         """A few rows whose log-likelihood differs from that of `rows` by a constant."""
         return rows
 

@@ -10,8 +10,7 @@ from pgm.families.priors import Beta, Dirichlet, Gamma, InverseGamma, InverseWis
 from pgm.graph.factors import Factor, Start
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
-from pgm.graph.parameters import Block, Parameter
-from pgm.graph.priors import Prior
+from pgm.graph.parameters import Block, Parameter, Prior
 from pgm.strategies.arrays import covariances, real_arrays, sometimes
 
 

@@ -10,9 +10,9 @@ from pgm.families.priors import Dirichlet, StickBreaking
 from pgm.families.table.m_step import TableMaximizer
 from pgm.graph.closed_form import Group, Maximizer
 from pgm.graph.conjugate import Conjugate
-from pgm.graph.factors import Factor
 from pgm.graph.family import Family, Given, Params, Signature
 from pgm.graph.parameters import Shape
+from pgm.graph.scope import Scope
 from pgm.graph.variables import Discrete
 
 
@@ -44,7 +44,7 @@ class Table(Family):
         row = params["probabilities"]
         return safe_log(row)[y] if row.ndim == 1 else safe_log(row[np.arange(len(y)), y])
 
-    def log_table(self, sets: Params, factor: Factor) -> FloatArray:
+    def log_table(self, sets: Params, factor: Scope) -> FloatArray:
         return safe_log(sets["probabilities"])
 
     def table_block(self) -> str:

@@ -22,7 +22,7 @@ from pgm.formats.saved.values import dump_array, load_array, typed
 from pgm.graph.decisions import Decision, Utility
 from pgm.graph.family import Family, Weights
 from pgm.graph.from_data import FromData
-from pgm.graph.priors import Prior
+from pgm.graph.parameters import Prior
 from pgm.queries.constants import FixedCount, WithConstants
 
 Class = TypeVar("Class", bound=type[Family] | type[Prior])

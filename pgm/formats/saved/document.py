@@ -22,8 +22,7 @@ from pgm.graph.factors import Factor, Member, Start, conditional, diffuse, poten
 from pgm.graph.family import Family
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
-from pgm.graph.parameters import Block, Parameter
-from pgm.graph.priors import Prior
+from pgm.graph.parameters import Block, Parameter, Prior
 from pgm.graph.registry import Variables
 from pgm.graph.variables import Count, Discrete, Input, Plate, Real, Selection, Variable, Vector
 

@@ -12,8 +12,7 @@ from pgm.errors import BudgetError, ModelError, UnknownNameError, UnsupportedErr
 from pgm.graph.conjugate import Conjugate, Expected, Found, State, setting_key, state_block
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
-from pgm.graph.parameters import Block, Constraint
-from pgm.graph.priors import Prior
+from pgm.graph.parameters import Block, Constraint, Prior
 from pgm.learn.counting import learned_keys
 from pgm.learn.em.m_step import groups
 from pgm.threads import Recent

@@ -12,7 +12,7 @@ from pgm.display import Summarized, Summary
 from pgm.errors import UnknownNameError, nearest_names
 from pgm.graph.conjugate import Conjugate, State
 from pgm.graph.model import Model
-from pgm.graph.priors import Prior
+from pgm.graph.parameters import Prior
 from pgm.learn.bayes.conjugates import Conjugates
 from pgm.learn.fit import Fit, hidden_rows
 

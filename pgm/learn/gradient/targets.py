@@ -11,7 +11,7 @@ from pgm.errors import DataError, ImpossibleEvidenceError, ModelError, Unsupport
 from pgm.graph.closed_form import free_entries
 from pgm.graph.differences import DIFFERENCE_STEP
 from pgm.graph.model import Model
-from pgm.graph.priors import Prior
+from pgm.graph.parameters import Prior
 from pgm.learn.gradient.packing import Packing
 from pgm.learn.gradient.transforms import ElementwiseTransform
 from pgm.learn.gradient.weighted_rows import WeightedRows
