@@ -47,7 +47,7 @@ def test_columns_are_taken_for_what_they_are():
     told = pgm.learn_network(
         frame[["grade", "row", "site", "age"]], real=["grade", "row"], discrete="site", ignore="age"
     )
-    assert told.columns == {"grade": "real", "row": "real", "site": "discrete, 1 states"}
+    assert told.columns == {"grade": "real", "row": "real", "site": "discrete, 1 state"}
 
 
 def test_a_mixed_network_is_found_in_any_units_and_container():
