@@ -1,5 +1,6 @@
 """Array types, and the random generator that every public function accepts."""
 
+import ctypes
 import math
 from typing import Any, TypeAlias
 
@@ -18,6 +19,14 @@ def filled(shape: Any, value: Any, dtype: Any = float) -> Any:
     array = np.empty(shape, dtype)
     array.fill(value)
     return array
+
+
+def aligned(*shape: int) -> FloatArray:
+    """Zeros that start at a cache line, so that no vector of a kernel straddles two."""
+    size = math.prod(shape)
+    spare = np.zeros(size + 8)
+    first = -ctypes.addressof(ctypes.c_char.from_buffer(spare.data)) % 64 // 8
+    return spare[first : first + size].reshape(shape)
 
 
 def is_moderate(values: FloatArray) -> bool:

@@ -40,7 +40,7 @@ class Rows:
                 yield part
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Counts:
     """Expected counts of a factor that `is_table`, shape (parameter copies, *scope states).
 
@@ -61,7 +61,7 @@ class Counts:
                 yield Batch(number, y[seen], x[seen], weights[seen])
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Moments:
     """Centred moments of [x, y] for each parameter set of a linear-Gaussian factor.
 
@@ -128,7 +128,7 @@ def as_moments(factor: Scope, statistics: Statistics) -> Moments:
     return total
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Expectations:
     """The result of an E-step.
 

@@ -33,3 +33,8 @@ def inlined(function: Function) -> Function:
     """A small helper that is pasted into each place that calls it."""
     declare_subroutine(function, inline=True)
     return function
+
+
+def direct(function: Function) -> Function:
+    """A quicker way to call any function again, with arguments like those of its latest call."""
+    return cast(Function, function.direct) if isinstance(function, Kernel) else function

@@ -7,7 +7,7 @@ operation also has a meaning in Python, in `pgm.kernels.jit.vectors`.
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from llvmlite import ir
@@ -150,24 +150,43 @@ def load_first(typing: Any, pointer: Any, index: Any, count: Any) -> Any:
     return _VECTOR(pointer, types.int64, types.int64), build
 
 
+def _strided(builder: Any, pointer: Any, index: Any, step: Any, count: Any) -> Iterator[Any]:
+    """Each lane, from the last, and its place. A few lanes past `count` have that of the first.
+
+    The processors' own gathers and scatters are slower than these loads and stores.
+    """
+    for lanes in (range(7, 3, -1), range(3, 1, -1), range(1, -1, -1)):
+        with builder.if_then(builder.icmp_signed(">", count, _LONG(lanes[-1] or -1))):
+            for lane in map(_LONG, lanes):
+                within = builder.icmp_signed("<", lane, count)
+                offset = builder.select(within, builder.mul(lane, step), _LONG(0))
+                yield lane, builder.gep(pointer, [builder.add(index, offset)])
+
+
 @_intrinsic
 def gather(typing: Any, pointer: Any, index: Any, step: Any, count: Any) -> Any:
     """As `load_first`, from entries that are `step` apart. There is at least one."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        (pointer, index, step, count), found = arguments, cgutils.alloca_once(builder, _DOUBLES)
+        found, wanted = cgutils.alloca_once(builder, _DOUBLES), _first_lanes(builder, arguments[3])
         builder.store(_constant(0.0), found)
-        # The processors' own gathers are slower than a few loads.
-        for lanes in (range(2), range(2, 4), range(4, LANES)):
-            with builder.if_then(builder.icmp_signed(">", count, _LONG(lanes[0] or -1))):
-                for lane in map(_LONG, lanes):
-                    within = builder.icmp_signed("<", lane, count)
-                    offset = builder.select(within, builder.mul(lane, step), _LONG(0))
-                    value = builder.load(builder.gep(pointer, [builder.add(index, offset)]))
-                    builder.store(builder.insert_element(builder.load(found), value, lane), found)
-        return builder.select(_first_lanes(builder, count), builder.load(found), _constant(0.0))
+        for lane, place in _strided(builder, *arguments):
+            value = builder.load(place)
+            builder.store(builder.insert_element(builder.load(found), value, lane), found)
+        return builder.select(wanted, builder.load(found), _constant(0.0))
 
     return _VECTOR(pointer, types.int64, types.int64, types.int64), build
+
+
+@_intrinsic
+def scatter(typing: Any, pointer: Any, index: Any, step: Any, count: Any, vector: Any) -> Any:
+    """The reverse of `gather`."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        for lane, place in _strided(builder, *arguments[:4]):
+            builder.store(builder.extract_element(arguments[4], lane), place)
+
+    return types.void(pointer, types.int64, types.int64, types.int64, _VECTOR), build
 
 
 @_intrinsic

@@ -78,9 +78,10 @@ class Network:
         edges = [edge for span in graph.spans for edge in (span.start, span.stop) if edge < FOREVER]
         self.phases = max(edges, default=0) + 1
         listed = [factors[number] for number in self._listed]
-        self._shapes = [(factor.parameter_copies, *factor.sizes) for factor in listed]
-        self._ends: list[int] = bounds(np.array([*map(math.prod, self._shapes)])).tolist()
-        self.table_entries = self._ends[-1]
+        whole = [(factor.parameter_copies, *factor.sizes) for factor in listed]
+        ends: list[int] = bounds(np.array([*map(math.prod, whole)])).tolist()
+        self._parts = list(zip(self._listed, map(slice, ends, ends[1:]), whole, strict=True))
+        self.table_entries = ends[-1]
         copies = np.array([factor.copies for factor in listed], dtype=np.int64)
         owners = np.repeat(np.arange(len(listed)), copies)
         members = stacked([graph.scopes[number] for number in self._listed])
@@ -96,7 +97,7 @@ class Network:
         spans = [(graph.spans[number].start, graph.spans[number].stop) for number in self._listed]
         self.tables = Tables(
             scopes, lags, shapes, row_major(shapes),
-            np.array(self._ends)[owners] + sets * shapes.prod(axis=1),
+            np.array(ends)[owners] + sets * shapes.prod(axis=1),
             np.where(directed, members[:, -1], PAD),
             np.array(spans, dtype=np.int64).reshape(-1, 2)[owners], normalized,
         )  # fmt: skip
@@ -115,15 +116,15 @@ class Network:
     def _sources(self) -> tuple[IntArray | None, list[tuple[Group, Any]]]:
         """Each table entry's place among the parameters, and the entries that must be computed."""
         places, computed = np.full(self.table_entries, -1), {}
-        for number, start, end in zip(self._listed, self._ends, self._ends[1:], strict=False):
+        for number, part, _ in self._parts:
             factor = self.graph.factors[number]
             if not factor.family.has("table_block"):
-                computed[number] = slice(start, end)
+                computed[number] = part
                 continue
             own = self.parameters.places(number, factor.family.table_block())
             if factor.when:
                 own[~np.resize(factor.applies, len(own))] = -1
-            places[start:end] = own.ravel()
+            places[part] = own.ravel()
 
         def entries(first: int, *rest: int) -> Any:
             return np.r_[tuple(map(computed.get, (first, *rest)))] if rest else computed[first]
@@ -147,8 +148,7 @@ class Network:
 
     def by_factor(self, flat: FloatArray) -> dict[int, Counts]:
         """Counts laid out as `log_tables`, split by factor number."""
-        parts = zip(self._listed, self._ends, self._ends[1:], self._shapes, strict=False)
-        return {n: Counts(flat[start:end].reshape(shape)) for n, start, end, shape in parts}
+        return {number: Counts(flat[own].reshape(shape)) for number, own, shape in self._parts}
 
     @cached_property
     def is_constant(self) -> BoolArray:

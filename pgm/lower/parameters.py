@@ -31,11 +31,21 @@ class ParameterLayout:
         return layout
 
     def vector(self, model: Model) -> FloatArray:
-        vector: FloatArray = model.kept.get(ParameterLayout, lambda: read_only(self.write(model)))
+        def join() -> FloatArray:
+            blocks = map(model.parameters.__getitem__, self.starts)
+            return read_only(np.concatenate([*blocks, _ONE], axis=None))
+
+        vector: FloatArray = model.kept.get(ParameterLayout, join)
         return vector
 
-    def write(self, model: Model, out: FloatArray | None = None) -> FloatArray:
-        return np.concatenate([*map(model.parameters.__getitem__, self.starts), _ONE], None, out)
+    def views(self, vector: FloatArray) -> list[tuple[str, FloatArray]]:
+        """Each block of a vector that has entries, by key."""
+        shapes = ((key, start, self._blocks[key].shape) for key, start in self.starts.items())
+        return [
+            (key, vector[start : start + math.prod(shape)].reshape(shape))
+            for key, start, shape in shapes
+            if 0 not in shape
+        ]
 
     def places(self, factor: int, name: str) -> IntArray:
         """Where each entry of `model.sets(factor)[name]` is in the vector."""

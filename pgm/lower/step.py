@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pgm.arrays import BoolArray, FloatArray, IntArray, read_only
-from pgm.kernels.discrete.entries import add_entries
+from pgm.arrays import BoolArray, FloatArray, IntArray
+from pgm.kernels.discrete.entries import ZEROS, sum_entries
 from pgm.lower.network import Network, Tables
 from pgm.lower.tape import Call, Tape
 from pgm.scopes import (
@@ -177,7 +177,7 @@ class Step:
         self._is_directed = bool((self.children != PAD).all())
         if phases == 1:
             self._links = np.column_stack([ranges(fixed.offsets, entries), np.arange(self.entries)])
-            self._unreachable = NONE
+            self._mask = ZEROS
             return
         sources = entry_offsets(
             shapes, matched(scopes[hosts], scopes, fixed.strides), fixed.offsets
@@ -192,7 +192,8 @@ class Step:
             np.flatnonzero(entry_offsets(shapes, lags > phase, zeros)) + phase * (self.entries + 1)
             for phase in range(lags.max(initial=0))
         ]
-        self._unreachable = np.concatenate([NONE, *early])
+        self._mask = np.zeros(phases * (self.entries + 1))
+        self._mask[np.concatenate([NONE, *early])] = -np.inf
 
     def bind(self, tape: Tape) -> FixedTables:
         if tape.is_recording:
@@ -204,12 +205,7 @@ class Step:
 
     def _bind(self, tape: Tape, listed: FloatArray) -> FixedTables:
         logs = np.empty((self.network.phases, self.entries + 1))
-        flat = logs.reshape(1, -1)
-        tape.call(flat.fill, 0.0)
-        if len(self._unreachable):
-            tape.call(flat.put, self._unreachable, -np.inf)
-        if len(self._links):
-            tape.call(add_entries, listed[None], self._links, flat)
+        tape.call(sum_entries, listed[None], self._links, self._mask, logs.reshape(1, -1))
         if self._is_directed:
             return FixedTables(logs, None, self._log_bound, tape.call)
         tape.spoil()
@@ -220,8 +216,8 @@ class Step:
 
     def counts(self, fixed: FloatArray) -> FloatArray:
         """Values laid out as `FixedTables.logs`, added up by entry of `Network.log_tables`."""
-        found = np.zeros(self.network.table_entries)
-        add_entries(read_only(fixed.reshape(1, -1)), self._back_links, found[None])
+        found = np.empty(self.network.table_entries)
+        sum_entries(fixed.reshape(1, -1), self._back_links, ZEROS, found[None])
         return found
 
     @cached_property

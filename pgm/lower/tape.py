@@ -11,6 +11,7 @@ from typing import Any
 
 from pgm.arrays import FloatArray, read_only
 from pgm.graph.model import Model
+from pgm.kernels.compiler import direct
 from pgm.lower.parameters import ParameterLayout
 
 Call = Callable[..., Any]
@@ -29,6 +30,9 @@ class Tape:
     def vector(self) -> FloatArray:
         return self._layout.vector(self.model)
 
+    def allow(self, *results: Any) -> None:
+        """Says that all these results of the latest call lead the same way."""
+
     def spoil(self) -> None:
         """Says that the run has taken a way whose calls are not on the tape."""
 
@@ -41,7 +45,8 @@ class Recording(Tape):
     def __init__(self, model: Model, layout: ParameterLayout) -> None:
         super().__init__(model, layout)
         self._vector = layout.vector(model).copy()
-        self._calls: list[tuple[Call, tuple[Any, ...], Any]] = []
+        self._views = layout.views(self._vector)
+        self._calls: list[tuple[Call, tuple[Any, ...], tuple[Any, ...]]] = []
         self.is_whole = True
 
     @property
@@ -50,17 +55,23 @@ class Recording(Tape):
 
     def call(self, function: Call, *arguments: Any) -> Any:
         result = function(*arguments)
-        self._calls.append((function, arguments, result))
+        self._calls.append((direct(function), arguments, (result,)))
         return result
+
+    def allow(self, *results: Any) -> None:
+        function, arguments, (result,) = self._calls[-1]
+        if result in results:
+            self._calls[-1] = function, arguments, results
 
     def spoil(self) -> None:
         self.is_whole = False
 
     def replay(self, model: Model) -> bool:
         """False as soon as a call has another result, since the run would then go another way."""
-        self.model = model
-        self._layout.write(model, self._vector)
+        self.model, values = model, model.parameters
+        for key, view in self._views:
+            view[...] = values[key]
         for function, arguments, expected in self._calls:
-            if (result := function(*arguments)) is not expected and result != expected:
+            if function(*arguments) not in expected:
                 return False
         return True

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pgm.arrays import BoolArray, FloatArray, IntArray
+from pgm.arrays import BoolArray, FloatArray, IntArray, aligned
 from pgm.kernels.discrete import instructions as op
 from pgm.kernels.planning.dense import MAX_BLOCK_TERMS, write_dense
 from pgm.kernels.planning.schedule import ALIGNED_FROM, CHOICE, RESULT
@@ -87,9 +87,7 @@ class Program:
         return not (self.fitted.cut or self.fitted.frugal or self.matrices)
 
     def new_buffer(self) -> FloatArray:
-        spare = np.zeros(self.size + 8)
-        start = -spare.__array_interface__["data"][0] % 64 // 8
-        return spare[start : start + self.size]
+        return aligned(self.size)
 
     def region(self, buffer: FloatArray, start: int, size: int) -> FloatArray:
         """The `size` entries at the offset that the header holds at `start`."""

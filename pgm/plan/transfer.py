@@ -6,11 +6,10 @@ what is handed on. The fixed tables then multiply into one matrix for each phase
 
 import numpy as np
 
-from pgm.arrays import FloatArray, IntArray, read_only
-from pgm.kernels.discrete.entries import add_entries
+from pgm.arrays import FloatArray, IntArray, aligned
+from pgm.kernels.discrete.entries import sum_entries
 from pgm.kernels.simd import LANES
 from pgm.lower.step import FixedTables, Operands, Step
-from pgm.lower.tape import Call
 from pgm.scopes import PAD, at, bounds, row_major
 
 #: A matrix up to this side beats any tree; a larger one only a tree of about as many entries.
@@ -26,6 +25,7 @@ class Transfer:
         before, after: (side, slots) the states that each entry of a message gives the step's
             variables, and 0 for those that it does not hold.
         slot_states: The same, transposed.
+        back_links: (any, 2) each cell of a matrix, with each entry of the tables that it reads.
         spread: (varying tables, side) the entry of each that an entry of the message reads. None
             if there is one table, and it is laid out as the message is.
         to_tables, to_marginals: The matrices that sum a posterior over the message to those.
@@ -49,7 +49,7 @@ class Transfer:
             np.stack(np.broadcast_arrays(cells, own), axis=-1)[:, agree].reshape(-1, 2)
             for own in (places, places.T + stride * stride)
         )
-        self._links, self._back_links = np.concatenate([straight, turned]), straight[:, ::-1].copy()
+        self._links, self.back_links = np.concatenate([straight, turned]), straight[:, ::-1].copy()
         self._mask = np.full((2, stride, stride), -np.inf)
         self._mask[:, :side, :side] = np.where([agree, agree.T], 0.0, -np.inf)
         spread = operands.ends[:-1, None] + _entries(step, operands.scopes, self.after)
@@ -67,18 +67,10 @@ class Transfer:
 
     def log_matrices(self, tables: FixedTables) -> FloatArray:
         """(phases, 2, stride, stride): each phase's matrix, and its transpose."""
-        logs = np.empty((len(tables.logs), *self._mask.shape))
-        tables.call(logs.__setitem__, ..., self._mask)
-        tables.call(add_entries, _lines(tables.logs), self._links, logs.reshape(len(logs), -1))
+        logs = aligned(len(tables.logs), *self._mask.shape)
+        flat = logs.reshape(len(logs), -1)
+        tables.call(sum_entries, tables.logs, self._links, self._mask.ravel(), flat)
         return logs
-
-    def add_counts(self, call: Call, pairs: FloatArray, counts: FloatArray) -> None:
-        """Add the (phases, stride, stride) posterior of the two messages to the tables' counts."""
-        call(add_entries, _lines(pairs), self._back_links, counts)
-
-
-def _lines(array: FloatArray) -> FloatArray:
-    return read_only(array.reshape(len(array), -1))
 
 
 def _sums(entries: IntArray, count: int) -> FloatArray:

@@ -42,7 +42,7 @@ class RowBeliefs:
             if data.rows == 1 and len(table):
                 # This makes an observed state exactly certain.
                 table /= np.add.reduceat(table, offsets[step.hidden]).repeat(sizes[step.hidden], 0)
-            return np.minimum(table, 1.0, out=table)
+            return np.minimum(table, 1.0, out=table) if data.rows == 1 else table
         table, summed = (
             np.zeros((offsets[-1], data.rows)),
             ranges(offsets[step.hidden], sizes[step.hidden]),

@@ -44,6 +44,7 @@ def solve_cases(run: Run, chunk: Chunk) -> Solved:
     if run.goal is Goal.COUNTS:
         counts = run.call(np.multiply, loaded.fixed, adjoints, np.empty(loaded.fixed.shape))
         run.call(add_counts, solved, program, counts)
+    solved.is_possible = not has_low_rows
     if has_low_rows:
         _redo(run, planner, solved, np.flatnonzero(totals < least))
     return solved

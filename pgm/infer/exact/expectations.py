@@ -10,6 +10,7 @@ from pgm.arrays import FloatArray
 from pgm.graph.model import Model
 from pgm.graph.statistics import Expectations, Statistics, pooled
 from pgm.infer.exact.run import Rows, Run, Solved, Want, impossible_row
+from pgm.kernels.discrete.scaling import add_up
 from pgm.lower.tape import Recording
 
 #: After a run that could not be recorded, so many do not try.
@@ -34,7 +35,7 @@ class Part:
         log_rows, tables = solved.log_rows, solved.inputs.tables
         if is_weighted:
             log_rows = np.where(solved.inputs.weights > 0, log_rows, 0.0) * solved.inputs.weights
-        self.total = float(np.add.reduce(log_rows))
+        self.total = add_up(log_rows)
         if self.total == -np.inf:
             return int(log_rows.argmin())
         if solved.chunk.operands.is_one_term:
@@ -103,4 +104,6 @@ def _sum(run: Run, parts: Iterable[Part]) -> Expectations:
         counts = np.zeros(run.tables.logs.shape)
     if len(run.idle):
         counts[:, run.entries_of(run.idle)] = 0.0
-    return Expectations(total, pooled(step.network.by_factor(step.counts(counts)), statistics))
+    fixed = step.network.by_factor(step.counts(counts))
+    is_apart = fixed.keys().isdisjoint(statistics)
+    return Expectations(total, {**fixed, **statistics} if is_apart else pooled(fixed, statistics))

@@ -9,13 +9,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from pgm.arrays import FloatArray, IntArray, safe_log
+from pgm.arrays import FloatArray, IntArray, aligned, safe_log
 from pgm.infer.exact.run import Chunk, Link, Run, Solved, add_counts
 from pgm.kernels.discrete import instructions as op
 from pgm.kernels.discrete import transfer_matrix as kernels
 from pgm.kernels.discrete.backtracking import sweep_choices
+from pgm.kernels.discrete.entries import sum_products
 from pgm.kernels.discrete.forward_backward import Inputs, sweep_backward, sweep_forward
-from pgm.kernels.discrete.scaling import add_logs
+from pgm.kernels.discrete.scaling import add_logs, exponentials
 from pgm.kernels.discrete.stretches import backward_stretches, forward_stretches, new_lanes
 from pgm.kernels.discrete.tiles import STRETCHES, stretch_length
 from pgm.kernels.simd import LANES
@@ -49,21 +50,18 @@ class Recursion:
         raise NotImplementedError
 
     def _swept(self, solved: Solved, sweep: Call, *arguments: Any) -> float:
-        if self.run.tape.is_recording:
-            return self._totalled(solved, self.run.call(_unless_lost, sweep, *arguments))
-        return self._totalled(solved, sweep(*arguments))
+        # An E-step always passes back, so a negligible entry need not end its replay.
+        least = self.run.call(sweep, *arguments)
+        self.run.tape.allow(0.0, 1.0)
+        return self._totalled(solved, 0.0 if self.run.tape.is_recording and least > 0 else least)
 
     def _totalled(self, solved: Solved, least: float) -> float:
         if least >= 0 and self.algebra == op.PLAIN:
+            solved.is_possible = True
             self.run.call(add_logs, solved.inputs.totals, solved.log_rows)
         elif least >= 0:
             solved.log_rows += solved.inputs.totals
         return least
-
-
-def _unless_lost(sweep: Call, *arguments: Any) -> float:
-    """An E-step always passes back, so a negligible entry need not end its replay."""
-    return -1.0 if sweep(*arguments) < 0 else 0.0
 
 
 class Steps(Recursion):
@@ -157,7 +155,9 @@ class MatrixSteps(Recursion):
         self._transfer, key = transfer, (transfer, algebra)
         if key not in run.tables.kept:
             logs = transfer.log_matrices(run.tables)
-            run.tables.kept[key] = run.call(np.exp, logs, logs) if algebra == op.PLAIN else logs
+            if algebra == op.PLAIN:
+                run.call(exponentials, logs.ravel())
+            run.tables.kept[key] = logs
         self._matrices: FloatArray = run.tables.kept[key]
 
     @classmethod
@@ -178,8 +178,8 @@ class MatrixSteps(Recursion):
         if transfer.spread is not None or len(run.rows.seen):
             weights = weights if transfer.spread is None else np.empty((side, rows))
             run.call(self._weigh, inputs, weights)
-        solved.frames, lines = run.workspace.array(rows + 1, side), np.empty((3, transfer.stride))
-        solved.note = self._matrices, weights, inputs.steps, self.start, solved.frames, lines
+        solved.frames, room = run.workspace.array(rows + 1, side), aligned(2, transfer.stride)
+        solved.note = self._matrices, weights, inputs.steps, self.start, solved.frames, room
         kernel = kernels.pass_forward if self.algebra == op.PLAIN else kernels.best_forward
         return self._swept(solved, kernel, solved.note, message, inputs.totals)
 
@@ -205,8 +205,7 @@ class MatrixSteps(Recursion):
         if run.goal is Goal.COUNTS:
             if len(pulls):
                 call(_add_product, solved.frames[:-1].T, pulls, pairs[-1, : len(message)])
-            call(np.multiply, pairs, self._matrices[:, 0], pairs)
-            transfer.add_counts(call, pairs, solved.counts)
+            call(sum_products, pairs, self._matrices, transfer.back_links, solved.counts)
         run.workspace.give_back(pulls)
         if len(inputs.marginals):
             call(np.matmul, transfer.to_marginals, posterior, inputs.marginals)

@@ -25,6 +25,7 @@ from pgm.infer.exact.workspace import Workspace
 from pgm.infer.grouped import TableBeliefs
 from pgm.infer.terms import Setting, Term
 from pgm.kernels.discrete import instructions as op
+from pgm.kernels.discrete.scaling import add_up
 from pgm.kernels.discrete.tiles import STRETCHES, stretch_length
 from pgm.lower.evidence import always_observed, needs_all, presence, relevant
 from pgm.lower.network import MAX_LOOKUP, Network
@@ -357,6 +358,6 @@ def _slot_name(graph: Graph, slots: IntArray, number: int) -> str:
 
 
 def _possible(solved: Solved) -> Solved:
-    if np.minimum.reduce(solved.log_rows) == -np.inf:
+    if not solved.is_possible and add_up(solved.log_rows) == -np.inf:
         raise impossible_row(solved.chunk.rows.start + int(solved.log_rows.argmin()))
     return solved

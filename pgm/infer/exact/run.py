@@ -81,6 +81,7 @@ class Solved:
         counts: Expected counts, laid out as `FixedTables.logs`.
         frames: What the forward pass saved for the backward one.
         note: Anything else that it left.
+        is_possible: Whether the pass has shown that no row has probability zero.
     """
 
     chunk: Chunk
@@ -90,6 +91,7 @@ class Solved:
     counts: FloatArray
     frames: FloatArray
     note: Any = None
+    is_possible: bool = False
 
     def posteriors(self) -> Iterator[tuple[Term, Any, FloatArray]]:
         chunk, tables = self.chunk, self.inputs.tables
@@ -223,10 +225,11 @@ class Run:
             bound = [on_tape(term, self.tape) for term in chunk.terms]
         else:
             bound = [term.bind(self.model) for term in chunk.terms]
-        logs = tables = self.workspace.array(operands.entries, count)
-        if operands.is_one_term:
-            logs = self._log_table(bound[0])
-        else:
+        is_own = operands.is_one_term and self.goal is Goal.CHOICES
+        logs = self._log_table(bound[0]) if operands.is_one_term else _NO_ROWS
+        tables = logs if is_own else self.workspace.array(operands.entries, count)
+        if not operands.is_one_term:
+            logs = tables
             call(logs.fill, 0.0)
             for term, place in zip(bound, operands.places, strict=True):
                 call(_add_rows, logs, place, self._log_table(term))
@@ -235,7 +238,8 @@ class Run:
         if algebra == op.PLAIN:
             call(exponentiate, logs, operands.ends, tables, shifts)
         else:
-            call(tables.__setitem__, ..., logs)
+            if tables is not logs:
+                call(tables.__setitem__, ..., logs)
             if not self.step.is_empty:
                 self.tape.spoil()
         outputs = np.empty((states, count)), np.empty(count)

@@ -19,6 +19,7 @@ from pgm.infer.exact.run import Run, Want
 from pgm.infer.exact.solver import Ranked, Solver
 from pgm.infer.exact.workspace import Workspace
 from pgm.kernels.discrete import instructions as op
+from pgm.kernels.discrete.scaling import add_up
 from pgm.lower.evidence import relevant
 from pgm.lower.network import Network
 from pgm.lower.step import FixedTables, Step
@@ -52,7 +53,7 @@ def best_states(
     if count == 1 and data.rows > 1 and is_handed_on:
         total = 0.0
         for solved, paths in exact.choices(run, None, NO_DRAWS):
-            total += float(np.add.reduce(solved.log_rows))
+            total += add_up(solved.log_rows)
             for line, slot in pairs:
                 known[line, solved.chunk.rows] = paths[:, 0, slot]
         return [(total, known)]

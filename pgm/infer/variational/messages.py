@@ -1,14 +1,12 @@
 """Sum-product messages over one flat network, passed until they settle."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 
-from pgm.arrays import Array, FloatArray
+from pgm.arrays import Array, FloatArray, aligned
 from pgm.graph.model import Model
 from pgm.kernels.sampling.neighbourhoods import breadth_first
-from pgm.kernels.simd import LANES
 from pgm.kernels.sites import SiteNetwork
 from pgm.kernels.variational.belief_propagation import Messages, propagate, table_beliefs
 from pgm.kernels.variational.diagrams import FLOOR, LEAST_ODDS, propagate_batches
@@ -207,8 +205,9 @@ class _Batches:
 
     def __init__(self, like: LikeTables, compiled: Compiled) -> None:
         self._odds, (self._diagram, self._tops, scratch) = like.odds, compiled
-        self._messages = _aligned(like.uniform, like.slots.shape)
-        self._scratch, self._totals = _aligned(scratch, scratch.shape), np.empty(len(like.tables))
+        self._messages, self._scratch = aligned(*like.slots.shape), aligned(*scratch.shape)
+        self._messages[:], self._scratch[:] = like.uniform, scratch
+        self._totals = np.empty(len(like.tables))
         self.work = len(like.tables) * len(self._diagram.products) + 1
 
     def renew(
@@ -227,12 +226,3 @@ class _Batches:
         """By lane, its table's sum under what it hears."""
         self.renew(beliefs, 1.0, 1, 0.0)
         return np.asarray(np.log(self._totals) + self._tops)
-
-
-def _aligned(values: FloatArray, shape: tuple[int, ...]) -> FloatArray:
-    """A copy in which no vector straddles two cache lines."""
-    space = np.empty(math.prod(shape) + LANES)
-    first = -space.ctypes.data % (8 * LANES) // 8
-    copy = space[first : first - LANES].reshape(shape)
-    copy[:] = values
-    return copy

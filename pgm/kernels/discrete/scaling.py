@@ -14,6 +14,7 @@ from pgm.kernels.simd import (
     splat,
     store_first,
 )
+from pgm.kernels.sums import sum_of
 
 
 @borrowing_kernel
@@ -46,3 +47,16 @@ def add_logs(totals: FloatArray, logs: FloatArray) -> None:
         # The zero keeps a NaN from turning into a number.
         found = fma(values, splat(0.0), log(values))
         store_first(address(logs), row, rest, load_first(address(logs), row, rest) + found)
+
+
+@borrowing_kernel
+def exponentials(logs: FloatArray) -> None:
+    """In place. NumPy takes a slow path for minus infinity."""
+    for at in range(0, len(logs), LANES):
+        rest = len(logs) - at
+        store_first(address(logs), at, rest, exp(load_first(address(logs), at, rest)))
+
+
+@borrowing_kernel
+def add_up(values: FloatArray) -> float:
+    return sum_of(address(values), len(values))

@@ -2,10 +2,11 @@
 
 A message has `side` entries, and `stride` with its padding. `matrices` is (phases, 2, stride,
 stride): each phase's matrix, and its transpose. `weights` is (side, rows). `frames` is (rows + 1,
-side): the `message` before the rows, then that after each one. `lines` is (3, stride) scratch.
+side): the `message` before the rows, then that after each one. `lines` is (2, stride) scratch.
 
 Each row waits for the one before, so little but the product lies on that path. A message of one
-vector stays in a register, `head`: each loop is compiled once more for that stride.
+vector stays in a register, `head`: each loop is compiled once more for that stride, and for the
+smallest sides.
 """
 
 from typing import Any
@@ -26,10 +27,10 @@ from pgm.kernels.simd import (
     any_below,
     fma,
     gather,
-    keep_small,
     load,
     load_first,
     maximum,
+    scatter,
     shifted,
     splat,
     spread,
@@ -40,8 +41,8 @@ from pgm.kernels.simd import (
 )
 
 #: The sum of the message that is carried on stays between the first two, and is reset to the third.
-#: So it is above one even after the least likely step, and its floor is as small as a frame's.
-_LOW, _HIGH, _RESET = 1 / LEAST_STEP, 1e200, 1e190
+#: Its floor then covers whatever underflow lost, and is negligible while the sum is at least one.
+_LOW, _HIGH, _RESET = 1e84, 1 / LEAST_STEP, 1e98
 #: How far the best log of a message may stray from zero.
 _DRIFT = 256.0
 
@@ -70,6 +71,17 @@ def _times(head: Any, line: Any, matrix: Any, side: int, stride: int) -> Any:
 
 
 @inlined
+def _keep(line: Any, lane: int, vector: Any, stride: int) -> None:
+    if stride > LANES:
+        store(line, lane, vector)
+
+
+@inlined
+def _kept(head: Any, line: Any, lane: int, stride: int) -> Any:
+    return load(line, lane) if stride > LANES else head
+
+
+@inlined
 def _scale(source: Any, factor: float, target: Any, side: int) -> None:
     """Copy a message, and pad it with zeros to a whole vector."""
     for lane in range(0, side, LANES):
@@ -83,9 +95,9 @@ def _copy(source: Any, target: Any, side: int) -> None:
 
 
 @inlined
-def _forward(chain: Any, message: Any, totals: Any, stride: int) -> float:
+def _forward(chain: Any, message: Any, totals: Any, side: int, stride: int) -> float:
     matrices, weights, steps, start, frames, lines = chain
-    side, rows, small, floor = len(start), len(steps), False, splat(MESSAGE_FLOOR)
+    rows, small, floor = len(steps), False, splat(MESSAGE_FLOOR)
     line, spare, frame = address(lines), shifted(address(lines), stride), address(frames)
     _copy(message, frame, side)
     _scale(message, _RESET, line, side)
@@ -101,19 +113,24 @@ def _forward(chain: Any, message: Any, totals: Any, stride: int) -> float:
             own = gather(address(weights), lane * rows + row, rows, side - lane)
             mass = fma(_times(head, line, shifted(matrix, lane), side, stride), own, floor)
             sums = sums + mass if lane else mass
-            store(spare, lane, mass)
+            _keep(spare, lane, mass, stride)
         head, line, spare, size = mass, spare, line, total(sums)
         totals[row] = share = size * inverse
-        if not LEAST_STEP <= share <= MAX_ADJOINT:
+        if not (size >= 1 and share <= MAX_ADJOINT):
             return -1.0
         inverse = 1 / size
         for lane in range(0, stride, LANES):
-            mass = fma(load(line, lane), splat(inverse), floor)
+            # One Newton step makes it the quotient, so that a certain state has exactly one.
+            whole = _kept(head, line, lane, stride)
+            mass = whole * splat(inverse)
+            mass = fma(fma(mass, splat(-size), whole), splat(inverse), mass) + floor
             small |= any_below(mass, splat(LEAST_POSTERIOR), side - lane)
             store_first(frame, lane, side - lane, mass)
         if not _LOW <= size <= _HIGH:
-            _scale(line, _RESET * inverse, line, side)
-            head, inverse = load(line, 0), 1 / _RESET
+            for lane in range(0, stride, LANES):
+                head = _kept(head, line, lane, stride) * splat(_RESET * inverse)
+                _keep(line, lane, head, stride)
+            inverse = 1 / _RESET
     _copy(frame, message, side)
     return 0.0 if small else 1.0
 
@@ -124,46 +141,80 @@ def pass_forward(chain: tuple[Any, ...], message: FloatArray, totals: FloatArray
 
     `chain` is (matrices, weights, steps, start, frames, lines).
     """
-    keep_small()
-    if len(message) <= LANES:
-        return _forward(chain, address(message), address(totals), LANES)
-    return _forward(chain, address(message), address(totals), chain[0].shape[3])
+    side = len(message)
+    if side == 2:
+        return _forward(chain, address(message), address(totals), 2, LANES)
+    if side == 3:
+        return _forward(chain, address(message), address(totals), 3, LANES)
+    if side == 4:
+        return _forward(chain, address(message), address(totals), 4, LANES)
+    if side <= LANES:
+        return _forward(chain, address(message), address(totals), side, LANES)
+    return _forward(chain, address(message), address(totals), side, chain[0].shape[3])
 
 
 @inlined
-def _backward(chain: Any, message: Any, by_row: Any, pulls: Any, pairs: Any, stride: int) -> bool:
+def _outer(sums: Any, source: Any, count: int, pull: Any) -> Any:
+    """Four `sums`, with `pull` times each of up to `count` entries of `source` added."""
+    a, b, c, d = sums
+    if count > 0:
+        a = fma(splat(source[0]), pull, a)
+    if count > 1:
+        b = fma(splat(source[1]), pull, b)
+    if count > 2:
+        c = fma(splat(source[2]), pull, c)
+    if count > 3:
+        d = fma(splat(source[3]), pull, d)
+    return a, b, c, d
+
+
+@inlined
+def _backward(
+    chain: Any, message: Any, by_row: Any, pulls: Any, pairs: Any, side: int, stride: int
+) -> bool:
     (matrices, weights, steps, start, frames, lines), (totals, last, row_weights) = chain, by_row
-    side, rows, usual, large = len(start), len(steps), len(matrices) - 1, False
-    line, own = address(lines), address(weights)
-    pulled, masses = shifted(line, stride), shifted(line, 2 * stride)
+    rows, usual, large = len(steps), len(matrices) - 1, False
+    line, pulled, own = address(lines), shifted(address(lines), stride), address(weights)
     _scale(message, 1.0, line, side)
     head = pull = load(line, 0)
+    lower = upper = splat(0.0), splat(0.0), splat(0.0), splat(0.0)
     for row in range(rows - 1, -1, -1):
         step, weight, before = address(steps)[row], row_weights[row], address(frames)
         before, phase = shifted(before, row * side), min(step, usual)
         if address(last)[row] != 0:
             head = splat(weight)
             for lane in range(0, stride, LANES):
-                store(line, lane, head)
-        inverse = splat(1 / totals[row])
+                _keep(line, lane, head, stride)
+        inverse, least = splat(1 / totals[row]), splat(LEAST_POSTERIOR * weight)
         for lane in range(0, stride, LANES):
-            adjoint, rest = head if stride == LANES else load(line, lane), side - lane
-            pull = adjoint * (gather(own, lane * rows + row, rows, rest) * inverse)
+            adjoint, at, rest = _kept(head, line, lane, stride), lane * rows + row, side - lane
+            pull = adjoint * (gather(own, at, rows, rest) * inverse)
             mass = adjoint * load_first(before, side + lane, rest)
-            store(pulled, lane, pull)
-            store(masses, lane, zero_below(mass, splat(LEAST_POSTERIOR * weight)))
+            scatter(own, at, rows, rest, zero_below(mass, least))
             large |= any_below(splat(MAX_ADJOINT * weight), adjoint, rest)
+            _keep(pulled, lane, pull, stride)
         transposed = shifted(address(matrices), (2 * phase + 1) * stride * stride)
         for lane in range(0, stride, LANES):
             head = _times(pull, pulled, shifted(transposed, lane), side, stride)
-            store(line, lane, head)
-        adds, source = stride == LANES or step < max(usual, 1), before if step else address(start)
-        for i in range(side):
-            own[i * rows + row], sums = masses[i], shifted(pairs, (phase * stride + i) * stride)
-            for lane in range(0, stride * adds, LANES):
-                store(sums, lane, fma(splat(source[i]), load(pulled, lane), load(sums, lane)))
+            _keep(line, lane, head, stride)
+        is_early = step < max(usual, 1)
+        if is_early:
+            source = before if step else address(start)
+            for i in range(side):
+                sums = shifted(pairs, (phase * stride + i) * stride)
+                for lane in range(0, stride, LANES):
+                    each = _kept(pull, pulled, lane, stride)
+                    store(sums, lane, fma(splat(source[i]), each, load(sums, lane)))
         if stride > LANES:
-            _scale(pulled, 1.0 - adds, shifted(pulls, row * stride), side)
+            _scale(pulled, 1.0 - is_early, shifted(pulls, row * stride), side)
+        elif not is_early:
+            lower = _outer(lower, before, side, pull)
+            upper = _outer(upper, shifted(before, 4), side - 4, pull)
+    if stride == LANES:
+        store(line, 0, head)
+        for i, late in enumerate(lower + upper):
+            at = (usual * LANES + i) * LANES
+            store(pairs, at, load(pairs, at) + late)
     _copy(line, message, side)
     return not large
 
@@ -184,12 +235,21 @@ def pass_backward(
     adjoints of the matrices. Where a message is several vectors, the rows of the last phase leave
     that to BLAS, and their pulls in the (rows, stride) `pulls`. Returns as `sweep_backward`.
     """
-    keep_small()
     by_row = address(totals), last, address(row_weights)
-    if len(message) <= LANES:
-        return _backward(chain, address(message), by_row, address(pulls), address(pairs), LANES)
-    stride = pairs.shape[2]
-    return _backward(chain, address(message), by_row, address(pulls), address(pairs), stride)
+    side = len(message)
+    if side == 2:
+        return _backward(chain, address(message), by_row, address(pulls), address(pairs), 2, LANES)
+    if side == 3:
+        return _backward(chain, address(message), by_row, address(pulls), address(pairs), 3, LANES)
+    if side == 4:
+        return _backward(chain, address(message), by_row, address(pulls), address(pairs), 4, LANES)
+    if side <= LANES:
+        return _backward(
+            chain, address(message), by_row, address(pulls), address(pairs), side, LANES
+        )
+    return _backward(
+        chain, address(message), by_row, address(pulls), address(pairs), side, chain[0].shape[3]
+    )
 
 
 @inlined
@@ -217,9 +277,9 @@ def _best(head: Any, line: Any, matrix: Any, side: int, stride: int) -> Any:
 
 
 @inlined
-def _best_forward(chain: Any, message: Any, totals: Any, stride: int) -> float:
+def _best_forward(chain: Any, message: Any, totals: Any, side: int, stride: int) -> float:
     matrices, weights, steps, start, frames, lines = chain
-    side, rows = len(start), len(steps)
+    rows = len(steps)
     line, spare, frame = address(lines), shifted(address(lines), stride), address(frames)
     _copy(message, frame, side)
     head, is_reset = splat(0.0), True
@@ -235,17 +295,17 @@ def _best_forward(chain: Any, message: Any, totals: Any, stride: int) -> float:
             best = _best(head, line, shifted(matrix, lane), side, stride) + own
             near |= any_below(splat(-_DRIFT), best, side - lane)
             high |= any_below(splat(_DRIFT), best, side - lane)
-            store(spare, lane, best)
+            _keep(spare, lane, best, stride)
             store_first(frame, lane, side - lane, best)
         head, line, spare, totals[row] = best, spare, line, 0.0
         is_reset = high or not near or row + 1 == rows or not address(steps)[row + 1]
         if is_reset:
             top = -np.inf
             for j in range(side):
-                top = line[j] if line[j] > top else top
+                top = frame[j] if frame[j] > top else top
             totals[row] = top
             for j in range(side):
-                frame[j] = line[j] - top if top > -np.inf else 0.0
+                frame[j] = frame[j] - top if top > -np.inf else 0.0
     _copy(frame, message, side)
     return 1.0
 
@@ -253,10 +313,16 @@ def _best_forward(chain: Any, message: Any, totals: Any, stride: int) -> float:
 @borrowing_kernel
 def best_forward(chain: tuple[Any, ...], message: FloatArray, totals: FloatArray) -> float:
     """As `pass_forward`, in logarithms and with maxima for sums."""
-    keep_small()
-    if len(message) <= LANES:
-        return _best_forward(chain, address(message), address(totals), LANES)
-    return _best_forward(chain, address(message), address(totals), chain[0].shape[3])
+    side = len(message)
+    if side == 2:
+        return _best_forward(chain, address(message), address(totals), 2, LANES)
+    if side == 3:
+        return _best_forward(chain, address(message), address(totals), 3, LANES)
+    if side == 4:
+        return _best_forward(chain, address(message), address(totals), 4, LANES)
+    if side <= LANES:
+        return _best_forward(chain, address(message), address(totals), side, LANES)
+    return _best_forward(chain, address(message), address(totals), side, chain[0].shape[3])
 
 
 @borrowing_kernel
@@ -273,7 +339,6 @@ def best_backward(
     `entry` is that of the message after the rows, unless a sequence ends there. `earlier` and
     `later` are the (slots, side) states that each entry of a row's two messages stands for.
     """
-    keep_small()
     matrices, _, steps, start, frames, _ = chain
     side, stride, rows, end = len(start), matrices.shape[3], len(steps), len(steps)
     while end:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pgm.arrays import FloatArray
+from pgm.arrays import FloatArray, aligned
 from pgm.kernels.compiler import borrowing_kernel
 from pgm.kernels.simd import (
     LANES,
@@ -25,11 +25,7 @@ _ALIGNED_FROM = 4096
 def padded_lines(count: int, lanes: int) -> FloatArray:
     """Zeros with room for whole pairs of vectors, at a stride that spreads them over the cache."""
     stride = -(-lanes // (2 * LANES)) * 2 * LANES + LANES
-    if count * stride < _ALIGNED_FROM:
-        return np.zeros((count, stride))
-    spare = np.zeros(count * stride + LANES)
-    skip = -(spare.ctypes.data // 8) % LANES
-    return spare[skip : skip + count * stride].reshape(count, stride)
+    return np.zeros((count, stride)) if count * stride < _ALIGNED_FROM else aligned(count, stride)
 
 
 @borrowing_kernel

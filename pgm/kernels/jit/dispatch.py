@@ -48,6 +48,12 @@ class Kernel(CPUDispatcher):  # type: ignore[misc]
     def __reduce__(self) -> str:
         return str(self.__qualname__)
 
+    @property
+    def direct(self) -> Callable[..., Any]:
+        """For arguments that it has just run on: its code, without the search for their types."""
+        is_sole = len(self.signatures) == 1 and self._spent.keys() <= self.overloads.keys()
+        return self.get_overload(self.signatures[0]) if is_sole else self
+
     def get_call_template(self, arguments: Any, named: Any) -> Any:
         # Or it would be compiled again for each constant that a kernel passes.
         named = {name: numba.types.unliteral(kind) for name, kind in dict(named).items()}

@@ -81,6 +81,11 @@ def gather(pointer: Pointer, index: int, step: int, count: int) -> FloatArray:
     return np.array([pointer[index + k * step] if k < count else 0.0 for k in range(LANES)])
 
 
+def scatter(pointer: Pointer, index: int, step: int, count: int, vector: FloatArray) -> None:
+    for lane in range(min(count, LANES)):
+        pointer[index + lane * step] = vector[lane]
+
+
 def spread(vector: FloatArray, lane: int) -> FloatArray:
     return splat(vector[lane])
 

@@ -38,12 +38,14 @@ class MStep:
         learned = [key for key in learned_keys(graph) if keys is None or key in keys]
         self.groups = list(groups(graph, learned, floors))
         self._maximizers = [_maximizer(group) for group in self.groups]
+        self._pairs = list(zip(self.groups, self._maximizers, strict=True))
         #: Whether the gradient leads where it does. A family's `update` may keep limits of its own.
         self.is_smooth = not any(
             isinstance(m, _PooledUpdate) and group.factors[0] not in graph.reading
-            for m, group in zip(self._maximizers, self.groups, strict=True)
+            for group, m in self._pairs
         )
         self.is_closed_form = all(m.is_closed_form for m in self._maximizers)
+        self._is_trusted = self.is_closed_form and not graph.derived
 
     def __call__(
         self,
@@ -53,14 +55,12 @@ class MStep:
     ) -> Model:
         """`distant` stands in for the statistics of groups whose rows are not at hand."""
         values: dict[str, FloatArray] = {}
-        for group, maximizer in zip(self.groups, self._maximizers, strict=True):
+        for group, maximizer in self._pairs:
             if distant and group in distant:
                 values |= _ascended(model, group, distant[group])
             else:
                 values |= maximizer.maximize(model, statistics)
-        if self.is_closed_form and not model.graph.derived:
-            return model.with_valid(values)
-        return model.with_parameters(values)
+        return model.with_valid(values) if self._is_trusted else model.with_parameters(values)
 
     def floors(self) -> dict[str, FloatArray]:
         return {key: own for m in self._maximizers for key, own in m.floors().items()}

@@ -5,9 +5,10 @@ import itertools
 import numpy as np
 import pytest
 from scipy import stats
-from scipy.special import logsumexp
+from scipy.special import expit, logsumexp
 
 import pgm
+import pgm_models
 from pgm.infer.exact import forward_backward, workspace
 from pgm.infer.exact.passes import ExactPass
 
@@ -162,3 +163,18 @@ def test_a_transfer_matrix_agrees_with_the_program_in_logarithms(seed, monkeypat
     monkeypatch.setattr(forward_backward.Stretches, "of", lambda *_: None)
     for own, expected in zip(found, answers(), strict=True):
         np.testing.assert_allclose(own, expected, rtol=1e-10, atol=1e-11)
+
+
+@pytest.mark.parametrize("states", [2, 9])
+def test_a_state_that_is_lost_again_and_again_may_still_win(states):
+    """Nothing moves, so the log odds add up. Each -705 underflows, and a floor must cover that."""
+    rng, means = np.random.default_rng(0), np.append(1.0, np.zeros(states - 1))[:, None]
+    start = np.append(0.5, np.full(states - 1, 0.5 / (states - 1)))
+    graph = pgm_models.gaussian_hmm(
+        states, start=start, transitions=np.eye(states), means=means, covariances=1 + 0 * means
+    )
+    engine = pgm.JunctionTree(pgm.Model(graph))
+    for rises in [[93, 96, 114, 108], [98, 92, 103, 100], *rng.uniform(80, 115, (30, 4))]:
+        odds = np.concatenate([[-705.0, *[rise] * 9] for rise in rises] + [[-705.0]])
+        found = engine.query_sequence({"y": odds + 0.5})["z"][:, 0]
+        np.testing.assert_allclose(found, expit(odds.sum()), atol=1e-9)

@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from pgm.infer.exact.gaussian.ordering import Ordering, find_ordering
 from pgm.infer.exact.gaussian.runs import even_runs, find_runs
 from pgm.infer.exact.gaussian.sequential import SequentialTerm
 from pgm.infer.terms import BoundTerm, Repeated, Setting, Term
+from pgm.kernels.compiler import direct
 from pgm.kernels.gaussian import cases as kernels
 from pgm.kernels.gaussian.arrays import (
     BARREN,
@@ -107,7 +109,7 @@ class BoundIndependentTerm:
         self, term: IndependentTerm, parameters: Parameters, call: Call = operator.call
     ) -> None:
         self._term, self._parameters, self._call = term, parameters, call
-        self._gather: Call | None = None
+        self._gather: tuple[Call, tuple[Any, ...], list[IntArray]] | None = None
         self._system, self._seen, self._runs = term.system, term.observations, term.runs
         self._marginals: tuple[FloatArray, FloatArray, FloatArray, IntArray] | None = None
 
@@ -168,30 +170,32 @@ class BoundIndependentTerm:
         cells = [(v, term.values[first:end, 0]) for v, _, first, end in self._system.sources]
         outputs = table, np.zeros(shape, dtype=np.int32), np.empty(shape)
         given = *self._solver(term.ordering, 1), term.values, self._runs.table, NEEDED
-        return Repeated(cells, partial(kernels.log_densities, *given, *outputs))
+        kernels.log_densities(*given, *outputs)
+        return Repeated(cells, partial(direct(kernels.log_densities), *given, *outputs))
 
     def log_peaks(self) -> FloatArray | float:
         self._seen.require_available(self._term.variables)
         return self._runs.by_row(self._densities(BARREN)[2]) if self._term.ordering.widest else 0.0
 
     def statistics(self, weights: FloatArray) -> Mapping[int, Statistics]:
-        term, system, gather = self._term, self._system, self._gather or self._gatherer()
-        totals, weights = np.zeros(system.total_size), self._runs.sorted(weights)
-        for batch in term.batches():
-            gather(self._runs.table[batch], weights, totals)
-        return system.statistics(system.require_numbers(totals))
+        system, weights = self._system, self._runs.sorted(weights)
+        kernel, given, batches = self._gather or self._gatherer()
+        totals = np.zeros(system.total_size)
+        for runs in batches:
+            kernel(*given, runs, weights, totals)
+        if self._gather is None:
+            self._gather = direct(kernel), given, batches
+        return system.statistics(system.require_numbers(totals) if system.gapped else totals)
 
-    def _gatherer(self) -> Call:
+    def _gatherer(self) -> tuple[Call, tuple[Any, ...], list[IntArray]]:
         term, lanes, size = self._term, self._runs.lanes, self._system.largest
         lines = padded_lines(size + 4, lanes)
-        scratch = Scratch(lines, np.empty((size, size)), np.empty(size), np.empty(size))
-        if term.ordering.widest:
-            solver = *self._solver(term.ordering, lanes), self._solution(term.ordering)
-            self._gather = partial(kernels.gather_posteriors, *solver, term.values, scratch)
-        else:
-            given = term.equations, self._parameters, term.values, scratch
-            self._gather = partial(kernels.gather_points, *given)
-        return self._gather
+        room = term.values, Scratch(lines, np.empty((size, size)), np.empty(size), np.empty(size))
+        batches = [self._runs.table[batch] for batch in term.batches()]
+        if not term.ordering.widest:
+            return kernels.gather_points, (term.equations, self._parameters, *room), batches
+        solver = *self._solver(term.ordering, lanes), self._solution(term.ordering)
+        return kernels.gather_posteriors, (*solver, *room), batches
 
     def moments(
         self, variables: Sequence[int], posterior: FloatArray, filtered: bool

@@ -14,7 +14,7 @@ from pgm.graph.statistics import Moments
 from pgm.graph.timing import FOREVER
 from pgm.infer.exact.gaussian.conditionals import KEPT_PLANS, Conditionals, distinct
 from pgm.infer.terms import Slot
-from pgm.kernels.discrete.entries import add_entries
+from pgm.kernels.discrete.entries import ZEROS, sum_entries
 from pgm.kernels.gaussian.arrays import COLUMNS, DIM, WIDTH, Parameters
 from pgm.kernels.gaussian.cholesky import root_noise, whiten_noise
 from pgm.kernels.gaussian.moments import split_totals
@@ -196,17 +196,17 @@ class System:
     def on(self, tape: Tape, inverted: bool) -> Parameters:
         """The same, on a tape."""
         values, forms = np.empty(self._value_size), self.applies.copy()
-        tape.call(values.fill, 0.0)
         if self.reading or self._links is None:
             tape.call(self._arrange, tape.vector, values)
         else:
-            tape.call(add_entries, tape.vector[None], self._links, values[None])
+            tape.call(sum_entries, tape.vector[None], self._links, ZEROS, values[None])
         room = np.empty((self._largest_dim + 1, self._largest_dim))
         singular, stiff = tape.call(_take_roots, values, forms, self._blocks, room, inverted)
         cancelled = _CANCELLED_FOR_RANK if singular or self.diffuse else _CANCELLED
         return Parameters(values, forms, cancelled, singular, stiff)
 
     def _arrange(self, vector: FloatArray, values: FloatArray) -> None:
+        values.fill(0.0)
         for number, dim, width, count, start, _ in self._factors:
             sets = {name: vector[at] for name, at in self.conditionals.places[number].items()}
             mean, weights, covariance = self._form(number, sets)
