@@ -50,7 +50,7 @@ def networks() -> None:
     engine.expectations(frame)
     engine.log_likelihoods(pgm.sample(model, 20, rng=0))
     pgm.queries.k_most_probable(engine, 2, _FINDINGS)
-    pgm.JunctionTree(_grid(7, 3)).plan()
+    pgm.JunctionTree(_grid(7, 3)).log_evidence()
 
 
 def sequences() -> None:

@@ -58,6 +58,7 @@ class GroupPosterior(Mapping[Any, Any]):
 Resolver = Callable[[tuple[int, ...]], Marginal | RealMarginal]
 Lookup = dict[str, tuple[slice, tuple[Discrete, ...]]]
 _LOOKUPS: WeakKeyDictionary[Graph, Lookup] = WeakKeyDictionary()
+_slice: Any = np.ndarray.__getitem__
 
 
 class Posterior(Summarized, Mapping[Any, Any]):
@@ -94,25 +95,32 @@ class Posterior(Summarized, Mapping[Any, Any]):
         """
         self.graph = graph
         self.log_evidence = log_evidence
+        self._probabilities = probabilities.view(Marginal)
+        self._resolve = resolve
         # Rounding can carry a sum past 1. A single case with a kept lookup is normalized variable
         # by variable, and is too quick to spare the time.
         if lookup is None or probabilities.ndim > 1:
             np.minimum(probabilities, 1.0, out=probabilities)
-        self._probabilities = probabilities.view(Marginal)
-        self._resolve = resolve
-        self._lookup = _LOOKUPS.setdefault(graph, {}) if lookup is None else lookup
+            lookup = _LOOKUPS.setdefault(graph, {}) if lookup is None else lookup
+            self._of_one_case = {} if probabilities.ndim > 1 else lookup
+        else:
+            self._of_one_case = lookup
+        self._lookup = lookup
 
-    def __getitem__(self, key: Any, _slice: Any = np.ndarray.__getitem__) -> Any:
+    def __getitem__(self, key: Any) -> Any:
         # This path is most of the cost of a query on a small network.
         try:
-            states, variables = self._lookup[key]
+            states, variables = self._of_one_case[key]
         except (KeyError, TypeError):
-            return self._find(key)
+            return self._known(key) if type(key) is str and key in self._lookup else self._find(key)
         marginal = _slice(self._probabilities, states)
-        if marginal.ndim > 1:
-            marginal = marginal.T
-            marginal._rows = self.rows
         marginal.variables = variables
+        return marginal
+
+    def _known(self, name: str) -> Marginal:
+        states, variables = self._lookup[name]
+        marginal: Marginal = _slice(self._probabilities, states).T
+        marginal.variables, marginal._rows = variables, self.rows
         return marginal
 
     def _find(self, key: Any) -> Any:

@@ -7,6 +7,7 @@ import numpy as np
 from pgm.arrays import BoolArray, IntArray
 from pgm.kernels.planning.dense import MAX_BLOCK_TERMS
 from pgm.kernels.planning.sparse import find_live
+from pgm.plan.axis_order import axis_order
 from pgm.plan.contraction_tree import Tree
 from pgm.scopes import PAD, at, bounds, entry_offsets, matched, ranges, row_major, selected
 
@@ -22,8 +23,7 @@ _LISTED_BYTES, _WORK_BYTES = 36, 24
 class Layout:
     """The storage of a tree's tensors.
 
-    Axes follow the order in which variables are eliminated, so that all operands of a product
-    stream through memory together. Varying tensors have `width` rows as one more, fastest axis.
+    Axes follow `axis_order`. Varying tensors have `width` rows as one more, fastest axis.
 
     Attributes:
         axes: Each tensor's variables, slowest first, padded.
@@ -36,9 +36,8 @@ class Layout:
 
     def __init__(self, tree: Tree, width: int) -> None:
         product, self.tree, self.width = tree.product, tree, width
-        eliminated, lane = np.sort(tree.eliminated, axis=1), len(tree.sizes)
-        order = np.concatenate([eliminated[eliminated != PAD], np.array([*product.kept, lane])])
-        self._rank = np.argsort(order)
+        lane = len(tree.sizes)
+        self._rank = np.argsort(np.append(axis_order(tree, width), lane))
         ranked = np.argsort(at(self._rank, tree.scopes, -1), axis=1)
         self.axes = np.take_along_axis(tree.scopes, ranked, axis=1)
         inputs = np.flatnonzero(product.is_varying)

@@ -29,7 +29,7 @@ BLOCK = 1024
 #: ...in at most this many terms.
 MAX_BLOCK_TERMS = 4096
 #: A run stops growing at the upper length, which leaves outer loops for threads to share.
-_MIN_RUN, _LONG_RUN = 3, 4096
+MIN_RUN, _LONG_RUN = 3, 4096
 
 
 @subroutine
@@ -101,7 +101,7 @@ def _take_run(loops: IntArray, count: int, row: IntArray) -> int:
             break
         left -= 1
         run *= loops[left, 0]
-    if run < _MIN_RUN:
+    if run < MIN_RUN:
         return count
     row[RUN], row[KIND] = run, DOT if target == 0 else BOTH if x == y else BROADCAST
     if x == 0:
@@ -117,17 +117,21 @@ def _write_dense(
 ) -> None:
     count = _take_run(loops, count, row)
     outputs = terms = 1
-    trailing = True
+    # A few far-apart streams can be summed in registers; many would thrash the cache.
+    streams = 64 if row[RUN] > 1 else 8
     for axis in range(count - 1, -1, -1):
-        length, summed = loops[axis, 0], loops[axis, 1] == 0
-        fits = outputs * terms * length <= MAX_BLOCK_TERMS
-        trailing = trailing and fits and outputs * terms * row[RUN] < BLOCK
-        # A few far-apart streams can be summed in registers; many would thrash the cache.
-        streams = 64 if row[RUN] > 1 else 8
-        taken = trailing or (fits and summed and (terms == 1 or terms * length <= streams))
-        loops[axis, 4] = taken
-        if taken:
-            outputs, terms = (outputs, terms * length) if summed else (outputs * length, terms)
+        length = loops[axis, 0]
+        fits = terms * length <= (streams if terms > 1 else MAX_BLOCK_TERMS)
+        loops[axis, 4] = loops[axis, 1] == 0 and fits
+        terms *= length if loops[axis, 4] else 1
+    for axis in range(count - 1, -1, -1):
+        length, listed = loops[axis, 0], outputs * terms
+        if loops[axis, 4]:
+            continue
+        if listed * length > MAX_BLOCK_TERMS or listed * row[RUN] >= BLOCK * min(terms, 8):
+            break
+        loops[axis, 4] = True
+        outputs, terms = (outputs * length, terms) if loops[axis, 1] else (outputs, terms * length)
     end, listed = row[LOOPS], 0
     for summed in (False, True):
         first = end
