@@ -1,6 +1,7 @@
 """The runners-up to the most probable explanation, and the best states of some variables."""
 
 from collections.abc import Iterable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -8,12 +9,15 @@ import numpy as np
 from pgm.arrays import IntArray
 from pgm.data.encoded import Data
 from pgm.data.encoding import by_name
+from pgm.data.rows import Rows
 from pgm.errors import DataError, ImpossibleEvidenceError
 from pgm.graph.model import Model
+from pgm.graph.registry import Variables
 from pgm.graph.variables import Plate, Variable
 from pgm.infer.anytime.engine import Anytime
 from pgm.infer.exact.junction_tree import JunctionTree
 from pgm.infer.exact.search import asked_numbers, best_states
+from pgm.infer.frames import Columns
 from pgm.infer.posterior import Explanation
 from pgm.queries.arguments import encoded, engine_for
 
@@ -33,7 +37,7 @@ def k_most_probable(
     engine = engine_for(engine)
     graph = engine.model.graph
     data = encoded(graph, evidence, lengths)
-    found = _explanations(engine, data, np.flatnonzero(graph.variables.sizes), k)
+    found = _explanations(engine, data, np.flatnonzero(graph.variables.sizes), k, evidence)
     for name, value in {} if graph.is_slice else by_name(graph, evidence).items():
         for explanation in found if graph.variables.number(name) in data.values else ():
             explanation.assignment[name] = value
@@ -59,10 +63,32 @@ def marginal_map(
     engine = engine_for(engine)
     graph = engine.model.graph
     data = encoded(graph, evidence, lengths)
-    return _explanations(engine, data, asked_numbers(graph, variables), 1)[0]
+    return _explanations(engine, data, asked_numbers(graph, variables), 1, evidence)[0]
 
 
-def _explanations(engine: JunctionTree, data: Data, asked: IntArray, k: int) -> list[Explanation]:
+class _Path(Explanation):
+    """Naming each step's state would take a quarter of the time, so that waits until it is read."""
+
+    state_numbers: dict[str, Any]
+    _variables: Variables
+    _rows: Rows
+
+    @cached_property
+    def assignment(self) -> Columns:  # type: ignore[override]
+        found = _named(self._variables, self.state_numbers, 1)
+        found.rows = self._rows
+        return found
+
+
+def _named(variables: Variables, numbers: dict[str, Any], axes: int) -> Columns:
+    states: Any = (variables[name] for name in numbers)
+    names = {v.name: np.array(v.states, dtype=object)[numbers[v.name]] for v in states}
+    return Columns(names, variables, axes)
+
+
+def _explanations(
+    engine: JunctionTree, data: Data, asked: IntArray, k: int, evidence: Any
+) -> list[Explanation]:
     graph = engine.model.graph
     ranked = best_states(engine.model, data, asked, k, engine.workspace)
     if not ranked:
@@ -70,11 +96,13 @@ def _explanations(engine: JunctionTree, data: Data, asked: IntArray, k: int) -> 
             "The evidence has probability zero, so nothing explains it. pgm.queries.conflict names "
             "the findings that clash."
         )
-    variables = [graph.variables[number] for number in asked.tolist()]
-    names = [(v.name, np.array(v.states, dtype=object)) for v in variables]
-    found = []
+    names, found = [graph.variables[number].name for number in asked.tolist()], list[Explanation]()
     for value, states in ranked:
-        pairs = list(zip(names, states if graph.is_slice else states[:, 0], strict=True))
-        assignment = {name: labels[own] for (name, labels), own in pairs}
-        found.append(Explanation(assignment, value, {name: own for (name, _), own in pairs}))
+        numbers = dict(zip(names, states if graph.is_slice else states[:, 0], strict=True))
+        if graph.is_slice:
+            found.append(path := object.__new__(_Path))
+            vars(path).update(log_probability=value, state_numbers=numbers)
+            vars(path).update(_variables=graph.variables, _rows=Rows.of(evidence))
+        else:
+            found.append(Explanation(dict(_named(graph.variables, numbers, 0)), value, numbers))
     return found

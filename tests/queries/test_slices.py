@@ -1,8 +1,10 @@
 """Queries on a slice answer as they do on the unrolled graph, and as enumeration does."""
 
 import itertools
+import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import pgm
@@ -87,3 +89,12 @@ def test_a_target_needs_its_step():
     for target in ("z", "z[4]"):
         with pytest.raises(pgm.DataError, match="Name its step"):
             queries.mutual_information(model, target, frame)
+
+
+def test_a_path_keeps_the_dates_of_its_frame():
+    frame = pd.DataFrame({"y": [0, 1, 1, 0]}, index=pd.date_range("2020-01-01", periods=STEPS))
+    model = chain(0)
+    best = pgm.JunctionTree(model).most_probable_sequence(frame).to_pandas()
+    first = pickle.loads(pickle.dumps(queries.k_most_probable(model, 2, frame)[0]))
+    pd.testing.assert_frame_equal(first.to_pandas(), best, check_like=True)
+    assert queries.marginal_map(model, "z", frame).to_pandas().index.equals(frame.index)
