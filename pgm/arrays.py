@@ -1,7 +1,8 @@
 """Array types, and the random generator that every public function accepts."""
 
-import ctypes
 import math
+from collections.abc import Callable
+from ctypes import addressof, c_char
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -21,12 +22,15 @@ def filled(shape: Any, value: Any, dtype: Any = float) -> Any:
     return array
 
 
-def aligned(*shape: int) -> FloatArray:
-    """Zeros that start at a cache line, so that no vector of a kernel straddles two."""
-    size = math.prod(shape)
-    spare = np.zeros(size + 8)
-    first = -ctypes.addressof(ctypes.c_char.from_buffer(spare.data)) % 64 // 8
-    return spare[first : first + size].reshape(shape)
+def aligned(*shape: int, make: Callable[[int], FloatArray] = np.zeros) -> FloatArray:
+    """An array that starts at a cache line, so that no vector of a kernel straddles two."""
+    spare = make(math.prod(shape) + 8)
+    return np.ndarray(shape, float, spare, -addressof(c_char.from_buffer(spare.data)) % 64)
+
+
+def any_entry(flags: BoolArray) -> BoolArray:
+    """`flags.any(axis=-1)`, which is several times slower on a short axis."""
+    return np.asarray(flags @ filled(flags.shape[-1], True, bool))
 
 
 def is_moderate(values: FloatArray) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from pgm.arrays import Array, BoolArray, FloatArray, IntArray
+from pgm.arrays import Array, BoolArray, FloatArray, IntArray, any_entry
 from pgm.data.groups import Groups
 from pgm.graph.timing import FOREVER
 from pgm.scopes import bounds
@@ -192,7 +192,7 @@ class Data:
         values = self.values
         for first, value in (values.blocks if isinstance(values, Values) else values).items():
             own = slice(first, first + len(value)) if value.ndim == 3 else first
-            seen[own] = ~np.isnan(value).all(axis=-1) if math.isnan(value.sum()) else True
+            seen[own] = any_entry(value == value) if math.isnan(value.sum()) else True
         if self.likelihoods:
             seen[list(self.likelihoods)] = True
         return seen

@@ -378,7 +378,7 @@ def _checked_values(variable: Vector, values: FloatArray) -> FloatArray:
             (values < 0) | (values > np.floor(values)),
             "A count is a whole number from 0 up.",
         )
-    if bad.any():
+    if np.count_nonzero(bad):
         row, entry = np.argwhere(bad)[0]
         raise DataError(
             f"Column {variable.column_names[entry]!r}, row {row}: {values[row, entry]} is not "

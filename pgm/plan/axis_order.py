@@ -26,7 +26,8 @@ def axis_order(tree: Tree, width: int) -> IntArray:
         result, left, right = (tree.scopes[own] for own in tree.products[large].T)
         variables = np.hstack([left, np.where(matched(right, left), PAD, right)])
         variables = selected(variables, at(tree.sizes, variables, 1) > 1)
-        holders = sum(matched(variables, own) << n for n, own in enumerate((result, left, right)))
+        holders = matched(variables, result) + matched(variables, left, 2)
+        holders += matched(variables, right, 4)
         rows, columns = (at(keys, variables, 1e9) < 1e9).nonzero()
         members, rng = variables[rows, columns], np.random.default_rng(0)
         counts, by_variable = (

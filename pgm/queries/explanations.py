@@ -74,7 +74,7 @@ class _Path(Explanation):
     _rows: Rows
 
     @cached_property
-    def assignment(self) -> Columns:  # type: ignore[override]
+    def assignment(self) -> Columns:
         found = _named(self._variables, self.state_numbers, 1)
         found.rows = self._rows
         return found

@@ -93,7 +93,7 @@ def test_a_target_needs_its_step():
 
 def test_a_path_keeps_the_dates_of_its_frame():
     frame = pd.DataFrame({"y": [0, 1, 1, 0]}, index=pd.date_range("2020-01-01", periods=STEPS))
-    model = chain(0)
+    model = chain(0)[0]
     best = pgm.JunctionTree(model).most_probable_sequence(frame).to_pandas()
     first = pickle.loads(pickle.dumps(queries.k_most_probable(model, 2, frame)[0]))
     pd.testing.assert_frame_equal(first.to_pandas(), best, check_like=True)

@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from pgm.arrays import BoolArray, IntArray
+from pgm.arrays import BoolArray, IntArray, any_entry
 from pgm.errors import BudgetError, UnsupportedError
 from pgm.infer.exact.gaussian.conditionals import Conditionals, distinct
 from pgm.infer.exact.gaussian.system import System
@@ -73,7 +73,7 @@ class Survey:
         for first, value in getattr(data.values, "blocks", data.values).items():
             own = slice(first, first + len(value)) if value.ndim == 3 else first
             cells, self._present[own] = np.isnan(value), True
-            self.gaps[own] = cells.any(axis=-1) if cells.any() else False
+            self.gaps[own] = any_entry(cells) if np.count_nonzero(cells) else False
         self._gapped = np.asarray(self.gaps.any(axis=1))
         self.live = self._gapped[table.variable] & table.real
         self.informed, self.names_hidden_reals = self.live & table.link, self.live.any()
@@ -90,7 +90,7 @@ class Survey:
         table, steps = self.table, self.setting.data.steps
         rows, lags = self.gaps[table.variable[edges]], table.lag[edges]
         for lag in set(lags.tolist()) - {0}:
-            rows[lags == lag, lag:] = rows[lags == lag, :-lag]
+            np.copyto(rows[:, lag:], rows[:, :-lag], where=(lags == lag)[:, None])
         if self.setting.graph.is_slice:
             start, stop = table.during[:, edges, None]
             rows &= (steps >= start) & (steps < stop)

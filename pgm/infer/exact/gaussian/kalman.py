@@ -1,12 +1,10 @@
 """The room that a system's Kalman filter needs, and the calls to its kernels."""
 
-import math
-from ctypes import addressof, c_char
 from typing import NamedTuple
 
 import numpy as np
 
-from pgm.arrays import BoolArray, FloatArray, IntArray
+from pgm.arrays import BoolArray, FloatArray, IntArray, aligned
 from pgm.infer.exact.gaussian.system import System
 from pgm.kernels.gaussian.arrays import Parameters
 from pgm.kernels.gaussian.atoms import judge_atoms
@@ -31,14 +29,6 @@ NO_NOISE = np.empty((0, 0, 0))
 def repays_tuning(rows: int, noises: int, vectors: int) -> bool:
     """Whether the code for mild steps is quicker, and worth compiling, for this much work."""
     return vectors > 1 and rows * noises * vectors >= 1 << 14
-
-
-def _aligned(shape: tuple[int, ...]) -> FloatArray:
-    """An empty array that starts on a cache line, unless it is too small to repay that."""
-    if (size := math.prod(shape)) < 2048:
-        return np.empty(shape)
-    spare = np.empty(size + LANES)
-    return np.ndarray(shape, float, spare, -addressof(c_char.from_buffer(spare.data)) % (8 * LANES))
 
 
 class Segment(NamedTuple):
@@ -82,7 +72,7 @@ class Kalman:
         return Updates(
             np.empty((size, FACTS + 3 * self.slice.states), np.int64),
             np.empty((size, 2)),
-            _aligned((size, noises, stride)),
+            aligned(size, noises, stride, make=np.empty),
             np.empty((size, noises), np.int8),
             np.zeros((size, self.carried, self.carried + 1)),
         )
@@ -149,8 +139,7 @@ class Smoother:
         size = kalman.carried
         self._roots, self._mild = np.zeros((2 + LANES, size, size)), True
         self._room, self._marks = kalman.scratch(columns)
-        self._work = _aligned(kalman.shape)
-        self._work.fill(0.0)
+        self._work = aligned(*kalman.shape)
 
     def paths(self, segment: Segment, last: BoolArray, noise: FloatArray = NO_NOISE) -> FloatArray:
         """(paths, rows, padded columns) draws, or smoothed means if there is no `noise`."""

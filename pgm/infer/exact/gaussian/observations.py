@@ -16,6 +16,7 @@ from pgm.kernels.gaussian.arrays import BARREN, NEEDED, OFF
 #: A log table, a posterior and a sorted copy of one.
 _BYTES_PER_ENTRY = 24
 _ALWAYS_ALLOWED = 1 << 23
+_ROLES = np.array([OFF, BARREN, NEEDED], dtype=np.int8)
 
 
 class Observations:
@@ -71,13 +72,14 @@ class Observations:
         for variable, lacking in self.unavailable.items():
             active[system.children == variable] &= ~lacking[rows]
         owners, variables, lags, strides = system.switches
-        sources = np.maximum(np.arange(rows.start, rows.stop) - lags[:, None], 0)
-        states = np.maximum(self.data.codes[variables[:, None], sources], 0)
+        states = self.data.codes[:0, rows]
+        if len(owners):
+            sources = np.maximum(np.arange(rows.start, rows.stop) - lags[:, None], 0)
+            states = np.maximum(self.data.codes[variables[:, None], sources], 0)
         self.patterns, examples = _number_patterns(np.concatenate([hidden, needed, active]), states)
         self.hidden = hidden.T[examples]
-        roles = np.where(active.T[examples], np.where(needed.T[examples], NEEDED, BARREN), OFF)
-        self.roles = np.ascontiguousarray(roles, dtype=np.int8)
-        self.sets = np.zeros(roles.shape, dtype=np.int64)
+        self.roles = _ROLES.take(active.T[examples] << needed.T[examples])
+        self.sets = np.zeros(self.roles.shape, dtype=np.int64)
         if len(owners):
             np.add.at(self.sets.T, owners, strides[:, None] * states[:, examples])
 

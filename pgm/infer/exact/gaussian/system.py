@@ -231,7 +231,7 @@ class System:
 
     def require_numbers(self, result: FloatArray) -> FloatArray:
         """Refuse a result in which a kernel left NaN."""
-        if self.gapped and np.isnan(result).any():
+        if self.gapped and np.count_nonzero(np.isnan(result)):
             raise self.lost()
         return result
 
