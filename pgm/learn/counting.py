@@ -7,7 +7,7 @@ from itertools import combinations, product
 
 import numpy as np
 
-from pgm.arrays import BoolArray, FloatArray
+from pgm.arrays import BoolArray, FloatArray, any_entry
 from pgm.data.encoded import Data
 from pgm.graph.closed_form import by_row, free_entries, row_count, tie_numbers
 from pgm.graph.graph import Graph
@@ -94,7 +94,7 @@ def _interactions(graph: Graph, potentials: list[int]) -> int:
 def observed(data: Data, variable: int) -> BoolArray:
     """The rows in which anything is known of a variable."""
     if variable in data.values:
-        return np.asarray(~np.isnan(data.values[variable]).all(axis=1))
+        return any_entry(~np.isnan(data.values[variable]))
     known = data.codes[variable] >= 0
     if variable in data.likelihoods:
         known |= np.ptp(data.likelihoods[variable], axis=1) > 0

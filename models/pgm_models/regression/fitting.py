@@ -45,8 +45,11 @@ def fit_glm(
     )
     optimum = pgm.learn.optimize(objective, "irls", max_iter=max_iter, tol=tol, warn=False)
     model, (family, params) = optimum.model, sole_factor(optimum.model)
-    with np.errstate(over="ignore", invalid="ignore"):
-        deviances = weights @ np.where(weights[:, None] > 0, family.deviance(params, y, x), 0.0)
+    # A perfect fit of states has likelihood one, which saves a pass.
+    deviances = np.array([-2 * optimum.log_likelihood])
+    if not isinstance(child, pgm.Discrete):
+        with np.errstate(over="ignore", invalid="ignore"):
+            deviances = weights @ np.where(weights[:, None] > 0, family.deviance(params, y, x), 0.0)
     if not np.isfinite(deviances).all():
         raise pgm.DataError(
             f"No coefficients were found for which the {family.link} link gives every row a "

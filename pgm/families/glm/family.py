@@ -30,12 +30,14 @@ class RegressionFit(NamedTuple):
     Attributes:
         shortfalls: How far below its end the penalized log-likelihood was after each step, from 0.
         diverges: No finite maximum exists, as when classes are separable.
+        log_likelihood: None where there is a dispersion, since it would take another pass.
     """
 
     params: Params
     shortfalls: FloatArray
     converged: bool
     diverges: bool
+    log_likelihood: float | None
 
 
 class GLM(Layered):
@@ -213,7 +215,11 @@ class GLM(Layered):
             for each, scale in zip(solutions, scales, strict=True):
                 shortfalls[: len(each.path)] += (each.path[-1] - np.array(each.path)) / scale
         converged = all(each.converged for each in solutions)
-        return RegressionFit(fitted, shortfalls, converged, any(s.diverges for s in solutions))
+        diverges, likelihood = any(each.diverges for each in solutions), None
+        if not self._constant:
+            deviance = unit * sum(each.deviance for each in solutions)
+            likelihood = self._output.saturated(targets, weights) - deviance / 2
+        return RegressionFit(fitted, shortfalls, converged, diverges, likelihood)
 
     def best_dispersion(self, deviances: FloatArray, y: Array, held: Any = np.inf) -> FloatArray:
         """From each entry's mean deviance. Its floor is never above a value already `held`."""

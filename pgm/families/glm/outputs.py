@@ -68,6 +68,10 @@ class Output:
         log_prob = (scaled + rest + self._base(targets)).sum(axis=1)
         return log_prob, np.hstack([score * precision, rest_slope - scaled])
 
+    def saturated(self, targets: FloatArray, weights: FloatArray) -> float:
+        """The log-likelihood at a deviance of zero, if there is no dispersion."""
+        return float(np.sum(weights[:, None] * self._base(targets)))
+
     def curvature(self, outputs: FloatArray, targets: FloatArray | None = None) -> FloatArray:
         """Minus the second derivative of log p by the outputs; with no targets, its expectation."""
         if not self.dispersed:

@@ -10,8 +10,8 @@ from pgm.graph.model import Model
 from pgm.learn.gradient.objective import Objective
 
 
-def irls(objective: Objective, max_iter: int, tol: float) -> tuple[Model, FloatArray, str]:
-    """The maximum, how far below it the objective was after each step from 0, and why it ended."""
+def irls(objective: Objective, max_iter: int, tol: float) -> tuple[Model, float, FloatArray, str]:
+    """The maximum, its log-likelihood, the objective's shortfall by step, and why it ended."""
     packing, model, rows = objective.packing, objective.model, objective.rows
     if rows is None or not rows.all_have("regress") or objective.priors or model.graph.derived:
         raise _refusal("something is hidden, has a prior or is no GLM")
@@ -19,7 +19,7 @@ def irls(objective: Objective, max_iter: int, tol: float) -> tuple[Model, FloatA
     decays, uses = np.append(objective.precisions, 0.0)[slots], np.zeros(packing.size + 1, int)
     # This is the maximum for a set that no row reaches.
     values[:-1][decays > 0] = 0.0
-    fits: list[Any] = []
+    fits, likelihoods = list[Any](), list[Any]([objective.fixed_value])
     for number, params, batch in rows.each(model):
         places = {name: packing.layout.places(number, name)[batch.set] for name in params}
         for at in places.values():
@@ -33,6 +33,9 @@ def irls(objective: Objective, max_iter: int, tol: float) -> tuple[Model, FloatA
             fits.append(fit := family.regress(params, *batch[1:], free, own, max_iter, tol))
             for name, at in places.items():
                 values[at] = fit.params[name]
+            likelihoods.append(fit.log_likelihood)
+        else:
+            likelihoods.append(None)
     shortfalls = np.zeros(max((len(fit.shortfalls) for fit in fits), default=1))
     for fit in fits:
         shortfalls[: len(fit.shortfalls)] += fit.shortfalls
@@ -40,7 +43,9 @@ def irls(objective: Objective, max_iter: int, tol: float) -> tuple[Model, FloatA
     blocks = {key: values[packing.part(key)] for key in packing.slices}
     shaped = {key: own.reshape(model.parameters[key].shape) for key, own in blocks.items()}
     diverges = any(fit.diverges for fit in fits)
-    return model.with_parameters(shaped), shortfalls, "diverged" if diverges else reason
+    model = model.with_parameters(shaped)
+    likelihood = objective.log_likelihood(model) if None in likelihoods else sum(likelihoods)
+    return model, likelihood, shortfalls, "diverged" if diverges else reason
 
 
 def _refusal(cause: str) -> UnsupportedError:

@@ -100,7 +100,7 @@ class Objective(Target):
         """Keep the rows of complete data, and the value of the factors that do not move."""
         self._all_rows, self._rows = rows, rows and rows.of(self._factors)
         others = set(range(len(self.model.graph.factors))).difference(self._factors)
-        self._fixed_value = rows.of(others).value(self.model) if rows else 0.0
+        self.fixed_value = rows.of(others).value(self.model) if rows else 0.0
 
     def at(
         self, model: Model, *, decay: Decay = None, keys: Iterable[str] | None = None
@@ -316,7 +316,7 @@ class Objective(Target):
             value, gradients = self._data.value_and_gradient(model, self._factors)
         else:
             value, gradients = self._rows.value_and_gradient(model)
-            value += self._fixed_value
+            value += self.fixed_value
         if self._share == 1:
             return value, gradients
         return self._share * value, {key: self._share * part for key, part in gradients.items()}

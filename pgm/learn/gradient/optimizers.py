@@ -186,8 +186,8 @@ def optimize(
 
 
 def _solved(objective: Objective, max_iter: int, tol: float, warn: bool) -> Optimum:
-    model, shortfalls, reason = irls(objective, max_iter, tol)
-    likelihood, point = objective.log_likelihood(model), objective.packing.pack(model)
+    model, likelihood, shortfalls, reason = irls(objective, max_iter, tol)
+    point = objective.packing.pack(model)
     history = likelihood - objective.precisions * point @ point / 2 - shortfalls
     if warn and tol > 0 and max_iter:
         _warn_of(reason, "irls", max_iter, stacklevel=4)
