@@ -13,14 +13,15 @@ from llvmlite import binding
 _UNSIGNED = {np.uint8, np.uint16, np.uint32, np.uint64}
 #: How each kind of operand is taken. Others, such as narrow floats, have no entry.
 _PLAIN: dict[type, Callable[[Any], Any]] = {
-    **dict.fromkeys([bool, np.bool_, np.int8, np.int16, np.int32, np.int64, *_UNSIGNED], int),
-    **dict.fromkeys([int, np.longlong, np.intc], int),
+    **dict.fromkeys([bool, np.bool_], int),
+    **dict.fromkeys([int, np.int8, np.int16, np.int32, np.int64, *_UNSIGNED], operator.index),
+    **dict.fromkeys([np.longlong, np.intc], operator.index),
     float: float,
     np.float64: float,
     np.ndarray: lambda array: array,
     tuple: tuple,
 }
-_NATIVE, _BOOLEAN, _HALF = {int, float}, {bool, np.bool_}, 1 << 63
+_NATIVE, _BOOLEAN, _INTEGERS = {int, float}, {bool, np.bool_}, (int, np.integer)
 
 
 class Inexact(Exception):
@@ -33,10 +34,12 @@ def _binary(apply: Callable[[Any, Any], Any], ufunc: Any) -> Callable[[Any, Any]
 
     def operate(left: Any, right: Any) -> Any:
         first, second = type(left), type(right)
-        if first not in _NATIVE or second not in _NATIVE:
+        if first is not int and first is not float:
             if logical and first in _BOOLEAN and second in _BOOLEAN:
                 return apply(left, right)
-            left, right = _PLAIN[first](left), _PLAIN[second](right)
+            left = _PLAIN[first](left)
+        if second is not int and second is not float:
+            right = _PLAIN[second](right)
         try:
             result = apply(left, right)
         except ArithmeticError:
@@ -44,8 +47,8 @@ def _binary(apply: Callable[[Any, Any], Any], ufunc: Any) -> Callable[[Any, Any]
         if type(result) is not int:
             return result
         if first in _UNSIGNED and (shift or second in _UNSIGNED):
-            return np.uint64(result % (2 * _HALF))
-        return result if -_HALF <= result < _HALF else (result + _HALF) % (2 * _HALF) - _HALF
+            return np.uint64(result % 2**64)
+        return result if -(2**63) <= result < 2**63 else (result + 2**63) % 2**64 - 2**63
 
     return operate
 
@@ -95,15 +98,23 @@ def _from_libm(name: str) -> Callable[[float], float]:
 
 
 @functools.cache
-def _c_function(name: str) -> Any:
-    """The very function that compiled code calls, where Python has one of its own."""
+def c_function(name: str, arity: int = 1) -> Any:
+    """The very function that compiled code calls, where Python has another or none."""
     if (address := binding.address_of_symbol(name)) is None:
         raise Inexact(name)
-    return ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)(address)
+    return ctypes.PYFUNCTYPE(*[ctypes.c_double] * (1 + arity))(address)
 
 
 def _cast(kind: Any) -> Callable[[Any], Any]:
-    return lambda value: np.asarray(value).astype(kind)[()]
+    """Integers wrap round. One that fits needs no array."""
+    low, high = np.iinfo(kind).min, np.iinfo(kind).max
+
+    def cast(value: Any) -> Any:
+        if isinstance(value, _INTEGERS) and low <= (whole := operator.index(value)) <= high:
+            return kind(whole)
+        return np.asarray(value).astype(kind)[()]
+
+    return cast
 
 
 _LIBM = "exp", "expm1", "log", "log1p", "log2", "sqrt", "sin", "cos", "tanh"
@@ -111,19 +122,9 @@ _CASTS = "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64
 #: By their names in `math` and NumPy.
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: _from_libm(name) for name in _LIBM},
-    "lgamma": lambda value: _c_function("lgamma")(value),
-    **{name: _cast(name) for name in _CASTS},
+    "lgamma": lambda value: c_function("lgamma")(value),
+    **{name: _cast(getattr(np, name)) for name in _CASTS},
     **{name: getattr(math, name) for name in ("copysign", "isfinite", "isinf", "isnan")},
     **{name: getattr(np, name) for name in ("bool_", "float64", "hypot")},
     **{name: getattr(np, name) for name in ("empty", "empty_like", "full", "ones", "zeros")},
 }
-
-
-def fused_multiply_add(left: float, right: float, addend: float) -> float:
-    """left * right + addend, rounded once."""
-    if left == 0 or right == 0 or not math.isfinite(left * right + addend):
-        return left * right + addend
-    if addend == 0:
-        return left * right
-    (a, b), (c, d), (e, f) = (float(each).as_integer_ratio() for each in (left, right, addend))
-    return (a * c * f + e * b * d) / (b * d * f)

@@ -25,7 +25,7 @@ from pgm.kernels.jit.arithmetic import FUNCTIONS, OPERATORS, Inexact
 from pgm.kernels.jit.linking import subroutines
 
 _METHODS = {"all", "any", "copy", "fill", "random", "ravel", "reshape", "view"}
-_turns, _deadline = itertools.count(), math.inf
+_deadline = math.inf
 
 
 def interpret(kernel: Any, arguments: tuple[Any, ...], seconds: float) -> Any:
@@ -43,8 +43,8 @@ def _boxed(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
-def _turn() -> None:
-    if next(_turns) % 256 == 0 and time.thread_time() > _deadline:
+def _watch() -> None:
+    if time.thread_time() > _deadline:
         raise TimeoutError
 
 
@@ -107,7 +107,9 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
         self.generic_visit(node)
-        if isinstance(node.func, ast.Attribute):
+        if isinstance(node.func, ast.Attribute) and ast.unparse(node.func.value) in ("np", "math"):
+            node.func = _call("meaning", node.func)
+        elif isinstance(node.func, ast.Attribute):
             node.func = _call("method", node.func.value, ast.Constant(node.func.attr))
         elif isinstance(node.func, ast.Name):
             node.func = _call("meaning", node.func) if node.func.id not in _BUILTINS else node.func
@@ -115,7 +117,7 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_For(self, node: ast.For | ast.While) -> ast.AST:
         self.generic_visit(node)
-        node.body.insert(0, ast.Expr(_call("turn")))
+        node.body.insert(0, ast.Expr(ast.BoolOp(ast.Or(), [_call("turn"), _call("watch")])))
         return node
 
     visit_While = visit_For
@@ -152,9 +154,10 @@ _HELPERS = {
     "index": np.s_,
     "meaning": _meaning,
     "method": _method,
-    "turn": _turn,
+    "turn": itertools.cycle(range(256)).__next__,
     "update": _update,
     "update_entry": _update_entry,
+    "watch": _watch,
 }
 
 

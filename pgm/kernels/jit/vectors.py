@@ -4,6 +4,7 @@ A vector is an array of `LANES` floats. A pointer raises IndexError where it lea
 """
 
 import math
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from numba.core.registry import cpu_target
 
 from pgm.arrays import Array, FloatArray
 from pgm.kernels import simd
-from pgm.kernels.jit.arithmetic import Inexact, fused_multiply_add
+from pgm.kernels.jit.arithmetic import Inexact, c_function
 from pgm.kernels.simd import EXP_SERIES, LANES, LOG_SERIES, LOG_TWO_PARTS, LOWEST_BITS, ROUNDER
 
 _TRIPLE, _, _FEATURES = cpu_target.target_context.codegen().magic_tuple()
@@ -37,7 +38,8 @@ class Pointer:
 
     def run(self, index: int, count: int) -> FloatArray:
         """A view of `count` entries."""
-        count = min(max(count, 0), LANES)
+        if count != LANES:
+            count = min(max(count, 0), LANES)
         view = self.array[(place := self._place(index)) : place + count]
         if len(view) < count:
             raise IndexError("vector beyond its array")
@@ -119,11 +121,13 @@ def significant(vector: FloatArray, floor: FloatArray) -> FloatArray:
 def fma(left: Any, right: Any, addend: Any) -> Any:
     if not _FUSES:
         return left * right + addend
+    fused = c_function("fma", 3)
     if not isinstance(left, np.ndarray):
-        return fused_multiply_add(left, right, addend)
-    return np.array(list(map(fused_multiply_add, left.tolist(), right.tolist(), addend.tolist())))
+        return fused(left, right, addend)
+    return np.array(list(map(fused, left.tolist(), right.tolist(), addend.tolist())))
 
 
+@cache
 def has_wide_registers() -> bool:
     return simd.has_avx512(cpu_target.target_context)
 
