@@ -14,14 +14,23 @@ from pgm.graph.factor_graph import FactorGraph
 
 def arcs(graph: FactorGraph) -> IntArray:
     """One row (child, parent, lag, first step, end step) for each arc."""
-    rows = [np.empty((0, 5), dtype=np.int64)]
+    rows: list[IntArray] = []
+    # Those of lone factors, since the last plate.
+    flat: list[int] = []
     for factor, scopes, span in zip(graph.factors, graph.scopes, graph.spans, strict=True):
-        if factor.directed and scopes.shape[1] > 1:
+        if not factor.directed or scopes.shape[1] == 1:
+            continue
+        if len(scopes) == 1:
+            *parents, child = scopes[0].tolist()
+            for parent, variable in zip(parents, factor.scope, strict=False):
+                flat += child, parent, variable.lag, span.start, span.stop
+        else:
             table = np.empty((*scopes[:, :-1].shape, 5), dtype=np.int64)
             table[..., 0], table[..., 1] = scopes[:, -1:], scopes[:, :-1]
             table[..., 2:] = [(v.lag, span.start, span.stop) for v in factor.scope[:-1]]
-            rows.append(table.reshape(-1, 5))
-    return np.concatenate(rows)
+            rows += np.array(flat, dtype=np.int64), table.ravel()
+            flat = []
+    return np.concatenate([*rows, np.array(flat, dtype=np.int64)]).reshape(-1, 5)
 
 
 def topological_order(graph: FactorGraph) -> IntArray:
@@ -45,16 +54,19 @@ def topological_order(graph: FactorGraph) -> IntArray:
 def check_children(graph: FactorGraph) -> None:
     """Refuse a child that, in some state of its switches, has two conditionals or none."""
     directed = [number for number, factor in enumerate(graph.factors) if factor.directed]
-    children = np.concatenate([[-1], *(graph.scopes[number][:, -1] for number in directed)])
+    if not directed:
+        return
+    children = np.concatenate([graph.scopes[number][:, -1] for number in directed])
     guarded = any(graph.factors[number].when for number in directed)
-    if not guarded and len(np.unique(children)) == len(children):
+    if not guarded and np.bincount(children).max() == 1:
         return
     rivals: dict[tuple[int, int], list[int]] = defaultdict(list)
     for number in directed:
         for child in graph.scopes[number][:, -1].tolist():
             rivals[child, graph.spans[number].start].append(number)
     for (child, _), numbers in rivals.items():
-        _check_partition(graph, child, numbers)
+        if guarded or len(numbers) > 1:
+            _check_partition(graph, child, numbers)
 
 
 def _check_partition(graph: FactorGraph, child: int, numbers: list[int]) -> None:

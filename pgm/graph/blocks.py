@@ -35,7 +35,9 @@ def resolve_blocks(
     taken = {p.key for factor in factors for p in factor.parameters.values()}
     repeats: dict[str, int] = {}
     bindings, room = [], MAX_ENTRIES
+    declared: dict[Any, Binding] = {}
     for number, factor in enumerate(factors):
+        layout = factor.is_plate and not factor.shared and factor.copies, factor.switch_shape
         if factor.set_count > MAX_SETS:
             raise too_large(factor.name, factor.set_count, "parameter sets", MAX_SETS, SMALLER)
         signature = factor.signature
@@ -44,11 +46,21 @@ def resolve_blocks(
             raise ModelError(
                 f"{factor.name} has no parameter {name!r}. {nearest_names(name, shapes)}"
             )
-        stem = ",".join(child.name for child in signature.children)
+        stem = ",".join([child.name for child in signature.children])
         stem += ".start" if number >= first_initial else ""
         bound = {}
         for name, shape in shapes.items():
             parameter = factor.parameters.get(name, _UNSET)
+            # The steps of an unrolled slice declare the same thing again and again.
+            declaration = parameter.key and (
+                parameter,
+                tuple(shape.shape),
+                shape.constraint,
+                layout,
+            )
+            if declaration in declared:
+                bound[name] = declared[declaration]
+                continue
             key = parameter.key or _fresh_key(stem, name, taken, repeats)
             block = _declare(
                 factor, name, key, shape, parameter, MAX_ENTRIES if key in blocks else room
@@ -56,6 +68,8 @@ def resolve_blocks(
             room -= 0 if key in blocks else math.prod(block.shape)
             blocks[key] = _merge(blocks[key], block) if key in blocks else block
             bound[name] = Binding(key, _rows(factor, parameter))
+            if declaration:
+                declared[declaration] = bound[name]
         bindings.append(bound)
     return {key: _checked(block) for key, block in blocks.items()}, tuple(bindings)
 
@@ -84,7 +98,9 @@ def _declare(
         value = read_only(np.where(zeros, 0.0, np.nan if value is None else value))
         frozen = zeros if frozen is None else frozen | zeros
     index = None if parameter.index is None else block.shaped(parameter.index, np.int64)
-    return replace(block, value=value, frozen=frozen, index=index, prior=parameter.prior)
+    # Nothing else has it yet, and a copy would cost as much as all of the above.
+    vars(block).update(value=value, frozen=frozen, index=index, prior=parameter.prior)
+    return block
 
 
 def _rows(factor: Factor, parameter: Parameter) -> IntArray | None:

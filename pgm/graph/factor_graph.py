@@ -81,7 +81,7 @@ class FactorGraph:
         """The (copies, arity) numbers of a factor's variables."""
         if not factor.is_plate:
             row = [self.variables.number(variable) for variable in factor.scope]
-            if len(set(zip(row, ((v.lag, v.via) for v in factor.scope), strict=True))) < len(row):
+            if len({(v.name, v.lag, v.via) for v in factor.scope}) < len(row):
                 raise ModelError(f"{factor.name} names a variable twice. List each once.")
             return np.array([row], dtype=np.int64)
         numbers = np.empty((factor.copies, len(factor.members)), dtype=np.int64)

@@ -198,7 +198,7 @@ class Block:
         is_value = dtype is np.float64
         if is_value and array.ndim == 0 and self.constraint == "covariance":
             array = array * np.eye(self.set_shape[-1])
-        sets = int(np.prod(self.shape[: len(self.selectors)]))
+        sets = math.prod(self.shape[: len(self.selectors)])
         sizes = _squeezed(array.shape)
         if sizes in (_squeezed(self.shape), _squeezed((sets, *self.set_shape))):
             return read_only(array.reshape(self.shape))
@@ -236,10 +236,12 @@ class Block:
             self._check_covariance(value)
 
     def _check_covariance(self, value: FloatArray) -> None:
-        scale = np.sqrt(np.abs(np.diagonal(value, axis1=-2, axis2=-1)))
+        if value.shape[-1] == 1 and value.min() >= 0:
+            return
+        scale = np.sqrt(np.abs(value.diagonal(0, -2, -1)))
         scale = np.where(scale > 0, scale, 1.0)
         unit = value / (scale[..., :, None] * scale[..., None, :])
-        lopsided = np.abs(unit - np.swapaxes(unit, -1, -2)) > 1e-8
+        lopsided = np.abs(unit - unit.mT) > 1e-8
         if lopsided.any():
             self._refuse(value, lopsided, "A covariance must be symmetric.")
         lowest = np.linalg.eigvalsh(unit)[..., 0]
@@ -271,8 +273,8 @@ def empty_block(
 ) -> Block:
     """A factor's block with no value or option, if it has no more entries than `room`."""
     by: Any = range(len(factor.switches)) if parameter.by is None else parameter.by
-    selectors: Any = tuple(factor.scope[position] for position in by)
-    leading = tuple(selector.size for selector in selectors)
+    selectors: Any = tuple([factor.scope[position] for position in by])
+    leading = tuple([selector.size for selector in selectors])
     if factor.is_plate and not factor.shared:
         selectors, leading = (factor.copies, *selectors), (factor.copies, *leading)
     own = tuple(shape.shape)

@@ -3,6 +3,7 @@
 import bisect
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate, chain
 from typing import Any
 
 import numpy as np
@@ -30,13 +31,15 @@ class Variables(Sequence[Variable]):
         self._plates = {item.name: item for item in items if isinstance(item, Plate)}
         unique: dict[str, Variable | Plate] = {}
         for item in items:
+            if unique.get(item.name) is item:
+                continue
             if isinstance(item, Variable) and (found := self._in_plate(item.name)):
                 _require_same(found[0].member(found[1]), item)
                 item = found[0]
             _require_same(unique.setdefault(item.name, item), item)
         self.groups = tuple(unique.values())
         counts = [len(group) if isinstance(group, Plate) else 1 for group in self.groups]
-        self.starts: list[int] = np.cumsum([0, *counts]).tolist()
+        self.starts: list[int] = [0, *accumulate(counts)]
         self._first: dict[str, int] = dict(zip(unique, self.starts, strict=False))
         self.lone = {k: n for k, n in self._first.items() if k not in self._plates}
         self.prototypes = tuple(g.prototype if isinstance(g, Plate) else g for g in self.groups)
@@ -51,7 +54,7 @@ class Variables(Sequence[Variable]):
         if states > MAX_TOTAL_STATES:
             unit = "states and entries of variables"
             raise too_large("The graph", states, unit, MAX_TOTAL_STATES, "Shrink its plates.")
-        self.sizes: IntArray = read_only(np.repeat(np.array(sizes, dtype=np.int64), counts))
+        self.sizes: IntArray = read_only(np.array(sizes, dtype=np.int64).repeat(counts))
 
     def _in_plate(self, name: str) -> tuple[Plate, int] | None:
         match = _PLATE_MEMBER.fullmatch(name) if self._plates else None
@@ -94,8 +97,9 @@ class Variables(Sequence[Variable]):
         return self.starts[-1]
 
     def __iter__(self) -> Iterator[Variable]:
-        for group in self.groups:
-            yield from group if isinstance(group, Plate) else (group,)
+        if not self._plates:
+            return iter(self.prototypes)
+        return chain.from_iterable(g if isinstance(g, Plate) else (g,) for g in self.groups)
 
     def __contains__(self, item: object) -> bool:
         return self.find(item.name if isinstance(item, Variable) else str(item)) is not None
@@ -104,6 +108,8 @@ class Variables(Sequence[Variable]):
         if isinstance(key, slice):
             return [self[number] for number in range(len(self))[key]]
         number = self.number(key) if isinstance(key, str) else range(len(self))[key]
+        if not self._plates:
+            return self.groups[number]
         position = bisect.bisect_right(self.starts, number) - 1
         group = self.groups[position]
         return group.member(number - self.starts[position]) if isinstance(group, Plate) else group

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from typing import Any
 
 from pgm.arrays import FloatArray
 from pgm.errors import DataError
@@ -22,10 +23,9 @@ def keyed(
     factor = graph.factors[number]
     parameters = {}
     for name, binding in graph.bindings[number].items():
-        parameter = replace(factor.parameters.get(name, Parameter()), key=prefix + binding.key)
-        if values is not None:
-            parameter = replace(parameter, value=values[binding.key])
-        parameters[name] = parameter
+        parameter = factor.parameters.get(name) or Parameter()
+        value = parameter.value if values is None else values[binding.key]
+        parameters[name] = replace(parameter, key=prefix + binding.key, value=value)
     return replace(factor, parameters=parameters)
 
 
@@ -52,15 +52,21 @@ def unrolled_parts(
             remedy = "Unroll fewer, or keep the slice and query it as a sequence."
             raise too_large("Unrolled to so many steps, the graph", total, unit, limit, remedy)
 
+    made: dict[tuple[Any, ...], Variable] = {}
+
     def at(step: int, variable: Variable) -> Variable:
+        key = variable.name, variable.via, 0 if variable.constant else step - variable.lag
+        return made.get(key) or made.setdefault(key, moved(step, variable))
+
+    def moved(step: int, variable: Variable) -> Variable:
         if variable.constant:
             return replace(variable, constant=False)
         plate, bracket, position = variable.name.rpartition("[")
         in_plate = bracket and graph.variables.plate(plate) is not None
         time = f"[{step - variable.lag}]"
         name = f"{plate}{time}[{position}" if in_plate else variable.name + time
-        moved = replace(variable, name=name, lag=0)
-        return replace(moved, columns=()) if isinstance(moved, Vector) else moved
+        unnamed: Any = {"columns": ()} if isinstance(variable, Vector) else {}
+        return replace(variable, name=name, lag=0, **unnamed)
 
     def member_at(step: int, member: Member) -> Member:
         if isinstance(member, Selection):

@@ -30,7 +30,7 @@ class Signature(NamedTuple):
     @property
     def width(self) -> int:
         """The number of columns of `x`."""
-        return sum(variable.width for variable in self.inputs)
+        return sum([variable.width for variable in self.inputs])
 
     @property
     def dim(self) -> int:
@@ -77,11 +77,12 @@ class Scope:
 
     @cached_property
     def is_plate(self) -> bool:
-        return any(isinstance(member, Selection) for member in self.members)
+        return Selection in map(type, self.members)
 
     @cached_property
     def copies(self) -> int:
-        return max((len(m.positions) for m in self.members if isinstance(m, Selection)), default=1)
+        lengths = [len(m.positions) for m in self.members if isinstance(m, Selection)]
+        return max(lengths) if lengths else 1
 
     @property
     def signature(self) -> Signature:
@@ -91,7 +92,7 @@ class Scope:
     @cached_property
     def sizes(self) -> tuple[int, ...]:
         """The number of states along the scope, with 0 for a variable that is not discrete."""
-        return tuple(v.size if isinstance(v, Discrete) else 0 for v in self.scope)
+        return tuple([len(v.states) if isinstance(v, Discrete) else 0 for v in self.scope])
 
     @property
     def switch_shape(self) -> tuple[int, ...]:
@@ -100,7 +101,7 @@ class Scope:
     @property
     def parameter_copies(self) -> int:
         """How many copies have parameters of their own."""
-        return 1 if self.shared else self.copies
+        return self.copies if self.is_plate and not self.shared else 1
 
     @property
     def set_count(self) -> int:
@@ -108,7 +109,7 @@ class Scope:
 
     @property
     def lag(self) -> int:
-        return max([variable.lag for variable in self.scope], default=0)
+        return max([variable.lag for variable in self.scope] or [0])
 
     @cached_property
     def applies(self) -> BoolArray:
@@ -123,7 +124,7 @@ class Scope:
     def name(self) -> str:
         """A short label for messages, such as `p(wet | rain)` or `f(a, b)`."""
         labels = [
-            v.name + f"[t-{v.lag}]" * bool(v.lag) + f"[{', '.join(v.via)}]" * bool(v.via)
+            v.name + (f"[t-{v.lag}]" if v.lag else "") + (f"[{', '.join(v.via)}]" if v.via else "")
             for v in self.scope
         ]
         split = len(labels) - len(self.children)

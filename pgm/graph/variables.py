@@ -58,7 +58,7 @@ class Variable:
 
     def lagged(self, steps: int) -> Self:
         """This variable `steps` steps earlier."""
-        return replace(self, lag=self.lag + steps)
+        return replace(self, lag=self.lag + steps) if steps else self
 
     @property
     def now(self) -> Self:
@@ -310,7 +310,7 @@ class Plate:
         return self.prototype.name
 
     def __len__(self) -> int:
-        return math.prod(np.atleast_1d(self.shape).tolist())
+        return math.prod(self.shape)  # type: ignore[arg-type]
 
     def member(self, position: int) -> Variable:
         return replace(self.prototype, name=f"{self.name}[{position}]")
