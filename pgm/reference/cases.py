@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -32,11 +33,11 @@ class Solved:
     log_weights: FloatArray
     gaussian: DenseGaussian
 
-    @property
+    @cached_property
     def log_evidence(self) -> float:
         return float(log_sum(self.log_weights))
 
-    @property
+    @cached_property
     def _probabilities(self) -> FloatArray:
         weights = np.exp(self.log_weights - self.log_weights.max())
         return np.asarray(weights / weights.sum())
@@ -119,6 +120,10 @@ def solve(model: Model, data: Data, max_entries: int) -> Solved:
         log_weights += safe_log(likelihood[0])[values[variable]]
     possible = log_weights > -np.inf
     values = {v: value[possible] for v, value in values.items() if v not in gaussians}
+    if not gaussians:
+        rows = int(possible.sum())
+        nothing = DenseGaussian({}, np.empty((rows, 0)), *np.empty((2, rows, 0, 0)))
+        return Solved(graph, values, log_weights[possible], nothing)
     prior = linear_system(model, gaussians, linear, values, int(possible.sum())).gaussian()
     observed = _observed(prior, data)
     log_density, posterior = prior.given(~np.isnan(observed), observed[~np.isnan(observed)])

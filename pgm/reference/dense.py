@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import accumulate
 
 import numpy as np
 
@@ -52,7 +53,8 @@ class DenseGaussian:
                 "The observed real values have no joint density: some are exact functions of "
                 "others, or a diffuse start is undetermined. Add noise, or change the evidence."
             )
-        residual = np.pad(observed - self.mean[:, seen], [(0, 0), (0, free)])[:, :, None]
+        residual = np.zeros((rows, count + free, 1))
+        residual[:, :count, 0] = observed - self.mean[:, seen]
         solved = np.linalg.solve(system, residual)
         distance = (residual * solved).sum(axis=(1, 2))
         mean = self.mean + (cross @ solved)[:, :, 0]
@@ -97,16 +99,17 @@ def linear_system(
     With x = offset + arcs @ x + noise, x = (I - arcs)^-1 (offset + noise).
     """
     graph = model.graph
-    ends = np.cumsum([0, *(graph.variables[variable].width for variable in variables)])
-    entries = {v: np.arange(ends[at], ends[at + 1]) for at, v in enumerate(variables)}
-    size = int(ends[-1])
+    ends = [0, *accumulate(graph.variables[variable].width for variable in variables)]
+    spans = {v: slice(ends[at], ends[at + 1]) for at, v in enumerate(variables)}
+    entries = {v: np.arange(span.start, span.stop) for v, span in spans.items()}
+    size = ends[-1]
     offset, arcs, noise = np.zeros((rows, size)), *np.zeros((2, rows, size, size))
     is_flat = np.ones(size, dtype=bool)
     forms = cache(lambda number: graph.factors[number].family.linear_gaussian(model.sets(number)))
     for instance in instances:
-        factor, child = graph.factors[instance.factor], entries[instance.variables[-1]]
+        factor, child = graph.factors[instance.factor], spans[instance.variables[-1]]
         selected, applies = parameter_sets(model, instance, values, rows)
-        at = np.flatnonzero(applies)
+        at = applies.nonzero()[0]
         mean, weights, covariance = (part[selected[at]] for part in forms(instance.factor))
         regressors = instance.variables[len(factor.switches) : -1]
         column = 0
@@ -114,21 +117,21 @@ def linear_system(
             block = weights[:, :, column : column + variable.width]
             column += variable.width
             if parent in entries:
-                arcs[np.ix_(at, child, entries[parent])] = block
+                arcs[at, child, spans[parent]] = block
                 continue
             value = values[parent][at]
             if isinstance(variable, Discrete):
                 value = value[:, None] == np.arange(1, variable.size)
             mean = mean + (block @ value[:, :, None])[:, :, 0]
-        offset[np.ix_(at, child)] = mean
-        noise[np.ix_(at, child, child)] = covariance
+        offset[at, child] = mean
+        noise[at, child, child] = covariance
         is_flat[child] = False
     # Substitution in the order of the arcs, unlike a pivoted inverse, keeps zeros exact.
-    effect = np.tile(np.eye(size), (rows, 1, 1))
+    effect = np.eye(size)[None].repeat(rows, axis=0)
     for variable in graph.order.tolist():
         if variable in entries:
-            incoming = arcs[:, entries[variable]]
+            incoming = arcs[:, spans[variable]]
             parents = incoming.any(axis=(0, 1))
-            effect[:, entries[variable]] += incoming[:, :, parents] @ effect[:, parents]
+            effect[:, spans[variable]] += incoming[:, :, parents] @ effect[:, parents]
     mean = (effect @ offset[:, :, None])[:, :, 0]
     return LinearSystem(entries, mean, effect, noise, is_flat)

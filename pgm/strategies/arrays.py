@@ -5,7 +5,7 @@ models then stay within Hypothesis's budget of choices, and shrink to ratios of 
 """
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, lru_cache
 from itertools import product
 from typing import Any, NamedTuple, TypeVar
 
@@ -43,9 +43,10 @@ class Recipe(NamedTuple):
             rng.uniform(0.2, 1, shape),
             rng.random(shape),
         )
-        powers = rng.choice([-150, -30, 0, 0, 30, 149], shape) * self.is_extreme
-        table = np.array(whole * (fine if self.is_rough else 1.0) * 10.0**powers)
-        if shape:
+        table = np.array(whole * (fine if self.is_rough else 1.0))
+        if self.is_extreme:
+            table *= 10.0 ** rng.choice([-150, -30, 0, 0, 30, 149], shape)
+        if shape and self.zero_rate:
             table[(lots < self.zero_rate) & (lots < lots.max(axis=-1, keepdims=True))] = 0.0
         return table
 
@@ -105,6 +106,8 @@ def covariances(dim: int, *, sets: tuple[int, ...] = ()) -> st.SearchStrategy[Fl
     return built(recipes(), lambda recipe: recipe.covariances((*sets, dim, dim)))
 
 
+# Hypothesis takes longer to check a new strategy than to draw from it.
+@lru_cache(256)
 def parameter_values(
     shape: tuple[int, ...], constraint: Constraint, *, zeros: bool = False
 ) -> st.SearchStrategy[FloatArray]:

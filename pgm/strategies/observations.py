@@ -1,6 +1,7 @@
 """Strategies for evidence and data that a given model allows."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,14 @@ from pgm.arrays import Array
 from pgm.errors import DataError
 from pgm.graph.model import Model
 from pgm.graph.variables import Discrete, Input
-from pgm.reference.density import unrolled_numbers
+from pgm.reference.density import unrolled, unrolled_numbers
 from pgm.strategies.arrays import generators, sometimes, weight_tables
 from pgm.strategies.graphs import subsets
 from pgm.strategies.support import possible_values
+
+_GAP_RATES = st.sampled_from([0.0, 1.0, 0.3, 0.7])
+# Hypothesis takes longer to check a new strategy than to draw from it.
+_subsets, _weight_tables = lru_cache(64)(subsets), lru_cache(64)(weight_tables)
 
 
 @st.composite
@@ -28,12 +33,12 @@ def possible_evidence(draw: st.DrawFn, model: Model, *, soft: bool = True) -> di
     values = possible_values(model, 1, draw(generators))
     inputs = [number for number, v in enumerate(model.variables) if isinstance(v, Input)]
     evidence: dict[str, Any] = {}
-    for number in [*inputs, *draw(subsets(range(len(model.variables))))]:
+    for number in [*inputs, *draw(_subsets(range(len(model.variables))))]:
         variable, value = model.variables[number], values[number][0]
         if not isinstance(variable, Discrete):
             evidence[variable.name] = value.item() if variable.width == 1 else value.tolist()
         elif soft and draw(sometimes):
-            likelihood = draw(weight_tables((variable.size,), extreme=False))
+            likelihood = draw(_weight_tables((variable.size,), extreme=False))
             likelihood[value] = likelihood[value] or 1.0
             evidence[variable.name] = likelihood.tolist()
         else:
@@ -72,7 +77,7 @@ def data_with_gaps(
     )
     rows, rng = draw(st.integers(min_rows, max_rows)), draw(generators)
     if model.graph.is_slice:
-        steps = possible_values(model.unroll(rows), 1, rng)
+        steps = possible_values(unrolled(model, rows), 1, rng)
         numbers = unrolled_numbers(model.graph, rows).T.tolist()
         values = {v: np.concatenate([steps[n] for n in own]) for v, own in enumerate(numbers)}
     else:
@@ -81,7 +86,7 @@ def data_with_gaps(
     for number, variable in enumerate(variables):
         if number not in left_out:
             is_full = number in complete or isinstance(variable, Input)
-            rate = 0.0 if is_full else draw(st.sampled_from([0.0, 1.0, 0.3, 0.7]))
+            rate = 0.0 if is_full else draw(_GAP_RATES)
             gaps = rng.random(values[number].shape) < rate
             frame[variable.name] = _column(variable, values[number], gaps)
     return frame

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pgm.arrays import Array, draw_states
+from pgm.arrays import Array, FloatArray, draw_states
 from pgm.errors import BudgetError, ImpossibleEvidenceError
 from pgm.graph.generic import generic_inputs
 from pgm.graph.graph import Instance
@@ -34,11 +34,7 @@ def completed(model: Model, start: Values, rows: int, rng: np.random.Generator) 
             continue
         variable = graph.variables[child]
         if isinstance(variable, Discrete):
-            allowed = np.empty((rows, variable.size))
-            for state in range(variable.size):
-                values[child] = np.full(rows, state)
-                allowed[:, state] = log_product(model, values, rows, instances) > -np.inf
-            values[child] = draw_states(allowed, rng)
+            values[child] = draw_states(_allowed(model, child, instances, values, rows), rng)
             continue
         values[child] = rng.standard_normal((rows, variable.width))
         if isinstance(variable, Count):
@@ -46,6 +42,23 @@ def completed(model: Model, start: Values, rows: int, rng: np.random.Generator) 
         for instance in instances:
             _draw_child(model, instance, values, rows, rng)
     return values
+
+
+def _allowed(
+    model: Model, child: int, instances: list[Instance], values: Values, rows: int
+) -> FloatArray:
+    """(rows, states): one where the child's conditionals allow the state, and else zero."""
+    logs = np.zeros((rows, model.variables.sizes[child]))
+    for instance in instances:
+        number, copy, variables, _ = instance
+        if (factor := model.graph.factors[number]).is_table:
+            parents = [values[parent] for parent in variables[:-1]]
+            logs += model.log_table(number)[(0 if factor.shared else copy, *parents)]
+            continue
+        given = {parent: values[parent] for parent in variables[:-1]}
+        for state, column in enumerate(logs.T):
+            column += log_product(model, given | {child: np.full(rows, state)}, rows, [instance])
+    return np.where(logs > -np.inf, 1.0, 0.0)
 
 
 def _draw_child(

@@ -13,7 +13,7 @@ from pgm.errors import ModelError
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
 from pgm.graph.variables import Discrete, Input, Variable
-from pgm.reference.density import unrolled_numbers
+from pgm.reference.density import unrolled, unrolled_numbers
 from pgm.reference.tables import Scope
 from pgm.verify.pair import Pair, Side
 
@@ -70,7 +70,7 @@ def align(
     `steps` says how far to unroll each model. Two that are not unrolled match step by step.
     """
     first, second = (
-        _Named(model.graph, model if own is None else model.unroll(own), own)
+        _Named(model.graph, model if own is None else unrolled(model, own), own)
         for model, own in zip((a, b), steps, strict=True)
     )
     links = _links(first, second, names or {})

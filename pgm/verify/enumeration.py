@@ -18,7 +18,7 @@ from pgm.infer.marginal import Marginal, RealMarginal, labelled
 from pgm.infer.posterior import Explanation, Posterior
 from pgm.lower.plates import Plates
 from pgm.reference.cases import Solved, solve
-from pgm.reference.density import unrolled_numbers
+from pgm.reference.density import unrolled, unrolled_numbers
 
 
 class _Row(NamedTuple):
@@ -91,10 +91,10 @@ class Enumeration(Imputer):
         sequences, rows = [], []
         for number in range(len(data.bounds) - 1):
             sequence = data.cases(number, number + 1)
-            unrolled = self.model.unroll(sequence.rows)
+            plain = unrolled(self.model, sequence.rows)
             numbers = unrolled_numbers(graph, sequence.rows)
             case = _as_one_case(sequence, numbers)
-            sequences.append(self._possible(unrolled, case, f"Sequence {number}"))
+            sequences.append(self._possible(plain, case, f"Sequence {number}"))
             rows += [_Row(sequences[-1], step) for step in numbers]
         return self._posterior(rows, sum(s.log_evidence for s in sequences), sequences)
 

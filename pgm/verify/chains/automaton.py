@@ -153,13 +153,13 @@ def run_sums(logs: FloatArray, first: IntArray) -> FloatArray:
         return logs
     tops = np.maximum.reduceat(logs, first)
     tops[tops == -np.inf] = 0.0
-    shares = np.exp(logs - tops.repeat(np.append(first[1:], len(logs)) - first))
+    shares = np.exp(logs - tops.repeat(np.concatenate([first[1:], [len(logs)]]) - first))
     return np.asarray(tops + safe_log(np.add.reduceat(shares, first)))
 
 
 def log_sums(keys: IntArray, logs: FloatArray) -> tuple[IntArray, FloatArray]:
     """The distinct keys in order, and the log of the sum for each."""
-    order = np.argsort(keys, kind="stable")
+    order = keys.argsort(kind="stable")
     keys = keys[order]
     first = run_starts(keys)
     return keys[first], run_sums(logs[order], first)

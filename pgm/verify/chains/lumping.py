@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pgm.arrays import FloatArray, IntArray
+from pgm.arrays import Array, FloatArray, IntArray
 from pgm.verify.chains.automaton import Automaton, log_sums, run_starts
 
 #: Log weights that are closer than this are taken for equal at first.
@@ -109,14 +109,13 @@ def lumped(automaton: Automaton, near: float = NEAR) -> Lumped:
         groups = exits * count + classes[states]
         first = run_starts(groups)
         low, high = np.minimum.reduceat(totals, first), np.maximum.reduceat(totals, first)
-        lengths = np.diff(first, append=len(groups))
+        lengths = np.concatenate([first[1:], [len(groups)]]) - first
         is_whole = lengths == members[classes[states[first]]]
         splits = np.repeat(~is_whole | (high - low > near), lengths)
         marks = _marks(groups[splits], totals[splits], near, rng)
         signature = np.zeros(size, dtype=np.int64)
         np.add.at(signature, states[splits], marks)
-        both = np.column_stack([classes, signature])[alive]
-        finer = np.unique(both, axis=0, return_inverse=True)[1].ravel()
+        finer = _ranks(classes[alive], signature[alive])
         if finer.max(initial=0) < count:
             break
         classes[alive] = finer
@@ -134,9 +133,15 @@ def lumped(automaton: Automaton, near: float = NEAR) -> Lumped:
 
 def _marks(groups: IntArray, values: FloatArray, near: float, rng: np.random.Generator) -> IntArray:
     """A random number for each value, shared by those of its group that are near it."""
+    ranks = _ranks(groups, values, near)
+    return np.asarray(rng.integers(1, 1 << 62, ranks.max(initial=-1) + 1)[ranks])
+
+
+def _ranks(groups: IntArray, values: Array, near: float = 0) -> IntArray:
+    """Numbers the distinct pairs in order. A value that is near the one before it is the same."""
     order = np.lexsort((values, groups))
-    is_new = np.diff(groups[order], prepend=-1) > 0
-    is_new |= np.diff(values[order], prepend=-np.inf) > near
-    marks = np.empty(len(order), dtype=np.int64)
-    marks[order] = rng.integers(1, 1 << 62, np.count_nonzero(is_new))[np.cumsum(is_new) - 1]
-    return marks
+    groups, values = groups[order], values[order]
+    is_new = values[1:] - values[:-1] > near if near else values[1:] != values[:-1]
+    ranks = np.zeros(len(order), dtype=np.int64)
+    ranks[order[1:]] = (is_new | (groups[1:] != groups[:-1])).cumsum()
+    return ranks
