@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from pgm.arguments import count_of, generator
-from pgm.arrays import Array, IntArray, Seed, draw_states
+from pgm.arrays import Array, IntArray, Seed, draw_states, split_by
 from pgm.data.encoded import GAP, Data, by_block
 from pgm.data.encoding import encode
 from pgm.data.rows import Rows
@@ -120,9 +120,10 @@ def complete(model: Model, data: Data, rng: np.random.Generator) -> Data:
         early = []
     late = [variable for variable in waiting if variable not in carried]
     for variables, steps in ((early, data.steps), (late, data.steps.clip(max=graph.lag + 1))):
+        if not variables:
+            continue
         open_rows = np.flatnonzero(np.any([gaps[variable] for variable in variables], axis=0))
-        by_step = open_rows[np.argsort(steps[open_rows], kind="stable")]
-        for rows in np.split(by_step, np.flatnonzero(np.diff(steps[by_step])) + 1):
+        for rows in (open_rows[own] for own in split_by(steps[open_rows])):
             for variable in variables:
                 filler.fill(variable, rows[gaps[variable][rows]], int(steps[rows[0]]))
     return replace(data, codes=codes, values=values)
@@ -253,7 +254,7 @@ class _Filler:
             self._last = key, parents, None if is_listed else factor.design(inputs, len(rows))
         _, parents, x = self._last
         switches, copy = parents[: len(factor.switches)], instance.copy % factor.parameter_copies
-        applies = np.broadcast_to(factor.applies[tuple(switches)], len(rows))
+        applies = factor.applies[tuple(switches)] if factor.when else slice(None)
         if is_listed:
             table = self._table(instance)[tuple(parents)]
             weights = np.broadcast_to(table, (len(rows), factor.sizes[-1]))

@@ -26,7 +26,7 @@ class Diagnosis(NamedTuple):
 
 def batch_lengths(sweeps: int) -> list[int]:
     batches = min(BATCHES, sweeps)
-    return [int(n) for n in np.diff(np.arange(batches + 1) * sweeps // batches)]
+    return [(n + 1) * sweeps // batches - n * sweeps // batches for n in range(batches)]
 
 
 class BatchMeans:

@@ -120,15 +120,17 @@ class SampledPosterior(ApproximatePosterior):
             np.float64 if len(sites.reals) else np.min_scalar_type(-sites.sizes.max(initial=1))
         )
         for length in batch_lengths(self._sweeps):
-            totals = np.tile(sites.reals * length, (count, 1))
+            totals = (sites.reals * length)[None].repeat(count, axis=0)
             for trace in traces(chains, np.full(length, self._beta), watched):
+                if keep_draws:
+                    kept.append(trace.astype(compact))
+                if not len(real):
+                    continue
                 values = trace[..., real] if keep_draws else trace
                 totals[:, real] += values.sum(axis=1)
                 centred = (values - origin).reshape(count * trace.shape[1], -1)
-                for part in np.array_split(centred, 1 + len(first) // max(len(real), 1)):
+                for part in np.array_split(centred, 1 + len(first) // len(real)):
                     products += np.einsum("np,np->p", part[:, first], part[:, second])
-                if keep_draws:
-                    kept.append(trace.astype(compact))
             batch = chains.take_probabilities(length)
             means.add(np.hstack([batch, totals / length]) if totals.size else batch, length)
         shift = means.mean[sites.slot[-1] + real] - origin
