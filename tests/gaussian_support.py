@@ -1,11 +1,10 @@
 """Dense covariance algebra over one case or sequence, as a reference for the Gaussian terms."""
 
-from itertools import pairwise
+from itertools import pairwise, product
 from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
-from scipy.stats import multivariate_normal
 
 import pgm
 from pgm import Discrete, Graph, Input, LinearGaussian, Real, Table, conditional
@@ -110,10 +109,11 @@ def dense(model, setting, term, branch, rows, seen_until=None):
                 places[v, row] = size + np.arange(graph.variables[v].dim)
                 size += graph.variables[v].dim
     arcs, offsets, noise, uses = np.eye(size), np.zeros(size), np.zeros((size, size)), []
-    identity, blocks = np.eye(size), {}
-    for instance, row in ((i, row) for i in graph.instances() for row in rows):
+    identity, blocks, forms = np.eye(size), {}, {}
+    instances = [i for i in graph.instances() if i.variables[-1] in term.variables]
+    for instance, row in product(instances, rows):
         factor, child = graph.factors[instance.factor], instance.variables[-1]
-        if child not in term.variables or int(data.steps[row]) not in graph.spans[instance.factor]:
+        if int(data.steps[row]) not in graph.spans[instance.factor]:
             continue
         slots = list(zip(instance.variables, instance.lags, strict=True))
         codes = [states.get((v, lag), data.codes[v, row - lag]) for v, lag in slots]
@@ -132,8 +132,9 @@ def dense(model, setting, term, branch, rows, seen_until=None):
             else:
                 fixed.append(np.zeros(width) if own else data.values[v][row - lag])
         picks, fixed = np.concatenate(picks), np.concatenate(fixed)
-        sets = factor.family.linear_gaussian(model.sets(instance.factor))
-        mean, weights, covariance = (block[chosen] for block in sets)
+        if instance.factor not in forms:
+            forms[instance.factor] = factor.family.linear_gaussian(model.sets(instance.factor))
+        mean, weights, covariance = (block[chosen] for block in forms[instance.factor])
         at, width = places[child, row], weights.shape[1]
         arcs[at] -= weights @ picks[:width]
         offsets[at] = mean + weights @ fixed[:width]
@@ -162,11 +163,11 @@ def dense(model, setting, term, branch, rows, seen_until=None):
     # The noises of different variables are independent, and so are those of different rows.
     log_joint = 0.0
     for block, ats in blocks.values():
-        own = errors[np.array(ats)]
-        if block.any():
-            log_joint += np.sum(multivariate_normal(None, block, allow_singular=True).logpdf(own))
-        else:
-            np.testing.assert_allclose(own, 0, atol=1e-9)
+        variances, axes = np.linalg.eigh(block)
+        along, varies = errors[np.array(ats)] @ axes, variances > 2e-10 * variances[-1]
+        assert (abs(along[:, ~varies]) <= 1e-9).all()
+        spread = variances[varies]
+        log_joint -= (along[:, varies] ** 2 / spread + np.log(2 * np.pi * spread)).sum() / 2
     return Dense(log_likelihood, mean, covariance, places, uses, log_joint)
 
 
@@ -215,7 +216,9 @@ def assert_matches_dense(model, frame, lengths=None, filtered=False, known=None)
         if filtered:
             means, covariances = bound.moments(term.variables, posterior, True)
             for row in cases[-1]:
-                case = [dense(model, setting, term, h, cases[-1], row) for h in branches]
+                if (key := (term.variables, row)) not in known:
+                    known[key] = [dense(model, setting, term, h, cases[-1], row) for h in branches]
+                case = known[key]
                 mean, covariance = mixed(shares[-1], [a.moments(term.variables, row) for a in case])
                 np.testing.assert_allclose(means[row], mean, **close)
                 np.testing.assert_allclose(covariances[row], covariance, **close)

@@ -207,10 +207,11 @@ HMM = Model(
 )
 
 
-@every_container
-def test_a_column_labels_the_sequences(make):
-    frame, plain, engine = make(PANEL), {"y": PANEL["y"]}, pgm.JunctionTree(HMM)
-    for question in (
+@pytest.fixture(scope="module")
+def sequence_questions():
+    """Each with its answer for plain lists and lengths."""
+    engine = pgm.JunctionTree(HMM)
+    questions = (
         engine.log_likelihoods,
         lambda *a, **k: engine.filter_sequence(*a, **k)["z"],
         lambda *a, **k: engine.most_probable_sequence(*a, **k).log_probability,
@@ -219,8 +220,15 @@ def test_a_column_labels_the_sequences(make):
         lambda *a, **k: pgm.em(HMM, *a, **k, max_iter=1, tol=0).history,
         lambda *a, **k: pgm_models.GaussianHMM(1).fit(*a, **k).bic(*a, **k),
         lambda X, lengths: pgm_models.GaussianHMM(1).fit(X, lengths).score(X, lengths),
-    ):
-        assert question(frame, lengths="id") == approx(question(plain, lengths=[3, 2]))
+    )
+    return [(question, question({"y": PANEL["y"]}, lengths=[3, 2])) for question in questions]
+
+
+@every_container
+def test_a_column_labels_the_sequences(make, sequence_questions):
+    frame = make(PANEL)
+    for question, expected in sequence_questions:
+        assert question(frame, lengths="id") == approx(expected)
 
 
 def test_lengths_and_weights_by_group_follow_the_rows():

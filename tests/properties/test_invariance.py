@@ -1,5 +1,7 @@
 """An answer depends on what the data mean: not on their container, order, units or repetition."""
 
+from functools import cache
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -26,6 +28,7 @@ ROWS = 12
 COUNTS = RNG.integers(0, 3, ROWS)
 
 
+@cache
 def model(kind, order=1, unit=1.0, origin=0.0):
     """a -> b -> c, with a real y of b unless `kind` is "tables", and a chain on a if "slice"."""
     a, b, c = (Discrete(name, states[::order]) for name, states in STATES.items())
@@ -100,13 +103,18 @@ RANDOM = {
 }
 
 
+@cache
+def plain_answer(name):
+    kind, question = (QUESTIONS | RANDOM)[name]
+    return question(model(kind), COLUMNS)
+
+
 @pytest.mark.parametrize("name", QUESTIONS | RANDOM)
 def test_the_container_and_the_order_of_columns(name):
     kind, question = (QUESTIONS | RANDOM)[name]
-    built = model(kind)
-    expected = question(built, COLUMNS)
+    built, expected = model(kind), approx(plain_answer(name))
     for label, make in CONTAINERS.items():
-        assert question(built, make(dict(reversed(COLUMNS.items())))) == approx(expected), label
+        assert question(built, make(dict(reversed(COLUMNS.items())))) == expected, label
 
 
 @pytest.mark.parametrize("name", QUESTIONS)
@@ -114,7 +122,7 @@ def test_the_container_and_the_order_of_columns(name):
 def test_the_order_of_states_and_the_units(name, order, unit, origin):
     kind, question = QUESTIONS[name]
     rows = COLUMNS | {"y": np.array(COLUMNS["y"], dtype=float) * unit + origin}
-    expected = question(model(kind), COLUMNS)
+    expected = plain_answer(name)
     assert question(model(kind, order, unit, origin), rows) == approx(expected, abs=1e-8)
 
 
@@ -274,13 +282,19 @@ def test_an_estimator_in_any_container_and_order(name):
             answer(estimator, {key.replace("p", "s"): column for key, column in columns.items()}, y)
 
 
+@cache
+def answer_in(unit, name):
+    estimator, _, y = prepared(name)
+    if name.startswith("MLP"):
+        estimator.set_params(alpha=0.0)  # A penalty on the weights has the units of X.
+    return answer(estimator.fit(REALS * unit, y), REALS * unit, y)
+
+
 @pytest.mark.parametrize("name", [n for n, own in ESTIMATORS.items() if own[1] == "real"])
 @pytest.mark.parametrize("unit", [1e-4, 1e4])
 def test_an_estimator_in_any_unit(name, unit):
     estimator, _, y = prepared(name)
-    if name.startswith("MLP"):
-        estimator.set_params(alpha=0.0)  # A penalty on the weights has the units of X.
-    plain, scaled = (answer(clone(estimator).fit(X, y), X, y) for X in (REALS, REALS * unit))
+    plain, scaled = answer_in(1.0, name), answer_in(unit, name)
     if name == "PCA":
         scaled = scaled / unit
     elif y is None or isinstance(estimator, pgm_models.CCA) or hasattr(estimator, "priors"):

@@ -144,5 +144,6 @@ def test_a_strategy_a_graph_and_a_model_are_told_apart():
 
 def test_one_hidden_variable_needs_no_list():
     asia = pgm.read("asia")
-    frame = find(strategies.data_with_gaps(asia, hidden="lung"), lambda _: True)
+    frames = strategies.data_with_gaps(asia, hidden="lung")
+    frame = find(frames, lambda _: True, settings=settings(phases=[Phase.generate]))
     assert set(asia.variables.names) - set(frame) == {"lung"}

@@ -1,3 +1,4 @@
+import functools
 import itertools
 import math
 import tracemalloc
@@ -51,9 +52,20 @@ def clique(count, states, table):
     return model_of([states] * count, pairs, [table(pair) for pair in pairs])
 
 
+@functools.cache
 def glass(count=60):
     rng = np.random.default_rng(0)
     return clique(count, 2, lambda _: rng.normal(0, 0.1, (2, 2)))
+
+
+def tick_when_read(monkeypatch, seconds):
+    """A run is then the same on any machine, and waits for nothing."""
+
+    def tick(clock):
+        clock.ticks = getattr(clock, "ticks", 0) + 1
+        return clock.ticks * seconds
+
+    monkeypatch.setattr(progress.Clock, "seconds", property(tick))
 
 
 @pytest.fixture
@@ -62,12 +74,7 @@ def no_exact_plans(monkeypatch):
     monkeypatch.setattr(maximizing.Maximizing, "_solve", lambda *_: 1e-3)
     monkeypatch.setattr(summing, "planned", lambda *_, **__: None)
     monkeypatch.setattr(summing, "_STATES_PER_BATCH", 1 << 12)
-
-    def tick(clock):
-        clock.ticks = getattr(clock, "ticks", 0) + 1
-        return clock.ticks
-
-    monkeypatch.setattr(progress.Clock, "seconds", property(tick))
+    tick_when_read(monkeypatch, 1)
 
 
 def check_history(history, truth):
@@ -259,10 +266,12 @@ def test_members_of_plates_are_named():
     assert found == {"z[0]": "high", "z[1]": "low", "n[0]": 8, "n[1]": 0}
 
 
-def test_memory_stays_within_the_budget():
+def test_memory_stays_within_the_budget(monkeypatch):
     engine = pgm.Anytime(glass(40), max_time=0.01, max_memory="4MB", rng=0)
     engine.query()
+    # Enough for the largest mini-buckets that fit, and then nearly 200 batches of draws.
     engine.max_time = 1.5
+    tick_when_read(monkeypatch, 3e-3)
     tracemalloc.start()
     engine.query()
     peak = tracemalloc.get_traced_memory()[1]
@@ -293,6 +302,7 @@ def test_unobserved_descendants_loosen_no_bound(monkeypatch, evidence, is_narrow
     monkeypatch.setattr(barren, "_MAX_DRAWS", 1)
     if not is_narrow:
         monkeypatch.setattr(summing, "planned", lambda *_, **__: None)
+    tick_when_read(monkeypatch, 0.05)
     ticks = itertools.count()
     engine = pgm.Anytime(model, max_time=600, rng=0, callback=lambda _: next(ticks) > 5)
     post, truth = engine.query(evidence), pgm.verify.Enumeration(model).query(evidence)

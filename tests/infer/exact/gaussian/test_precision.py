@@ -49,7 +49,11 @@ class Rational:
                     line, gap = self.covariance[at].copy(), Fraction(value) - self.mean[at]
                     self.log_evidence -= (math.log(2 * math.pi * line[at]) + gap**2 / line[at]) / 2
                     self.mean += line * (gap / line[at])
-                    self.covariance -= np.outer(line, line / line[at])
+                    # Fractions are slow, so zeros are skipped and the triangle is mirrored.
+                    slopes, live = line / line[at], np.flatnonzero(line)
+                    i, j = live[np.array(np.triu_indices(len(live)))]
+                    self.covariance[i, j] -= line[i] * slopes[j]
+                    self.covariance[j, i] = self.covariance[i, j]
         return self
 
     def moments(self, *names):
