@@ -31,7 +31,13 @@ class ApproximatePosterior(SequencePosterior):
 
     @property
     def diagnostics(self) -> dict[str, Any]:
-        return {"error": self.error}
+        return {"error": self.error} | ({"mean_error": self.mean_error} if self.mean_error else {})
+
+    @property
+    def mean_error(self) -> float | None:
+        """If draws made them, about the largest standard error of a mean, as a share of its sd."""
+        size = self._evidence.effective_size
+        return None if self.exact or size is None else size**-0.5
 
     @cached_property
     def error(self) -> Any:

@@ -102,7 +102,7 @@ def none_can(refusals: Sequence[UnsupportedError]) -> UnsupportedError:
 
 
 class RealEngine(Imputer):
-    """Its methods are those of `JunctionTree`. Each posterior has `method` and `error`.
+    """Its methods are those of `JunctionTree`. Posteriors add `method`, `error` and `mean_error`.
 
     Attributes:
         candidates: If `pgm.engine` made it, the engines that each question goes to in turn.
@@ -369,10 +369,8 @@ class ParticleFilter(RealEngine):
         self.seed = int(generator(rng).integers(1 << 62))
 
     def method(self, graph: Graph, data: Data, first_row: int = 0) -> Method:
-        workspace = Workspace(self.max_memory)
-        return ParticlePass(
-            graph, data, workspace, self.particles, self.seed, self.marginalize, first_row
-        )
+        settings = Workspace(self.max_memory), self.particles, self.seed, self.marginalize
+        return ParticlePass(graph, data, *settings, first_row, graph is not self.model.graph)
 
     def _smoothed(self, data: Data) -> Any:
         """Paths would add noise where everything can be summed and integrated out."""

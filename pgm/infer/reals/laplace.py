@@ -244,12 +244,14 @@ class LaplacePass:
         sizes = np.append(1 / (weights**2).sum(axis=1), count)
         method = f"Gaussian approximation with {sizes.min():.0f} effective draws of {count:,}"
         worst = cells.data.bounds[np.append(self._cases, 0)[sizes.argmin()]]
+        remedy = ", or pgm.ParticleFilter" * cells.graph.is_slice
         doubt = (
             f"The Gaussian approximation fits badly from row {worst}: {sizes.min():.1f} of "
-            f"{count:,} draws are effective. Use more draws, or pgm.ParticleFilter."
+            f"{count:,} draws are effective. Use more draws{remedy}."
         ) * bool(sizes.min() < min(_LEAST_SIZE, count / 4))
         errors = np.sqrt(variances), math.sqrt(variances.sum())
-        return Evidence(totals, partial(tuple, errors), method, doubt), draws, weights
+        found = Evidence(totals, partial(tuple, errors), method, doubt, sizes.min().item())
+        return found, draws, weights
 
     def _run(self, model: Model) -> tuple[Evidence, Draws, FloatArray]:
         return self._weighed(model, self._count, np.random.default_rng(self._seed))
@@ -270,7 +272,7 @@ class LaplacePass:
         }
         total = float(case_weights(self._cells.data) @ evidence.logs)
         method = f"{evidence.method}, standard error {evidence.errors()[1]:.1g}"
-        return Expectations(total, statistics, method=method, doubt=evidence.doubt)
+        return Expectations(total, statistics, "exact", method, evidence.doubt, is_rough=True)
 
     def _whole(self, model: Model, values: FloatArray, rng: np.random.Generator) -> Draws:
         """Equally likely draws, with the gaps that bear on no evidence drawn given them."""

@@ -19,12 +19,14 @@ class Evidence(NamedTuple):
         errors: Gives the error of each, and that of their sum. It can be pickled.
         method: How it was approximated; empty if nothing was.
         doubt: Why it should not be trusted, and a remedy; empty if all is well.
+        effective_size: The fewest equally likely draws that any belief is worth, if it was drawn.
     """
 
     logs: FloatArray
     errors: Callable[[], tuple[Any, ...]]
     method: str
     doubt: str = ""
+    effective_size: float | None = None
 
 
 class Beliefs(Protocol):

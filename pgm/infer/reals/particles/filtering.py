@@ -22,6 +22,7 @@ class Filtered(NamedTuple):
         weights: Normalized.
         log_density: That of the step's evidence, given the steps before it.
         size: The effective number of particles; infinite while no value has been drawn.
+        lasting: That of the drawn values which no later step draws afresh.
         is_exact: Whether chance has had no part so far.
         merged: If particles were merged for the next step, the number of each one's group.
     """
@@ -30,6 +31,7 @@ class Filtered(NamedTuple):
     weights: FloatArray
     log_density: float
     size: float
+    lasting: float
     is_exact: bool
     merged: IntArray | None
 
@@ -77,7 +79,13 @@ class Filter:
         elif ahead.is_drawn and (len(shares) > count or size < count / 2):
             ahead.select(systematic(shares, count, self.rng), np.full(count, -math.log(count)))
         self._cloud, self.steps = ahead, self.steps + 1
-        return Filtered(cloud, weights, log_density, size, is_exact, merged)
+        lasting = size if not self.propagator.graph.is_slice else math.inf
+        for key in self.propagator.real_constants:
+            # Resampling evens the weights, but only by copying the values that it has.
+            if len(values := cloud.values.get(key, ())) > 1:
+                own = np.bincount(np.unique(values[:, 0], return_inverse=True)[1], weights)
+                lasting = min(lasting, 1 / float(own.dot(own)) if cloud.is_drawn else math.inf)
+        return Filtered(cloud, weights, log_density, size, lasting, is_exact, merged)
 
 
 def _merge(cloud: Cloud, weights: FloatArray) -> tuple[IntArray, FloatArray]:

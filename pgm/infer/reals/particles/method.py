@@ -28,16 +28,21 @@ from pgm.infer.reals.particles.smoothing import backward
 _RUNS = 16
 #: With fewer effective particles than this, a filter has degenerated.
 _LEAST_SIZE = 5
+#: Values that are drawn only once need this many, or a tenth of all. Means then err by 0.1 sd.
+_LEAST_LASTING = 100
 _LEARNING_PATHS = 100
 _MAX_VARIABLES = 2000
 
 
-def degeneracy(size: float, row: int) -> str:
-    """A warning for an effective size that is too small, or nothing."""
+def degeneracy(found: Filtered, count: int, row: int) -> str:
+    """A warning for a step in which too few of `count` particles are effective, or nothing."""
+    if found.size >= _LEAST_SIZE and found.lasting >= min(_LEAST_LASTING, count / 10):
+        return ""
     return (
-        f"The particle filter degenerated in row {row}, to {size:.1f} effective particles, so its "
-        "answers from there on are unreliable. Check that row, or use more particles."
-    ) * (size < _LEAST_SIZE)
+        f"The particle filter degenerated in row {row}, to {min(found.size, found.lasting):.1f} "
+        "effective particles, so its answers from there on are unreliable. Check that row, or use "
+        "more particles."
+    )
 
 
 class ParticlePass:
@@ -45,6 +50,7 @@ class ParticlePass:
 
     Args:
         first_row: Filtered beliefs are for the rows from this one on.
+        is_table: Whether the one row is a whole grouped table. A doubt is then a refusal.
     """
 
     def __init__(
@@ -56,6 +62,7 @@ class ParticlePass:
         seed: int = 0,
         marginalize: bool = True,
         first_row: int = 0,
+        is_table: bool = False,
     ) -> None:
         if len(graph.variables) > _MAX_VARIABLES:
             raise UnsupportedError(
@@ -64,6 +71,7 @@ class ParticlePass:
             )
         self.cells, self._budget, self.first_row = Cells(graph, data), workspace.budget, first_row
         self._count, self._seed, self._marginalize = particles, seed, marginalize
+        self._is_table = is_table
 
     def propagator(self, model: Model) -> Propagator:
         return Propagator(model, self.cells, self._count, self._marginalize)
@@ -74,17 +82,24 @@ class ParticlePass:
     def _run(
         self, propagator: Propagator, visit: Callable[[int, Filtered], object] | None = None
     ) -> Evidence:
-        data = self.cells.data
+        data, size = self.cells.data, float(self._count)
         logs, doubt, is_exact = np.zeros(data.rows), "", True
         for row, found in enumerate(forward(propagator, self.cells, self.rng(0))):
             logs[row], is_exact = found.log_density, is_exact and found.is_exact
-            if found.size < _LEAST_SIZE and not doubt:
-                doubt = degeneracy(found.size, row)
+            size = min(size, found.size, found.lasting)
+            doubt = doubt or degeneracy(found, self._count, row)
             if visit:
                 visit(row, found)
+        if doubt and self._is_table:
+            raise UnsupportedError(
+                f"A particle must suit all groups of a table at once, and only {size:.1f} of "
+                f"{self._count:,} are effective. Use pgm.engine or more particles, or make each "
+                "group a sequence, with constant=True for `per`."
+            )
         cases = by_case(logs, data.bounds)
         method = f"particle filter with {self._count:,} particles" * (not is_exact)
-        return Evidence(cases, partial(self._errors, propagator, cases, is_exact), method, doubt)
+        errors = partial(self._errors, propagator, cases, is_exact)
+        return Evidence(cases, errors, method, doubt, size)
 
     def _errors(
         self, propagator: Propagator, first: FloatArray, is_exact: bool

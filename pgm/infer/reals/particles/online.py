@@ -49,13 +49,18 @@ class OnlineParticles:
         rng, steps = np.random.default_rng([self._seed, self.steps]), np.array([self.steps])
         beliefs = FilteredBeliefs(propagator, cells, [(0, found)].copy, rng, steps)
         beliefs.add(0, found)
-        self._filter, self.effective_size = running, min(found.size, propagator.count)
+        self._filter, self.effective_size = (
+            running,
+            min(found.size, found.lasting, propagator.count),
+        )
         self.steps, self.log_evidence = self.steps + 1, self.log_evidence + found.log_density
-        if doubt := degeneracy(found.size, self.steps - 1):
+        if doubt := degeneracy(found, propagator.count, self.steps - 1):
             warnings.warn(doubt, ConvergenceWarning, stacklevel=2)
         is_exact = found.is_exact and not beliefs.is_drawn
         method = f"particle filter with {propagator.count:,} particles" * (not is_exact)
-        total = Evidence(np.array([self.log_evidence]), _no_error, method)
+        total = Evidence(
+            np.array([self.log_evidence]), _no_error, method, doubt, self.effective_size
+        )
         return answer(graph, total, beliefs, 0, False)
 
 

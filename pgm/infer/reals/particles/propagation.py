@@ -37,6 +37,8 @@ class Propagator:
         self.is_leaf, self._sizes = cells.is_leaf.tolist(), cells.sizes.tolist()
         self._skips_gaps, self._held = cells.skips_gaps.tolist(), cells.network.is_constant.tolist()
         self._widths, self.reach = cells.widths.tolist(), cells.network.reach.tolist()
+        constants = np.flatnonzero(cells.network.is_constant & (cells.sizes == 0))
+        self.real_constants = [(variable, 0) for variable in constants.tolist()]
         self._flat = _FLAT * max(float(np.nanmax(np.abs(cells.table), initial=0)), 1.0)
         nodes = [FactorCopy(model, instance) for instance in graph.instances()]
         by_child: dict[int, list[FactorCopy]] = defaultdict(list)
