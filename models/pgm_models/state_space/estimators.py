@@ -1,5 +1,6 @@
 """Linear dynamical systems: a hidden real state that drifts, seen through noise."""
 
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -21,7 +22,17 @@ from pgm_models.common.estimator import (
 )
 from pgm_models.common.inputs import stacked
 from pgm_models.mixtures.graphs import Given
+from pgm_models.state_space.answers import Moments
 from pgm_models.state_space.graphs import Start, linear_dynamical_system
+
+
+def _indexed(frame: Frame, source: Any) -> Frame:
+    """Arrays under the index of the pandas object that they came from, if they did."""
+    if (index := pgm.data.row_labels(source)) is None:
+        return frame
+    import pandas as pd
+
+    return {name: pd.DataFrame(values, index) for name, values in frame.items()}
 
 
 class DrivenEstimator(SequenceEstimator):
@@ -33,6 +44,9 @@ class DrivenEstimator(SequenceEstimator):
     def _driven(self, X: Any, inputs: Any, reset: bool = False) -> Frame:
         frame = self._frame(X, reset=reset)
         return {**frame, **self._inputs(inputs, row_count(frame), reset)}
+
+    def _dated(self, X: Any, inputs: Any) -> Frame:
+        return _indexed(self._driven(X, inputs), X)
 
     def _inputs(self, inputs: Any, steps: int, reset: bool = False) -> Frame:
         if inputs is None:
@@ -57,7 +71,9 @@ class DrivenEstimator(SequenceEstimator):
         future = self._inputs(future_inputs, whole_number("steps", steps)) or None
         if future is None and self._input in self.model_.variables.names:
             raise pgm.DataError(f"This system has inputs. Give {steps} rows of `future_inputs`.")
-        return self._engine.forecast(self._driven(X, inputs), steps, inputs=future)["y"]
+        future = future and _indexed(future, future_inputs)
+        ahead = self._engine.forecast(self._dated(X, inputs), steps, inputs=future)["y"]
+        return replace(ahead, names=tuple(self._column_names))
 
     def log_likelihood(
         self, X: Any, y: Any = None, *, lengths: ArrayLike | None = None, inputs: Any = None
@@ -194,26 +210,20 @@ class LinearDynamicalSystem(DrivenEstimator):
         """(columns,)."""
         return np.asarray(self.model_.sets(1)["mean"][0])
 
-    def smooth(
-        self, X: Any, lengths: ArrayLike | None = None, *, inputs: Any = None
-    ) -> tuple[Floats, Floats]:
+    def smooth(self, X: Any, lengths: ArrayLike | None = None, *, inputs: Any = None) -> Moments:
         """The (steps, states) means and (steps, states, states) covariances given all steps."""
-        state = self._engine.query_sequence(self._driven(X, inputs), lengths=lengths)["x"]
-        return state.mean, state.covariance
+        return Moments.of(self._engine.query_sequence(self._dated(X, inputs), lengths=lengths)["x"])
 
-    def filter(
-        self, X: Any, lengths: ArrayLike | None = None, *, inputs: Any = None
-    ) -> tuple[Floats, Floats]:
+    def filter(self, X: Any, lengths: ArrayLike | None = None, *, inputs: Any = None) -> Moments:
         """As `smooth`, given each step and those before it alone."""
-        state = self._engine.filter_sequence(self._driven(X, inputs), lengths=lengths)["x"]
-        return state.mean, state.covariance
+        steps = self._engine.filter_sequence(self._dated(X, inputs), lengths=lengths)
+        return Moments.of(steps["x"])
 
     def forecast(
         self, X: Any, steps: int = 1, *, inputs: Any = None, future_inputs: Any = None
-    ) -> tuple[Floats, Floats]:
+    ) -> Moments:
         """The means and covariances of the observations in the `steps` steps after `X`."""
-        ahead = self._ahead(X, steps, inputs, future_inputs)
-        return ahead.mean, ahead.covariance
+        return Moments.of(self._ahead(X, steps, inputs, future_inputs))
 
     def sample(
         self, n_samples: int = 1, random_state: RandomState = None, *, inputs: Any = None

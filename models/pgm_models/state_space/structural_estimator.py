@@ -1,7 +1,6 @@
 """The estimator of a structural time series, with its components and forecast intervals."""
 
-from statistics import NormalDist
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,25 +8,9 @@ from numpy.typing import ArrayLike
 import pgm
 from pgm_models.common.estimator import MAX_ITER, Floats, Frame, RandomState, given_lengths
 from pgm_models.mixtures.graphs import Given
+from pgm_models.state_space.answers import Band
 from pgm_models.state_space.estimators import DrivenEstimator
 from pgm_models.state_space.structural import structural_time_series
-
-
-class Band(NamedTuple):
-    """For each step: a mean, its standard deviation and a central interval."""
-
-    mean: Floats
-    sd: Floats
-    lower: Floats
-    upper: Floats
-
-
-def _band(marginal: Any, coverage: float) -> Band:
-    if not (isinstance(coverage, float) and 0 < coverage < 1):
-        raise pgm.DataError(f"`coverage` is a probability such as 0.95, not {coverage!r}.")
-    mean, sd = np.ravel(marginal.mean), np.sqrt(np.ravel(marginal.covariance))
-    reach = NormalDist().inv_cdf((1 + coverage) / 2) * sd
-    return Band(mean, sd, mean - reach, mean + reach)
 
 
 class StructuralTimeSeries(DrivenEstimator):
@@ -115,8 +98,8 @@ class StructuralTimeSeries(DrivenEstimator):
         coverage: float = 0.95,
     ) -> dict[str, Band]:
         """The "level", "slope", "season" and "cycle" that it has, given the whole series."""
-        steps = self._engine.query_sequence(self._driven(X, inputs), lengths=lengths)
-        return {name: _band(steps[name], coverage) for name in list(self.variances_)[:-1]}
+        steps = self._engine.query_sequence(self._dated(X, inputs), lengths=lengths)
+        return {name: Band.of(steps[name], coverage) for name in list(self.variances_)[:-1]}
 
     def forecast(
         self,
@@ -128,4 +111,4 @@ class StructuralTimeSeries(DrivenEstimator):
         coverage: float = 0.95,
     ) -> Band:
         """The observations in the `steps` steps after `X`. The parameters are taken as known."""
-        return _band(self._ahead(X, steps, inputs, future_inputs), coverage)
+        return Band.of(self._ahead(X, steps, inputs, future_inputs), coverage)
