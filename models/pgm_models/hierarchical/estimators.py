@@ -41,6 +41,7 @@ class MixedModel(RegressorMixin, Supervised):  # type: ignore[misc]
         effects_: By grouping and then label, the posterior mean of a group's effects.
         noise_variance_: That of a row given its effects, or a negative binomial's dispersion.
         method_: "exact", or how the effects were integrated out.
+        converged_: False too if that took draws, since the fit then ends within their noise.
         classes_: The two labels of `y`, if it has any, sorted. The odds are those of the second.
         model_: That of `mixed_model`. Its data need a column `z_<grouping>` for each grouping,
             which holds a one and then any slopes.
@@ -170,10 +171,11 @@ class MixedModel(RegressorMixin, Supervised):  # type: ignore[misc]
     def _targets(self, y: Any, rows: int, reset: bool) -> Floats:
         """Numbers, with NaN for gaps."""
         cells = self._target_cells(y, rows)
-        if reset and self._family == "bernoulli" and cells.dtype.kind in "OU":
+        if reset and self._family == "bernoulli":
             labels = pgm.data.categories("y", cells)
-            if len(labels) == 2 and all(isinstance(label, str) for label in labels):
-                self.classes_ = np.array(sorted(labels, key=str.casefold))
+            words = [isinstance(label, str) for label in labels]
+            if len(labels) == 2 and words[0] == words[1] and set(labels) != {0, 1}:
+                self.classes_ = np.array(sorted(labels, key=str.casefold if words[0] else None))
         if hasattr(self, "classes_"):
             answer = pgm.conditional(pgm.Discrete("y", self.classes_.tolist()), pgm.Table())
             codes = pgm.encode(pgm.Graph([answer]), {"y": cells}).codes[0]
