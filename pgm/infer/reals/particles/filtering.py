@@ -82,9 +82,9 @@ class Filter:
         lasting = size if not self.propagator.graph.is_slice else math.inf
         for key in self.propagator.real_constants:
             # Resampling evens the weights, but only by copying the values that it has.
-            if len(values := cloud.values.get(key, ())) > 1:
+            if (values := cloud.values.get(key)) is not None and len(values) > 1 and cloud.is_drawn:
                 own = np.bincount(np.unique(values[:, 0], return_inverse=True)[1], weights)
-                lasting = min(lasting, 1 / float(own.dot(own)) if cloud.is_drawn else math.inf)
+                lasting = min(lasting, 1 / float(own.dot(own)))
         return Filtered(cloud, weights, log_density, size, lasting, is_exact, merged)
 
 
