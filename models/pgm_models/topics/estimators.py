@@ -19,8 +19,9 @@ _SHARES, _WORDS = "topic.probabilities", "word.probabilities"
 _UPDATES_PER_ITERATION = 5
 #: A fit ends once an update gains less than this for each different word of a document.
 _TOL = 1e-6
-#: New documents are checked for having settled after this many updates, then twice as many more.
-_ROUND = 7
+#: Starting afresh without the settled documents pays once they hold this share of the counts, and
+#: this many.
+_SETTLED_SHARE, _SETTLED_COUNTS = 0.5, 2000
 
 
 def _expected_logs(concentrations: Floats) -> Floats:
@@ -29,11 +30,32 @@ def _expected_logs(concentrations: Floats) -> Floats:
 
 def _variational(start: Any, counts: Any, **options: Any) -> "pgm.learn.VariationalFit":
     cells = counts.tocoo()
-    frame = {"document": cells.row, "word": cells.col}
+    # Rows of one document in a run would each wait for the last one's sum, so eight runs alternate.
+    order = np.arange(cells.nnz + -cells.nnz % 8).reshape(8, -1).T.ravel()
+    order = order[order < cells.nnz]
+    frame = {"document": cells.row[order], "word": cells.col[order]}
     with warnings.catch_warnings():
         # As in scikit-learn, `max_iter` is the usual way for a fit to end.
         warnings.simplefilter("ignore", pgm.ConvergenceWarning)
-        return pgm.variational_bayes(start, frame, weights=cells.data, n_init=1, **options)
+        return pgm.variational_bayes(start, frame, weights=cells.data[order], n_init=1, **options)
+
+
+@dataclass
+class _Settling:
+    """A callback that keeps each document's concentrations from the update at which they settle."""
+
+    sizes: Any
+    tol: float
+    before: Floats
+    latest: Floats
+    moving: Any
+
+    def __call__(self, fit: Any) -> bool:
+        new = fit.posterior[_SHARES].parameters["concentration"]
+        self.before, self.latest = self.latest, np.where(self.moving[:, None], new, self.latest)
+        self.moving = self.moving & (np.abs(new - self.before).mean(axis=1) >= self.tol)
+        enough = max(_SETTLED_SHARE * self.sizes.sum(), _SETTLED_COUNTS)
+        return bool(self.sizes[~self.moving].sum() >= min(enough, self.sizes.sum()))
 
 
 @dataclass(eq=False, repr=False)
@@ -155,32 +177,36 @@ class LatentDirichletAllocation(ClassNamePrefixFeaturesOutMixin, TransformerMixi
     def _n_features_out(self) -> int:
         return len(self.components_)
 
-    def _documents(self, counts: Any, logs: Floats, updates: int) -> "pgm.learn.VariationalFit":
-        """Updates of documents alone, from the expected `logs` of their topics."""
-        used = np.unique(counts.indices)
-        known = self.exp_dirichlet_component_[:, used].clip(1e-100)
+    def _documents(self, counts: Any, start: Floats, **options: Any) -> "pgm.learn.VariationalFit":
+        """One update of documents alone from these concentrations, and then `max_iter` more."""
+        self._current()
+        used, own = np.flatnonzero(np.bincount(counts.indices)), self.components_
+        known = np.exp(digamma(own[:, used]) - digamma(own.sum(axis=1))[:, None]).clip(1e-100)
         # One more word, which never occurs, takes what those leave.
         known = np.column_stack([known, (1 - known.sum(axis=1)).clip(0)])
         graph = latent_dirichlet_allocation(
-            len(logs),
+            len(start),
             *known.shape[::-1],
             doc_topic_prior=self.doc_topic_prior_,
             word_probabilities=pgm.Parameter(known, frozen=True),
         )
-        start = pgm.Model(graph, {_SHARES: softmax(logs, axis=1)})
-        return _variational(start, counts[:, used], max_iter=updates - 1, tol=0, n_jobs=self.n_jobs)
+        model = pgm.Model(graph, {_SHARES: softmax(digamma(start), axis=1)})
+        return _variational(model, counts[:, used], tol=0, n_jobs=self.n_jobs, **options)
 
     def _concentrations(self, counts: Any) -> Floats:
         """Each document stops on its own, so that no answer depends on the other rows."""
         found = np.full((counts.shape[0], len(self.components_)), float(self.doc_topic_prior_))
-        rows, tol = np.flatnonzero(np.diff(counts.indptr)), self.mean_change_tol
-        left, updates = whole_number("max_doc_update_iter", self.max_doc_update_iter), _ROUND
-        while left and len(rows):
-            old, updates = found[rows], min(left, updates)
-            fit = self._documents(counts[rows], digamma(old), updates)
-            found[rows] = fit.posterior[_SHARES].parameters["concentration"]
-            rows = rows[np.abs(found[rows] - old).mean(axis=1) >= updates * tol]
-            left, updates = left - updates, 2 * updates
+        sizes, before = np.diff(counts.indptr), found.copy()
+        rows = np.flatnonzero(sizes)
+        left = whole_number("max_doc_update_iter", self.max_doc_update_iter) - 1
+        while len(rows):
+            # A fit's first update has no callback, so it repeats the last one of the fit before.
+            own = _Settling(sizes[rows], self.mean_change_tol, before[rows], found[rows], rows >= 0)
+            fit = self._documents(counts[rows], own.before, max_iter=left, callback=own)
+            if not fit.n_iter:
+                own(fit)
+            before[rows], found[rows], left = own.before, own.latest, left - fit.n_iter
+            rows = rows[own.moving & (left > 0)]
         return found
 
     def transform(self, X: Any, *, normalize: bool = True) -> Floats:
@@ -196,7 +222,7 @@ class LatentDirichletAllocation(ClassNamePrefixFeaturesOutMixin, TransformerMixi
         own, prior, documents = self.components_, self.topic_word_prior_, 0.0
         if counts.nnz:
             documents = self._documents(
-                counts, digamma(self._concentrations(counts)), 1
+                counts, self._concentrations(counts), max_iter=0
             ).lower_bound
         topics = ((prior - own) * _expected_logs(own) + gammaln(own) - gammaln(prior)).sum()
         return documents, topics + (gammaln(prior * own.shape[1]) - gammaln(own.sum(axis=1))).sum()
