@@ -96,7 +96,8 @@ def lowered(model: Model, evidence: Any, remember: bool) -> Diagram:
     facts = [*given, *data.likelihoods, *(v for table in potentials for v in table.scope)]
     order = _decision_order(graph, parents, observes.keys() - given.keys(), facts, remember)
     findings = [*potentials, *(Table((v,), own[0]) for v, own in data.likelihoods.items())]
-    findings += [table for child, table in conditionals.items() if child in known]
+    # A child of one state says nothing of its parents, which may well follow an open decision.
+    findings += [own for child, own in conditionals.items() if child in given and sizes[child] > 1]
     chances = {
         child: table.at(known) for child, table in conditionals.items() if child not in known
     }
