@@ -26,6 +26,7 @@ from pgm.scopes import (
     entry_offsets,
     matched,
     ranges,
+    row_major,
     selected,
     stacked,
 )
@@ -146,6 +147,11 @@ class Step:
         """The numbers among `slots` of padded variables at some lags."""
         slots = variables + lags * len(self.network.sizes)
         return self._numbers[np.where(variables == PAD, PAD, slots)]
+
+    def entries_at(self, scopes: IntArray, states: IntArray) -> IntArray:
+        """(tables, any): each table's own entry for each row of the (any, slots) `states`."""
+        chosen = np.pad(states, ((0, 0), (0, 1)))[:, scopes]
+        return np.asarray((chosen * row_major(at(self.sizes, scopes, 1))).sum(axis=2).T)
 
     @cached_property
     def start(self) -> FloatArray:

@@ -10,7 +10,7 @@ from pgm.arrays import FloatArray, IntArray, aligned
 from pgm.kernels.discrete.entries import sum_entries
 from pgm.kernels.simd import LANES
 from pgm.lower.step import FixedTables, Operands, Step
-from pgm.scopes import PAD, at, bounds, row_major
+from pgm.scopes import PAD, bounds, row_major
 
 #: A matrix up to this side beats any tree; a larger one only a tree of about as many entries.
 SMALL_SIDE, _MAX_SIDE = 32, 512
@@ -40,7 +40,7 @@ class Transfer:
         both = np.intersect1d(step.incoming, step.outgoing)
         agree = (self.before[:, None, both] == self.after[None, :, both]).all(axis=2)
         self.before[:, both] = 0
-        early, late = (_entries(step, step.scopes, own) for own in (self.before, self.after))
+        early, late = (step.entries_at(step.scopes, own) for own in (self.before, self.after))
         cells = step.ends[:-1, None, None] + early[:, :, None] + late[:, None, :]
         self.stride = stride = side + -side % LANES
         # Where each cell is in a phase's matrix, and in its transpose.
@@ -52,7 +52,7 @@ class Transfer:
         self._links, self.back_links = np.concatenate([straight, turned]), straight[:, ::-1].copy()
         self._mask = np.full((2, stride, stride), -np.inf)
         self._mask[:, :side, :side] = np.where([agree, agree.T], 0.0, -np.inf)
-        spread = operands.ends[:-1, None] + _entries(step, operands.scopes, self.after)
+        spread = operands.ends[:-1, None] + step.entries_at(operands.scopes, self.after)
         self.spread = None if np.array_equal(spread, [range(side)]) else spread
         self.slot_states = self.before.T.copy(), self.after.T.copy()
         self.to_tables = _sums(spread, operands.entries)
@@ -77,9 +77,3 @@ def _sums(entries: IntArray, count: int) -> FloatArray:
     matrix = np.zeros((count, entries.shape[1]))
     matrix[entries, np.arange(entries.shape[1])] = 1.0
     return matrix
-
-
-def _entries(step: Step, scopes: IntArray, states: IntArray) -> IntArray:
-    """(tables, side): each table's entry for each row of `states`."""
-    chosen = np.pad(states, ((0, 0), (0, 1)))[:, scopes]
-    return np.asarray((chosen * row_major(at(step.sizes, scopes, 1))).sum(axis=2).T)

@@ -102,8 +102,15 @@ def choose_chain(
 ) -> Iterator[tuple[Solved, IntArray]]:
     """Each chunk, from the last, with its (rows, draws, slots) drawn or else best states."""
     algebra, step = op.MAX if draws is None else op.LOG, run.step
-    matrix = MatrixSteps.of(run, chunks[0], algebra) if draws is None and step.is_chained else None
-    recursion = matrix or Steps.of(run, chunks[0], algebra) or LargeSteps(run, algebra)
     states = np.zeros((draws or 1, len(step.slots)), dtype=np.int64)
-    for solved in _checkpointed(recursion, chunks, np.zeros(len(step.start)))[1]:
-        yield solved, recursion.choose(solved, states, rng)
+    for recursion in _choosers(run, chunks[0], algebra):
+        least, backwards = _checkpointed(recursion, chunks, np.zeros(len(step.start)))
+        if least >= 0:
+            yield from ((solved, recursion.choose(solved, states, rng)) for solved in backwards)
+            return
+
+
+def _choosers(run: Run, chunk: Chunk, algebra: int) -> Iterator[Recursion]:
+    if algebra == op.MAX and run.step.is_chained and (matrix := MatrixSteps.of(run, chunk, op.MAX)):
+        yield matrix
+    yield Steps.of(run, chunk, algebra) or LargeSteps(run, algebra)

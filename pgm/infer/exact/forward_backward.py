@@ -5,12 +5,13 @@ Each has an `algebra`, in which it takes its inputs and messages, and updates a 
 (draws, slots) `states` of the step after the chunk, and returns those of each row.
 """
 
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 
 from pgm.arrays import FloatArray, IntArray, aligned, safe_log
-from pgm.infer.exact.run import Chunk, Link, Run, Solved, add_counts
+from pgm.infer.exact.run import NO_DRAWS, Chunk, Link, Run, Solved, Want, add_counts
 from pgm.kernels.discrete import instructions as op
 from pgm.kernels.discrete import transfer_matrix as kernels
 from pgm.kernels.discrete.backtracking import sweep_choices
@@ -64,6 +65,19 @@ class Recursion:
         return least
 
 
+def _has_outlier(solved: Solved) -> bool:
+    """After a forward pass in logarithms, whether rounding may have swamped a row."""
+    totals = solved.inputs.totals
+    return bool(totals.min() < -op.FAR_LOG and (totals[totals < -op.FAR_LOG] > -np.inf).any())
+
+
+def _subtract(solved: Solved, centres: FloatArray) -> FloatArray:
+    """Take the finite ones of (tables, rows) logs from their tables. Returns each row's sum."""
+    centres, tables = np.where(centres > -np.inf, centres, 0.0), solved.inputs.tables
+    tables -= centres.repeat(np.diff(solved.chunk.operands.ends), axis=0)
+    return np.asarray(centres.sum(axis=0))
+
+
 class Steps(Recursion):
     """Runs the step's program, one row after another."""
 
@@ -77,17 +91,38 @@ class Steps(Recursion):
         if not planner.is_narrow(run.workspace.budget):
             return None
         # Even a likelihood may need the backward pass to vouch for it.
-        program = run.program(planner, Goal.MARGINALS if run.goal is Goal.TOTAL else run.goal)
+        goal = Goal.MARGINALS if run.goal is Goal.TOTAL else run.goal
+        program = run.program(planner, Goal.CHOICES if algebra == op.MAX else goal)
         whole = not (program.fitted.cut or program.fitted.frugal) and program.work < _LARGE_STEP
         return cls(run, algebra, planner, program) if whole else None
 
     def forward(self, solved: Solved, message: FloatArray) -> float:
+        before, given = message.copy(), self._arguments(solved, message)
+        least = self._swept(solved, sweep_forward, *given, -np.inf)
+        is_rough = self.algebra != op.PLAIN and self.run.goal is not Goal.TOTAL
+        if is_rough and _has_outlier(solved) and (best := Steps.of(self.run, solved.chunk, op.MAX)):
+            message[:] = before
+            best._centre(solved, before)
+            # A filter cannot look ahead, so a later row may need what an outlier left behind.
+            sweep_forward(*given, -op.FAR_LOG if self.run.want is Want.FILTERED else -np.inf)
+        return least
+
+    def _centre(self, solved: Solved, message: FloatArray) -> None:
+        """Measure each table from its entry on the best path, so that all that matter are small."""
+        step, operands = self.run.step, solved.chunk.operands
+        trial = replace(solved, inputs=solved.inputs._replace(last=solved.inputs.last.copy()))
+        trial.inputs.last[-1] = True
+        sweep_forward(*self._arguments(trial, message), -np.inf)
+        path = self.choose(trial, np.zeros((1, len(step.slots)), dtype=np.int64), NO_DRAWS)[:, 0]
+        entries = operands.ends[:-1, None] + step.entries_at(operands.scopes, path)
+        _subtract(solved, np.take_along_axis(solved.inputs.tables, entries, axis=0))
+
+    def _arguments(self, solved: Solved, message: FloatArray) -> tuple[Any, ...]:
         loaded, header = self.run.load(self.program, self.algebra), self.program.header
         frame = header[op.FRAME_END] - header[op.VARYING]
         saved = frame if frame <= _SAVED_FRAME else header[op.ROOT_SIZE]
         frames = solved.frames = self.run.workspace.array(len(solved.log_rows), int(saved))
-        given = loaded, solved.inputs, self.start, message, frames, self.algebra
-        return self._swept(solved, sweep_forward, *given)
+        return loaded, solved.inputs, self.start, message, frames, self.algebra
 
     def backward(self, solved: Solved, message: FloatArray) -> bool:
         loaded, inputs = self.run.load(self.program, self.algebra), solved.inputs
@@ -103,7 +138,7 @@ class Steps(Recursion):
         step, inputs = self.run.step, solved.inputs
         # The newest come first, since an older slot is also an outgoing one.
         links = np.array([step.outgoing, step.incoming]).T[::-1].copy()
-        paths = np.empty((solved.chunk.count, *states.shape), dtype=np.int64)
+        paths = np.empty((len(inputs.steps), *states.shape), dtype=np.int64)
         sweep_choices(loaded, inputs, solved.frames, links, states, paths, self.algebra, rng)
         return paths
 
@@ -181,7 +216,8 @@ class MatrixSteps(Recursion):
         solved.frames, room = run.workspace.array(rows + 1, side), aligned(2, transfer.stride)
         solved.note = self._matrices, weights, inputs.steps, self.start, solved.frames, room
         kernel = kernels.pass_forward if self.algebra == op.PLAIN else kernels.best_forward
-        return self._swept(solved, kernel, solved.note, message, inputs.totals)
+        least = self._swept(solved, kernel, solved.note, message, inputs.totals)
+        return -1.0 if self.algebra == op.MAX and _has_outlier(solved) else least
 
     def _weigh(self, inputs: Inputs, weights: FloatArray) -> None:
         """Multiply the varying tables and the indicators into a weight for each entry."""
@@ -234,6 +270,9 @@ class LargeSteps(Recursion):
         planner = run.planner(solved.chunk, Link.CHAINED)
         how = (Goal.CHOICES, op.MAX) if best else (Goal.TOTAL, -1)
         frames = solved.frames = np.empty((len(inputs.steps), len(message)))
+        # Added to a message, an outlier's log would round off the differences within it.
+        tops = np.maximum.reduceat(inputs.tables, solved.chunk.operands.ends[:-1])
+        solved.log_rows += _subtract(solved, tops)
         for row, step in enumerate(inputs.steps.tolist()):
             frames[row] = message if step else self.start
             root = run.solver(planner, step).root(run.varying(inputs, row, frames[row]), *how)

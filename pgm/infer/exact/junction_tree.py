@@ -20,8 +20,9 @@ from pgm.graph.variables import Input, Variable
 from pgm.infer import ancestral
 from pgm.infer.exact.online import OnlineFilter
 from pgm.infer.exact.partitions import query_partitions
-from pgm.infer.exact.passes import NO_DRAWS, ExactPass
+from pgm.infer.exact.passes import ExactPass
 from pgm.infer.exact.prepared import Deferred, Prepared
+from pgm.infer.exact.run import NO_DRAWS
 from pgm.infer.exact.workspace import Workspace
 from pgm.infer.frames import Columns, keeps_rows
 from pgm.infer.imputation import Impossible, Imputer, around_impossible

@@ -43,8 +43,6 @@ _MIN_CHUNK, _MAX_CHUNK, _MAX_CHUNK_ENTRIES = 1024, 1 << 15, 1 << 22
 _LINKED_GROWTH = 4
 #: An E-step is recorded only if its terms and messages have at most this many entries in all.
 _MAX_RECORDED_ENTRIES = 1 << 20
-#: The kernel that draws also maximizes, and then leaves its generator alone.
-NO_DRAWS = np.random.default_rng(0)
 
 
 class ExactPass:

@@ -30,6 +30,8 @@ from pgm.scopes import NONE, PAD, ranges, stacked
 #: Otherwise one program serves all parameters.
 _LARGE_TREE, _LEAST_SPARSE = 1 << 19, 64
 _NO_ROWS = np.empty((0, 0))
+#: The kernel that draws also maximizes, and then leaves its generator alone.
+NO_DRAWS = np.random.default_rng(0)
 
 
 class Want(Enum):

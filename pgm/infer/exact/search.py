@@ -13,9 +13,9 @@ from pgm.errors import BudgetError, DataError, UnsupportedError
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
 from pgm.graph.variables import Plate, Variable
-from pgm.infer.exact.passes import NO_DRAWS, ExactPass
+from pgm.infer.exact.passes import ExactPass
 from pgm.infer.exact.products import shifted_tables
-from pgm.infer.exact.run import Run, Want
+from pgm.infer.exact.run import NO_DRAWS, Run, Want
 from pgm.infer.exact.solver import Ranked, Solver
 from pgm.infer.exact.workspace import Workspace
 from pgm.kernels.discrete import instructions as op

@@ -238,7 +238,7 @@ def mix_moments(
                 for pair in range(len(pairs)):
                     i, j = pairs[pair, 0], pairs[pair, 1]
                     gap = completed[columns[i], k] - mean[i]
-                    added = within[pair] + rest * (gap * (completed[columns[j], k] - mean[j]))
+                    added = within[pair] + rest * gap * (completed[columns[j], k] - mean[j])
                     covariance[pair] = rest * covariance[pair] + share * added
                 for i in range(len(columns)):
                     # From the heavier side, so that a far, light component leaves no rounding.
