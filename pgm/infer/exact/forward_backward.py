@@ -16,7 +16,7 @@ from pgm.kernels.discrete import instructions as op
 from pgm.kernels.discrete import transfer_matrix as kernels
 from pgm.kernels.discrete.backtracking import sweep_choices
 from pgm.kernels.discrete.entries import sum_products
-from pgm.kernels.discrete.forward_backward import Inputs, sweep_backward, sweep_forward
+from pgm.kernels.discrete.forward_backward import Inputs, Loaded, sweep_backward, sweep_forward
 from pgm.kernels.discrete.scaling import add_logs, exponentials
 from pgm.kernels.discrete.stretches import backward_stretches, forward_stretches, new_lanes
 from pgm.kernels.discrete.tiles import STRETCHES, stretch_length
@@ -34,6 +34,8 @@ _SAVED_FRAME = 32
 _STRETCHED_ROWS, _STRETCHED_ENTRIES, _EXTRA_RUNS = 4096, 1 << 14, 4
 #: From this many terms, a step is worth a call of its own.
 _LARGE_STEP = 1 << 24
+
+_Sweep = tuple[Loaded, Inputs, FloatArray, FloatArray, FloatArray, int]
 
 
 class Recursion:
@@ -117,7 +119,7 @@ class Steps(Recursion):
         entries = operands.ends[:-1, None] + step.entries_at(operands.scopes, path)
         _subtract(solved, np.take_along_axis(solved.inputs.tables, entries, axis=0))
 
-    def _arguments(self, solved: Solved, message: FloatArray) -> tuple[Any, ...]:
+    def _arguments(self, solved: Solved, message: FloatArray) -> _Sweep:
         loaded, header = self.run.load(self.program, self.algebra), self.program.header
         frame = header[op.FRAME_END] - header[op.VARYING]
         saved = frame if frame <= _SAVED_FRAME else header[op.ROOT_SIZE]

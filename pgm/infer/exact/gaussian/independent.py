@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Iterable, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from pgm.graph.model import Model
 from pgm.graph.statistics import Statistics
 from pgm.infer.exact.gaussian.components import Component
 from pgm.infer.exact.gaussian.observations import Observations
-from pgm.infer.exact.gaussian.ordering import Ordering, find_ordering
+from pgm.infer.exact.gaussian.ordering import Ordering, find_ordering, localized
 from pgm.infer.exact.gaussian.runs import even_runs, find_runs
 from pgm.infer.exact.gaussian.sequential import SequentialTerm
 from pgm.infer.terms import BoundTerm, Repeated, Setting, Term
@@ -38,6 +38,8 @@ _WORK_PER_CALL = 1 << 28
 _FEW_VARIABLES, _MANY_NUMBERS = 8, 1 << 20
 #: The most columns that are ever eliminated as one dense array.
 _DENSE_COLUMNS = 256
+#: More columns than this outgrow the cache, unless they are read in their order.
+_CACHED_COLUMNS = 1 << 15
 
 
 class IndependentTerm:
@@ -77,6 +79,12 @@ class IndependentTerm:
         return Equations(
             ordering.table, system.columns, ordering.branch_sets, sets, roles, system.codes, ranks
         )
+
+    @cached_property
+    def streamed(self) -> tuple[Equations, FloatArray]:
+        """`equations` and `values` for the passes whose results name no column."""
+        own = self.equations, self.values
+        return localized(*own) if self.system.width > _CACHED_COLUMNS else own
 
     def batches(self) -> Iterable[slice]:
         """The runs, a kernel call's worth at a time."""
@@ -142,14 +150,12 @@ class BoundIndependentTerm:
 
     def _densities(self, least_role: int) -> tuple[FloatArray, IntArray, FloatArray]:
         term, runs = self._term, self._runs
-        solver, shape = (
-            self._solver(term.ordering, runs.lanes),
-            (len(runs.table), self._system.branches),
-        )
+        (equations, values), shape = term.streamed, (len(runs.table), self._system.branches)
+        solver = equations, *self._solver(term.ordering, runs.lanes)[1:]
         table = np.empty((shape[1], self._seen.count))
         atoms, peaks = np.zeros(shape, dtype=np.int32), np.empty(shape)
         for batch in term.batches():
-            given = term.values, runs.table[batch], least_role, table, atoms[batch], peaks[batch]
+            given = values, runs.table[batch], least_role, table, atoms[batch], peaks[batch]
             self._call(kernels.log_densities, *solver, *given)
         return table, atoms, peaks
 
@@ -167,7 +173,8 @@ class BoundIndependentTerm:
         term, shape = self._term, (1, self._system.branches)
         if self._parameters.singular or self._seen.unavailable:
             return None
-        cells = [(v, term.values[first:end, 0]) for v, _, first, end in self._system.sources]
+        sources = self._system.sources.tolist()
+        cells = [(v, term.values[first:end, 0]) for v, _, first, end in sources]
         outputs = table, np.zeros(shape, dtype=np.int32), np.empty(shape)
         given = *self._solver(term.ordering, 1), term.values, self._runs.table, NEEDED
         kernels.log_densities(*given, *outputs)
@@ -189,12 +196,12 @@ class BoundIndependentTerm:
 
     def _gatherer(self) -> tuple[Call, tuple[Any, ...], list[IntArray]]:
         term, lanes, size = self._term, self._runs.lanes, self._system.largest
-        lines = padded_lines(size + 4, lanes)
-        room = term.values, Scratch(lines, np.empty((size, size)), np.empty(size), np.empty(size))
+        (equations, values), lines = term.streamed, padded_lines(size + 4, lanes)
+        room = values, Scratch(lines, np.empty((size, size)), np.empty(size), np.empty(size))
         batches = [self._runs.table[batch] for batch in term.batches()]
         if not term.ordering.widest:
-            return kernels.gather_points, (term.equations, self._parameters, *room), batches
-        solver = *self._solver(term.ordering, lanes), self._solution(term.ordering)
+            return kernels.gather_points, (equations, self._parameters, *room), batches
+        solver = equations, *self._solver(term.ordering, lanes)[1:], self._solution(term.ordering)
         return kernels.gather_posteriors, (*solver, *room), batches
 
     def moments(

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pgm.arrays import BoolArray, IntArray
+from pgm.arrays import BoolArray, FloatArray, IntArray
 from pgm.infer.exact.gaussian.system import System
-from pgm.kernels.gaussian.arrays import COLUMNS, Triangle
+from pgm.kernels.gaussian.arrays import COLUMNS, DIM, WIDTH, Equations, Triangle
 from pgm.scopes import ranges
 from pgm.structure.ordering import find_order
 
@@ -45,13 +45,14 @@ def find_ordering(system: System, unknown: BoolArray, joined: Sequence[int] = ()
     # The rows of a group all name the same blocks.
     known: dict[tuple[int, ...], int] = {}
     numbers = [known.setdefault(named[first:end], len(known)) for first, end in pairwise(bounds)]
-    cliques = [list({*own} - {-1}) for own in known]
+    # Unlike lists, many tuples of numbers set off no full garbage collection.
+    cliques = [tuple({*own} - {-1}) for own in known]
     order: IntArray = np.arange(len(dims))[::-1]
     if len(order) > 2 and max(map(len, cliques)) > 1:
         # A clique's cost grows with the sum of its dimensions, as a table's log size does.
         order = find_order(1 + dims, [c for c in cliques if len(c) > 1], effort=0).variables
     steps = np.argsort(order).tolist()
-    cliques = [[steps[block] for block in clique] for clique in cliques]
+    cliques = [tuple(map(steps.__getitem__, clique)) for clique in cliques]
     ranks = np.full(system.width, -1)
     ranks[columns[ranges(firsts[order], dims[order])]] = np.arange(len(columns))
     # Taken in this order, each equation soon finds a free pivot or runs out of unknowns.
@@ -69,6 +70,23 @@ def find_ordering(system: System, unknown: BoolArray, joined: Sequence[int] = ()
         size,
         int(np.diff(starts).max(initial=0)),
     )
+
+
+def localized(equations: Equations, values: FloatArray) -> tuple[Equations, FloatArray]:
+    """The same equations and (columns, rows) values, with columns in the order of their use."""
+    table = equations.table.copy()
+    sizes = table[:, DIM] + table[:, WIDTH]
+    named = equations.columns[ranges(table[:, COLUMNS], sizes)]
+    table[:, COLUMNS] = np.cumsum(sizes) - sizes
+    (uses,), numbers = (named >= 0).nonzero(), np.zeros(len(values), dtype=np.int64)
+    columns = named[uses]
+    # Of a column's uses, one stays. Which one does not matter.
+    numbers[columns] = uses
+    order = columns[numbers[columns] == uses]
+    numbers[order] = np.arange(len(order))
+    named[uses] = numbers[columns]
+    ranks = equations.ranks.take(order, axis=1)
+    return equations._replace(table=table, columns=named, ranks=ranks), values[order]
 
 
 def _fill_in(dims: Sequence[int], cliques: Sequence[Sequence[int]]) -> tuple[IntArray, IntArray]:

@@ -31,10 +31,13 @@ class Lines:
     def __init__(self, system: System, number: int, data: Data, rows: slice) -> None:
         table, count = system.conditionals, rows.stop - rows.start
         self.factor = factor = table.factors[number]
-        self.members = np.flatnonzero(table.factor[system.members] == number)
-        copies, self.states = table.copy[system.members[self.members]], factor.applies.size
+        members = np.flatnonzero(table.factor[system.members] == number)
+        copies, self.states = table.copy[system.members[members]], factor.applies.size
         inputs = factor.signature.inputs
         named = table.scopes[number][copies, len(factor.switches) : -1].T
+        # Copies with the same real parents are eliminated together, so their sets lie together.
+        order = np.lexsort([members, *named[[not isinstance(v, Input) for v in inputs]]])
+        self.members, copies, named = members[order], copies[order], named[:, order]
         parts = [
             data.lines(own, v.lag, rows, v.width)
             if isinstance(v, Input)

@@ -48,7 +48,7 @@ class Stepper:
         )  # fmt: skip
         self._kalman, self._gaps = Kalman(system, _USUAL_STEPS), np.full((1, system.width), np.nan)
         self.columns: dict[Any, slice] = {}
-        for variable, lag, first, end in system.sources:
+        for variable, lag, first, end in system.sources.tolist():
             if not lag:
                 self.columns[variable] = slice(first, end)
                 self.columns[graph.variables[variable].name] = slice(first, end)

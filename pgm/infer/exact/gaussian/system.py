@@ -119,8 +119,7 @@ class System:
         self.diffuse = bool(self.diffuse_steps.any())
         variables, lag = np.divmod(slots[:plain], lags)
         sources = np.stack([variables, lag, bounds[:plain], bounds[1 : plain + 1]], axis=1)
-        sources = sources[present[variables] | (table.sizes[variables] > 0)]
-        self.sources = sources.tolist()
+        self.sources = sources = sources[present[variables] | (table.sizes[variables] > 0)]
         self.has_unread_columns = int((sources[:, 3] - sources[:, 2]).sum()) < self.width
         real, width = table.sizes[sources[:, 0]] == 0, sources[:, 3] - sources[:, 2]
         steps = np.outer(width[1:], [0, 0, 1, 1]) + np.array([1, 0, 0, 0])
