@@ -106,6 +106,17 @@ class Discretized:
             for p, (lines, _) in zip(self.patterns, self._gatherings, strict=True)
         )
 
+    @property
+    def nodes(self) -> list[tuple[FloatArray, FloatArray]]:
+        """Where each grid lies. Setting it undoes any moves since."""
+        return [(grid.mean, grid.root) for grid in self.grids]
+
+    @nodes.setter
+    def nodes(self, places: list[tuple[FloatArray, FloatArray]]) -> None:
+        for grid, place in zip(self.grids, places, strict=True):
+            grid.mean, grid.root = place
+        self._terms.clear()
+
     def unshare(self) -> None:
         """Give each row nodes of its own, starting from the shared ones."""
         self.is_shared, rows = False, self.cells.data.rows

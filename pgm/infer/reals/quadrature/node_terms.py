@@ -1,5 +1,6 @@
 """Factors as terms over nodes and hidden states, for the exact discrete pass."""
 
+import contextlib
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ from pgm.infer.reals.cells import (
     on_whole_line,
     weighted_rows,
 )
+from pgm.infer.reals.quadrature.gaussian_nodes import gaussian_logs, gaussian_moments
 from pgm.infer.reals.quadrature.nodes import Grid
 from pgm.infer.terms import DiscreteTerm
 from pgm.lower.step import Scopes
@@ -27,6 +29,8 @@ from pgm.scopes import distinct
 
 #: Up to this many different lines, a dense product gathers them faster than a sparse one.
 _DENSE_LINES = 256
+#: A Gaussian's axes are kept apart if it has this many points for each pair of its entries.
+_POINTS_PER_PAIR = 500
 
 
 class Layout:
@@ -117,8 +121,8 @@ class Pattern:
         is_dense = len(own) <= _DENSE_LINES and math.prod(shape) <= max(16 * len(numbers), 4096)
         return self.lines[own], matrix.toarray() if is_dense else matrix.tocsr()
 
-    def parts(self, lines: Lines, points: Sequence[FloatArray], order: int) -> list[Part]:
-        """The family's arguments for each of some lines at each joint state."""
+    def columns(self, lines: Lines, points: Sequence[FloatArray], order: int) -> list[FloatArray]:
+        """Along the scope, values that broadcast to (lines, *shape, width)."""
         layout, shape, columns = self.layout, self.shape(order), []
         for at, (first, kind) in enumerate(zip(self._firsts, self._kinds, strict=True)):
             entries, rows = index = lines.index(at)
@@ -133,7 +137,7 @@ class Pattern:
                 size if place == first else 1 for place, size in zip(self._axes, shape, strict=True)
             ]
             columns.append(column.reshape(len(column), *axes, -1))
-        return flattened(lines, columns, shape)
+        return columns
 
 
 def _renumbered(numbers: IntArray) -> tuple[IntArray, IntArray]:
@@ -154,8 +158,41 @@ class NodeTerm:
         self, pattern: Pattern, lines: Lines, matrix: Any, points: Sequence[FloatArray], order: int
     ) -> None:
         self.pattern, self.scope, self.lines, self.matrix = pattern, pattern.scope, lines, matrix
-        self.states, self.rows = math.prod(pattern.shape(order)), lines.cells.data.rows
-        self.parts = pattern.parts(lines, points, order)
+        self.shape, self._columns = pattern.shape(order), pattern.columns(lines, points, order)
+        self.states, self.rows = math.prod(self.shape), lines.cells.data.rows
+
+    @cached_property
+    def parts(self) -> list[Part]:
+        """The family's arguments for each line at each joint state."""
+        return flattened(self.lines, self._columns, self.shape)
+
+    @cached_property
+    def linear(self) -> tuple[IntArray, list[FloatArray]] | None:
+        """The sets and entries of a plain linear-Gaussian factor, each along its own axes."""
+        lines, graph = self.lines, self.lines.cells.graph
+        factor, first = lines.factor, len(lines.factor.switches)
+        if lines.number not in graph.gaussian_factors or lines.number in graph.reading:
+            return None
+        width = sum(column.shape[-1] for column in self._columns[first:])
+        if len(lines) * self.states < _POINTS_PER_PAIR * width**2:
+            return None
+        if factor.when or any(factor.sizes[first:]) or np.isnan(self._columns[-1]).any():
+            return None
+        sets = (lines.copy * (not factor.shared)).reshape(-1, *[1] * len(self.shape))
+        for states, size in zip(self._columns[:first], factor.sizes, strict=False):
+            sets = sets * size + states[..., 0].astype(np.int64)
+        return sets, [entry for own in self._columns[first:] for entry in np.moveaxis(own, -1, 0)]
+
+    def logs(self, model: Model) -> FloatArray:
+        """(lines, states)."""
+        factor, sets, count = self.lines.factor, model.sets(self.lines.number), len(self.lines)
+        if self.linear:
+            # The family itself refuses a singular covariance.
+            with contextlib.suppress(np.linalg.LinAlgError), np.errstate(over="ignore"):
+                logs = gaussian_logs(factor.family.linear_gaussian(sets), *self.linear)
+                return logs.reshape(count, -1)
+        with on_whole_line(factor, self.pattern.hides_child):
+            return log_densities(factor, sets, self.parts, count * self.states).reshape(count, -1)
 
     def bind(self, model: Model) -> "BoundNodes":
         return BoundNodes(self, model)
@@ -175,21 +212,23 @@ class BoundNodes(DiscreteTerm):
     def log_table(self) -> FloatArray:
         from scipy.sparse import csr_array
 
-        term, lines, matrix = self.term, self.term.lines, self.term.matrix
+        term, matrix = self.term, self.term.matrix
         if term.pattern.predicts:
             return np.zeros((len(term.scope.variables) * term.states, term.rows))
-        sets = self.model.sets(lines.number)
-        with on_whole_line(lines.factor, term.pattern.hides_child):
-            logs = log_densities(lines.factor, sets, term.parts, len(lines) * term.states)
+        logs = term.logs(self.model)
         # A dense product would multiply minus infinity by zero.
         matrix = csr_array(matrix) if logs.min() == -np.inf else matrix
-        table = (logs.reshape(len(lines), -1).T @ matrix).reshape(term.states, -1, term.rows)
+        table = (logs.T @ matrix).reshape(term.states, -1, term.rows)
         return np.asarray(table.transpose(1, 0, 2).reshape(-1, term.rows))
 
     def statistics(self, weights: FloatArray) -> Mapping[int, Statistics]:
         term = self.term
         by_line = term.matrix @ term.by_column(weights).T
-        return {term.lines.number: weighted_rows(term.lines.factor, term.parts, by_line.ravel())}
+        factor, number = term.lines.factor, term.lines.number
+        if term.linear:
+            by_line = by_line.reshape(-1, *term.shape)
+            return {number: gaussian_moments(factor.set_count, *term.linear, by_line)}
+        return {number: weighted_rows(factor, term.parts, by_line.ravel())}
 
 
 class WeightTerm(DiscreteTerm):

@@ -29,11 +29,15 @@ from pgm.infer.reals.quadrature.node_beliefs import NodeBeliefs
 ORDERS = (4, 5, 7, 10, 15, 22, 32, 47, 70, 105, 158, 237)
 #: The most numbers in the tables of a pass, and in those of its first.
 _MAX_ENTRIES, _FIRST_ENTRIES = 1 << 24, 1 << 20
-_MAX_MOVES = 40
+_MAX_MOVES, _TRIAL_MOVES = 40, 3
 #: A plan that takes longer for one case, as for crossed effects, is left to other engines.
 _MAX_SECONDS = 0.5
 #: A fit needs its whole log-likelihood no closer than this many times the tolerance.
 _LEARNING_UNITS = 3000
+#: A fit checks its rule again once a variance has shrunk by this factor.
+_NARROWING = 1.5
+#: A fit tries fewer nodes for tables of more numbers than this.
+_CHEAP_ENTRIES = 1 << 17
 #: An error of this much in one case's log-likelihood, or in a probability, earns a warning.
 _DOUBTFUL = 0.01
 #: A fit needs more nodes than this when the posterior of a flat gap spreads without end.
@@ -59,6 +63,9 @@ class Block:
         self._top = len(ORDERS) - 1
         self.level = self._first_level()
         self._checked: Settled | None = None
+        self._spreads: FloatArray = np.zeros(1)
+        #: Whether a fit has tried a variance that the nodes cannot resolve.
+        self.was_blocked = False
         self._units = max(sum(int(g.free.any(axis=-1).sum()) for g in problem.grids), 1)
         self._size = max(self._units, len(rows))
 
@@ -79,11 +86,13 @@ class Block:
         beliefs = NodeBeliefs(self.problem, solution, model) if is_believed else None
         return Settled(solution, statistics, logs, beliefs, np.zeros(len(logs)))
 
-    def _placed(self, model: Model, level: int, want: Want) -> tuple[Settled, bool]:
+    def _placed(
+        self, model: Model, level: int, want: Want, most: int = _MAX_MOVES
+    ) -> tuple[Settled, bool]:
         """A pass on nodes that suit its own posterior, and whether they had to move."""
-        for moves in range(_MAX_MOVES):
+        for moves in range(most):
             found = self._pass(model, level, want)
-            if moves == _MAX_MOVES - 1 or not self.problem.adapt(found.solution):
+            if moves == most - 1 or not self.problem.adapt(found.solution):
                 break
         return found, moves > 0
 
@@ -94,11 +103,36 @@ class Block:
             return self._pass(model, 0, want)
         if checked is None or not checked.errors.max() < _DOUBTFUL:
             problem.start(model, learning)
-            self.level = self._first_level()
-        found, moved = self._placed(model, self.level, want)
-        stands = learning and not moved
+            self.level, checked = self._first_level(), None
+        spreads, is_chain = _spreads(model), learning and problem.cells.graph.is_slice
+        narrows = bool(checked and is_chain and (spreads < self._spreads / _NARROWING).any())
+        nodes, level = problem.nodes, self.level
+        most = _TRIAL_MOVES if narrows and ORDERS[level] >= _RUNAWAY else _MAX_MOVES
+        found, moved = self._placed(model, level, want, most)
+        stands = learning and not (moved or narrows)
         if checked and stands and _apart(found.logs, checked.logs).sum() < 0.02 * self._size:
             return found._replace(errors=checked.errors)
+        found = self._refined(model, want, found, learning, narrows)
+        if narrows and not found.errors.max() < _DOUBTFUL:
+            # Between nodes that are too far apart for a chain's noise, a fit finds false peaks.
+            problem.nodes, self.level, self.was_blocked = nodes, level, True
+            logs = found.logs - found.errors
+            return found._replace(logs=logs, errors=2 * found.errors)
+        self._checked, self._spreads = found, spreads
+        return found
+
+    def _refined(
+        self, model: Model, want: Want, found: Settled, learning: bool, narrows: bool
+    ) -> Settled:
+        """Change the number of nodes until two rules agree, or there is no room for more."""
+        problem = self.problem
+        units = max(self._units, _LEARNING_UNITS * (learning and problem.cells.graph.is_slice))
+        # One hard start or trial should not make all later passes dear.
+        if learning and self.level > 2 and problem.entries(ORDERS[self.level]) > _CHEAP_ENTRIES:
+            coarser = self._pass(model, self.level - 1, want)
+            if (errors := _apart(coarser.logs, found.logs)).sum() <= self._tol * units / 10:
+                self.level -= 1
+                return coarser._replace(errors=errors)
         while True:
             try:
                 finer = self._pass(model, self.level + 1, want)
@@ -109,9 +143,8 @@ class Block:
                 found = self._pass(model, self.level, want)
                 continue
             errors, change = _apart(found.logs, finer.logs), _change(found.beliefs, finer.beliefs)
-            units = max(self._units, _LEARNING_UNITS * (learning and problem.cells.graph.is_slice))
             agree = errors.sum() <= self._tol * units and change <= 100 * self._tol
-            is_last = self.level + 1 >= self._top
+            is_last = self.level + 1 >= self._top - narrows
             is_last = is_last or problem.entries(ORDERS[self.level + 2]) > _MAX_ENTRIES
             if agree or (is_last and not problem.is_shared):
                 break
@@ -120,11 +153,19 @@ class Block:
                 problem.unshare()
                 self.level = self._first_level()
             is_placed = not is_last and not problem.adapt(finer.solution)
-            found = finer if is_placed else self._placed(model, self.level, want)[0]
+            most = _TRIAL_MOVES if narrows else _MAX_MOVES
+            found = finer if is_placed else self._placed(model, self.level, want, most)[0]
         # Rules that have not settled may be further from the truth than from each other.
         errors = errors * (1 if agree else 4) + 1e-13 * np.abs(np.nan_to_num(finer.logs, neginf=0))
-        self._checked = (found if learning else finer)._replace(errors=errors, change=change)
-        return self._checked
+        return (found if learning else finer)._replace(errors=errors, change=change)
+
+
+def _spreads(model: Model) -> FloatArray:
+    """The variances of all linear-Gaussian factors."""
+    graph = model.graph
+    numbers = sorted(graph.gaussian_factors - graph.reading.keys())
+    forms = (graph.factors[n].family.linear_gaussian(model.sets(n)) for n in numbers)
+    return np.concatenate([[0.0], *(np.linalg.eigvalsh(form[2]).ravel() for form in forms)])
 
 
 def _apart(first: FloatArray, second: FloatArray) -> FloatArray:
@@ -238,7 +279,14 @@ class QuadraturePass:
             evidence.method and f"{evidence.method}, within {weights @ evidence.errors()[0]:.1g}"
         )
         statistics = pooled(*(own.statistics() for own in found))
-        return Expectations(total, statistics, method=method, doubt=evidence.doubt)
+        is_held = any(b.was_blocked and ORDERS[b.level] >= _RUNAWAY for b in self._lasting)
+        doubt = is_held * (
+            "A hidden variable's noise is shrinking below what quadrature can resolve, so the fit "
+            "is short of its maximum. Give that variance a prior, or freeze it."
+        )
+        return Expectations(
+            total, statistics, "exact", method, doubt or evidence.doubt, is_rough=is_held
+        )
 
     def beliefs(self, model: Model, filtered: bool) -> tuple[Evidence, "BlockBeliefs"]:
         blocks, want = list(self.blocks(True)), Want.FILTERED if filtered else Want.MARGINALS
