@@ -1,5 +1,7 @@
 """Where single updates cannot move, an answer is right within its errors or is not converged."""
 
+from functools import cache
+
 import numpy as np
 import pytest
 from scipy.special import softmax
@@ -69,16 +71,20 @@ def test_single_updates_do_not_vouch_for_the_wrong_state():
         assert not sampled.converged or sampled["z"]["1"] > 0.99
 
 
+@cache
+def solved_tight_model(seed, discrete, real):
+    model, evidence = random_tight_model(seed, discrete, real)
+    return model, evidence, pgm.JunctionTree(model).query(evidence)
+
+
 @pytest.mark.parametrize(("discrete", "real"), [(3, 4), (6, 7), (12, 0)])
 @pytest.mark.parametrize("blocks", ["auto", None])
 def test_random_tight_models(discrete, real, blocks):
     for seed in range(25):
-        model, evidence = random_tight_model(seed, discrete, real)
+        model, evidence, exact = solved_tight_model(seed, discrete, real)
         sampled = pgm.Gibbs(model, rng=seed, blocks=blocks).query(evidence, 2000, 200)
         assert sampled.converged or blocks is None
-        assert not sampled.converged or (
-            worst_score(sampled, pgm.JunctionTree(model).query(evidence)) < 6
-        )
+        assert not sampled.converged or worst_score(sampled, exact) < 6
 
 
 def test_random_tight_models_as_if_they_had_many_switches(monkeypatch):
