@@ -43,7 +43,7 @@ class NoisyMax(Causes):
 
     def _draws(self, params: Params) -> FloatArray:
         """(1 + width, grades), the leak first."""
-        return np.vstack([params["leak"], params["strengths"]])[:, self._rising]
+        return np.concatenate([params["leak"][None], params["strengths"]])[:, self._rising]
 
     def _blocks(self, draws: FloatArray) -> Params:
         return {"leak": draws[0, self._rising], "strengths": draws[1:, self._rising]}
@@ -63,8 +63,8 @@ class NoisyMax(Causes):
     def _chances(self, draws: FloatArray, y: Array, x: FloatArray) -> tuple[Array, Array, Array]:
         """The rows' grades, and for each cause (causes, rows) its chance to be at and below it."""
         grades = np.arange(draws.shape[1])[self._rising][y]
-        active = np.vstack([np.ones(len(x)), x.T]) > 0
-        below = np.pad(draws.cumsum(axis=1), ((0, 0), (1, 0)))
+        active, below = _active(x), np.zeros(draws.shape)
+        draws[:, :-1].cumsum(axis=1, out=below[:, 1:])
         return (
             grades,
             np.where(active, draws[:, grades], grades == 0),
@@ -87,7 +87,7 @@ class NoisyMax(Causes):
         last_at, last_below = (part[-2::-1] for part in lasts)
         total, first_at, first_below = first_at[-1], first_at[:-1], first_below[:-1]
         shares = np.divide(weights, total, out=np.zeros(len(total)), where=total > 0)
-        shares = shares * (np.vstack([np.ones(len(x)), x.T]) > 0)
+        shares = shares * _active(x)
         # The chances that the highest of the other causes is at the row's grade, and below it.
         others_at = first_at * (last_at + last_below) + first_below * last_at
         levels, grades = np.arange(draws.shape[1]), grades[:, None]
@@ -105,6 +105,11 @@ class NoisyMax(Causes):
 
     def gradient(self, params: Params, y: Array, x: FloatArray, weights: FloatArray) -> Params:
         return self._blocks(self._slopes(self._draws(params), y, x, weights))
+
+
+def _active(x: FloatArray) -> Array:
+    """(1 + width, rows) which causes act. The leak always does."""
+    return np.concatenate([np.ones((1, len(x))), x.T]) > 0
 
 
 def _running(at: FloatArray, below: FloatArray) -> tuple[FloatArray, FloatArray]:

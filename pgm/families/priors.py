@@ -1,6 +1,7 @@
 """The conjugate priors. Their arguments broadcast against the block that they are put on."""
 
 from dataclasses import dataclass, fields
+from functools import cache
 from typing import Any, ClassVar
 
 import numpy as np
@@ -22,8 +23,13 @@ def _special() -> Any:
 
 def _ratio(top: FloatArray, bottom: FloatArray) -> FloatArray:
     """top / bottom, and 0 at a structural zero."""
-    top, bottom = np.broadcast_arrays(top, bottom)
-    return np.asarray(np.divide(top, bottom, out=np.zeros(top.shape), where=bottom > 0))
+    zeros = np.zeros(np.broadcast(top, bottom).shape)
+    return np.asarray(np.divide(top, bottom, out=zeros, where=bottom > 0))
+
+
+@cache
+def _argument_names(kind: Any) -> list[str]:
+    return [item.name for item in fields(kind)]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -62,7 +68,8 @@ class StandardPrior(Prior):
 
     def arguments(self) -> tuple[FloatArray, ...]:
         """Its arguments as arrays, in the constructor's order."""
-        return tuple(getattr(self, item.name) for item in fields(self))
+        kind: Any = type(self)
+        return tuple([getattr(self, name) for name in _argument_names(kind)])
 
     def check(self, block: Block) -> None:
         self.check_form(block)
@@ -121,7 +128,7 @@ class Dirichlet(StandardPrior):
     exponents = ("concentration",)
 
     def log_prob_of_free(self, value: FloatArray, free: BoolArray) -> float:
-        special, alpha = _special(), np.broadcast_to(self.arguments()[0], value.shape)
+        special, alpha = _special(), self.arguments()[0] + np.zeros(value.shape)
         terms = special.xlogy(alpha - 1, value) - special.gammaln(alpha)
         totals = alpha.sum(axis=-1, where=free)
         return float(terms.sum(where=free) + special.gammaln(totals).sum(where=totals > 0))

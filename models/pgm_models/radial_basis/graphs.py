@@ -144,14 +144,20 @@ class RadialBasis(pgm.Family):
         return self._output.response(predictor)
 
     def gradient(self, params: Blocks, y: NDArray[Any], x: Floats, weights: Floats) -> Blocks:
+        return self.value_and_gradient(params, y, x, weights)[1]
+
+    def value_and_gradient(
+        self, params: Blocks, y: NDArray[Any], x: Floats, weights: Floats
+    ) -> tuple[float, Blocks]:
         squares = self._squared_distances(params, x)
         bases = np.exp(-0.5 * squares)
+        value, second = self._output.value_and_gradient(params, y, bases, weights)
         score = self._output.score(params, y, bases)
         pull = weights[:, None] * (score @ params["weights"]) * bases
         origin = params["centers"][0]
         shift = pull.T @ (x - origin) - pull.sum(axis=0)[:, None] * (params["centers"] - origin)
-        return {
-            **self._output.gradient(params, y, bases, weights),
+        return value, {
+            **second,
             "centers": shift * _precisions(params)[:, None] / self._units**2,
             "log_widths": (pull * squares).sum(axis=0),
         }

@@ -32,6 +32,18 @@ def _solved(matrix: FloatArray, rows: FloatArray) -> FloatArray:
     return np.asarray(np.linalg.solve(matrix, rows[..., None])[..., 0])
 
 
+def _columns(lags: Sequence[int], dim: int) -> list[int]:
+    """Where the regressors are among the last values, the latest first."""
+    return [(lag - 1) * dim + entry for lag in lags for entry in range(dim)]
+
+
+def _lyapunov(motion: FloatArray, noise: FloatArray) -> FloatArray:
+    """X = motion @ X @ motion.T + noise. Each doubling adds as many terms as there were."""
+    while np.vdot(motion, motion) > 1e-60:
+        noise, motion = noise + motion.dot(noise).dot(motion.T), motion.dot(motion)
+    return noise
+
+
 class LinearGaussian(Family):
     """y ~ N(mean + weights @ x, covariance).
 
@@ -191,47 +203,87 @@ class LinearGaussian(Family):
             "weights": precision @ crossed + by_mean[..., None] * moments.mean[:, None, :width],
             "covariance": by_matrix,
         }
-        square = root @ root.mT + ~noisy[..., None] * np.eye(dim)
-        volume = 2 * np.linalg.slogdet(root)[1] if noisy.all() else np.linalg.slogdet(square)[1]
+        if is_noisy := noisy.all():
+            volume = 2 * np.linalg.slogdet(root)[1]
+        else:
+            volume = np.linalg.slogdet(root @ root.mT + ~noisy[..., None] * np.eye(dim))[1]
         value = total @ (volume + noisy.sum(axis=1) * np.log(2 * np.pi)) + np.vdot(
             precision, scatter
         )
-        if not noisy.all():
+        if not is_noisy:
             across = np.eye(dim) - covariance @ precision
             stray = np.diagonal(across @ scatter @ across.mT, axis1=1, axis2=2)
             if (stray > 1e-10 * np.diagonal(moments.scatter, axis1=1, axis2=2)[:, width:]).any():
                 value = np.inf
         return -float(value) / 2, gradient
 
-    def autoregressive_start(self, sets: Params, lags: Sequence[int], step: int) -> Params:
+    def has(self, ability: str) -> bool:
+        if ability == "start_gradient":
+            own = "linear_gaussian", "stationary", "autoregressive_start"
+            return all(getattr(type(self), name) is getattr(LinearGaussian, name) for name in own)
+        return super().has(ability)
+
+    def _long_run(
+        self, sets: Params, lags: Sequence[int]
+    ) -> tuple[FloatArray, FloatArray, FloatArray]:
+        """The matrix that moves the last values, the latest first; their mean and covariance."""
         mean, weights, covariance = (part[0] for part in self.linear_gaussian(sets))
         dim, size = len(mean), len(mean) * max(lags)
-        # The companion form moves the last values together, the latest first.
-        motion, noise = np.eye(size, k=-dim), np.zeros((size, size))
-        for lag, own in zip(lags, np.hsplit(weights, len(lags)), strict=True):
-            motion[:dim, (lag - 1) * dim : lag * dim] = own
-        noise[:dim, :dim] = covariance
+        motion, noise, drift = np.eye(size, k=-dim), np.zeros((size, size)), np.zeros(size)
+        motion[:dim, _columns(lags, dim)], noise[:dim, :dim], drift[:dim] = (
+            weights,
+            covariance,
+            mean,
+        )
         radius = np.abs(np.linalg.eigvals(motion)).max()
         if radius >= 1 - 1e-12:
             raise ModelError(
                 f"A transition whose weights have an eigenvalue of size {radius:.6g} has no "
                 "stationary distribution. Keep it below 1, or start with pgm.diffuse(...)."
             )
-        centre = np.linalg.solve(np.eye(size) - motion, np.pad(mean, (0, size - dim)))
-        # Each doubling adds as many terms of the series as there were.
-        while np.abs(motion).max() > 1e-30:
-            noise, motion = noise + motion @ noise @ motion.T, motion @ motion
+        centre = np.asarray(np.linalg.solve(np.eye(size) - motion, drift), float)
+        return motion, centre, _lyapunov(motion, noise)
+
+    def start_gradient(
+        self, sets: Params, lags: Sequence[int], by_step: Mapping[int, Params]
+    ) -> Params:
+        """The gradient by its one set, from those by each step's `autoregressive_start`."""
+        (motion, centre, noise), dim = self._long_run(sets, lags), sets["mean"].shape[1]
+        by_centre, by_noise = np.zeros(centre.shape), np.zeros(noise.shape)
+        for step, flows in by_step.items():
+            both, past = slice((step + 1) * dim), slice(dim, (step + 1) * dim)
+            # The start's mean and covariance are those of `residual` times the last values.
+            residual = np.eye(dim, (step + 1) * dim)
+            if step:
+                inverse = roots(noise[past, past])[1]
+                residual[:, dim:] = -noise[:dim, past] @ inverse.T @ inverse
+                by_slopes = flows["weights"] - np.outer(flows["mean"], centre[past])
+                by_noise[both, past] += residual.T @ by_slopes @ inverse.T @ inverse
+            by_centre[both] += flows["mean"] @ residual
+            by_noise[both, both] += residual.T @ flows["covariance"] @ residual
+        by_drift = np.linalg.solve(np.eye(len(motion)) - motion.T, by_centre)[:dim]
+        by_shocks = _lyapunov(motion.T, (by_noise + by_noise.T) / 2)[:dim]
+        by_motion = 2 * by_shocks @ motion @ noise + np.outer(by_drift, centre)
+        repeats = dim if self.structure == "spherical" else 1
+        return {
+            "mean": np.asarray(by_drift, float),
+            "weights": by_motion[:, _columns(lags, dim)],
+            "covariance": repeats * self._compact(by_shocks[:, :dim]),
+        }
+
+    def autoregressive_start(self, sets: Params, lags: Sequence[int], step: int) -> Params:
+        (_, centre, noise), dim = self._long_run(sets, lags), self.linear_gaussian(sets)[0].shape[1]
         past, slopes = slice(dim, (step + 1) * dim), np.empty((dim, 0))
         if step:
             inverse = roots(noise[past, past])[1]
             slopes = noise[:dim, past] @ inverse.T @ inverse
         covariance = noise[:dim, :dim] - slopes @ noise[past, :dim]
         # What the past determines has no noise, though rounding leaves a trace.
-        noisy = np.diag(covariance) > 1e-14 * np.diag(noise)[:dim]
+        noisy = covariance.diagonal() > 1e-14 * noise.diagonal()[:dim]
         return {
             "mean": centre[:dim] - slopes @ centre[past],
             "weights": slopes,
-            "covariance": (covariance + covariance.T) / 2 * np.outer(noisy, noisy),
+            "covariance": (covariance + covariance.T) / 2 * (noisy[:, None] & noisy),
         }
 
     def maximizer(self, group: Group) -> Maximizer | None:

@@ -48,8 +48,10 @@ def _regressor_scatter(moments: Moments, width: int) -> FloatArray:
 
 def roots(matrices: FloatArray) -> tuple[FloatArray, FloatArray]:
     """R and Q with R.T @ R each matrix and Q.T @ Q an inverse, whatever the entries' units."""
-    scale = np.sqrt(np.diagonal(matrices, axis1=-2, axis2=-1).clip(0))
+    scale = np.sqrt(np.maximum(matrices.diagonal(0, -2, -1), 0.0))
     inverse = np.divide(1.0, scale, out=np.zeros(scale.shape), where=scale > 0)
+    if scale.shape[-1] == 1:
+        return scale[..., None], inverse[..., None]
     values, vectors = np.linalg.eigh(matrices * inverse[..., :, None] * inverse[..., None, :])
     kept = values > _RANK_TOLERANCE * values[..., -1:]
     lengths = np.sqrt(np.where(kept, values, 1.0))[..., None]
@@ -158,18 +160,22 @@ def _least_squares(equations: list[_Equations], size: int) -> FloatArray:
     """Not by the normal equations, which a regressor with a large offset would make singular."""
     from scipy import linalg, sparse
 
-    def matrix(part: _Equations) -> "sparse.csr_array":
+    targets, first = np.concatenate([part.targets for part in equations]), 0
+    entries = []
+    for part in equations:
         used = (part.unknowns >= 0) & (part.coefficients != 0)
-        entries = (part.coefficients[used], (np.nonzero(used)[0], part.unknowns[used]))
-        return sparse.csr_array(entries, shape=(len(part.targets), size))
-
-    design = sparse.vstack([matrix(part) for part in equations], format="csr")
-    targets = np.concatenate([part.targets for part in equations])
-    norms = np.sqrt(design.power(2).sum(axis=0))
-    scale = np.divide(1.0, norms, out=np.zeros(size), where=norms > 0)
-    design = design @ sparse.diags_array(scale)
-    if len(targets) * size <= _MAX_DENSE_DESIGN:
-        solution = linalg.lstsq(design.toarray(), targets, cond=1e-13, lapack_driver="gelsy")[0]
+        entries.append((part.coefficients[used], first + used.nonzero()[0], part.unknowns[used]))
+        first += len(part.targets)
+    values, rows, columns = map(np.concatenate, zip(*entries, strict=True))
+    if is_dense := len(targets) * size <= _MAX_DENSE_DESIGN:
+        design = np.bincount(rows * size + columns, values, first * size).reshape(first, size)
     else:
+        design = sparse.csr_array((values, (rows, columns)), shape=(first, size))
+    norms = np.sqrt((design * design).sum(axis=0))
+    scale = np.divide(1.0, norms, out=np.zeros(size), where=norms > 0)
+    if is_dense:
+        solution = linalg.lstsq(design * scale, targets, cond=1e-13, lapack_driver="gelsy")[0]
+    else:
+        design = design @ sparse.diags_array(scale)
         solution = sparse.linalg.lsmr(design, targets, atol=1e-13, btol=1e-13, conlim=0)[0]
     return np.asarray(solution * scale)

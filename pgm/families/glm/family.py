@@ -89,6 +89,10 @@ class GLM(Layered):
             return self.link == "logit"
         if ability == "linear_gaussian":
             return (self.distribution, self.link) == ("gaussian", "identity")
+        if ability == "stacked_gradient":
+            own = "log_prob", "gradient", "value_and_gradient"
+            is_plain = all(getattr(type(self), name) is getattr(GLM, name) for name in own)
+            return is_plain and not self._constant
         return super().has(ability)
 
     def init(
@@ -121,25 +125,38 @@ class GLM(Layered):
     ) -> list[Params]:
         if (
             len(sets) < 3
-            or self.distribution not in ("bernoulli", "poisson")
+            or self._output.dispersed
+            or not self._output.has_baseline
             or self._output.link is not None
             or type(self).update is not GLM.update
             or len(sets[0]["bias"]) != 1
             or (longest := max(len(y) for y, _, _ in rows)) * (1 + rows[0][1].shape[1]) > _SMALL_SET
         ):
             return super().updates(sets, rows)
+        # A softmax of two states is the logistic unit.
+        unit = output("bernoulli", None, True) if self.distribution == "softmax" else self._output
         targets, weights = np.zeros((2, len(sets), longest))
         x = np.zeros((len(sets), longest, rows[0][1].shape[1]))
         for at, (y, own, shares) in enumerate(rows):
-            targets[at, : len(y)] = self._output.targets(self._ordered(y), 1)[:, 0]
+            targets[at, : len(y)] = unit.targets(self._ordered(y), 1)[:, 0]
             x[at, : len(y)], weights[at, : len(y)] = own, shares
         with np.errstate(all="ignore"):
             start = np.vstack([_joined(params) for params in sets])
-            found, is_done = newton_steps(self._output, start, targets, x, weights)
+            found, is_done = newton_steps(unit, start, targets, x, weights)
         return [
             {**params, **_split(found[at, None])} if is_done[at] else self.update(params, *rows[at])
             for at, params in enumerate(sets)
         ]
+
+    def stacked_gradient(
+        self, sets: Params, y: Array, x: FloatArray, weights: FloatArray
+    ) -> tuple[float, Params]:
+        """`value_and_gradient` of several sets, whose positively weighted rows are stacked too."""
+        predictor, width = x @ sets["weights"].mT + sets["bias"][:, None], sets["bias"].shape[1]
+        targets = self._output.targets(self._ordered(y.reshape(weights.size, *y.shape[2:])), width)
+        log_probs, score = self._output.evaluate(predictor.reshape(weights.size, width), targets)
+        delta = score.reshape(predictor.shape).mT * weights[:, None]
+        return float(weights.ravel() @ log_probs), {"bias": delta.sum(axis=2), "weights": delta @ x}
 
     def regress(
         self,
@@ -204,7 +221,7 @@ class GLM(Layered):
                 )
                 for part in parts
             ]
-            fitted = {**start, **_split(np.vstack([each.coefficients for each in solutions]))}
+            fitted = {**start, **_split(np.concatenate([each.coefficients for each in solutions]))}
             if coupled and not self.baseline:
                 fitted["bias"] = fitted["bias"] - fitted["bias"].mean()
             if self._constant and not holds_dispersion:
@@ -319,7 +336,7 @@ class Softmax(GLM):
 
 
 def _joined(params: Params) -> FloatArray:
-    return np.column_stack([params["bias"], params["weights"]])
+    return np.concatenate([params["bias"][:, None], params["weights"]], axis=1)
 
 
 def _split(coefficients: FloatArray) -> dict[str, FloatArray]:

@@ -1,5 +1,6 @@
 """Iteratively reweighted least squares, with step halving and a pseudo-inverse."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations_with_replacement
@@ -13,6 +14,8 @@ from pgm.families.glm.layers import runs, some_rows
 from pgm.families.glm.outputs import Output
 
 _MAX_HALVINGS = 60
+#: A step that leaves less than this share of its promise has hardly changed the curvature.
+_SWIFT = 1e-4
 #: A direction with less than this share of the largest curvature is left alone.
 _MIN_CURVATURE = 1e-14
 #: This many rows for each coefficient measure the curvature to within about a tenth.
@@ -58,18 +61,23 @@ class Regression:
         """
         starts, sampled = self._starts(start)
         scores = [self._score(candidate) for candidate in starts]
-        best = int(np.argmax(np.nan_to_num([fit for fit, _ in scores], nan=-np.inf)))
+        heights = [-np.inf if math.isnan(fit) else fit for fit, _ in scores]
+        best = heights.index(max(heights))
         coefficients, (fit, gradient) = starts[best], scores[best]
         rows = 0.0 if self.output.dispersed else float(self.weights.sum())
         promise, path, converged, diverges = np.inf, [fit], False, False
         # A Gaussian's or gamma's expected information, under its usual link, never changes.
         is_constant = self.output.dispersed and self.output.link is None
         exact: Any = None
-        while len(path) <= max_iter and np.isfinite(fit) and not (converged and tol):
+        while len(path) <= max_iter and math.isfinite(fit) and not (converged and tol):
             if sampled is not None and np.sum((gradient @ sampled) ** 2) > 0.1 * promise:
                 sampled = None
-            if sampled is None and (exact is None or not is_constant):
-                exact = self.inverse(coefficients)[0]
+            enough = tol * (abs(fit) + rows)
+            if sampled is None and not (is_constant and exact is not None):
+                # The last curvature serves to see that a fast descent has ended.
+                left = np.inf if exact is None else ((gradient @ exact) ** 2).sum()
+                if not left < min(enough, _SWIFT * promise):
+                    exact = self.inverse(coefficients)[0]
             root = exact if sampled is None else sampled
             pull = gradient @ root
             step, before = (root @ pull).reshape(coefficients.shape), promise
@@ -78,7 +86,6 @@ class Regression:
             if 0.05 * before < promise < max(1e-9, 100 * tol) * rows and not self.decay:
                 # Near a maximum, steps shrink fast. Towards infinity they keep their length.
                 diverges = diverges or np.abs(self._predictor(step, slice(None))).max() > 0.05
-            enough = tol * (abs(fit) + rows)
             if sampled is not None and before < np.inf and promise**2 < enough * before:
                 # At the steady rate seen so far this step is the last, and too short to go wrong.
                 coefficients, converged = coefficients + step, True
@@ -95,7 +102,7 @@ class Regression:
             if scored[0] >= fit:
                 coefficients, (fit, gradient) = trial, scored
                 path[-1] = fit
-        deviance = -2 * path[-1] - self.decay * float(np.sum(coefficients[:, 1:] ** 2))
+        deviance = -2 * path[-1] - self.decay * float((coefficients[:, 1:] ** 2).sum())
         return Solution(coefficients, deviance, path, converged, bool(diverges))
 
     def _starts(self, start: FloatArray | None) -> tuple[list[FloatArray], FloatArray | None]:
@@ -154,10 +161,8 @@ class Regression:
         """About this mean, a constant column is exactly zero and an offset costs no digits."""
         rows, shares = some_rows(self.x, self.weights)
         origin = rows[0] + shares @ (rows - rows[0])
-        is_offset = np.abs(origin) > np.ptp(rows, axis=0)
-        return np.asarray(
-            origin * (self.intercept and (is_offset.any() or len(self.x) < _MANY_ROWS))
-        )
+        is_worth = len(self.x) < _MANY_ROWS or (np.abs(origin) > np.ptp(rows, axis=0)).any()
+        return np.asarray(origin * (self.intercept and is_worth))
 
     def inverse(self, coefficients: FloatArray) -> tuple[FloatArray, BoolArray]:
         """R such that R @ R.T inverts the information, and which coefficients it leaves free."""
@@ -165,15 +170,17 @@ class Regression:
         information = self._information(coefficients, origin).reshape(k * width, k * width)
         if not np.isfinite(information).all():
             raise DataError("The squares of the regressors or targets overflow. Scale them down.")
-        information += np.diag(np.tile(self.decay * (np.arange(width) > 0), k))
-        scale = np.sqrt(np.diag(information).clip(0))
+        if self.decay:
+            information.flat[:: k * width + 1] += self.decay * (np.arange(k * width) % width > 0)
+        scale = np.sqrt(np.maximum(information.diagonal(), 0.0))
         scale[scale < 1e-150] = np.inf
         values, vectors = np.linalg.eigh(information / scale / scale[:, None])
         kept = values > _MIN_CURVATURE * len(values) * values[-1]
+        rank = np.count_nonzero(kept)
         root = vectors[:, kept] / np.sqrt(values[kept]) / scale[:, None]
-        root = root.reshape(k, width, kept.sum())
+        root = root.reshape(k, width, rank)
         root[:, 0] -= origin @ root[:, 1:]
-        if kept.all():
+        if rank == len(kept):
             return root.reshape(k * width, -1), np.zeros((k, width), dtype=bool)
         free = (vectors[:, ~kept] ** 2).sum(axis=1).reshape(k, width) > 1e-6
         # So is the bias, if a free direction would need it to make up for the shift of origin.
@@ -182,13 +189,13 @@ class Regression:
         )
         shift, size = null[:, 0] - origin @ null[:, 1:], np.abs(origin) @ np.abs(null[:, 1:])
         free[:, 0] = (np.abs(shift) > 1e-6 * size + 1e-9 / scale[::width, None]).any(axis=1)
-        return root.reshape(k * width, kept.sum()), free
+        return root.reshape(k * width, rank), free
 
     def _information(self, coefficients: FloatArray, origin: FloatArray) -> FloatArray:
         """About `origin`, and in the lower triangle only."""
         k, width = coefficients.shape
         total = np.zeros((k, width, k, width))
-        is_shifted = origin.any()
+        is_shifted = np.count_nonzero(origin)
         for run in runs(len(self.x), 2 * width + k * k):
             curvature = self.output.information(self._predictor(coefficients, run))
             curvature *= self.weights[run, None, None]
@@ -196,10 +203,10 @@ class Regression:
             for column, row in combinations_with_replacement(range(k), 2):
                 # On the diagonal, equal operands let BLAS do half the work.
                 weights = curvature[:, row, column]
-                factors = np.sqrt(weights.clip(0)) if row == column else weights
+                factors = np.sqrt(np.maximum(weights, 0.0)) if row == column else weights
                 scaled = x * factors[:, None]
                 part = total[row, :, column]
-                part[1:, 1:] += scaled.T @ (scaled if row == column else x)
+                part[1:, 1:] += scaled.T.dot(scaled if row == column else x)
                 if self.intercept:
                     part[0, 0] += weights.sum()
                     part[1:, 0] += (edge := weights @ x)

@@ -1,12 +1,12 @@
 """What a GLM and an MLP share: layers of units, ended by a distribution, and backpropagation."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from pgm.arrays import Array, FloatArray, is_sparse
-from pgm.families.glm.outputs import Output
+from pgm.families.glm.outputs import Output, halves
 from pgm.families.on_states import OnOff
 from pgm.graph.family import Given, Params, Signature
 from pgm.graph.parameters import Shape
@@ -41,10 +41,12 @@ ACTIVATIONS = {
 }
 
 
-def runs(rows: int, width: int) -> Iterator[slice]:
+def runs(rows: int, width: int) -> list[slice]:
     """Slices that cover `rows` rows, each of which needs `width` numbers."""
-    length = max(_RUN_ENTRIES // max(width, 1), 64)
-    return (slice(first, first + length) for first in range(0, max(rows, 1), length))
+    if rows * width <= _RUN_ENTRIES:
+        return [slice(None)]
+    length = max(_RUN_ENTRIES // width, 64)
+    return [slice(first, first + length) for first in range(0, rows, length)]
 
 
 class Layered(OnOff):
@@ -101,9 +103,10 @@ class Layered(OnOff):
 
     def log_prob(self, params: Params, y: Array, x: FloatArray) -> FloatArray:
         log_probs = np.empty(len(x))
+        logs = np.log(_dispersion(params))[None] if self._constant else None
         for run in self._runs(params, x):
-            outputs = self._forward(params, x[run])[-1]
-            log_probs[run] = self._output.evaluate(outputs, self._targets(params, y[run]))[0]
+            outputs, targets = self._layer_values(params, x[run])[-1], self._targets(params, y[run])
+            log_probs[run] = self._output.evaluate(outputs, targets, logs)[0]
         return log_probs
 
     def state_log_probs(self, params: Params, x: FloatArray) -> FloatArray:
@@ -152,23 +155,39 @@ class Layered(OnOff):
         self, params: Params, y: Array, x: FloatArray, weights: FloatArray
     ) -> tuple[float, Params]:
         """The weighted log-likelihood, and its gradient by backpropagation."""
-        total, gradient = 0.0, _zeros_like(params)
-        slope = ACTIVATIONS[self._activation_name].slope
-        for run in self._runs(params, x):
-            *values, outputs = self._forward(params, x[run])
-            log_probs, score = self._output.evaluate(outputs, self._targets(params, y[run]))
-            total += float(weights[run] @ np.where(weights[run] != 0, log_probs, 0.0))
-            delta = score * weights[run, None]
-            if self._constant:
-                delta, by_log = np.hsplit(delta, 2)
-                gradient["dispersion"] += by_log.sum(axis=0) / _dispersion(params)
-            for depth, (bias, matrix) in reversed(list(enumerate(self._layers))):
-                gradient[bias] += np.ones(len(delta)) @ delta
-                gradient[matrix] += delta.T @ values[depth]
-                if depth:
-                    delta = (params[matrix].T @ delta.T).T
-                    delta *= slope(values[depth])
-        return total, gradient
+        first, *rest = self._runs(params, x)
+        total, gradient = self._backpropagate(params, y[first], x[first], weights[first])
+        for run in rest:
+            value, parts = self._backpropagate(params, y[run], x[run], weights[run])
+            total += value
+            for name, part in parts.items():
+                gradient[name] += part
+        return total, {
+            name: gradient[name] if name in gradient else np.zeros(block.shape)
+            for name, block in params.items()
+        }
+
+    def _backpropagate(
+        self, params: Params, y: Array, x: FloatArray, weights: FloatArray
+    ) -> tuple[float, dict[str, FloatArray]]:
+        *values, outputs = self._layer_values(params, x)
+        logs = np.log(_dispersion(params))[None] if self._constant else None
+        log_probs, score = self._output.evaluate(outputs, self._targets(params, y), logs)
+        if np.count_nonzero(weights) < len(weights):
+            log_probs = np.where(weights != 0, log_probs, 0.0)
+        gradient, delta = {}, score * weights[:, None]
+        if self._constant:
+            delta, by_log = halves(delta)
+            gradient["dispersion"] = by_log.sum(axis=0) / _dispersion(params)
+        slope, ones = ACTIVATIONS[self._activation_name].slope, np.ones(len(delta))
+        for bias, matrix in reversed(self._layers):
+            below = values.pop()
+            gradient[bias], gradient[matrix] = ones.dot(delta), delta.T @ below
+            if values:
+                # `dot` takes a product of one column and one row to BLAS, and `@` does not.
+                delta = params[matrix].T.dot(delta.T).T
+                delta *= slope(below)
+        return float(weights.dot(log_probs)), gradient
 
     def hessian_vector(
         self, params: Params, direction: Params, y: Array, x: FloatArray, weights: FloatArray
@@ -187,7 +206,7 @@ class Layered(OnOff):
             curvature = self._output.curvature(outputs, targets)
             change = np.einsum("nij,nj->ni", curvature, output_move) * -weights[run, None]
             if self._constant:
-                (delta, by_log), (change, log_change) = np.hsplit(delta, 2), np.hsplit(change, 2)
+                (delta, by_log), (change, log_change) = halves(delta), halves(change)
                 moved = (log_change - by_log * relative).sum(axis=0)
                 product["dispersion"] += moved / _dispersion(params)
             for depth, (bias, matrix) in reversed(list(enumerate(self._layers))):
@@ -212,7 +231,8 @@ class Layered(OnOff):
             roots *= np.sqrt(weights[run, None, None])
             blocks = self._backward_rows(params, values, roots)[0]
             count = roots.shape[0] * roots.shape[1]
-            rows = np.hstack([blocks[name].reshape(count, params[name].size) for name in params])
+            parts = [blocks[name].reshape(count, params[name].size) for name in params]
+            rows = np.concatenate(parts, axis=1)
             total += rows.T @ rows
         return total
 
@@ -240,7 +260,7 @@ class Layered(OnOff):
         """Backpropagate (n, r, outputs) by row: to each block, and to the first layer's sums."""
         blocks = {}
         if self._constant:
-            delta, by_log = np.split(delta, 2, axis=2)
+            delta, by_log = halves(delta)
             blocks["dispersion"] = by_log / _dispersion(params)
         slope = ACTIVATIONS[self._activation_name].slope
         for depth, (bias, matrix) in reversed(list(enumerate(self._layers))):
@@ -256,16 +276,20 @@ class Layered(OnOff):
 
     def _forward(self, params: Params, x: FloatArray) -> list[FloatArray]:
         """The input of each layer, then the distribution's `outputs`."""
+        *values, outputs = self._layer_values(params, x)
+        if self._constant:
+            logs = np.log(_dispersion(params))[None].repeat(len(outputs), axis=0)
+            outputs = np.concatenate([outputs, logs], axis=1)
+        return [*values, outputs]
+
+    def _layer_values(self, params: Params, x: FloatArray) -> list[FloatArray]:
         values, apply = [self._standardized(x)], ACTIVATIONS[self._activation_name].apply
         for depth, (bias, matrix) in enumerate(self._layers):
             # With each unit's values together in memory, products and the softmax are faster.
             below, own = values[-1], params[matrix]
-            sums = (own @ below.T).T if self._hidden else below @ own.T
+            sums = own.dot(below.T).T if self._hidden else below @ own.T
             sums += params[bias]
             values.append(apply(sums) if depth < len(self._hidden) else sums)
-        if self._constant:
-            logs = np.broadcast_to(np.log(_dispersion(params)), values[-1].shape)
-            values[-1] = np.hstack([values[-1], logs])
         return values
 
     def _forward_moves(
@@ -282,7 +306,8 @@ class Layered(OnOff):
         return moves
 
     def _outputs(self, params: Params, x: FloatArray) -> FloatArray:
-        return np.concatenate([self._forward(params, x[run])[-1] for run in self._runs(params, x)])
+        parts = [self._forward(params, x[run])[-1] for run in self._runs(params, x)]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def _mean_and_dispersion(
         self, params: Params, x: FloatArray
@@ -308,9 +333,9 @@ class Layered(OnOff):
             return y
         return 1 - y if y.ndim == 1 else y[:, ::-1]
 
-    def _runs(self, params: Params, x: FloatArray, extra: int = 0) -> Iterator[slice]:
+    def _runs(self, params: Params, x: FloatArray, extra: int = 0) -> list[slice]:
         if is_sparse(x):
-            return iter([slice(None)])
+            return [slice(None)]
         return runs(len(x), x.shape[1] + sum(self._hidden) + self._width(params) + extra)
 
     def _null_dispersion(self, bias: FloatArray, y: Array, weights: FloatArray) -> FloatArray:
@@ -351,8 +376,7 @@ def _zeros_like(params: Params) -> dict[str, FloatArray]:
 
 def _square_roots(matrices: FloatArray) -> FloatArray:
     """R with R.T @ R equal to each positive semi-definite matrix."""
-    eye = np.eye(matrices.shape[-1])
-    if not (matrices * (1 - eye)).any():
-        return np.asarray(np.sqrt(matrices.clip(0)))
+    if np.count_nonzero(matrices) == np.count_nonzero(matrices.diagonal(0, 1, 2)):
+        return np.asarray(np.sqrt(np.maximum(matrices, 0.0)))
     values, vectors = np.linalg.eigh(matrices)
     return np.asarray(vectors.mT * np.sqrt(values.clip(0))[:, :, None])

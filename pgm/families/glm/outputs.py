@@ -14,6 +14,8 @@ from pgm.families.glm.links import LINKS, MAX_EXPONENT, Link, bounded_exp
 from pgm.graph.family import Signature
 from pgm.graph.variables import Count, Discrete, Real, Variable
 
+_LOG_2_PI = float(np.log(2 * np.pi))
+
 
 class Output:
     """An exponential family in each entry of the child: log p = fit / dispersion + the rest."""
@@ -55,18 +57,25 @@ class Output:
             diagonal = diagonal - self._fit(natural, targets)[1] * bend
         return _diagonals(np.nan_to_num(diagonal) if self.link else diagonal)
 
-    def evaluate(self, outputs: FloatArray, targets: FloatArray) -> tuple[FloatArray, FloatArray]:
-        """The (n,) log densities, and their derivative by each output."""
+    def evaluate(
+        self, outputs: FloatArray, targets: FloatArray, log_dispersion: FloatArray | None = None
+    ) -> tuple[FloatArray, FloatArray]:
+        """The (n,) log densities, and their derivative by each output.
+
+        If all rows have one (1, k) `log_dispersion`, `outputs` may leave it out.
+        """
         if not self.dispersed:
             fit, score = self.fit(outputs, targets)
-            return (fit + self._base(targets)).sum(axis=1), score
-        predictor, log_dispersion = np.hsplit(outputs, 2)
-        fit, score = self.fit(predictor, targets)
+            return _row_sums(fit + self._base(targets)), score
+        if log_dispersion is None:
+            outputs, log_dispersion = halves(outputs)
+            log_dispersion = _distinct_rows(log_dispersion)
+        fit, score = self.fit(outputs, targets)
         precision = bounded_exp(-log_dispersion)
         scaled = fit * precision
-        rest, rest_slope = self._normalizer(_distinct_rows(log_dispersion))
-        log_prob = (scaled + rest + self._base(targets)).sum(axis=1)
-        return log_prob, np.hstack([score * precision, rest_slope - scaled])
+        rest, rest_slope = self._normalizer(log_dispersion)
+        log_prob = _row_sums(scaled + rest + self._base(targets))
+        return log_prob, np.concatenate([score * precision, rest_slope - scaled], axis=1)
 
     def saturated(self, targets: FloatArray, weights: FloatArray) -> float:
         """The log-likelihood at a deviance of zero, if there is no dispersion."""
@@ -76,7 +85,7 @@ class Output:
         """Minus the second derivative of log p by the outputs; with no targets, its expectation."""
         if not self.dispersed:
             return self.information(outputs, targets)
-        predictor, log_dispersion = np.hsplit(outputs, 2)
+        predictor, log_dispersion = halves(outputs)
         precision, k = bounded_exp(-log_dispersion), predictor.shape[1]
         log_dispersion = _distinct_rows(log_dispersion)
         total = np.zeros((len(outputs), 2 * k, 2 * k))
@@ -87,13 +96,14 @@ class Output:
             fit, score = self.fit(predictor, targets)
             scaled = fit * precision
             total[:, k:, :k] = total[:, :k, k:] = _diagonals(score * precision)
-        total[:, k:, k:] = _diagonals(-scaled - self._normalizer_bend(log_dispersion))
+        own = np.arange(k, 2 * k)
+        total[:, own, own] = -scaled - self._normalizer_bend(log_dispersion)
         return total
 
     def response(self, predictor: FloatArray) -> FloatArray:
         """The mean of the targets."""
         natural = self.link.forward(predictor)[0] if self.link else predictor
-        if np.isnan(natural).any():
+        if np.count_nonzero(np.isnan(natural)):
             row = int(np.isnan(natural).any(axis=1).argmax())
             raise DataError(
                 f"Row {row}: the {self.link_name} link gives the {self.name} distribution no valid "
@@ -135,7 +145,7 @@ class Output:
         """The part of log p that has no parameter."""
         return 0.0
 
-    def _normalizer(self, log_dispersion: FloatArray) -> tuple[FloatArray, FloatArray]:
+    def _normalizer(self, log_dispersion: FloatArray) -> tuple[FloatArray, Any]:
         """The part of log p that has only the dispersion, and its derivative by the log of that."""
         raise NotImplementedError
 
@@ -165,8 +175,8 @@ class Gaussian(Output):
     def _natural(self, total: FloatArray, weight: float) -> FloatArray:
         return total / (weight or 1.0)
 
-    def _normalizer(self, log_dispersion: FloatArray) -> tuple[FloatArray, FloatArray]:
-        return -0.5 * (np.log(2 * np.pi) + log_dispersion), np.full_like(log_dispersion, -0.5)
+    def _normalizer(self, log_dispersion: FloatArray) -> tuple[FloatArray, Any]:
+        return -0.5 * (_LOG_2_PI + log_dispersion), -0.5
 
 
 class Bernoulli(Output):
@@ -234,15 +244,19 @@ class Categorical(Output):
         share = self._mean(predictor)[:, self._first :]
         return _diagonals(share) - share[:, :, None] * share[:, None, :]
 
-    def evaluate(self, outputs: FloatArray, targets: FloatArray) -> tuple[FloatArray, FloatArray]:
-        fit, score = self.fit(outputs, targets)
+    def evaluate(
+        self, outputs: FloatArray, targets: FloatArray, log_dispersion: FloatArray | None = None
+    ) -> tuple[FloatArray, FloatArray]:
+        fit, score = self._fit(outputs, targets)
         return fit[:, 0], score
 
     def variance(self, mean: FloatArray) -> FloatArray:
         return mean * (1 - mean)
 
     def draw(self, mean: FloatArray, dispersion: Any, rng: np.random.Generator) -> Array:
-        return draw_states(mean, rng)
+        if mean.shape[1] != 2:
+            return draw_states(mean, rng)
+        return np.asarray(mean[:, 0] <= rng.random(len(mean)), dtype=np.int64)
 
     def _logits(self, natural: FloatArray) -> FloatArray:
         """(states, n) logits less their largest. States come first, as NumPy reduces rows fast."""
@@ -348,7 +362,7 @@ class Gamma(Poisson):
         shape = bounded_exp(-log_dispersion)
         # For a large shape the exact terms cancel, and Stirling's series is the more accurate.
         large = shape > 1e4
-        stirling = -0.5 * (np.log(2 * np.pi) + log_dispersion) - 1 / (12 * shape)
+        stirling = -0.5 * (_LOG_2_PI + log_dispersion) - 1 / (12 * shape)
         value = np.where(large, stirling, -shape * (log_dispersion + 1) - gammaln(shape))
         slope = np.where(large, -0.5 - 1 / (12 * shape), shape * (log_dispersion + digamma(shape)))
         return value, slope
@@ -379,8 +393,18 @@ def output(distribution: str, link: str | None, baseline: bool) -> Output:
     return {kind.name: kind for kind in (Gaussian, Bernoulli, Poisson, Gamma)}[distribution](link)
 
 
+def halves(outputs: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """The predictors' part of the last axis, and the log dispersions'."""
+    width = outputs.shape[-1] // 2
+    return outputs[..., :width], outputs[..., width:]
+
+
+def _row_sums(entries: FloatArray) -> FloatArray:
+    return entries[:, 0] if entries.shape[1] == 1 else entries.sum(axis=1)
+
+
 def _diagonals(rows: FloatArray) -> FloatArray:
-    return rows[:, :, None] * np.eye(rows.shape[1])
+    return rows[:, :, None] * (np.eye(rows.shape[1]) if rows.shape[1] != 1 else 1.0)
 
 
 def _distinct_rows(values: FloatArray) -> FloatArray:

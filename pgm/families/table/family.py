@@ -92,8 +92,9 @@ class Table(Family):
         # Staying put half the time removes any period. Squaring never subtracts, so the result is
         # accurate even where states all but never communicate.
         power = (transition + np.eye(states)) / 2
-        for _ in range(_MAX_SQUARINGS):
-            previous, power = power, power @ power
+        for _ in range(_MAX_SQUARINGS // 4):
+            for _ in range(4):
+                previous, power = power, power.dot(power)
             power /= power.sum(axis=1, keepdims=True)
             if (np.abs(power - previous) <= 1e-14 * power).all():
                 break

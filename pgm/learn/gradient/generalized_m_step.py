@@ -64,5 +64,5 @@ def ascend(
             is_tiny = 0 < np.abs(start[~packing.is_log]).max(initial=0.0) < _ODD_SIZE**-1.5
             if is_tiny or (sizes > _ODD_SIZE).any():
                 units = target.units(start, height, cases)
-        with_scipy(target, start, "L-BFGS-B", steps, tol, keep_best, units)
+        with_scipy(target, start, "L-BFGS-B", steps, tol, keep_best, units, persists=False)
     return model if best is start else packing.unpack(best)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,6 +15,9 @@ from pgm.graph.differences import DIFFERENCE_STEP
 from pgm.graph.model import Model
 from pgm.learn.gradient.transforms import ElementwiseTransform, RootTransform, Transform, transform
 from pgm.lower.parameters import ParameterLayout
+
+#: Coordinates whose squares sum to less than this overflow in no transform.
+_SAFE_SQUARES = 1e200
 
 
 class Packing:
@@ -145,12 +149,18 @@ class Packing:
 
     def unpack(self, vector: ArrayLike) -> Model:
         """The model at these coordinates. Raises `ModelError` if there is none."""
-        graph, blocks = self.model.graph, self.blocks(np.array(vector, dtype=np.float64))
-        if graph.derived:
-            return self.model.with_parameters(blocks)
-        for key, value in blocks.items():
-            graph.blocks[key].check(value)
-        return self.model.with_valid(blocks)
+        graph, blocks = self.model.graph, self.blocks(point := np.array(vector, dtype=np.float64))
+        for key in self._unbounded if np.vdot(point, point) < _SAFE_SQUARES else blocks:
+            graph.blocks[key].check(blocks[key])
+        model = self.model.with_valid(blocks)
+        return model.with_parameters({}) if graph.derived else model
+
+    @cached_property
+    def _unbounded(self) -> list[str]:
+        """The blocks that finite coordinates can take out of their range."""
+        blocks = self.model.graph.blocks
+        plain = (k for k, own in self.transforms.items() if isinstance(own, ElementwiseTransform))
+        return [key for key in plain if blocks[key].constraint == "covariance"]
 
     def blocks(self, vector: ArrayLike) -> dict[str, FloatArray]:
         """The unchecked values, at these coordinates, of the blocks that have any."""
@@ -179,8 +189,13 @@ class Packing:
             # One difference moves all of a transition's starts.
             bound = (b for n in derived if derived[n] == transition for b in bindings[n].values())
             flows = {b.key: gradients[b.key] for b in bound if b.key in gradients}
-            for key in self._keys_of(transition) if flows else ():
-                vector[self.slices[key]] += self._through_start(model, key, flows)
+            exact = _start_gradients(model, transition, flows)
+            for key in dict.fromkeys(self._keys_of(transition) if flows else ()):
+                vector[self.slices[key]] += (
+                    self.transforms[key].pull_back(model.parameters[key], exact[key])
+                    if exact
+                    else self._through_start(model, key, flows)
+                )
         return vector
 
     def _keys_of(self, factor: int) -> list[str]:
@@ -205,6 +220,31 @@ class Packing:
 
         steps = np.diag(DIFFERENCE_STEP * np.abs(centre).clip(1))
         return np.array([(along_flows(s) - along_flows(-s)) / (2 * s.sum()) for s in steps])
+
+
+def _start_gradients(
+    model: Model, transition: int, flows: Mapping[str, FloatArray]
+) -> dict[str, FloatArray]:
+    """By entry, the gradient that reaches a transition through its starts, if its family has it."""
+    graph = model.graph
+    factor, totals = graph.factors[transition], dict[str, Any]()
+    family: Any = factor.family
+    if not family.has("start_gradient") or factor.set_count > 1:
+        return totals
+    by_step = {
+        graph.factors[start].lag: {
+            name: flows.get(key, np.zeros(graph.blocks[key].shape))
+            for name, (key, _) in graph.bindings[start].items()
+        }
+        for start, source in graph.derived.items()
+        if source == transition
+    }
+    parts = family.start_gradient(
+        model.sets(transition), [v.lag for v in factor.scope[:-1]], by_step
+    )
+    for name, (key, _) in graph.bindings[transition].items():
+        totals[key] = totals.get(key, 0.0) + parts[name].reshape(graph.blocks[key].shape)
+    return totals
 
 
 def checked_keys(model: Model, keys: Iterable[str] | None) -> list[str]:

@@ -1,5 +1,6 @@
 """Iterations that raise a target. Each reports every step, and returns why it stopped."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any, Literal, TypeAlias
 
@@ -15,6 +16,10 @@ Report: TypeAlias = Callable[[FloatArray, float], bool]
 _MAX_DAMPING = 1e12
 
 
+class _Stalled(Exception):
+    """Leaves one of SciPy's line searches."""
+
+
 def with_scipy(
     target: Target,
     start: FloatArray,
@@ -24,23 +29,28 @@ def with_scipy(
     report: Report,
     units: FloatArray | float = 1.0,
     weight: float = 1.0,
+    persists: bool = True,
 ) -> Stop:
     """Run one of SciPy's line-search methods until five steps in a row gain less than `tol`.
 
-    SciPy sees the coordinates over `units`, and the target over `weight`.
+    SciPy sees the coordinates over `units`, and the target over `weight`. Unless it `persists`, it
+    also ends where a line search fails on a step that promised less than `tol`.
     """
     from scipy.optimize import minimize
 
     height = -np.inf
     slope = np.zeros_like(start)
+    here, here_slope = start / units, slope
     steps = small_steps = 0
     reason: Stop | None = None
 
     def loss(point: FloatArray) -> tuple[float, FloatArray]:
-        nonlocal height, slope
+        nonlocal height, slope, here_slope
         value, gradient = target.trial(point * units)
         if height == -np.inf:
-            height = value
+            height, here_slope = value, gradient * units / weight
+        elif not persists and value <= height and here_slope @ (point - here) * weight < tol:
+            raise _Stalled
         if value == -np.inf:
             # SciPy's line searches back away from a wall, but give up at an infinity.
             return (abs(height) - height) / weight + 1, slope
@@ -48,10 +58,10 @@ def with_scipy(
         return -value / weight, -slope
 
     def after_step(intermediate_result: Any) -> None:
-        nonlocal height, steps, small_steps, reason
+        nonlocal height, steps, small_steps, reason, here, here_slope
         reached = -float(intermediate_result.fun) * weight
         gain, height = reached - height, reached
-        steps += 1
+        steps, here, here_slope = steps + 1, intermediate_result.x.copy(), slope
         small_steps = small_steps + 1 if gain < tol else 0
         if report(intermediate_result.x * units, height):
             reason = "stopped"
@@ -63,7 +73,7 @@ def with_scipy(
     options: dict[str, float] = {"maxiter": max_iter, "gtol": 0.0}
     if method == "L-BFGS-B":
         options |= {"ftol": 0.0, "maxls": 50, "maxfun": 50 * max_iter + 50}
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), contextlib.suppress(_Stalled):
         minimize(loss, start / units, jac=True, method=method, callback=after_step, options=options)
     return reason or ("max_iter" if steps >= max_iter else "stalled")
 

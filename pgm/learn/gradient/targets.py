@@ -1,5 +1,6 @@
 """Functions of a packed vector that the optimizers and samplers work on."""
 
+import math
 from collections.abc import Callable
 from functools import cache, partial
 
@@ -67,7 +68,7 @@ class Target:
                 value, gradient = self.at_model(point, self.packing.unpack(point))
             except INFEASIBLE:
                 return -np.inf, np.zeros(self.packing.size)
-            if np.isfinite(value) and np.isfinite(gradient).all():
+            if math.isfinite(value) and np.isfinite(gradient).all():
                 return value, gradient
         return -np.inf, np.zeros(self.packing.size)
 
@@ -75,7 +76,7 @@ class Target:
         """The unchecked value and gradient, at a point whose model is at hand."""
         pull = self.precisions * point
         value, gradients = self._likelihood(model)
-        value += self._add_priors(model, gradients) - float(pull @ point) / 2
+        value += self._add_priors(model, gradients) - float(pull.dot(point)) / 2
         return value, self.packing.pull_back(model, gradients) - pull
 
     def trial(self, vector: ArrayLike) -> tuple[float, FloatArray]:

@@ -35,7 +35,7 @@ class Transform:
         self.slots[self._free] = self._slots
         #: Which coordinates are logarithms, and so have no units.
         self.is_log: BoolArray = np.full(self.size, self.logarithmic)
-        self._is_plain = np.array_equal(self.slots, np.arange(start.size))
+        self._is_plain = self.size == start.size and bool((first[1:] > first[:-1]).all())
 
     def pack(self, value: FloatArray) -> FloatArray:
         raise NotImplementedError
@@ -86,7 +86,8 @@ class ElementwiseTransform(Transform):
         return 0.0
 
     def pull_back(self, value: FloatArray, gradient: FloatArray) -> FloatArray:
-        return self.gather(gradient * self.slope(value))
+        is_identity = type(self) is ElementwiseTransform
+        return self.gather(gradient if is_identity else gradient * self.slope(value))
 
 
 class LogTransform(ElementwiseTransform):
@@ -161,11 +162,14 @@ class SimplexTransform(Transform):
     """
 
     def __init__(self, block: Block, start: FloatArray, free: BoolArray, groups: IntArray) -> None:
-        rows = np.arange(start.size).reshape(start.shape) // start.shape[-1]
-        pairs = np.unique(np.stack([groups[free], rows[free]]), axis=1)[0]
-        self._common = free & np.isin(groups, pairs[1:][np.diff(pairs) == 0])
-        self._own = free & ~self._common
         self._groups, self._is_tied = groups, block.index is not None
+        self._common = np.zeros(free.shape, dtype=bool)
+        if self._is_tied:
+            rows = np.arange(start.size).reshape(start.shape) // start.shape[-1]
+            pairs = np.unique(np.stack([groups[free], rows[free]]), axis=1)[0]
+            self._common = free & np.isin(groups, pairs[1:][np.diff(pairs) == 0])
+        self._own = free & ~self._common
+        self._is_whole = bool(self._own.all())
         self._has_own = self._own.any(axis=-1, keepdims=True)
         self._mass = 1 - np.where(free, 0, start).sum(axis=-1, keepdims=True)
         # The last candidate of each row is its reference, whose log ratio is zero.
@@ -190,6 +194,8 @@ class SimplexTransform(Transform):
 
     def unpack(self, vector: FloatArray) -> FloatArray:
         odds = np.exp(self.spread(vector.clip(-_MAX_LOG, _MAX_LOG)))
+        if self._is_whole:
+            return np.asarray(odds / odds.sum(axis=-1, keepdims=True))
         common, own = odds * self._common, odds * self._own
         total = common.sum(axis=-1, keepdims=True) + self._has_own
         shares = common + own / (own.sum(axis=-1, keepdims=True) + ~self._has_own)
@@ -197,6 +203,10 @@ class SimplexTransform(Transform):
         return np.where(self._common | self._own, moved, self.start)
 
     def pull_back(self, value: FloatArray, gradient: FloatArray) -> FloatArray:
+        if self._is_whole:
+            flow, share = value * gradient, value / value.sum(axis=-1, keepdims=True)
+            return self.gather(flow - share * flow.sum(axis=-1, keepdims=True))
+
         def centred(among: BoolArray) -> FloatArray:
             mass = np.where(among, value, 0.0)
             flow = mass * np.where(among, gradient, 0.0)

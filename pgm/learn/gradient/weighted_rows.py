@@ -1,18 +1,21 @@
 """The log-likelihood of an E-step's weighted rows, and its derivatives by block."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from pgm.arrays import FloatArray, is_sparse
+from pgm.arrays import Array, FloatArray, is_sparse
 from pgm.graph.factors import Factor
 from pgm.graph.family import Family, Params
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model, one_set
 from pgm.graph.statistics import Batch, Counts, Expectations, Moments, Statistics
 from pgm.graph.variables import Discrete
+
+_SMALL_BATCH = 8192
 
 
 def merged_batches(factor: Factor, statistics: Statistics) -> list[Batch]:
@@ -27,6 +30,8 @@ def merged_batches(factor: Factor, statistics: Statistics) -> list[Batch]:
         (factor.family.soft_targets or sparse) and isinstance(factor.signature.child, Discrete)
     ):
         return batches
+    if len({batch.set for batch in batches}) == len(batches):
+        return batches
     alike: dict[tuple[Any, ...], list[Batch]] = {}
     for batch in batches:
         memory = (id(batch.x),) if sparse else (batch.x.ctypes.data, batch.x.shape, batch.x.strides)
@@ -39,9 +44,9 @@ def _softened(batches: list[Batch], states: tuple[int, ...]) -> Batch:
     first = batches[0]
     if len(batches) == 1:
         return first
-    counts = np.zeros((len(first.x), *states))
+    counts, rows = np.zeros((len(first.x), *states)), np.arange(len(first.x))
     for batch in batches:
-        counts[np.arange(len(counts)), *np.atleast_2d(batch.y.T)] += batch.weights
+        counts[rows, *np.atleast_2d(batch.y.T)] += batch.weights
     counts = counts.reshape(len(counts), math.prod(states))
     totals = counts.sum(axis=1)
     counts /= np.where(totals > 0, totals, 1.0)[:, None]
@@ -50,9 +55,9 @@ def _softened(batches: list[Batch], states: tuple[int, ...]) -> Batch:
 
 def _with_weight(batch: Batch) -> Batch:
     """Without its rows of weight zero, whose log density may be minus infinity."""
-    kept = batch.weights != 0
-    if kept.all():
+    if np.count_nonzero(batch.weights) == len(batch.weights):
         return batch
+    kept = batch.weights != 0
     return Batch(batch.set, batch.y[kept], batch.x[kept], batch.weights[kept])
 
 
@@ -107,26 +112,28 @@ class WeightedRows:
         return (
             self._tables_value(model)
             + self._add_moments(model, {})
+            + self._add_stacks(model, {})
             + sum(
                 float(
                     batch.weights @ self.graph.factors[n].family.log_prob(params, batch.y, batch.x)
                 )
-                for n, params, batch in self.each(model)
+                for n, params, batch in self.each(model, self._stacks)
             )
         )
 
     def gradient(self, model: Model) -> dict[str, FloatArray]:
         gradients = self._tables_gradient(model)
         self._add_moments(model, gradients)
-        for number, params, batch in self.each(model):
+        self._add_stacks(model, gradients)
+        for number, params, batch in self.each(model, self._stacks):
             gradient = self._family(number).gradient(params, *batch[1:])
             self._add(gradients, number, batch.set, gradient)
         return gradients
 
     def value_and_gradient(self, model: Model) -> tuple[float, dict[str, FloatArray]]:
         total, gradients = self._tables_value(model), self._tables_gradient(model)
-        total += self._add_moments(model, gradients)
-        for number, params, batch in self.each(model):
+        total += self._add_moments(model, gradients) + self._add_stacks(model, gradients)
+        for number, params, batch in self.each(model, self._stacks):
             value, gradient = self._family(number).value_and_gradient(params, *batch[1:])
             total += value
             self._add(gradients, number, batch.set, gradient)
@@ -180,6 +187,29 @@ class WeightedRows:
             total += value
         return total
 
+    @cached_property
+    def _stacks(self) -> dict[int, list[Array]]:
+        """`y`, `x` and `weights` by set, where a call for each would cost more than its sums."""
+        return {
+            number: [np.array(part) for part in list(zip(*batches, strict=True))[1:]]
+            for number, batches in self._batches.items()
+            if len(batches) > 2
+            and [batch.set for batch in batches] == [*range(self.graph.factors[number].set_count)]
+            and len({(batch.y.shape, batch.x.shape) for batch in batches}) == 1
+            and not is_sparse(batches[0].x)
+            and batches[0].x.size + batches[0].y.size <= _SMALL_BATCH
+            and self._family(number).has("stacked_gradient")
+        }
+
+    def _add_stacks(self, model: Model, gradients: dict[str, FloatArray]) -> float:
+        total = 0.0
+        for number, rows in self._stacks.items():
+            family: Any = self._family(number)
+            value, parts = family.stacked_gradient(model.sets(number), *rows)
+            self._add_sets(gradients, number, parts)
+            total += value
+        return total
+
     def _add_sets(self, totals: dict[str, FloatArray], factor: int, parts: Params) -> None:
         for name, (key, rows) in self.graph.bindings[factor].items():
             block = self.graph.blocks[key]
@@ -189,22 +219,27 @@ class WeightedRows:
             elif total.size:
                 np.add.at(total.reshape(-1, *block.set_shape), rows, parts[name])
 
-    def each(self, model: Model) -> Iterator[tuple[int, Params, Batch]]:
+    def each(self, model: Model, but: Container[int] = ()) -> Iterator[tuple[int, Params, Batch]]:
         for number, batches in self._batches.items():
-            sets = model.sets(number)
-            for batch in batches:
-                yield number, one_set(sets, batch.set), batch
+            if number not in but:
+                sets = model.sets(number)
+                for batch in batches:
+                    yield number, one_set(sets, batch.set), batch
 
     def _family(self, number: int) -> Family:
         return self.graph.factors[number].family
 
     def _add(self, totals: dict[str, FloatArray], factor: int, number: int, part: Params) -> None:
-        for name, key, row in places(self.graph, factor, number):
-            block = self.graph.blocks[key]
-            if key not in totals:
-                totals[key] = np.zeros(block.shape)
-            if 0 not in block.shape:
-                totals[key].reshape(-1, *block.set_shape)[row] += part[name]
+        blocks = self.graph.blocks
+        for name, (key, rows) in self.graph.bindings[factor].items():
+            block = blocks[key]
+            if (total := totals.get(key)) is None:
+                total = totals[key] = np.zeros(block.shape)
+            if total.size:
+                if block.selectors:
+                    row = number if rows is None else rows[number]
+                    total = total.reshape(-1, *block.set_shape)[row, ...]
+                total += part[name]
 
 
 class NormalizedRows(WeightedRows):

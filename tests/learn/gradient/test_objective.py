@@ -132,6 +132,43 @@ def test_derivatives_equal_finite_differences(case):
     assert_allclose(objective.log_volume(point)[1], by_volume, atol=1e-7)
 
 
+@pytest.mark.parametrize("structure", ["full", "diag", "spherical"])
+@pytest.mark.parametrize("lags", [[1], [3, 1]])
+def test_the_gradient_through_a_stationary_start(lags, structure):
+    rng = np.random.default_rng(0)
+    noise = {"full": [[1, 0.3], [0.3, 2]], "diag": [1, 2], "spherical": 2}[structure]
+    weights = rng.uniform(-0.3, 0.3, (2, 2 * len(lags)))
+    family = pgm.LinearGaussian([1, -2], weights, noise, structure=structure)
+    step = pgm.conditional(Y, family, inputs=[Y.lagged(lag) for lag in lags])
+    graph = pgm.Graph([step], initial=[pgm.stationary(Y)])
+    objective = Objective(graph, columns("y"), lengths=[2, 4, 6])
+    expected = differences(objective.height, objective.vector)
+    assert_allclose(objective.gradient(objective.vector), expected, atol=1e-6, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("child", "family"),
+    [
+        (C, pgm.Softmax()),
+        (pgm.Discrete("c", ["yes", "no"]), pgm.GLM("bernoulli", "probit")),
+        (pgm.Count("c"), pgm.GLM("poisson")),
+    ],
+)
+def test_a_plates_members_add_up_to_their_own_objectives(child, family):
+    rng = np.random.default_rng(0)
+    x, codes = columns("x")["x"], rng.integers(2, size=(ROWS, 4))
+    codes = np.array(child.states)[codes] if isinstance(child, pgm.Discrete) else codes
+    plate = pgm.Graph([pgm.conditional(pgm.Plate(child, 4), family, inputs=[X])])
+    whole = Objective(plate, {"x": x, "c": codes}, weights=1 + np.arange(ROWS), rng=0)
+    value, gradient = whole.value_and_gradient(whole.vector)
+    single, parts = pgm.Graph([pgm.conditional(child, family, inputs=[X])]), []
+    for member, own in enumerate(codes.T):
+        model = pgm.Model(single, {key: v[member] for key, v in whole.model.parameters.items()})
+        parts.append(Objective(model, {"x": x, "c": own}, weights=1 + np.arange(ROWS)))
+    assert value == pytest.approx(sum(part.value(part.vector) for part in parts))
+    assert_allclose(gradient, differences(whole.height, whole.vector), atol=1e-6, rtol=1e-6)
+
+
 @pytest.mark.parametrize("case", CASES)
 def test_minibatches_average_to_the_whole(case):
     objective, point = shaken(case)
