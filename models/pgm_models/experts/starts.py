@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 import pgm
-from pgm_models.common.estimator import Floats, Frame
+from pgm_models.common.estimator import Floats, Frame, whole_number
 from pgm_models.experts.graphs import Tree, expert_count, tree_paths
 
 #: Each restart tries this many random partitions of the inputs, beside the engine's own clusters,
 _PARTITIONS = 4
-#: for this many updates,
+#: for this many updates, if `max_iter` allows them,
 _TRIAL_UPDATES = 5
 #: on a sample of at least this many rows, and this many for each parameter.
 _TRIAL_ROWS, _ROWS_PER_PARAMETER = 2000, 20
@@ -57,13 +57,14 @@ def _promising_start(
     frame: Frame,
     weights: Floats,
     spread: Floats,
+    updates: int,
     rng: np.random.Generator,
 ) -> pgm.Model:
     partitions = (_random_leaves(tree, frame["x"] / spread, rng) for _ in range(_PARTITIONS))
     starts: list[pgm.Graph | pgm.Model] = [graph]
     starts += [partitioned_start(graph, tree, frame, weights, part, rng) for part in partitions]
     trials = [
-        pgm.em(start, frame, weights=weights, max_iter=_TRIAL_UPDATES, tol=0, n_init=2, rng=rng)
+        pgm.em(start, frame, weights=weights, max_iter=updates, tol=0, n_init=2, rng=rng)
         for start in starts
     ]
     return trials[_best(trials)].model
@@ -89,10 +90,12 @@ def best_start(
         rows = rng.choice(rows, limit, replace=False)
     frame = {name: column[rows] for name, column in frame.items()}
     weights = weights[rows] * (weights.sum() / weights[rows].sum())
+    updates = min(_TRIAL_UPDATES, whole_number("max_iter", options["max_iter"], 0))
     # Only the final fit's warnings concern the user.
     with warnings.catch_warnings(action="ignore", category=pgm.PgmWarning):
         starts = [
-            _promising_start(graph, tree, frame, weights, spread, rng) for _ in range(restarts)
+            _promising_start(graph, tree, frame, weights, spread, updates, rng)
+            for _ in range(restarts)
         ]
         if restarts == 1:
             return starts[0]

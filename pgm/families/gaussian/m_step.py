@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from pgm import kernels
-from pgm.arrays import BoolArray, FloatArray
+from pgm.arrays import BoolArray, FloatArray, IntArray
 from pgm.families.gaussian.covariances import floor_multiples, floored, patterned
 from pgm.families.gaussian.regression import (
     NEGLIGIBLE,
@@ -66,11 +67,11 @@ class GaussianMaximizer(Maximizer):
     def _separate_masks(self, number: int) -> tuple[BoolArray, BoolArray] | None:
         """The free mean and weights of each set, if each entry can be regressed on its own."""
         group, factor = self._group, self._group.graph.factors[number]
-        applies = np.resize(factor.applies, factor.set_count)
+        applies = np.concatenate([factor.applies.ravel()] * factor.parameter_copies)
         masks = []
         for name in _COEFFICIENTS:
             block, rows = group.graph.blocks[group.key(number, name)], group.rows(number, name)
-            pooled = len(np.unique(rows[applies])) < applies.sum()
+            pooled = np.bincount(rows[applies]).max(initial=0) > 1
             if block.key in group.keys and (pooled or block.index is not None or block.prior):
                 return None
             masks.append(group.free(block.key)[rows])
@@ -86,9 +87,12 @@ class GaussianMaximizer(Maximizer):
 
     def maximize(self, model: Model, statistics: Mapping[int, Statistics]) -> dict[str, FloatArray]:
         own = statistics.get(self._sole)
-        if isinstance(own, Moments) and (found := self._plainly(model, own)):
+        moments = {self._sole: own} if isinstance(own, Moments) else self._moments(statistics)
+        # Rows make a start, whose regressors are guesses and often collinear.
+        is_plain = isinstance(own, Moments) or (own is not None and not self._has_inputs)
+        if is_plain and (found := self._plainly(model, moments[self._sole])):
             return found
-        group, moments = self._group, self._moments(statistics)
+        group = self._group
         new = self._joint.solve(model, moments) if self._joint else self._separately(model, moments)
 
         def current(factor: int, name: str) -> FloatArray:
@@ -161,7 +165,6 @@ class _Noise:
         }
         self._is_matrix = block.constraint == "covariance"
         self._free: BoolArray = group.free(key)
-        self._ties = by_row(block, tie_numbers(block))
         self.floors = self._lowest_floors(group)
         self._prior_rows, self._prior_scatter = (
             np.zeros(self._free.shape),
@@ -182,6 +185,10 @@ class _Noise:
         self._prior = self._prior_rows.reshape(entries), self._prior_scatter.reshape(entries)
         self._room = len(self._free) + math.prod(self._free.shape[1:])
 
+    @cached_property
+    def _ties(self) -> IntArray:
+        return by_row(self.block, tie_numbers(self.block))
+
     def of_residuals(self, factor: int, weight: FloatArray, scatter: FloatArray) -> Any:
         """The block, if it is wholly free; None if a floor or an empty set matters."""
         value, root = np.empty(self._prior[0].shape), np.empty(self._room)
@@ -201,7 +208,7 @@ class _Noise:
             own = own.min(axis=0, keepdims=True) if factor.shared else own
             own = own.min(axis=1, keepdims=True) if floors.shape[1] == 1 else own
             np.minimum.at(floors, rows, np.repeat(own, len(rows) // len(own), axis=0))
-        if not self._is_matrix:
+        if not self._is_matrix and self.block.index is not None:
             lowest = np.full(self._ties.max() + 1, np.inf)
             np.minimum.at(lowest, self._ties, floors)
             floors = lowest[self._ties]

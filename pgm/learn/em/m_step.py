@@ -37,7 +37,10 @@ class MStep:
                 block.prior.check(block)
         learned = [key for key in learned_keys(graph) if keys is None or key in keys]
         self.groups = list(groups(graph, learned, floors))
-        self._maximizers = [_maximizer(group) for group in self.groups]
+        own = [closed_form(group) for group in self.groups]
+        self._maximizers = list(map(_maximizer, self.groups, own))
+        #: Those that are a family's own, for the starts to use too.
+        self.closed_forms = {(g.factors, g.keys): m for g, m in zip(self.groups, own, strict=True)}
         self._pairs = list(zip(self.groups, self._maximizers, strict=True))
         #: Whether the gradient leads where it does. A family's `update` may keep limits of its own.
         self.is_smooth = not any(
@@ -114,8 +117,8 @@ def needs_rows(group: Group) -> bool:
     )
 
 
-def _maximizer(group: Group) -> Maximizer:
-    chosen = closed_form(group) or _PooledUpdate.if_valid(group) or _Ascent(group)
+def _maximizer(group: Group, own: Maximizer | None) -> Maximizer:
+    chosen = own or _PooledUpdate.if_valid(group) or _Ascent(group)
     starts = [start for start, source in group.graph.derived.items() if source in group.factors]
     return _WithStationaryStart(group, chosen, starts) if starts else chosen
 

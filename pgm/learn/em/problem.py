@@ -107,6 +107,7 @@ class Problem:
                     floors[number] = floors[number].clip(number_below("variance_floor", floor))
             self._floors = floors
         self._m_step = MStep(graph, self._floors)
+        self._closed_forms = self._m_step.closed_forms
         self._counted = {number for group in self._m_step.groups for number in group.factors}
         self._distant = [g for g in self._m_step.groups if self._stays_with_data(g)]
         self.learned = [key for group in self._m_step.groups for key in group.keys]
@@ -210,7 +211,7 @@ class Problem:
 
     @cached_property
     def _starts(self) -> initialization.Starts:
-        return initialization.Starts(self.graph, self._floors)
+        return initialization.Starts(self.graph, self._floors, known=self._closed_forms)
 
     def start(self, variant: int, rng: np.random.Generator, steps: Steps) -> Model:
         if not self.unset:

@@ -3,6 +3,8 @@
 The engine does not depend on scikit-learn, and SciPy's k-means++ is quadratic in the clusters.
 """
 
+import math
+
 import numpy as np
 
 from pgm.arrays import FloatArray, IntArray
@@ -27,7 +29,7 @@ def cluster_labels(
     if not features.any() or rows <= clusters or clusters == 1:
         return _at_random(features, clusters, rng)
     sizes = np.abs(features - features[rng.integers(rows)]).max(axis=1)
-    features = features + _TIE_BREAKING * np.median(sizes) * rng.standard_normal((rows, 1))
+    features = features + _TIE_BREAKING * median(sizes) * rng.standard_normal((rows, 1))
     if variant:
         methods = _FOR_STEPS if timed else _FOR_CASES
         labels = methods[(variant - 1) % len(methods)](features, clusters, rng)
@@ -40,6 +42,12 @@ def cluster_labels(
         largest = np.flatnonzero(labels == np.bincount(labels).argmax())
         labels[rng.choice(largest, len(largest) // 2, replace=False)] = empty
     return labels
+
+
+def median(values: FloatArray) -> float:
+    """That of a vector with no gaps, without the overhead of NumPy's."""
+    ordered = np.sort(values)
+    return float(ordered[(len(values) - 1) // 2] + ordered[len(values) // 2]) / 2
 
 
 def moving_average(values: FloatArray, steps: int) -> FloatArray:
@@ -128,32 +136,32 @@ def _seeds(features: FloatArray, clusters: int, rng: np.random.Generator) -> Flo
     chosen, nearest = [], np.full(len(features), np.inf)
     candidates = rng.integers(len(features), size=1)
     for _ in range(clusters):
-        distances = norms[candidates, None] + norms - 2 * features[candidates] @ features.T
-        distances = np.minimum(distances.clip(0), nearest)
+        distances = norms[candidates, None] + norms - (2 * features[candidates]).dot(features.T)
+        distances = np.minimum(np.maximum(distances, 0.0), nearest)
         best = distances.sum(axis=1).argmin()
         chosen.append(candidates[best])
         nearest = distances[best]
-        cumulative = np.cumsum(nearest)
-        draws = rng.random(2 + int(np.log(clusters))) * cumulative[-1]
-        candidates = np.searchsorted(cumulative[:-1], draws)
+        cumulative = nearest.cumsum()
+        draws = rng.random(2 + int(math.log(clusters))) * cumulative[-1]
+        candidates = cumulative[:-1].searchsorted(draws)
     return features[chosen]
 
 
 def _k_means(features: FloatArray, centres: FloatArray, steps: int) -> tuple[IntArray, float]:
     """Labels, and their sum of squares less a constant."""
-    labels = np.full(len(features), -1)
+    labels, clusters = np.full(len(features), -1), len(centres)
+    columns, sums = np.ascontiguousarray(features.T), np.empty(centres.shape)
     for _ in range(steps):
-        previous, scores = labels, features @ (-2 * centres.T)
+        previous, scores = labels, features.dot(-2 * centres.T)
         scores += (centres**2).sum(axis=1)
         labels = scores.argmin(axis=1)
-        if np.array_equal(labels, previous):
+        if not np.count_nonzero(labels != previous):
             break
-        counts = np.bincount(labels, minlength=len(centres))[:, None]
-        sums = np.stack(
-            [np.bincount(labels, column, len(centres)) for column in features.T], axis=1
-        )
-        centres = np.where(counts > 0, sums / counts.clip(1), centres)
-    return labels, round(float(scores.min(axis=1).mean()), 5)
+        counts = np.bincount(labels, None, clusters)[:, None]
+        for at, column in enumerate(columns):
+            sums[:, at] = np.bincount(labels, column, clusters)
+        centres = np.divide(sums, counts, out=centres.copy(), where=counts > 0)
+    return labels, round(float(scores[np.arange(len(labels)), labels].sum()) / len(labels), 5)
 
 
 _FOR_CASES = (

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from pgm.arrays import FloatArray, Seed
 from pgm.data.encoded import Data
 from pgm.data.encoding import encode
 from pgm.errors import DataError, ModelError
-from pgm.graph.closed_form import Group, free_entries, row_count
+from pgm.graph.closed_form import Group, Maximizer, free_entries, row_count
 from pgm.graph.graph import Graph
 from pgm.graph.grouping import View
 from pgm.graph.model import Model, one_set
@@ -63,14 +64,22 @@ class Starts:
     Args:
         floors: The least variances, by variable number.
         model: Start all that is free in this model but its zeros, whatever the graph gives.
+        known: An M-step's `closed_forms`, for the same floors.
     """
 
     def __init__(
-        self, graph: Graph, floors: Mapping[int, FloatArray], model: Model | None = None
+        self,
+        graph: Graph,
+        floors: Mapping[int, FloatArray],
+        model: Model | None = None,
+        known: Mapping[Any, Maximizer | None] | None = None,
     ) -> None:
         self._graph, self._model = graph, model
         keys = unset_keys(graph) if model is None else learned_keys(graph)
-        self._planned = [(group, closed_form(group)) for group in groups(graph, keys, floors)]
+        self._planned = [
+            (group, (known or {}).get((group.factors, group.keys)) or closed_form(group))
+            for group in groups(graph, keys, floors)
+        ]
         self._blocks = {key: graph.blocks[key] for key in keys}
         for key, block in self._blocks.items() if model else ():
             value = np.asarray(model and model.parameters[key])
@@ -226,34 +235,36 @@ def _factor_rows(graph: Graph, number: int, seeding: Seeding) -> tuple[Batch, Ro
     if not len(steps):
         steps = np.arange(data.rows)
     count = len(scopes) * len(steps)
-    weights = np.tile(
-        np.ones(len(steps)) if data.weights is None else data.weights[steps], len(scopes)
-    )
+    weights = np.ones(len(steps)) if data.weights is None else data.weights[steps]
+    weights = np.concatenate([weights] * len(scopes))
     columns, guessed = [], np.zeros(count, dtype=bool)
     for variable, copies in zip(factor.scope, scopes.T, strict=True):
-        at = (steps - variable.lag).clip(0)
-        guessed |= seeding.guessed[copies[:, None], at].ravel()
+        at = np.maximum(steps - variable.lag, 0) if variable.lag else steps
+        guessed |= seeding.guessed[copies].take(at, axis=1).ravel()
         if data.groups and variable.via and copies[0] in seeding.by_group:
             named = data.groups.numbers[View(variable.per, variable.via)]
             columns.append(np.concatenate([seeding.by_group[copy][named] for copy in copies]))
         elif isinstance(variable, Discrete):
-            columns.append(data.codes[copies[:, None], at].ravel())
+            columns.append(data.codes[copies].take(at, axis=1).ravel())
         else:
             columns.append(np.concatenate([data.values[copy][at] for copy in copies]))
-    weights = np.where(guessed & ~guessed.all(), _GUESS_WEIGHT * weights, weights)
+    if 0 < np.count_nonzero(guessed) < count:
+        weights = np.where(guessed, _GUESS_WEIGHT * weights, weights)
     first_input, first_child = len(factor.switches), len(factor.switches) + len(factor.inputs)
     y, x = (
         factor.target(columns[first_child:], count),
         factor.design(columns[first_input:first_child], count),
     )
-    sets = np.repeat(np.arange(len(scopes)) * (not factor.shared), len(steps))
+    sets = (np.arange(len(scopes)) * (not factor.shared)).repeat(len(steps))
     for states, codes in zip(factor.switch_shape, columns, strict=False):
         sets = sets * states + codes
-    kept = np.flatnonzero(np.resize(factor.applies, factor.set_count)[sets])
-    kept = kept[np.argsort(sets[kept], kind="stable")]
-    runs = np.split(kept, np.flatnonzero(np.diff(sets[kept])) + 1) if len(kept) else []
-    parts = tuple(Batch(int(sets[run[0]]), y[run], x[run], weights[run]) for run in runs)
-    return Batch(0, y, x, weights), Rows(parts)
+    order, ends = sets.argsort(kind="stable"), [0, *np.bincount(sets).cumsum().tolist()]
+    parts = (
+        Batch(own, y[run := order[first:end]], x[run], weights[run])
+        for own, (first, end) in enumerate(pairwise(ends))
+        if end > first and factor.applies.flat[own % factor.applies.size]
+    )
+    return Batch(0, y, x, weights), Rows(tuple(parts))
 
 
 def _from_families(

@@ -10,6 +10,7 @@ from pgm.data.groups import Groups
 from pgm.errors import DataError
 from pgm.graph.graph import Graph
 from pgm.graph.variables import Real
+from pgm.learn.starts.clustering import median
 from pgm.learn.starts.plates import pooled_plates
 
 SAMPLE_ROWS = 8192
@@ -93,16 +94,16 @@ def variance_floors(graph: Graph, sample: Data, share: float) -> dict[int, Float
     for number in observed:
         members.setdefault(number if plates[number] < 0 else int(plates[number]), []).append(number)
     observed = {own[0]: np.concatenate([observed[n] for n in own]) for own in members.values()}
-    spreads = {
-        n: np.array([_spread(column, np.resize(weights, len(column))) for column in values.T])
-        for n, values in observed.items()
-    }
+    spreads = {}
+    for number, values in observed.items():
+        shares = np.concatenate([weights] * (len(values) // len(weights)))
+        spreads[number] = np.array([_spread(column, shares) for column in values.T])
     varying = [spread for own in spreads.values() for spread in own if spread > 0]
-    typical = np.median(varying) if varying else 1.0
+    typical = median(np.array(varying)) if varying else 1.0
     floors = {}
     for number, own in spreads.items():
         _require_range(graph.variables[number], observed[number], own)
-        size = np.nan_to_num(np.fmin.reduce(np.abs(observed[number]), axis=0))
+        size = np.fmax(np.fmin.reduce(np.abs(observed[number]), axis=0), 0.0)
         relative = share * np.where(own > 0, own, typical) ** 2
         floors[number] = np.maximum(relative, (_ROUNDING * size) ** 2)
     return {number: floors[own[0]] for own in members.values() for number in own}
@@ -125,12 +126,13 @@ def _spread(column: FloatArray, weights: FloatArray) -> float:
     """
     known = ~np.isnan(column)
     seen, shares = column[known], weights[known]
-    distinct = np.unique(seen)
-    if len(distinct) < 2:
+    ordered = np.sort(seen)
+    if not len(seen) or ordered[0] == ordered[-1]:
         return 0.0
+    distinct = np.concatenate([ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]]])
     distinct = distinct[:: max(len(distinct) // _SPREAD_POINTS, 1)]
     span = distinct[-1] - distinct[0]
     scaled = (seen - seen[0]) / span
-    scaled -= np.average(scaled, weights=shares)
-    deviation = span * np.sqrt(np.average(scaled**2, weights=shares))
-    return float(min(deviation, len(distinct) * np.median(np.diff(distinct))))
+    scaled -= (scaled * shares).sum() / (total := shares.sum())
+    deviation = span * np.sqrt((scaled**2 * shares).sum() / total)
+    return float(min(deviation, len(distinct) * median(distinct[1:] - distinct[:-1])))
