@@ -241,7 +241,14 @@ def _likelihoods(variable: Discrete, column: Any) -> FloatArray:
 
 def state_codes(variable: Discrete, column: Any, width: int = 1) -> IntArray:
     """The state number in each cell, or -1 for a gap. A row has `width` cells."""
-    distinct, inverse = factorize(column, variable.name)
+    is_whole = (
+        type(column) is np.ndarray and column.dtype.kind in "iu" and column.size > 8 * variable.size
+    )
+    if is_whole and column.min() >= 0 and (top := int(column.max())) <= variable.size:
+        # Small whole numbers are their own positions, which spares a sort.
+        distinct, inverse = list[Any](range(top + 1)), column.ravel()
+    else:
+        distinct, inverse = factorize(column, variable.name)
     codes = np.full(len(distinct) + 1, GAP, dtype=np.int32)
     unknown = np.zeros(len(codes), dtype=bool)
     for position, value in enumerate(distinct):

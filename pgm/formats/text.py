@@ -7,7 +7,7 @@ import os
 import re
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from typing import IO, TypeAlias
 
@@ -115,11 +115,15 @@ def _blocks(name: str, stream: IO[bytes], limit: float) -> Iterator[bytes]:
 
 
 def _detected(sample: bytes, name: str, line: int) -> str:
-    import chardet
-
     # The first line beyond ASCII decides. Shown more, the detector would take UTF-8 with one bad
     # byte for Windows-1252, and garble every accent where it should refuse that byte.
     first = b"\0" not in sample and re.match(rb"[\1-\x7f]*+[^\r\n]++.", sample, re.DOTALL)
+    if first and not _XML_HEADER.match(sample):
+        with suppress(UnicodeError):
+            first[0].decode()
+            return "utf-8"
+    import chardet
+
     encoding = chardet.detect(
         sample,
         max_bytes=first.end() if first else _BLOCK + 8,
