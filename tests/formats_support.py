@@ -15,6 +15,9 @@ AWKWARD = [
     *("R&D", "]]>", "line\nbreak", "tab\t", "\x00", "table", "stable1", "variable", "probability"),
     *("node", "end node", "data", "net", "normal", "x", "x_2", "a:b", "%41", "e5", "data=1"),
 ]
+# All that UTF-8 can encode, which by default Hypothesis takes a second to list.
+_ANY_TEXT = st.text(st.characters(exclude_categories=["Cs"]), min_size=1)
+_TEXT = st.one_of(st.sampled_from(AWKWARD), st.sampled_from(AWKWARD), _ANY_TEXT)
 
 
 def quietly(action, *arguments):
@@ -47,9 +50,8 @@ def joint(model):
 @st.composite
 def awkward_networks(draw, min_states=1):
     """Networks in no topological order, with awkward names and labels, and with positions."""
-    text = st.one_of(st.sampled_from(AWKWARD), st.sampled_from(AWKWARD), st.text(min_size=1))
-    names = draw(st.lists(text, min_size=1, max_size=5, unique=True))
-    states = st.lists(text, min_size=min_states, max_size=3, unique=True)
+    names = draw(st.lists(_TEXT, min_size=1, max_size=5, unique=True))
+    states = st.lists(_TEXT, min_size=min_states, max_size=3, unique=True)
     variables = [pgm.Discrete(name, draw(states)) for name in names]
     rng = np.random.default_rng(draw(st.integers(0, 1 << 30)))
     factors = []
@@ -57,7 +59,7 @@ def awkward_networks(draw, min_states=1):
         parents = [variables[p] for p in rng.permutation(number)[: rng.integers(4)]]
         table = rng.dirichlet(np.full(child.size, 0.3), [parent.size for parent in parents])
         factors.append(pgm.conditional(child, pgm.Table(table), switch=parents))
-    labels = {name: label for name in names if (label := draw(st.just(name) | text)) != name}
+    labels = {name: label for name in names if (label := draw(st.just(name) | _TEXT)) != name}
     positions = {name: tuple((rng.integers(-900, 900, 2) / 4).tolist()) for name in names[1:]}
     order = draw(st.permutations(variables))
     graph = pgm.Graph(factors, variables=order, name="n", labels=labels, positions=positions)

@@ -29,8 +29,8 @@ NOISY = b"""<smile><nodes>
 <extensions><genie><node id="a"><position>1 2 3 4</position></node></genie></extensions></smile>"""
 
 
-def mutated(content, rng):
-    tokens = re.findall(rb"[\w.]+|.", content, re.DOTALL)
+def mutated(tokens, rng):
+    tokens = list(tokens)
     for _ in range(rng.choice([1, 1, 2, 4])):
         at, other = rng.randrange(len(tokens) + 1), rng.choice(tokens or [b""])
         end = rng.choice([at, at + 1, at + 1, at + 1, at + rng.randrange(9), len(tokens)])
@@ -40,10 +40,11 @@ def mutated(content, rng):
 
 def fuzz(path, content, read):
     rng, refusals = random.Random(0), 0
+    tokens = re.findall(rb"[\w.]+|.", content, re.DOTALL)
     for _ in range(MUTANTS):
         # Some file systems flush a file that is rewritten in place.
         path.unlink(missing_ok=True)
-        path.write_bytes(mutated(content, rng))
+        path.write_bytes(mutated(tokens, rng))
         try:
             with warnings.catch_warnings(action="error"):
                 warnings.simplefilter("ignore", pgm.PgmWarning)

@@ -22,7 +22,8 @@ def test_the_likelihood_is_exact_under_any_e_step(engine, chunked):
     frame = {"y": Y, "w": np.arange(60) % 3}
     halves = [{name: column[part] for name, column in frame.items()} for part in np.s_[:9, 9:]]
     graph, data = pgm_models.gaussian_mixture(2, 1), (lambda: halves) if chunked else frame
-    fit = pgm.em(graph, data, weights="w", e_step=engine.e_step(), max_iter=2, tol=0, rng=0)
+    options = {"max_iter": 2, "tol": 0, "n_init": None if engine is pgm.Gibbs else 1, "rng": 0}
+    fit = pgm.em(graph, data, weights="w", e_step=engine.e_step(), **options)
     keys = "z.probabilities", "y.mean", "y.covariance"
     shares, means, variances = (fit.model.parameters[key].ravel() for key in keys)
     expected = frame["w"] @ np.log(stats.norm.pdf(Y[:, None], means, variances**0.5) @ shares)

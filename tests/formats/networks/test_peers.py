@@ -1,5 +1,6 @@
 """Other libraries read our files, and their objects convert with the same distribution."""
 
+import functools
 import itertools
 
 import numpy as np
@@ -49,11 +50,23 @@ def test_pyagrum_reads_our_files(folder, extension, model):
     np.testing.assert_allclose(agrum_joint(gum.loadBN(str(path))), joint(model), atol=1e-6)
 
 
+@functools.cache
+def pgmpy_reader(format):
+    """Its grammars do not depend on the file and take a second to build, so they are kept."""
+    reader = getattr(pytest.importorskip("pgmpy.readwrite"), f"{format}Reader")
+
+    def kept(name):
+        return staticmethod(functools.cache(lambda: getattr(reader, name)(None)))
+
+    names = [name for name in vars(reader) if name.endswith("_grammar")]
+    return type("Reader", (reader,), {name: kept(name) for name in names})
+
+
 @pytest.mark.parametrize("format", ["BIF", "NET", "XMLBIF"])
-@settings(max_examples=4)  # pgmpy takes a second to build each reader
+@settings(max_examples=4)
 @given(model=awkward_networks())
 def test_pgmpy_reads_our_files(folder, format, model):
-    reader = getattr(pytest.importorskip("pgmpy.readwrite"), f"{format}Reader")
+    reader = pgmpy_reader(format)
     quietly(pgm.write, model, folder / "m", format)
     np.testing.assert_allclose(pgmpy_joint(reader(str(folder / "m")).get_model()), joint(model))
 

@@ -38,7 +38,7 @@ def test_variational_em_is_monotone_with_many_hidden_regressors():
         ]
     )
     frame = {"y": np.random.default_rng(4).normal(size=(60, 2)) ** 3}
-    fit = pgm.em(graph, frame, e_step=pgm.MeanField.e_step(), max_iter=15, tol=0, rng=0)
+    fit = pgm.em(graph, frame, e_step=pgm.MeanField.e_step(), max_iter=15, tol=0, n_init=1, rng=0)
     assert (np.diff(fit.history) > -1e-8).all()
     assert (
         fit.history[0]

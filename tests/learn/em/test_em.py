@@ -45,7 +45,7 @@ def test_stop_reasons():
     assert pgm.em(MIXTURE, BLOBS, rng=0).stop_reason == "converged"
     assert pgm.em(pgm_models.gaussian_mixture(1, 2), BLOBS, max_iter=9, tol=0).n_iter == 9
     with pytest.warns(pgm.ConvergenceWarning, match="max_iter"):
-        assert pgm.em(MIXTURE, BLOBS, max_iter=2, rng=0).stop_reason == "max_iter"
+        assert pgm.em(MIXTURE, BLOBS, max_iter=2, n_init=1, rng=0).stop_reason == "max_iter"
     fit = pgm.em(MIXTURE, BLOBS, n_init=3, rng=0, callback=lambda fit: fit.n_iter == 2)
     assert (fit.stop_reason, fit.n_iter, len(fit.restarts)) == ("callback", 2, 1)
 
@@ -120,10 +120,11 @@ def test_units_and_origin_do_not_matter(graph, scale, shift):
 @pytest.mark.parametrize("covariance_type", ["full", "diag", "tied"])
 def test_a_constant_column_meets_the_floor(covariance_type):
     y = np.column_stack([blobs(), np.full(300, 7.0)])
+    graph = pgm_models.gaussian_mixture(3, 3, covariance_type)
+    # Where every start collapses, a race runs all 40. One structure shows that it ends well.
+    starts = None if covariance_type == "diag" else 1
     with pytest.warns(pgm.PgmWarning, match=r"'y\.covariance'.* floor"):
-        fit = pgm.em(
-            pgm_models.gaussian_mixture(3, 3, covariance_type), {"y": y}, max_iter=8, tol=0, rng=0
-        )
+        fit = pgm.em(graph, {"y": y}, max_iter=8, tol=0, n_init=starts, rng=0)
     assert_rises(fit.history)
     covariances = fit.model.graph.factors[1].family.linear_gaussian(fit.model.sets(1))[2]
     assert (covariances == covariances.mT).all()

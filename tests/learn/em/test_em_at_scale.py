@@ -106,7 +106,7 @@ def test_a_fit_resumes_from_its_checkpoint(tmp_path):
 
 def test_a_foreign_checkpoint_is_refused_and_left_alone(tmp_path):
     frame, path = cases(300), tmp_path / "fit.npz"
-    pgm.em(MIXTURE, frame, checkpoint=path, **SHORT)
+    pgm.em(MIXTURE, frame, checkpoint=path, **ONCE)
     saved = path.read_bytes()
     for graph, data in [(MIXTURE, frame + 1), (pgm_models.gaussian_mixture(2, 2), frame)]:
         with pytest.raises(pgm.DataError, match="another graph, or of other data"):

@@ -1,5 +1,7 @@
 """The units and the offset of the data change no fit, and no error bar."""
 
+import functools
+
 import numpy as np
 import pytest
 
@@ -14,6 +16,7 @@ LABELS = (X[:, 0] + X[:, 2] + RNG.logistic(size=80) > 0).astype(int)
 UNITS = [(1, 1.7e9), (1, 1e4), (1e-6, 0), (1e6, 0)]
 
 
+@functools.cache
 def mixture_errors(scale, offset, curvature):
     frame = {"y": scale * Y + offset}
     fit = pgm.em(pgm_models.gaussian_mixture(2, 1), frame, rng=0, tol=1e-10)

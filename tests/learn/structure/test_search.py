@@ -78,35 +78,37 @@ def textbook(frame, child, parents, score):
             )
             total -= len(rows) * math.log(values[:, -1].std())
         elif len(rows) < len(inputs) + 5:
-            total += (
-                stats.norm(values[:, -1].mean(), values[:, -1].std()).logpdf(values[rows, -1]).sum()
-            )
+            total += stats.norm.logpdf(
+                values[rows, -1], values[:, -1].mean(), values[:, -1].std()
+            ).sum()
         else:
             x, y = np.column_stack([np.ones(len(rows)), values[rows, :-1]]), values[rows, -1]
             residual = y - x @ np.linalg.lstsq(x, y)[0]
-            total += stats.norm(0, residual.std()).logpdf(residual).sum()
+            total += stats.norm.logpdf(residual, 0, residual.std()).sum()
     return total - cost * cells * (len(inputs) + 2)
 
 
 @cache
 def all_graphs(count):
     """Every directed acyclic graph, as each variable's parents in a bit mask."""
-    found = set()
+    found, shifts = [], count * np.arange(count)
     for order in itertools.permutations(range(count)):
-        choices = [None] * count
+        packed = np.zeros(1, dtype=int)
         for rank, child in enumerate(order):
             before = sum(1 << parent for parent in order[:rank])
-            choices[child] = [mask for mask in range(1 << count) if not mask & ~before]
-        found.update(itertools.product(*choices))
-    return np.array(sorted(found))
+            masks = np.flatnonzero((np.arange(1 << count) & ~before) == 0)
+            packed = np.add.outer(packed, masks << shifts[child]).ravel()
+        found.append(packed)
+    return (np.unique(found)[:, None] >> shifts) % (1 << count)
 
 
 def listed_scores(frame, score, allows=lambda child, parents: True):
     names, graphs = list(frame), all_graphs(frame.shape[1])
+    reals = {name for name in names if is_real(frame, name)}
     local = np.full((len(names), 1 << len(names)), -np.inf)
     for (at, child), mask in itertools.product(enumerate(names), range(1 << len(names))):
         parents = [name for bit, name in enumerate(names) if mask >> bit & 1]
-        is_possible = is_real(frame, child) or not any(is_real(frame, p) for p in parents)
+        is_possible = child in reals or reals.isdisjoint(parents)
         if child not in parents and is_possible and allows(child, parents):
             local[at, mask] = textbook(frame, child, parents, score)
     return local[np.arange(len(names)), graphs].sum(axis=1)
