@@ -93,8 +93,10 @@ class Table(Family):
         # accurate even where states all but never communicate.
         power = (transition + np.eye(states)) / 2
         for _ in range(_MAX_SQUARINGS // 4):
-            for _ in range(4):
-                previous, power = power, power.dot(power)
+            for _ in range(3):
+                power = power.dot(power)
+            previous = power / power.sum(axis=1, keepdims=True)
+            power = previous.dot(previous)
             power /= power.sum(axis=1, keepdims=True)
             if (np.abs(power - previous) <= 1e-14 * power).all():
                 break

@@ -239,9 +239,7 @@ def _start_gradients(
         for start, source in graph.derived.items()
         if source == transition
     }
-    parts = family.start_gradient(
-        model.sets(transition), [v.lag for v in factor.scope[:-1]], by_step
-    )
+    parts = family.start_gradient(model.sets(transition), [v.lag for v in factor.inputs], by_step)
     for name, (key, _) in graph.bindings[transition].items():
         totals[key] = totals.get(key, 0.0) + parts[name].reshape(graph.blocks[key].shape)
     return totals
