@@ -17,7 +17,7 @@ from pgm.kernels.discrete import transfer_matrix as kernels
 from pgm.kernels.discrete.backtracking import sweep_choices
 from pgm.kernels.discrete.entries import sum_products
 from pgm.kernels.discrete.forward_backward import Inputs, Loaded, sweep_backward, sweep_forward
-from pgm.kernels.discrete.scaling import add_logs, exponentials
+from pgm.kernels.discrete.scaling import add_logs, add_up, exponentials
 from pgm.kernels.discrete.stretches import backward_stretches, forward_stretches, new_lanes
 from pgm.kernels.discrete.tiles import STRETCHES, stretch_length
 from pgm.kernels.simd import LANES
@@ -70,7 +70,7 @@ class Recursion:
 def _has_outlier(solved: Solved) -> bool:
     """After a forward pass in logarithms, whether rounding may have swamped a row."""
     totals = solved.inputs.totals
-    return bool(totals.min() < -op.FAR_LOG and (totals[totals < -op.FAR_LOG] > -np.inf).any())
+    return add_up(totals) < -op.FAR_LOG and bool((totals[totals < -op.FAR_LOG] > -np.inf).any())
 
 
 def _subtract(solved: Solved, centres: FloatArray) -> FloatArray:
@@ -99,14 +99,16 @@ class Steps(Recursion):
         return cls(run, algebra, planner, program) if whole else None
 
     def forward(self, solved: Solved, message: FloatArray) -> float:
-        before, given = message.copy(), self._arguments(solved, message)
+        run, before, given = self.run, message.copy(), self._arguments(solved, message)
         least = self._swept(solved, sweep_forward, *given, -np.inf)
-        is_rough = self.algebra != op.PLAIN and self.run.goal is not Goal.TOTAL
-        if is_rough and _has_outlier(solved) and (best := Steps.of(self.run, solved.chunk, op.MAX)):
+        if self.algebra == op.PLAIN or run.goal is Goal.TOTAL or not _has_outlier(solved):
+            return least
+        # The rows' likelihoods stand. All else comes from a second pass, with more digits.
+        if best := Steps.of(run, solved.chunk, op.MAX):
             message[:] = before
             best._centre(solved, before)
             # A filter cannot look ahead, so a later row may need what an outlier left behind.
-            sweep_forward(*given, -op.FAR_LOG if self.run.want is Want.FILTERED else -np.inf)
+            sweep_forward(*given, -op.FAR_LOG if run.want is Want.FILTERED else -np.inf)
         return least
 
     def _centre(self, solved: Solved, message: FloatArray) -> None:
