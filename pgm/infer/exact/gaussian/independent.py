@@ -122,7 +122,7 @@ class BoundIndependentTerm:
         self._marginals: tuple[FloatArray, FloatArray, FloatArray, IntArray] | None = None
 
     def _solver(
-        self, ordering: Ordering, lanes: int
+        self, ordering: Ordering, lanes: int, equations: Equations | None = None
     ) -> tuple[Equations, Triangle, Parameters, Front]:
         term, triangle = self._term, ordering.triangle
         size, count = len(triangle.starts) - 1, self._system.equation_count
@@ -137,7 +137,8 @@ class BoundIndependentTerm:
             row=np.zeros(size),
             places=np.empty(self._system.largest, dtype=np.int64),
         )
-        equations = term.equations if ordering is term.ordering else term.equations_in(ordering)
+        if equations is None:
+            equations = term.equations if ordering is term.ordering else term.equations_in(ordering)
         return equations, triangle, self._parameters, front
 
     def _solution(self, ordering: Ordering) -> kernels.Solution:
@@ -151,7 +152,7 @@ class BoundIndependentTerm:
     def _densities(self, least_role: int) -> tuple[FloatArray, IntArray, FloatArray]:
         term, runs = self._term, self._runs
         (equations, values), shape = term.streamed, (len(runs.table), self._system.branches)
-        solver = equations, *self._solver(term.ordering, runs.lanes)[1:]
+        solver = self._solver(term.ordering, runs.lanes, equations)
         table = np.empty((shape[1], self._seen.count))
         atoms, peaks = np.zeros(shape, dtype=np.int32), np.empty(shape)
         for batch in term.batches():
@@ -201,7 +202,7 @@ class BoundIndependentTerm:
         batches = [self._runs.table[batch] for batch in term.batches()]
         if not term.ordering.widest:
             return kernels.gather_points, (equations, self._parameters, *room), batches
-        solver = equations, *self._solver(term.ordering, lanes)[1:], self._solution(term.ordering)
+        solver = *self._solver(term.ordering, lanes, equations), self._solution(term.ordering)
         return kernels.gather_posteriors, (*solver, *room), batches
 
     def moments(
