@@ -200,6 +200,8 @@ def discrete_column(variable: Discrete, column: Any) -> Array:
             return _likelihoods(variable, column)
         if len(shape := getattr(column, "shape", ())) > 1 and math.prod(shape[1:]) > 1:
             return _likelihoods(variable, column)
+        if len(shape) > 1 and variable.size > 1:
+            return state_codes(variable, column)
     is_list = isinstance(column, list | tuple)
     try:
         if not (is_list and column and is_soft(column[0])):

@@ -19,7 +19,7 @@ class ChosenPass:
     def __init__(self, graph: Graph, data: Data, workspace: Workspace) -> None:
         self._given = graph, data, workspace
         self._pass: Any = ExactPass(graph, data, workspace)
-        self._is_settled = False
+        self._is_settled = self.is_rough = False
 
     def _ask(self, question: Callable[[Any], Any]) -> Any:
         if self._is_settled:
@@ -41,6 +41,7 @@ class ChosenPass:
             if self._is_settled
             else self._ask(lambda own: own.expectations(model))
         )
+        self.is_rough = found.is_rough
         return found
 
     def log_likelihoods(self, model: Model) -> FloatArray:

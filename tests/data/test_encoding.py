@@ -116,3 +116,9 @@ def test_many_arrays_of_soft_evidence_are_read_and_checked():
     for bad in [1, -1.0], [1, np.nan], [1, 2, 3.0]:
         with pytest.raises(pgm.DataError, match="'x7'"):
             pgm.LoopyPropagation(model).query(evidence | {"x7": np.array(bad)})
+
+
+def test_a_number_for_a_plates_named_state_is_no_soft_evidence():
+    plate = pgm.Plate(pgm.Discrete("c", ["yes", "no"]), 2)
+    with pytest.raises(pgm.DataError, match="has no state 1"):
+        pgm.encode(pgm.Graph([pgm.conditional(plate, pgm.Table())]), {"c": np.eye(2, dtype=int)})

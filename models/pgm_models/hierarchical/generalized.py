@@ -54,6 +54,6 @@ def generalized_maximum(table: Table, family: str, **options: Any) -> Maximum:
         {name: posterior.by_group(f"b_{name}").stacked.mean for name in dims},
         0.0,
         best.n_iter,
-        best.stop_reason != "max_iter" and not getattr(posterior, "mean_error", None),
+        best.converged,
         posterior.method,
     )

@@ -57,6 +57,12 @@ class Likelihood:
         return sum(view.total_weight for view in self.views)
 
     @property
+    def is_rough(self) -> bool:
+        """Whether the latest gradient came from draws, as in `Expectations`."""
+        passes = vars(self).get("_joints", ())
+        return any(isinstance(own, ChosenPass) and own.is_rough for own in passes)
+
+    @property
     def _is_normalized(self) -> bool:
         return not (self.given or has_potentials(self.graph))
 

@@ -128,6 +128,11 @@ class Objective(Target):
         """The variables of which the data have nothing."""
         return hidden_names(self.model.graph, ever_observed(self._data.views[0]))
 
+    @property
+    def is_rough(self) -> bool:
+        """Whether the latest value was estimated from draws, so that small gains mean nothing."""
+        return self._data.is_rough
+
     def log_likelihood(self, model: Model) -> float:
         """The data's term alone, without priors or decay."""
         if self._all_rows is not None:

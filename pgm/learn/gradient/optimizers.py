@@ -38,7 +38,8 @@ class Optimum(Summarized):
         log_likelihood: Its log-likelihood, without priors or decay.
         history: The objective after each step or epoch, from 0.
         validation_history: The validation log-likelihood at the same points, or empty.
-        stop_reason: "converged", "max_iter", "early stopping", "callback" or "diverged".
+        stop_reason: "converged", "max_iter", "early stopping", "callback", "diverged", or "noise"
+            if further gains were lost in that of draws.
         hidden: The variables of which the data have nothing.
     """
 
@@ -171,6 +172,8 @@ def optimize(
     model = objective.packing.unpack(record.best)
     # A search that can find no higher point has reached the limit of precision.
     reason = record.reason or ("converged" if stop == "stalled" else stop)
+    if reason == "converged" and objective.is_rough:
+        reason = "noise"
     if warn and tol > 0 and max_iter:
         _warn_of(reason, method, max_iter)
     if reason == "converged" and warn and (names := _unresolved(objective, record.best)):

@@ -55,3 +55,5 @@ def test_a_fit_by_importance_sampling_ends_in_noise():
     assert "effective draws" in fit.kind and fit.stop_reason == "noise" and not fit.converged
     # The mean count is exp(bias + 0.07 / 2).
     assert fit.model.parameters["y.bias"] == pytest.approx(np.log(rows.mean()) - 0.035, abs=0.03)
+    again = pgm.learn.optimize(pgm.learn.Objective(fit.model, {"y": rows}))
+    assert again.stop_reason == "noise" and not again.converged
