@@ -17,6 +17,9 @@ from pgm.errors import DataError, PgmWarning
 from pgm.graph.graph import Graph
 from pgm.graph.variables import Discrete
 
+#: The backward pass divides a weight by a probability that may be as low as 1e-261.
+_MAX_WEIGHT = 1e40
+
 
 def sequence_lengths(name: str, column: Any) -> tuple[IntArray, list[Any]]:
     """The lengths and the labels of the sequences, from a column that labels each step."""
@@ -93,9 +96,14 @@ def read_weights(weights: Any, columns: Mapping[str, Any], data: Data, labels: A
     if len(given) != cases:
         unit = "row" if data.lengths is None else "sequence"
         raise DataError(f"`weights` has {len(given)} entries. Give one for each {unit}: {cases}.")
-    bad = ~(np.isfinite(given) & (given >= 0))
+    bad = ~((given >= 0) & (given <= _MAX_WEIGHT))
     if bad.any():
         at = int(np.argmax(bad))
+        if _MAX_WEIGHT < given[at] < np.inf:
+            raise DataError(
+                f"`weights`, row {at}: {given[at]} is above {_MAX_WEIGHT}, so counts could "
+                "overflow. Divide all the weights by the largest."
+            )
         raise DataError(f"`weights`, row {at}: {given[at]} is not a finite number from 0 up.")
     return given if data.lengths is None else np.repeat(given, data.lengths)
 

@@ -235,11 +235,13 @@ def mix_moments(
                 mean, covariance = means[start + k], covariances[start + k]
                 before, mass = mean[-1], mean[-1] + weights[k]
                 share, rest, mean[-1] = weights[k] / mass, before / mass, mass
+                root = math.sqrt(share * rest)
                 for pair in range(len(pairs)):
                     i, j = pairs[pair, 0], pairs[pair, 1]
                     gap = completed[columns[i], k] - mean[i]
-                    added = within[pair] + rest * gap * (completed[columns[j], k] - mean[j])
-                    covariance[pair] = rest * covariance[pair] + share * added
+                    # Weighted first, since a light component's square alone may overflow.
+                    between = (root * gap) * (root * (completed[columns[j], k] - mean[j]))
+                    covariance[pair] = rest * covariance[pair] + share * within[pair] + between
                 for i in range(len(columns)):
                     # From the heavier side, so that a far, light component leaves no rounding.
                     value = completed[columns[i], k]

@@ -1,5 +1,6 @@
 """The Gaussian term of rows that no hidden real value links."""
 
+import math
 import operator
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property, partial
@@ -11,12 +12,14 @@ from pgm.arrays import BoolArray, FloatArray, IntArray
 from pgm.graph.model import Model
 from pgm.graph.statistics import Statistics
 from pgm.infer.exact.gaussian.components import Component
+from pgm.infer.exact.gaussian.mixture import require_finite
 from pgm.infer.exact.gaussian.observations import Observations
 from pgm.infer.exact.gaussian.ordering import Ordering, find_ordering, localized
 from pgm.infer.exact.gaussian.runs import even_runs, find_runs
 from pgm.infer.exact.gaussian.sequential import SequentialTerm
 from pgm.infer.terms import BoundTerm, Repeated, Setting, Term
 from pgm.kernels.compiler import direct
+from pgm.kernels.discrete.scaling import add_up
 from pgm.kernels.gaussian import cases as kernels
 from pgm.kernels.gaussian.arrays import (
     BARREN,
@@ -193,7 +196,15 @@ class BoundIndependentTerm:
             kernel(*given, runs, weights, totals)
         if self._gather is None:
             self._gather = direct(kernel), given, batches
-        return system.statistics(system.require_numbers(totals) if system.gapped else totals)
+        return system.statistics(self._checked(totals))
+
+    def _checked(self, moments: FloatArray) -> FloatArray:
+        if math.isfinite(add_up(moments.ravel())):
+            return moments
+        # If no square overflowed, a NaN comes from the elimination.
+        if not (np.isinf(moments).any() or (np.abs(self._term.values) > 1e150).any()):
+            self._system.require_numbers(moments)
+        return require_finite(moments, self._system.name)
 
     def _gatherer(self) -> tuple[Call, tuple[Any, ...], list[IntArray]]:
         term, lanes, size = self._term, self._runs.lanes, self._system.largest
@@ -261,7 +272,7 @@ class BoundIndependentTerm:
         asked = runs.sorted(posterior), columns, pairs, np.empty(len(pairs))
         for batch in term.batches():
             kernels.mix_moments(*solver, runs.table[batch], *asked, means, covariances)
-        return runs.restored(means[:, :-1], 0), runs.restored(covariances, 0)
+        return runs.restored(means[:, :-1], 0), runs.restored(self._checked(covariances), 0)
 
     def complete(
         self, states: IntArray, rng: np.random.Generator | None
