@@ -1,16 +1,18 @@
 """Independent rows: side by side if their plan is small, and otherwise one by one."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from pgm.arrays import IntArray
+from pgm.arrays import FloatArray, IntArray
 from pgm.infer.exact.forward_backward import Steps
 from pgm.infer.exact.machine import SAFE_LOG
-from pgm.infer.exact.run import Chunk, Link, Run, Solved, add_counts
+from pgm.infer.exact.outliers import FAR_LOG, far_rows, prune
+from pgm.infer.exact.run import NO_DRAWS, Chunk, Link, Run, Solved, add_counts
 from pgm.kernels.discrete import instructions as op
-from pgm.kernels.discrete.forward_backward import Inputs, sweep_cases
+from pgm.kernels.discrete.forward_backward import sweep_cases
 from pgm.kernels.discrete.scaling import add_logs
 from pgm.plan.planner import Planner
 from pgm.plan.program import Program
@@ -32,7 +34,7 @@ def solve_cases(run: Run, chunk: Chunk) -> Solved:
     program = _side_by_side(run, planner) if bound < -SAFE_LOG / 2 else None
     if program is None:
         solved = run.start(chunk, op.LOG)
-        _in_any_range(run, planner, solved)
+        _in_any_range(run, planner, solved, np.arange(chunk.count))
         return solved
     solved, loaded = run.start(chunk, op.PLAIN), run.load(program, op.PLAIN)
     least, totals = math.exp(SAFE_LOG + bound), solved.inputs.totals
@@ -76,17 +78,29 @@ def _side_by_side(run: Run, planner: Planner) -> Program | None:
 
 def _redo(run: Run, planner: Planner, solved: Solved, rows: IntArray) -> None:
     """Solve again the rows in which underflow could matter."""
-    whole = run.start(solved.chunk, op.LOG)
-    picked: Any = [array.take(rows, axis=-1) for array in whole.inputs[1:]]
-    whole.inputs, whole.log_rows = Inputs(whole.inputs.watched, *picked), whole.log_rows[rows]
-    _in_any_range(run, planner, whole)
-    solved.log_rows[rows], solved.counts = whole.log_rows, solved.counts + whole.counts
-    solved.inputs.tables[:, rows] = whole.inputs.tables
-    solved.inputs.marginals[:, rows] = whole.inputs.marginals
+    part = run.start(solved.chunk, op.LOG).take(rows)
+    _in_any_range(run, planner, part, rows)
+    solved.put(rows, part)
+    solved.counts = solved.counts + part.counts
 
 
-def _in_any_range(run: Run, planner: Planner, solved: Solved) -> None:
-    """Solve inputs that are in logs."""
+def _prune(run: Run, solved: Solved, row: int, number: int) -> None:
+    """Remove overruled outliers from one row of inputs in logs, which is `number` in its chunk."""
+    chunk, whole, trial = solved.chunk, run.unsummed(), solved.take(np.array([row])).inputs
+    solver = whole.solver(whole.planner(chunk, Link.ALONE), threads=1)
+
+    def best(tables: FloatArray) -> IntArray:
+        trial.tables[:] = tables
+        states = solver.choose(run.varying(trial, 0), None, NO_DRAWS)[1]
+        return run.step.entries_at(chunk.operands.scopes, states)
+
+    own = solved.inputs.tables[:, row : row + 1]
+    (shift,) = prune(own, chunk.operands.ends, best, lambda *_: chunk.rows.start + number)
+    solved.log_rows[row] += shift
+
+
+def _in_any_range(run: Run, planner: Planner, solved: Solved, numbers: IntArray) -> None:
+    """Solve inputs that are in logs. `numbers` are those of the rows in their chunk."""
     inputs, rows, workspace = solved.inputs, range(len(solved.log_rows)), run.workspace
     narrow = planner.is_narrow(workspace.budget)
     if len(rows) > _FEW_ROWS and narrow and run.program(planner, run.goal).work < _LARGE_ALONE:
@@ -94,6 +108,13 @@ def _in_any_range(run: Run, planner: Planner, solved: Solved) -> None:
         if steps := Steps.of(run, solved.chunk, op.LOG):
             steps.forward(solved, np.zeros(1))
             if run.goal is not Goal.TOTAL:
+                if len(far := far_rows(inputs.totals)):
+                    # The likelihoods stand. All else comes from a second pass, with more digits.
+                    again = replace(solved, log_rows=np.zeros(len(rows)))
+                    for row in far.tolist():
+                        _prune(run, again, row, numbers[row])
+                    steps.forward(again, np.zeros(1))
+                    solved.frames = again.frames
                 steps.backward(solved, np.zeros(1))
             return
     shared = (
@@ -104,6 +125,10 @@ def _in_any_range(run: Run, planner: Planner, solved: Solved) -> None:
     def solve(row: int) -> tuple[float, Any]:
         if run.goal is Goal.TOTAL:
             return float(solver.root(run.varying(inputs, row))[0]), None
+        log_z, found = solver.posteriors(run.goal, run.varying(inputs, row))
+        if not -np.inf < log_z < -FAR_LOG:
+            return log_z, found
+        _prune(run, solved, row, numbers[row])
         return solver.posteriors(run.goal, run.varying(inputs, row))
 
     for row, (log_z, found) in enumerate(in_order(solve, rows, workspace.threads if shared else 1)):
@@ -123,5 +148,9 @@ def choose_cases(
     solved, solver = run.start(chunk, op.LOG), run.solver(run.planner(chunk, Link.ALONE))
     rows = range(chunk.count)
     found = [solver.choose(run.varying(solved.inputs, row), draws, rng) for row in rows]
+    for row in rows:
+        if -np.inf < found[row][0] < -FAR_LOG:
+            _prune(run, solved, row, row)
+            found[row] = solver.choose(run.varying(solved.inputs, row), draws, rng)
     solved.log_rows += [log_z for log_z, _ in found]
     return solved, np.array([states for _, states in found])

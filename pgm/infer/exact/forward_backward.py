@@ -5,19 +5,19 @@ Each has an `algebra`, in which it takes its inputs and messages, and updates a 
 (draws, slots) `states` of the step after the chunk, and returns those of each row.
 """
 
-from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 
 from pgm.arrays import FloatArray, IntArray, aligned, safe_log
-from pgm.infer.exact.run import NO_DRAWS, Chunk, Link, Run, Solved, Want, add_counts
+from pgm.infer.exact.outliers import FAR_LOG, subtract_tops
+from pgm.infer.exact.run import Chunk, Link, Run, Solved, add_counts
 from pgm.kernels.discrete import instructions as op
 from pgm.kernels.discrete import transfer_matrix as kernels
 from pgm.kernels.discrete.backtracking import sweep_choices
 from pgm.kernels.discrete.entries import sum_products
-from pgm.kernels.discrete.forward_backward import Inputs, Loaded, sweep_backward, sweep_forward
-from pgm.kernels.discrete.scaling import add_logs, add_up, exponentials
+from pgm.kernels.discrete.forward_backward import Inputs, sweep_backward, sweep_forward
+from pgm.kernels.discrete.scaling import add_logs, exponentials
 from pgm.kernels.discrete.stretches import backward_stretches, forward_stretches, new_lanes
 from pgm.kernels.discrete.tiles import STRETCHES, stretch_length
 from pgm.kernels.simd import LANES
@@ -35,13 +35,25 @@ _STRETCHED_ROWS, _STRETCHED_ENTRIES, _EXTRA_RUNS = 4096, 1 << 14, 4
 #: From this many terms, a step is worth a call of its own.
 _LARGE_STEP = 1 << 24
 
-_Sweep = tuple[Loaded, Inputs, FloatArray, FloatArray, FloatArray, int]
-
 
 class Recursion:
+    """One way through the steps.
+
+    Attributes:
+        pruned: If overruled outliers were removed, each chunk's tables and what its rows lost.
+    """
+
     def __init__(self, run: Run, algebra: int) -> None:
         self.run, self.algebra = run, algebra
         self.start = run.step.start if algebra == op.PLAIN else run.step.log_start
+        self.pruned: dict[Chunk, tuple[FloatArray, FloatArray]] = {}
+
+    def begin(self, chunk: Chunk) -> Solved:
+        solved = self.run.start(chunk, self.algebra)
+        if self.pruned:
+            solved.inputs.tables[:], shifts = self.pruned[chunk]
+            solved.log_rows += shifts
+        return solved
 
     def forward(self, solved: Solved, message: FloatArray) -> float:
         raise NotImplementedError
@@ -67,17 +79,10 @@ class Recursion:
         return least
 
 
-def _has_outlier(solved: Solved) -> bool:
-    """After a forward pass in logarithms, whether rounding may have swamped a row."""
-    totals = solved.inputs.totals
-    return add_up(totals) < -op.FAR_LOG and bool((totals[totals < -op.FAR_LOG] > -np.inf).any())
-
-
-def _subtract(solved: Solved, centres: FloatArray) -> FloatArray:
-    """Take the finite ones of (tables, rows) logs from their tables. Returns each row's sum."""
-    centres, tables = np.where(centres > -np.inf, centres, 0.0), solved.inputs.tables
-    tables -= centres.repeat(np.diff(solved.chunk.operands.ends), axis=0)
-    return np.asarray(centres.sum(axis=0))
+def _level(solved: Solved) -> None:
+    """Added to a message, an outlier's log would round off the differences within it."""
+    if solved.inputs.tables.min(initial=0.0) < -FAR_LOG:
+        solved.log_rows += subtract_tops(solved.inputs.tables, solved.chunk.operands.ends)
 
 
 class Steps(Recursion):
@@ -99,34 +104,14 @@ class Steps(Recursion):
         return cls(run, algebra, planner, program) if whole else None
 
     def forward(self, solved: Solved, message: FloatArray) -> float:
-        run, before, given = self.run, message.copy(), self._arguments(solved, message)
-        least = self._swept(solved, sweep_forward, *given, -np.inf)
-        if self.algebra == op.PLAIN or run.goal is Goal.TOTAL or not _has_outlier(solved):
-            return least
-        # The rows' likelihoods stand. All else comes from a second pass, with more digits.
-        if best := Steps.of(run, solved.chunk, op.MAX):
-            message[:] = before
-            best._centre(solved, before)
-            # A filter cannot look ahead, so a later row may need what an outlier left behind.
-            sweep_forward(*given, -op.FAR_LOG if run.want is Want.FILTERED else -np.inf)
-        return least
-
-    def _centre(self, solved: Solved, message: FloatArray) -> None:
-        """Measure each table from its entry on the best path, so that all that matter are small."""
-        step, operands = self.run.step, solved.chunk.operands
-        trial = replace(solved, inputs=solved.inputs._replace(last=solved.inputs.last.copy()))
-        trial.inputs.last[-1] = True
-        sweep_forward(*self._arguments(trial, message), -np.inf)
-        path = self.choose(trial, np.zeros((1, len(step.slots)), dtype=np.int64), NO_DRAWS)[:, 0]
-        entries = operands.ends[:-1, None] + step.entries_at(operands.scopes, path)
-        _subtract(solved, np.take_along_axis(solved.inputs.tables, entries, axis=0))
-
-    def _arguments(self, solved: Solved, message: FloatArray) -> _Sweep:
+        if self.algebra != op.PLAIN:
+            _level(solved)
         loaded, header = self.run.load(self.program, self.algebra), self.program.header
         frame = header[op.FRAME_END] - header[op.VARYING]
         saved = frame if frame <= _SAVED_FRAME else header[op.ROOT_SIZE]
         frames = solved.frames = self.run.workspace.array(len(solved.log_rows), int(saved))
-        return loaded, solved.inputs, self.start, message, frames, self.algebra
+        given = loaded, solved.inputs, self.start, message, frames, self.algebra
+        return self._swept(solved, sweep_forward, *given)
 
     def backward(self, solved: Solved, message: FloatArray) -> bool:
         loaded, inputs = self.run.load(self.program, self.algebra), solved.inputs
@@ -220,8 +205,7 @@ class MatrixSteps(Recursion):
         solved.frames, room = run.workspace.array(rows + 1, side), aligned(2, transfer.stride)
         solved.note = self._matrices, weights, inputs.steps, self.start, solved.frames, room
         kernel = kernels.pass_forward if self.algebra == op.PLAIN else kernels.best_forward
-        least = self._swept(solved, kernel, solved.note, message, inputs.totals)
-        return -1.0 if self.algebra == op.MAX and _has_outlier(solved) else least
+        return self._swept(solved, kernel, solved.note, message, inputs.totals)
 
     def _weigh(self, inputs: Inputs, weights: FloatArray) -> None:
         """Multiply the varying tables and the indicators into a weight for each entry."""
@@ -274,9 +258,7 @@ class LargeSteps(Recursion):
         planner = run.planner(solved.chunk, Link.CHAINED)
         how = (Goal.CHOICES, op.MAX) if best else (Goal.TOTAL, -1)
         frames = solved.frames = np.empty((len(inputs.steps), len(message)))
-        # Added to a message, an outlier's log would round off the differences within it.
-        tops = np.maximum.reduceat(inputs.tables, solved.chunk.operands.ends[:-1])
-        solved.log_rows += _subtract(solved, tops)
+        _level(solved)
         for row, step in enumerate(inputs.steps.tolist()):
             frames[row] = message if step else self.start
             root = run.solver(planner, step).root(run.varying(inputs, row, frames[row]), *how)
@@ -315,3 +297,7 @@ class LargeSteps(Recursion):
                 states[alike] = solver.choose(varying, draws, rng)[1]
             paths[row] = states
         return paths
+
+
+def in_logs(run: Run, chunk: Chunk, algebra: int) -> Recursion:
+    return Steps.of(run, chunk, algebra) or LargeSteps(run, algebra)

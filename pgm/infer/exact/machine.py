@@ -149,7 +149,8 @@ class Machine:
         has adjoints. If `derivatives`, the latter are those of log Z by the entries instead.
         """
         program, (values, adjoints, fixed, pulls) = self.program, self._regions
-        own = np.exp(values + adjoints) if self._as_logs else values * adjoints
+        # Until an overruled outlier is pruned, its rounding may lift a log probability above zero.
+        own = np.exp(np.minimum(values + adjoints, 0.0)) if self._as_logs else values * adjoints
         learns = program.header[op.LEARNS]
         if not (learns or self.branch):
             return own
@@ -157,7 +158,7 @@ class Machine:
         found[program.varying.of(self.branch)] = own
         if learns:
             if not derivatives:
-                pulls = fixed + pulls if self._as_logs else fixed * pulls
+                pulls = np.minimum(fixed + pulls, 0.0) if self._as_logs else fixed * pulls
             counts = found[len(self.varying) :]
             counts[program.fixed.of(self.branch)] = np.exp(pulls) if self._as_logs else pulls
         return found

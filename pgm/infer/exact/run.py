@@ -1,6 +1,7 @@
 """One model's run over rows: the terms' values, and the programs that take them."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
 from enum import Enum
 from typing import Any
@@ -95,6 +96,18 @@ class Solved:
     note: Any = None
     is_possible: bool = False
 
+    def take(self, rows: IntArray) -> "Solved":
+        """A copy of some rows, before any pass. It shares the counts."""
+        picked: Any = [own.take(rows, axis=-1) if own.shape[-1] else own for own in self.inputs[1:]]
+        inputs = Inputs(self.inputs.watched, *picked)
+        return Solved(self.chunk, self.bound, inputs, self.log_rows[rows], self.counts, _NO_ROWS)
+
+    def put(self, rows: IntArray, part: "Solved") -> None:
+        """Keep the results of what `take` gave."""
+        self.log_rows[rows] = part.log_rows
+        self.inputs.tables[:, rows] = part.inputs.tables
+        self.inputs.marginals[:, rows] = part.inputs.marginals
+
     def posteriors(self) -> Iterator[tuple[Term, Any, FloatArray]]:
         chunk, tables = self.chunk, self.inputs.tables
         for term, bound, place in zip(chunk.terms, self.bound, chunk.operands.places, strict=True):
@@ -152,6 +165,12 @@ class Run:
             own = rows.needed[self.step.children] | (self.step.children == PAD)[:, None]
             ever, always = own.any(axis=1), own.all(axis=1)
             self.gated, self.idle = np.flatnonzero(ever & ~always), np.flatnonzero(~ever)
+
+    def unsummed(self) -> "Run":
+        """This run, but choosing every variable."""
+        whole = copy(self)
+        whole.summed = NONE
+        return whole
 
     def planner(self, chunk: Chunk, link: Link) -> Planner:
         step, operands = self.step, chunk.operands

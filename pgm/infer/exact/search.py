@@ -1,5 +1,6 @@
 """The best states of some variables when the others are summed out, and the runners-up."""
 
+import heapq
 import math
 import time
 from dataclasses import replace
@@ -13,6 +14,7 @@ from pgm.errors import BudgetError, DataError, UnsupportedError
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
 from pgm.graph.variables import Plate, Variable
+from pgm.infer.exact.outliers import FAR_LOG, ROUNDING, prune
 from pgm.infer.exact.passes import ExactPass
 from pgm.infer.exact.products import shifted_tables
 from pgm.infer.exact.run import NO_DRAWS, Run, Want
@@ -59,7 +61,10 @@ def best_states(
         return [(total, known)]
     product, tables, shift, variables = _unrolled(exact, run)
     ranked, (lines, slots) = list[Ranked](), np.array(pairs, dtype=np.int64).reshape(-1, 2).T
-    for value, states in _search(product, tables, count, workspace):
+    found = _search(product, tables, count, workspace)
+    if found and found[0][0] < -FAR_LOG:
+        found = _refined(product, tables, found, workspace, len(step.hidden))
+    for value, states in found:
         own = known.copy()
         own[lines] = states[variables[slots]]
         ranked.append((value + shift, own))
@@ -182,6 +187,26 @@ def _search(
             bound = planner(replace(product, watched=open_, order=order))
             return _branch_and_bound(Solver(workspace, bound, tables), workspace.budget.time)
     return Solver(workspace, direct, tables).ranked(np.empty(0), count)
+
+
+def _refined(
+    product: SumProduct, tables: FixedTables, rough: list[Ranked], workspace: Workspace, hidden: int
+) -> list[Ranked]:
+    """Search again without overruled outliers, if each row has `hidden` variables."""
+    free, logs = replace(product, summed=NONE), tables.logs[0, :-1, None].copy()
+    count, strides = len(product.scopes), row_major(at(product.sizes, product.scopes, 1))
+
+    def best(own: FloatArray) -> IntArray:
+        states = _search(free, shifted_tables(free, own[:, 0])[0], 1, workspace)[0][1]
+        return np.asarray((at(states, product.scopes, 0) * strides).sum(axis=1, keepdims=True))
+
+    ends = bounds(product.entries[:count])
+    (shift,) = prune(logs, ends, best, lambda table, _: product.scopes[table].max() // hidden)
+    found = _search(product, shifted_tables(product, logs[:, 0])[0], len(rough), workspace)
+    # Assignments with a pruned entry are negligible, but may be needed to fill the list.
+    fine = {states.tobytes(): (value + shift, states) for value, states in found}
+    rest = [(value + ROUNDING * shift, own) for value, own in rough if own.tobytes() not in fine]
+    return heapq.nlargest(len(rough), [*fine.values(), *rest], key=lambda each: each[0])
 
 
 def _sums_early(order: Order, chosen: BoolArray) -> IntArray:

@@ -24,8 +24,6 @@ from pgm.threads import in_order
 
 #: With no evidence and no zeros, simplifying would only delay the refusal of such a tree.
 _HOPELESS = 2.0**100
-#: Beside an outlier, so many tables are searched for entries whose share of Z is below the second.
-_MOST_TRIALS, _NEGLIGIBLE_LOG = 64, -750.0
 
 #: The log probability of an assignment, and each variable's state in it.
 Ranked = tuple[float, IntArray]
@@ -62,23 +60,6 @@ class Solver:
             return varying, 0.0
         tops[tops == -np.inf] = 0.0
         return varying - tops.repeat(product.entries[product.is_varying]), math.fsum(tops)
-
-    def _pruned(self, varying: FloatArray, log_z: float) -> FloatArray | None:
-        """A shifted input less the tops of tables that the rest rules out, if any are far above
-        the entries that matter, whose digits they would cost. `log_z` is the input's.
-        """
-        if not -np.inf < log_z < -op.FAR_LOG:
-            return None
-        product, pruned = self.planner.product, varying.copy()
-        starts, entries = (own[product.is_varying] for own in (product.offsets, product.entries))
-        is_far = (varying < -op.FAR_LOG) & (varying > -np.inf)
-        spans = np.minimum.reduceat(np.where(is_far, varying, 0.0), starts)
-        for table in spans.argsort()[: min(np.count_nonzero(spans), _MOST_TRIALS)]:
-            own, trial = slice(starts[table], starts[table] + entries[table]), pruned.copy()
-            trial[own][is_far[own]] = -np.inf
-            if self.root(trial)[0] < log_z * (1 + 1e-12) + _NEGLIGIBLE_LOG:
-                pruned[own][~is_far[own]] = -np.inf
-        return None if np.array_equal(pruned, varying) else pruned
 
     def _branches(self, program: Program, varying: FloatArray) -> list[Branch]:
         """The joint states of the cut variables that their indicators allow."""
@@ -184,8 +165,6 @@ class Solver:
                 summed += share * math.exp(log_scale - scale)
         if total == -np.inf:
             return total, None
-        if not derivatives and (pruned := self._pruned(varying, total)) is not None:
-            return total + shift, self.posteriors(goal, pruned)[1]
         return total + shift, summed if scale == total else summed * np.exp(scale - total)
 
     def choose(
@@ -225,8 +204,6 @@ class Solver:
         ]
         states = np.concatenate([states for _, states in traced])
         total = traced[0][0] if total is None else total
-        if (pruned := self._pruned(varying, total)) is not None:
-            return total + shift, self.choose(pruned, draws, rng)[1]
         return total + shift, rng.permutation(states) if len(traced) > 1 else states
 
     def options(

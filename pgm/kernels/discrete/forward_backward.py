@@ -15,7 +15,6 @@ from pgm.arrays import BoolArray, FloatArray, IntArray
 from pgm.kernels.compiler import borrowing_kernel, inlined, subroutine
 from pgm.kernels.discrete.instructions import (
     BACKWARD,
-    FAR_LOG,
     FIXED,
     FIXED_ADJOINT,
     FIXED_SIZE,
@@ -185,11 +184,9 @@ def sweep_forward(
     message: FloatArray,
     frames: FloatArray,
     algebra: int,
-    lowest: float,
 ) -> float:
     """Pass `message` through the rows, saving the front of each step's inputs in `frames`.
 
-    In logarithms, a row whose total is below `lowest` is redone with its message raised by as much.
     Returns -1 if the PLAIN algebra does not suffice, 0 if some entry of a message is negligible, so
     that only the backward pass can vouch for the result, and otherwise 1.
     """
@@ -218,14 +215,6 @@ def sweep_forward(
             least = 0.0 if small else least
         else:
             total = _log_total(root, size, algebra)
-            if -np.inf < total < lowest:
-                for entry in range(size):
-                    values[entry] -= total
-                run_logs(address(code), address(pool), entries, 0, header[BACKWARD], algebra)
-                copy(values, shifted(address(frames), row * kept), kept)
-                total = _log_total(root, size, algebra)
-            # Entries far above the best path's are ruled out later, so they must not set the scale.
-            total = 0.0 if total > FAR_LOG and not given.last[row] else total
             for entry in range(size):
                 carried[entry] = root[entry] - total if total > -np.inf else 0.0
         address(given.totals)[row] = total

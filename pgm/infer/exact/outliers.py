@@ -1,0 +1,85 @@
+"""A gross outlier's log density, perhaps -1e17, rounds off every ordinary one that is added to it.
+
+Measuring each table from its top mends that, unless the rest of the model overrules the top. Such
+tops are removed. Tables are (entries, rows) logs, divided by `ends`.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from pgm.arrays import BoolArray, FloatArray, IntArray
+from pgm.errors import UnsupportedError
+from pgm.kernels.discrete.scaling import add_up
+from pgm.scopes import NONE
+
+#: Beyond the first a logarithm costs others their ninth digit, and beyond the second their seventh.
+FAR_LOG, _LOST_LOG = 1e7, 1e9
+#: A bound on the relative rounding of a long sum, and the log of a ratio that is negligible.
+ROUNDING, _NEGLIGIBLE_LOG = 1e-12, 100.0
+
+
+def far_rows(totals: FloatArray) -> IntArray:
+    """The rows whose log totals are possible, but so low that rounding may have swamped them."""
+    if add_up(totals) >= -FAR_LOG:
+        return NONE
+    return np.flatnonzero((totals < -FAR_LOG) & (totals > -np.inf))
+
+
+def subtract_tops(tables: FloatArray, ends: IntArray) -> FloatArray:
+    """Measure each table from its top, in place. Returns what each row lost."""
+    tops = np.maximum.reduceat(tables, ends[:-1])
+    tops[tops == -np.inf] = 0.0
+    tables -= tops.repeat(np.diff(ends), axis=0)
+    return np.asarray(tops.sum(axis=0))
+
+
+def prune(
+    tables: FloatArray,
+    ends: IntArray,
+    best: Callable[[FloatArray], IntArray],
+    row_of: Callable[[int, int], int],
+    has_message: bool = False,
+) -> FloatArray:
+    """As `subtract_tops`, after removing the entries far above the best assignment's.
+
+    Args:
+        best: For such tables, the best assignment's (tables, rows) entry within each; -1 where
+            nothing is possible.
+        row_of: The row of the data that a table and a row of `tables` stand for.
+        has_message: The first table is a message, whose far entries have lost their differences.
+
+    Raises:
+        UnsupportedError: If rounding hides whether a removed entry matters.
+    """
+    shifts, sizes = np.zeros(tables.shape[1]), np.diff(ends)
+
+    def chosen(logs: FloatArray) -> BoolArray:
+        within = np.arange(len(tables)) - ends[:-1].repeat(sizes)
+        return np.asarray(best(logs).repeat(sizes, axis=0) == within[:, None])
+
+    # Each round settles the largest outliers, whose rounding hides the smaller ones.
+    while True:
+        shifts += subtract_tops(tables, ends)
+        is_best = chosen(tables)
+        own = np.add.reduceat(np.where(is_best, tables, 0.0), ends[:-1])
+        if not (worst := own.min()) < -FAR_LOG:
+            return shifts
+        rivals = tables > own.repeat(sizes, axis=0) - worst / 1024
+        if has_message and own[0, 0] < min(worst / 1024, -_LOST_LOG):
+            rivals[: ends[1]] = ~is_best[: ends[1]]
+        doubt = _NEGLIGIBLE_LOG - (ROUNDING * own).sum()
+        if (tied := rivals & chosen(tables + doubt * rivals)).any():
+            if worst >= -_LOST_LOG:
+                return shifts
+            entry, row = np.argwhere(tied)[0]
+            raise _refusal(row_of(int(ends.searchsorted(entry, "right")) - 1, int(row)))
+        tables[rivals] = -np.inf
+
+
+def _refusal(row: int) -> UnsupportedError:
+    return UnsupportedError(
+        f"A gross outlier in or before row {row} calls for states that the model's zeros and the "
+        "other evidence overrule, and rounding hides which of the rest are likelier. If it is a "
+        "sentinel, such as 999999999, make it a gap (NaN)."
+    )
