@@ -24,6 +24,9 @@ from pgm.kernels.simd import (
 
 #: Roots this close are the same. The margin starts at one ulp, and grows along a sequence.
 _ULP, _SAME = 1e-16, 3e-14
+#: `cancelled` in a flat row, where any rounding error that is left has infinite variance. It allows
+#: for the digits that earlier subtractions lost. These rows hold only weights, never a small noise.
+_FLAT_CANCELLED = 1e-10
 #: A mild reflection takes the last pivot that has this share of its column's squares.
 _WEAK_PIVOT = 1e-3
 #: The rows that a mild reflection takes at once. An array has as many spare rows, less one.
@@ -39,6 +42,7 @@ def reflect(
     first: int,
     column: int,
     flat: int,
+    flats: Any,
     cancelled: float,
     values: Any,
     lines: Any,
@@ -47,7 +51,8 @@ def reflect(
 
     The row with the largest entry is the pivot, which keeps small noises apart from large ones.
     If `flat` is a row, its noise has infinite variance, and the reflection's limit is to subtract
-    multiples of it. Columns before `first` are left alone; `values` and `lines` are scratch.
+    multiples of it; `flats` then marks all such rows. Columns before `first` are left alone.
+    `values` and `lines` are scratch.
 
     Returns the pivot, which has changed places with the top row, or -1 if the column was zero.
     """
@@ -78,7 +83,8 @@ def reflect(
         for k in range(count):
             before = load(cells, lines[k] + at)
             after = fma(splat(-values[k]), step, before)
-            store(cells, lines[k] + at, significant(after, floor * before))
+            share = _FLAT_CANCELLED if flat >= 0 and flats[lines[k] // stride] else cancelled
+            store(cells, lines[k] + at, significant(after, splat(share) * before))
         store(cells, pivot * stride + at, load(cells, top * stride + at))
         store(cells, top * stride + at, projection)
     for row in range(top + 1, end):

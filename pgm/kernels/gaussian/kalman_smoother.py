@@ -112,6 +112,7 @@ def smooth_covariances(
             continue
         facts, array = address(updates.facts[update]), address(updates.arrays[update])
         age, top = 0 if last[row] else age + 1, facts[INNOVATIONS]
+        flats = address(updates.flat[update])
         mild = (mild or last[row]) and facts[MILD] != 0
         noises, mixed = facts[NOISES] - top, 0 if last[row] else facts[CARRIED] - top
         for at in range(0, stride, LANES):
@@ -134,7 +135,7 @@ def smooth_covariances(
         for at in range((size - 1) & -LANES, -1, -LANES):
             multiply(own, stride, 1, size, noises, shifted(own, at), stride, shifted(out, at), size)
         for j in range(mixed, 0 if mild else noises):
-            for i in range(size if updates.flat[update, top + j] else 0):
+            for i in range(size if flats[top + j] else 0):
                 if own[j * stride + i] != 0:
                     out[i * size + i] = math.inf
         which[row], count, done = count, count + 1, 0
@@ -145,9 +146,10 @@ def smooth_covariances(
             for i in range(states, end if mild else 0):
                 done += reflect_mildly(cells, stride, done, noises, i, entries, pending) != 0
         for i in range(states, 0 if mild else end):
-            done += (
-                reflect(cells, stride, done, noises, tracked, i, -1, cancelled, entries, lines) >= 0
+            pivot = reflect(
+                cells, stride, done, noises, tracked, i, -1, flats, cancelled, entries, lines
             )
+            done += pivot >= 0
         for j in range(carried):
             for i in range(0, carried, LANES):
                 line = load_first(cells, j * stride + states + i, carried - i if j < done else 0)

@@ -51,9 +51,11 @@ _MILD = 1e6
 def alike(
     step: Slice, sets: IntArray, values: FloatArray, patterns: IntArray, one: int, other: int
 ) -> bool:
-    """Whether two rows can share a template: they differ only in which leaves are observed."""
+    """Whether two rows can share a template: they differ only in which proper leaves are seen."""
     keep_small()
     same, ours, theirs = True, address(values[one]), address(values[other])
+    for i in range(step.states):
+        same &= (ours[i] == math.inf) == (theirs[i] == math.inf)
     for number in range(len(step.table)):
         same &= sets[patterns[one], number] == sets[patterns[other], number]
         for k in range(step.table[number, WIDTH]):

@@ -186,8 +186,9 @@ def triangularize(
                 if flat[j] and abs(cells[j * stride + column]) > norm:
                     pivot, norm = j, abs(cells[j * stride + column])
             pivot = reflect(
-                cells, stride, top, noises, 0, column, pivot, cancelled, entries, address(marks)
-            )
+                cells, stride, top, noises, 0, column, pivot, address(flat), cancelled, entries,
+                address(marks),
+            )  # fmt: skip
             if pivot >= 0:
                 flat[top], flat[pivot] = flat[pivot], flat[top]
             norm = cells[top * stride + column] if pivot >= 0 else 0.0

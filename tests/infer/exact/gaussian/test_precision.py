@@ -169,6 +169,59 @@ def test_sequences(seed):
         assert_close(pair.mean[0], pair.scatter[0], early.moments("x[0]", "x[1]"))
 
 
+def flat_and_wide(factors, x, steps):
+    """An engine in which `x` has a diffuse start, and an unrolled model in which it is wide."""
+    wide = conditional(x, LinearGaussian(np.zeros(x.dim), covariance=1e60))
+    flat, wide = (pgm.Model(Graph(factors, initial=[start])) for start in (pgm.diffuse(x), wide))
+    return pgm.JunctionTree(flat), wide.unroll(steps)
+
+
+@pytest.mark.parametrize("unit", [1, 1e-9, 1e9])
+def test_rounding_error_is_not_taken_for_a_flat_direction(unit):
+    # Seeing y settles h, but only through a subtraction that loses four digits.
+    x, h, y, rng = Real("x", 3), Real("h", 2), Real("y", 2), np.random.default_rng(0)
+    weights = (rng.normal(size=3) + 1e-4 * rng.normal(size=(2, 3))) * [1, unit, 1]
+    factors = [
+        conditional(x, LinearGaussian(np.zeros(3), np.eye(3), 1), inputs=[x.prev]),
+        conditional(h, LinearGaussian([0, 0], weights, 1), inputs=[x]),
+        conditional(y, LinearGaussian([0, 0], rng.normal(size=(2, 2)), 1), inputs=[h]),
+    ]
+    (engine, wide), series = flat_and_wide(factors, x, 2), rng.normal(size=(2, 2))
+    found, expected = engine.filter_sequence({"y": series}), Rational(wide)
+    for t in range(2):
+        expected.observe({f"y[{t}]": series[t]})
+        assert_close(found["h"].mean[t], found["h"].covariance[t], expected.moments(f"h[{t}]"))
+    assert np.isinf(found["x"].variance).all()
+
+
+@pytest.mark.usefixtures("either_filter")
+def test_a_gap_in_a_diffuse_start_is_flat_after_a_row_without_one():
+    x, series = Real("x"), np.array([1, np.nan, 2, 3])
+    step = conditional(x, LinearGaussian(0, 0.5, 1), inputs=[x.lagged(2)])
+    found = pgm.JunctionTree(pgm.Model(Graph([step], initial=[pgm.diffuse(x)])))
+    found = found.query_sequence({"x": series})["x"]
+    # Only x[3] = x[1] / 2 + noise says anything of x[1].
+    assert (found.mean[1].item(), found.variance[1].item()) == pytest.approx((6, 4))
+
+
+@pytest.mark.parametrize("unit", [1, 1e-9, 1e9])
+def test_a_constant_switch_has_odds_once_a_diffuse_start_is_settled(unit):
+    x, y, z = Real("x", 2), Real("y"), Discrete("z", 2, constant=True)
+    rng, units = np.random.default_rng(1), np.array([1, unit])
+    move = rng.normal(size=(2, 2)) * units[:, None] / units
+    sensors = LinearGaussian([0, 0], rng.normal(size=(2, 1, 2)) / units, [1, 2])
+    factors = [
+        conditional(z, Table([0.5, 0.5])),
+        conditional(x, LinearGaussian([0, 0], move, np.diag(units**2.0)), inputs=[x.prev]),
+        conditional(y, sensors, inputs=[x], switch=[z]),
+    ]
+    (engine, wide), series = flat_and_wide(factors, x, 3), rng.normal(size=3)
+    found = np.asarray(engine.filter_sequence({"y": series})["z"])[-1]
+    evidence = {f"y[{t}]": [value] for t, value in enumerate(series)}
+    first, second = (Rational(wide, state).observe(evidence).log_evidence for state in (0, 1))
+    assert math.log(found[0] / found[1]) == pytest.approx(first - second, abs=1e-9)
+
+
 def assert_standard(draws, expected):
     sd = np.sqrt(np.diag(expected[1]))
     # A draw is a float, so a spread below the rounding of its mean cannot show.
