@@ -185,6 +185,9 @@ def triangularize(
             for j in range(top, noises if flats else top):
                 if flat[j] and abs(cells[j * stride + column]) > norm:
                     pivot, norm = j, abs(cells[j * stride + column])
+                elif flat[j] and abs(cells[j * stride + column]) <= TINY:
+                    # A reflection would spread what has faded to columns that are not flat.
+                    cells[j * stride + column] = 0.0
             pivot = reflect(
                 cells, stride, top, noises, 0, column, pivot, address(flat), cancelled, entries,
                 address(marks),

@@ -222,6 +222,21 @@ def test_a_constant_switch_has_odds_once_a_diffuse_start_is_settled(unit):
     assert math.log(found[0] / found[1]) == pytest.approx(first - second, abs=1e-9)
 
 
+@pytest.mark.usefixtures("either_filter")
+def test_a_flat_direction_that_fades_away_reaches_nothing_else():
+    # The first entry starts flat and shrinks past the least float. Nothing depends on it.
+    x, y, series = Real("x", 2), Real("y"), 1e6 * np.random.default_rng(0).normal(size=90)
+    noise = [[1, 5e5], [5e5, 1e12]]
+    factors = [
+        conditional(x, LinearGaussian([0, 0], np.diag([0.01, 0]), noise), inputs=[x.prev]),
+        conditional(y, LinearGaussian(0, [0, 1], 1e12), inputs=[x]),
+    ]
+    engine = pgm.JunctionTree(pgm.Model(Graph(factors, initial=[pgm.diffuse(x)])))
+    found = engine.filter_sequence({"y": series})["x"]
+    np.testing.assert_allclose(found.mean[1:, 1], series[1:] / 2)
+    np.testing.assert_allclose(found.variance[1:, 1], 1e12 / 2)
+
+
 def assert_standard(draws, expected):
     sd = np.sqrt(np.diag(expected[1]))
     # A draw is a float, so a spread below the rounding of its mean cannot show.
