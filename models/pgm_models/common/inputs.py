@@ -110,8 +110,9 @@ def paired(method: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(method)
     def read(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if len(args) == 1 and not (kwargs or is_fit) and type(args[0]) is np.ndarray:
-            return method(self, *args)
+        is_plain = args and type(args[0]) is np.ndarray and not is_fit
+        if is_plain and all([part is None for part in (*args[1:], *kwargs.values())]):
+            return method(self, *args, **kwargs)
         given = dict(zip(positional, args, strict=False))
         if len(args) > len(given) or "X" not in {**given, **kwargs} or given.keys() & kwargs.keys():
             return method(self, *args, **kwargs)

@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -67,6 +67,10 @@ class IndependentTerm:
         self.values = self.runs.sorted(seen.values)
         self.unknown, self.ordering, self.equations = plan
         self.triangle = self.ordering.triangle
+        #: `equations` and `values` for the passes whose results name no column.
+        self.streamed = self.equations, self.values
+        if system.width > _CACHED_COLUMNS:
+            self.streamed = localized(*self.streamed)
 
     def _plan(self) -> tuple[BoolArray, Ordering, Equations]:
         system, unknown = self.system, np.asarray(self.observations.hidden.any(axis=0))
@@ -82,12 +86,6 @@ class IndependentTerm:
         return Equations(
             ordering.table, system.columns, ordering.branch_sets, sets, roles, system.codes, ranks
         )
-
-    @cached_property
-    def streamed(self) -> tuple[Equations, FloatArray]:
-        """`equations` and `values` for the passes whose results name no column."""
-        own = self.equations, self.values
-        return localized(*own) if self.system.width > _CACHED_COLUMNS else own
 
     def batches(self) -> Iterable[slice]:
         """The runs, a kernel call's worth at a time."""
@@ -158,9 +156,14 @@ class BoundIndependentTerm:
         solver = self._solver(term.ordering, runs.lanes, equations)
         table = np.empty((shape[1], self._seen.count))
         atoms, peaks = np.zeros(shape, dtype=np.int32), np.empty(shape)
+        # Plain rows of one system always give arguments of the same types.
+        known = self._system.kept.get(direct, list) if self._seen.is_plain else []
+        kernel = known[0] if known else kernels.log_densities
         for batch in term.batches():
             given = values, runs.table[batch], least_role, table, atoms[batch], peaks[batch]
-            self._call(kernels.log_densities, *solver, *given)
+            self._call(kernel, *solver, *given)
+        if self._seen.is_plain and len(runs.table) and not known:
+            known.append(direct(kernel))
         return table, atoms, peaks
 
     @property
