@@ -111,7 +111,7 @@ def paired(method: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(method)
     def read(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         is_plain = args and type(args[0]) is np.ndarray and not is_fit
-        if is_plain and all([part is None for part in (*args[1:], *kwargs.values())]):
+        if is_plain and all(part is None for part in (*args[1:], *kwargs.values())):
             return method(self, *args, **kwargs)
         given = dict(zip(positional, args, strict=False))
         if len(args) > len(given) or "X" not in {**given, **kwargs} or given.keys() & kwargs.keys():
