@@ -19,7 +19,7 @@ _SECONDS_PER_BRANCH, _SECONDS_PER_PRODUCT = 2e-4, 2e-6
 #: The rest of the budget is for instructions and temporary copies.
 _BUFFER_SHARE = 0.75
 #: Fewer entries than this are lost in the interpreter's own use of memory.
-_LEAST_ROOM = 4096
+_LEAST_ROOM = 2048
 
 
 @dataclass(frozen=True, eq=False)
