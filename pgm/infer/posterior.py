@@ -101,11 +101,8 @@ class Posterior(Summarized, Mapping[Any, Any]):
         # by variable, and is too quick to spare the time.
         if lookup is None or probabilities.ndim > 1:
             np.minimum(probabilities, 1.0, out=probabilities)
-            lookup = _LOOKUPS.setdefault(graph, {}) if lookup is None else lookup
-            self._of_one_case = {} if probabilities.ndim > 1 else lookup
-        else:
-            self._of_one_case = lookup
-        self._lookup = lookup
+        self._lookup = _LOOKUPS.setdefault(graph, {}) if lookup is None else lookup
+        self._of_one_case = {} if probabilities.ndim > 1 else self._lookup
 
     def __getitem__(self, key: Any) -> Any:
         # This path is most of the cost of a query on a small network.

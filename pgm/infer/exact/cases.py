@@ -9,7 +9,7 @@ import numpy as np
 from pgm.arrays import FloatArray, IntArray
 from pgm.infer.exact.forward_backward import Steps
 from pgm.infer.exact.machine import SAFE_LOG
-from pgm.infer.exact.outliers import FAR_LOG, far_rows, prune
+from pgm.infer.exact.outliers import far_rows, is_far, prune
 from pgm.infer.exact.run import NO_DRAWS, Chunk, Link, Run, Solved, add_counts
 from pgm.kernels.discrete import instructions as op
 from pgm.kernels.discrete.forward_backward import sweep_cases
@@ -126,7 +126,7 @@ def _in_any_range(run: Run, planner: Planner, solved: Solved, numbers: IntArray)
         if run.goal is Goal.TOTAL:
             return float(solver.root(run.varying(inputs, row))[0]), None
         log_z, found = solver.posteriors(run.goal, run.varying(inputs, row))
-        if not -np.inf < log_z < -FAR_LOG:
+        if not is_far(log_z):
             return log_z, found
         _prune(run, solved, row, numbers[row])
         return solver.posteriors(run.goal, run.varying(inputs, row))
@@ -149,7 +149,7 @@ def choose_cases(
     rows = range(chunk.count)
     found = [solver.choose(run.varying(solved.inputs, row), draws, rng) for row in rows]
     for row in rows:
-        if -np.inf < found[row][0] < -FAR_LOG:
+        if is_far(found[row][0]):
             _prune(run, solved, row, row)
             found[row] = solver.choose(run.varying(solved.inputs, row), draws, rng)
     solved.log_rows += [log_z for log_z, _ in found]

@@ -5,6 +5,7 @@ tops are removed. Tables are (entries, rows) logs, divided by `ends`.
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -19,11 +20,13 @@ FAR_LOG, _LOST_LOG = 1e7, 1e9
 ROUNDING, _NEGLIGIBLE_LOG = 1e-12, 100.0
 
 
+def is_far(total: Any) -> Any:
+    """Whether a log total is possible, but so low that rounding may have swamped it."""
+    return (total < -FAR_LOG) & (total > -np.inf)
+
+
 def far_rows(totals: FloatArray) -> IntArray:
-    """The rows whose log totals are possible, but so low that rounding may have swamped them."""
-    if add_up(totals) >= -FAR_LOG:
-        return NONE
-    return np.flatnonzero((totals < -FAR_LOG) & (totals > -np.inf))
+    return NONE if add_up(totals) >= -FAR_LOG else np.flatnonzero(is_far(totals))
 
 
 def subtract_tops(tables: FloatArray, ends: IntArray) -> FloatArray:

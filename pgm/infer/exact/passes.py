@@ -218,7 +218,7 @@ class ExactPass:
     def plan(self, model: Model) -> Plan:
         """That of the first row's marginals."""
         run, chunk, step = Run(self.rows, model, Want.MARGINALS), self.pieces[0][0], self.step
-        solver = run.solver(run.planner(chunk, Link.CHAINED if step.is_chained else Link.ALONE))
+        solver = run.solver(run.planner(chunk, run.link))
         if self.network.is_tabular and not step.is_chained:
             found = solver.simplified(run.varying(run.start(chunk, op.LOG).inputs, 0))
             solver = found[0] if found else solver

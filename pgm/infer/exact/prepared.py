@@ -22,7 +22,7 @@ from pgm.graph.variables import Count, Discrete
 from pgm.infer.exact.factor_terms import require_marginals
 from pgm.infer.exact.machine import SAFE_LOG, TERMS_PER_CALL, Machine
 from pgm.infer.exact.passes import ExactPass
-from pgm.infer.exact.run import Link, Run, Want
+from pgm.infer.exact.run import Run, Want
 from pgm.infer.exact.workspace import Workspace
 from pgm.infer.posterior import Posterior
 from pgm.kernels.discrete import instructions as op
@@ -184,7 +184,7 @@ def _bind(model: Model, workspace: Workspace, row: Data) -> Bound | None:
     run, chunk = Run(exact.rows, model, Want.MARGINALS), exact.chunk(slice(rows - 1, rows))
     require_marginals(chunk.terms)
     step, tables = exact.step, run.tables
-    planner = run.planner(chunk, Link.CHAINED if step.is_chained else Link.ALONE)
+    planner = run.planner(chunk, run.link)
     if not planner.is_narrow(budget) or tables.log_bound > -SAFE_LOG / 2:
         return None
     program, product = run.program(planner, run.goal), planner.product

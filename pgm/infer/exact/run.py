@@ -172,6 +172,11 @@ class Run:
         whole.summed = NONE
         return whole
 
+    @property
+    def link(self) -> Link:
+        """That of a pass forwards."""
+        return Link.CHAINED if self.step.is_chained else Link.ALONE
+
     def planner(self, chunk: Chunk, link: Link) -> Planner:
         step, operands = self.step, chunk.operands
         order = self.workspace.order if self.rows.reused else None
