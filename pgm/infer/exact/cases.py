@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from pgm.arrays import FloatArray, IntArray
-from pgm.infer.exact.forward_backward import Steps
 from pgm.infer.exact.machine import SAFE_LOG
 from pgm.infer.exact.outliers import far_rows, is_far, prune
+from pgm.infer.exact.recursions.forward_backward import Steps
 from pgm.infer.exact.run import NO_DRAWS, Chunk, Link, Run, Solved, add_counts
 from pgm.kernels.discrete import instructions as op
 from pgm.kernels.discrete.forward_backward import sweep_cases

@@ -12,12 +12,12 @@ from pgm.errors import DataError, ImpossibleEvidenceError, ModelError, Unsupport
 from pgm.graph.model import Model
 from pgm.infer.exact.beliefs import RowBeliefs
 from pgm.infer.exact.cases import solve_cases
-from pgm.infer.exact.chains import solve_chain
 from pgm.infer.exact.factor_terms import require_marginals
 from pgm.infer.exact.gaussian.stepper import Stepper, StepPosterior
 from pgm.infer.exact.gaussian.streaming import Message, find_bundles, newest_terms
 from pgm.infer.exact.passes import ExactPass
 from pgm.infer.exact.prepared import Deferred, Prepared
+from pgm.infer.exact.recursions.chains import solve_chain
 from pgm.infer.exact.run import Run, Solved, Want
 from pgm.infer.exact.workspace import Workspace
 from pgm.infer.posterior import Lookup, Posterior, of_rows

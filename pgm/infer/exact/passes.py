@@ -15,10 +15,10 @@ from pgm.graph.model import Model
 from pgm.graph.statistics import Expectations
 from pgm.infer.exact.beliefs import RowBeliefs
 from pgm.infer.exact.cases import choose_cases, solve_cases
-from pgm.infer.exact.chains import choose_chain, solve_chain
 from pgm.infer.exact.expectations import EStep
 from pgm.infer.exact.factor_terms import FactorTerm, Group, groups, require_marginals, soft_terms
 from pgm.infer.exact.gaussian import gaussian_entries, gaussian_terms, spans_time
+from pgm.infer.exact.recursions.chains import choose_chain, solve_chain
 from pgm.infer.exact.run import Chunk, Link, Rows, Run, Solved, Want, impossible_row
 from pgm.infer.exact.table_terms import TableTerm, table_entries
 from pgm.infer.exact.workspace import Workspace

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import pgm
-from pgm.infer.exact.forward_backward import Steps
 from pgm.infer.exact.passes import ExactPass
+from pgm.infer.exact.recursions.forward_backward import Steps
 
 ONWARD = np.array([[0.6, 0.4, 0], [0, 0.7, 0.3], [0, 0, 1]])
 FOLLOW = np.random.default_rng(0).dirichlet([1, 1], (2, 3))

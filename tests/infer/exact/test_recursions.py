@@ -9,8 +9,9 @@ from scipy.special import expit, logsumexp
 
 import pgm
 import pgm_models
-from pgm.infer.exact import forward_backward, workspace
+from pgm.infer.exact import workspace
 from pgm.infer.exact.passes import ExactPass
+from pgm.infer.exact.recursions import forward_backward
 
 
 def factorial(chains, states, stay, seed):

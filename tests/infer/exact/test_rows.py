@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import pgm
-from pgm.infer.exact import forward_backward, passes
+from pgm.infer.exact import passes
+from pgm.infer.exact.recursions import forward_backward
 from pgm.strategies import bayesian_networks, data_with_gaps, markov_networks, slice_graphs
 from pgm.verify import Enumeration
 

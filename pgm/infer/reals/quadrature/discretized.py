@@ -14,8 +14,8 @@ from pgm.errors import BudgetError, DataError, UnsupportedError
 from pgm.graph.model import Model
 from pgm.graph.statistics import Statistics, pooled
 from pgm.infer.exact.cases import solve_cases
-from pgm.infer.exact.chains import solve_chain
 from pgm.infer.exact.factor_terms import soft_terms
+from pgm.infer.exact.recursions.chains import solve_chain
 from pgm.infer.exact.run import Chunk, Rows, Run, Solved, Want
 from pgm.infer.exact.table_terms import TableTerm
 from pgm.infer.exact.workspace import Workspace

@@ -6,9 +6,15 @@ from typing import Any
 import numpy as np
 
 from pgm.arrays import FloatArray, IntArray, safe_log
-from pgm.infer.exact.forward_backward import MatrixSteps, Recursion, Steps, Stretches, in_logs
 from pgm.infer.exact.outliers import far_rows, prune
-from pgm.infer.exact.pruned_filter import PrunedFilter
+from pgm.infer.exact.recursions.forward_backward import (
+    MatrixSteps,
+    Recursion,
+    Steps,
+    Stretches,
+    in_logs,
+)
+from pgm.infer.exact.recursions.pruned_filter import PrunedFilter
 from pgm.infer.exact.run import NO_DRAWS, Chunk, Run, Solved, Want
 from pgm.kernels.discrete import instructions as op
 from pgm.plan.schedule import Goal

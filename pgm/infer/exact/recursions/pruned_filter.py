@@ -3,8 +3,8 @@
 import numpy as np
 
 from pgm.arrays import FloatArray, IntArray
-from pgm.infer.exact.forward_backward import Recursion, in_logs
 from pgm.infer.exact.outliers import ROUNDING, far_rows, prune
+from pgm.infer.exact.recursions.forward_backward import Recursion, in_logs
 from pgm.infer.exact.run import NO_DRAWS, Chunk, Solved
 from pgm.kernels.discrete import instructions as op
 

@@ -1,0 +1,1 @@
+"""The ways through the steps of a sequence, and the choice among them."""
