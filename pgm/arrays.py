@@ -55,6 +55,11 @@ def is_sparse(rows: object) -> bool:
     return not isinstance(rows, np.ndarray)
 
 
+def non_counts(values: FloatArray) -> BoolArray:
+    """Where they are neither gaps nor whole numbers that an int64 holds, from zero up."""
+    return (values < 0) | (values > np.floor(values)) | (values >= 2.0**63)
+
+
 def split_by(numbers: IntArray) -> list[IntArray]:
     """The positions of each different number, the lowest number first."""
     order = np.argsort(numbers, kind="stable")

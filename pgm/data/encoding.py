@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pgm.arrays import Array, FloatArray, IntArray, filled, is_moderate
+from pgm.arrays import Array, FloatArray, IntArray, filled, is_moderate, non_counts
 from pgm.containers.cells import as_array, is_a, is_gap, objects, plain
 from pgm.containers.frames import columns_of, row_count, row_labels
 from pgm.data.columns import (
@@ -374,10 +374,7 @@ def _checked_values(variable: Vector, values: FloatArray) -> FloatArray:
     if isinstance(variable, Input):
         bad, problem = ~np.isfinite(values), "An input must be given, and finite, in every row."
     elif isinstance(variable, Count) and not bad.any():
-        bad, problem = (
-            (values < 0) | (values > np.floor(values)),
-            "A count is a whole number from 0 up.",
-        )
+        bad, problem = non_counts(values), "A count is a whole number from 0 up, below 2^63."
     if np.count_nonzero(bad):
         row, entry = np.argwhere(bad)[0]
         raise DataError(

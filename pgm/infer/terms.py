@@ -21,7 +21,16 @@ from pgm.lower.step import Scopes, Slot
 from pgm.lower.tape import Tape
 from pgm.plan.budget import Budget
 
-__all__ = ["BoundTerm", "DiscreteTerm", "Setting", "Slot", "Term", "on_tape"]
+__all__ = [
+    "BoundTerm",
+    "DiscreteTerm",
+    "Setting",
+    "Slot",
+    "Term",
+    "less_tops",
+    "log_ratios",
+    "on_tape",
+]
 
 
 @dataclass(eq=False)
@@ -140,6 +149,20 @@ def on_tape(term: Term, tape: Tape) -> Any:
     A term may offer its own `recorded(tape)`, which returns None where it has no quicker way.
     """
     return (hasattr(term, "recorded") and term.recorded(tape)) or _BoundAgain(term, tape)
+
+
+def log_ratios(term: BoundTerm, rows: IntArray, tops: IntArray) -> FloatArray:
+    """Some rows of a term's `log_table`, each entry less the one that `tops` names in its place.
+
+    A term that is a sum offers its own `log_ratios(rows, tops)`, which subtracts before it adds.
+    """
+    if hasattr(term, "log_ratios"):
+        return np.asarray(term.log_ratios(rows, tops))
+    return less_tops(term.log_table[:, rows], tops)
+
+
+def less_tops(logs: FloatArray, tops: IntArray) -> FloatArray:
+    return logs - np.take_along_axis(logs, tops, axis=0)
 
 
 class _BoundAgain:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pgm.arrays import BoolArray, FloatArray
+from pgm.arrays import BoolArray, FloatArray, non_counts
 from pgm.data.columns import numbers
 from pgm.data.encoding import Evidence, by_name, checked_evidence, soft_evidence
 from pgm.errors import DataError, UnsupportedError
@@ -73,7 +73,7 @@ def _checked(graph: Graph, name: str, setting: Any) -> FloatArray:
     value = numbers(name, [setting]).ravel()
     if len(value) != variable.dim or not np.isfinite(value).all():
         raise DataError(f"Set {name!r} to {variable.dim} finite numbers, not {setting!r}.")
-    if isinstance(variable, Count) and ((value < 0) | (value % 1 > 0)).any():
+    if isinstance(variable, Count) and non_counts(value).any():
         raise DataError(f"Set the count {name!r} to whole numbers from 0 up, not {setting!r}.")
     return value
 

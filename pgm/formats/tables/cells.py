@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pgm.arrays import BoolArray, FloatArray
+from pgm.arrays import BoolArray, FloatArray, non_counts
 from pgm.data.columns import is_gap
 from pgm.data.encoded import GAP
 from pgm.errors import DataError, PgmWarning
@@ -195,6 +195,6 @@ def _check_range(chunk: Chunk, name: str, variable: Variable, values: FloatArray
     if isinstance(variable, Input) and not bad.any():
         bad, problem = np.isnan(values), "is a gap, but an input must be given in every row."
     elif isinstance(variable, Count) and not bad.any():
-        bad, problem = (values < 0) | (values % 1 > 0), "is no count: a whole number from 0 up."
+        bad, problem = non_counts(values), "is no count: a whole number from 0 up, below 2^63."
     if bad.any():
         raise DataError(f"{_cell(chunk, name, bad)} {problem}")

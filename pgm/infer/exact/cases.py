@@ -96,7 +96,7 @@ def _prune(run: Run, solved: Solved, row: int, number: int) -> None:
 
     own = solved.inputs.tables[:, row : row + 1]
     (shift,) = prune(own, chunk.operands.ends, best, lambda *_: chunk.rows.start + number)
-    solved.log_rows[row] += shift
+    solved.log_rows[row] += shift + run.break_ties(chunk, own, np.array([shift]), number)[0]
 
 
 def _in_any_range(run: Run, planner: Planner, solved: Solved, numbers: IntArray) -> None:

@@ -12,7 +12,7 @@ from pgm.arrays import Array, BoolArray, FloatArray, IntArray, safe_log, split_b
 from pgm.errors import BudgetError, ModelError, PgmError, UnsupportedError
 from pgm.graph.model import Model, one_set
 from pgm.graph.statistics import Batch, Rows, Statistics
-from pgm.infer.terms import DiscreteTerm, Repeated, Setting, Term
+from pgm.infer.terms import DiscreteTerm, Repeated, Setting, Term, less_tops
 from pgm.lower.network import Network
 from pgm.lower.step import Scopes, Slot
 from pgm.scopes import distinct, row_major
@@ -269,8 +269,8 @@ class BoundFactor(DiscreteTerm):
     def _sets(self) -> Mapping[str, FloatArray]:
         return self.model.sets(self.term.group.number)
 
-    @property
-    def log_table(self) -> FloatArray:
+    def _by_copy(self) -> FloatArray:
+        """(joint hidden states, copies, rows) log-likelihoods."""
         term, group, family = self.term, self.term.group, self.term.factor.family
         table: FloatArray = np.zeros((group.states, len(term.active)))
         is_listed = len(term.factor.sizes) - 1 in group.hidden and family.has("state_log_probs")
@@ -293,12 +293,25 @@ class BoundFactor(DiscreteTerm):
                 f"{term.factor.name} has a NaN or infinite density at row {row}. Check its "
                 f"parameters, and the `log_prob` of {family.family_name()}."
             )
-        table = table.reshape(group.states, -1, term.count)
+        return table.reshape(group.states, -1, term.count)
+
+    @property
+    def log_table(self) -> FloatArray:
+        return self._summed(self._by_copy())
+
+    def log_ratios(self, rows: IntArray, tops: IntArray) -> FloatArray:
+        group = self.term.group
+        states = tops[:: group.states][group.numbers] % group.states
+        return self._summed(less_tops(self._by_copy()[..., rows], states[None]))
+
+    def _summed(self, table: FloatArray) -> FloatArray:
+        """The term's (entries, rows) table from one by copy."""
+        group = self.term.group
         if len(group.firsts) == 1:
             return table[:, 0] if len(group.copies) == 1 else np.asarray(table.sum(axis=1))
         if len(group.firsts) < len(group.copies):
             table = np.add.reduceat(table, group.firsts, axis=1)
-        return table.transpose(1, 0, 2).reshape(-1, term.count)
+        return table.transpose(1, 0, 2).reshape(-1, table.shape[2])
 
     def repeated(self, table: FloatArray) -> Repeated | None:
         def fill() -> None:

@@ -1,7 +1,8 @@
 """A gross outlier's log density, perhaps -1e17, rounds off every ordinary one that is added to it.
 
 Measuring each table from its top mends that, unless the rest of the model overrules the top. Such
-tops are removed. Tables are (entries, rows) logs, divided by `ends`.
+tops are removed. Entries that share an outlier with the top are measured again, each summand from
+its own. Tables are (entries, rows) logs, divided by `ends`.
 """
 
 from collections.abc import Callable
@@ -11,11 +12,12 @@ import numpy as np
 
 from pgm.arrays import BoolArray, FloatArray, IntArray
 from pgm.errors import UnsupportedError
+from pgm.kernels.discrete.instructions import FAR_LOG
 from pgm.kernels.discrete.scaling import add_up
 from pgm.scopes import NONE
 
-#: Beyond the first a logarithm costs others their ninth digit, and beyond the second their seventh.
-FAR_LOG, _LOST_LOG = 1e7, 1e9
+#: Beyond this a logarithm costs others their seventh digit.
+_LOST_LOG = 1e9
 #: A bound on the relative rounding of a long sum, and the log of a ratio that is negligible.
 ROUNDING, _NEGLIGIBLE_LOG = 1e-12, 100.0
 
@@ -35,6 +37,41 @@ def subtract_tops(tables: FloatArray, ends: IntArray) -> FloatArray:
     tops[tops == -np.inf] = 0.0
     tables -= tops.repeat(np.diff(ends), axis=0)
     return np.asarray(tops.sum(axis=0))
+
+
+def has_far_entries(tables: FloatArray) -> bool:
+    """True also for an impossible one."""
+    return add_up(tables.ravel()) < -FAR_LOG and bool(tables.min() < -FAR_LOG)
+
+
+def break_ties(
+    tables: FloatArray,
+    ends: IntArray,
+    depths: FloatArray,
+    ratios: Callable[[IntArray, IntArray], FloatArray],
+) -> FloatArray:
+    """Restore the digits of entries near their tops, which are zero. Returns what each row lost.
+
+    Args:
+        depths: What has been subtracted from each row.
+        ratios: For some rows, their entries less those at the given (entries, rows) places.
+    """
+    shifts, sizes, rows = np.zeros(len(depths)), np.diff(ends), np.flatnonzero(is_far(depths))
+    # Rounding may have chosen a top that is itself far below the true one. Each round passes it.
+    for _ in range(sizes.max()):
+        is_near = tables[:, rows] > ROUNDING * depths[rows] - _NEGLIGIBLE_LOG
+        is_tied = (np.add.reduceat(is_near, ends[:-1]) > 1).any(axis=0)
+        if not len(rows := rows[is_tied]):
+            break
+        own, places = tables[:, rows], np.arange(len(tables))[:, None]
+        tops = np.maximum.reduceat(np.where(own == 0.0, places, 0), ends[:-1])
+        tops = np.maximum(tops, ends[:-1, None]).repeat(sizes, axis=0)
+        with np.errstate(invalid="ignore", over="ignore"):
+            np.copyto(own, ratios(rows, tops), where=is_near[:, is_tied])
+        gained = subtract_tops(own, ends)
+        tables[:, rows], shifts[rows] = own, shifts[rows] + gained
+        rows = rows[gained > FAR_LOG]
+    return shifts
 
 
 def prune(

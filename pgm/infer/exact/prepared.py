@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pgm.arrays import FloatArray
+from pgm.arrays import FloatArray, non_counts
 from pgm.data.encoded import GAP, Data, by_block
 from pgm.data.encoding import encode_evidence
 from pgm.errors import PgmError
@@ -157,7 +157,7 @@ def _fill(cells: list[tuple[str, bool, list[FloatArray]]], findings: dict[Any, A
         if type(value) is not np.ndarray or value.dtype.kind not in "fi":
             return False
         value = findings[name] = value.astype(np.float64)
-        if not math.isfinite(value.sum()) or (is_count and ((value < 0) | (value % 1 > 0)).any()):
+        if not math.isfinite(value.sum()) or (is_count and non_counts(value).any()):
             return False
         for place in places:
             if place.shape != value.shape:

@@ -13,9 +13,10 @@ from pgm.data.encoded import Data
 from pgm.errors import ImpossibleEvidenceError
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
+from pgm.infer.exact.outliers import break_ties, has_far_entries, subtract_tops
 from pgm.infer.exact.solver import Solver
 from pgm.infer.exact.workspace import Workspace
-from pgm.infer.terms import BoundTerm, Term, on_tape
+from pgm.infer.terms import BoundTerm, Term, less_tops, log_ratios, on_tape
 from pgm.kernels.discrete import instructions as op
 from pgm.kernels.discrete.forward_backward import Inputs, Loaded
 from pgm.kernels.discrete.scaling import exponentiate
@@ -251,23 +252,22 @@ class Run:
             bound = [on_tape(term, self.tape) for term in chunk.terms]
         else:
             bound = [term.bind(self.model) for term in chunk.terms]
-        is_own = operands.is_one_term and self.goal is Goal.CHOICES
-        logs = self._log_table(bound[0]) if operands.is_one_term else _NO_ROWS
+        logs, shifts = self._logs(chunk, bound), self._shifts(steps)
+        is_own = self.goal is Goal.CHOICES or not operands.is_one_term
         tables = logs if is_own else self.workspace.array(operands.entries, count)
-        if not operands.is_one_term:
-            logs = tables
-            call(logs.fill, 0.0)
-            for term, place in zip(bound, operands.places, strict=True):
-                call(_add_rows, logs, place, self._log_table(term))
-        unshifted = self.tables.tops is None
-        shifts = self._zeros(count) if unshifted else self.tables.shifts.take(steps, mode="clip")
         if algebra == op.PLAIN:
-            call(exponentiate, logs, operands.ends, tables, shifts)
+            if call(exponentiate, logs, operands.ends, tables, shifts):
+                self.tape.spoil()
+                logs = self._logs(chunk, [term.bind(self.model) for term in chunk.terms])
+                shifts = self._shifts(steps) + self._level(chunk, logs)
+                exponentiate(logs, operands.ends, tables, shifts)
         else:
             if tables is not logs:
                 call(tables.__setitem__, ..., logs)
             if not self.step.is_empty:
                 self.tape.spoil()
+                if has_far_entries(tables):
+                    shifts += self._level(chunk, tables)
         outputs = np.empty((states, count)), np.empty(count)
         inputs = Inputs(sizes, tables, codes, gates, steps, last, weights, *outputs)
         counts = self._zeros(self.tables.logs.shape) if self.goal is Goal.COUNTS else _NO_ROWS
@@ -277,6 +277,45 @@ class Run:
         zeros = np.empty(shape)
         self.call(zeros.fill, 0.0)
         return zeros
+
+    def _shifts(self, steps: IntArray) -> FloatArray:
+        """What was subtracted from each row's fixed tables."""
+        if self.tables.tops is None:
+            return self._zeros(len(steps))
+        return self.tables.shifts.take(steps, mode="clip")
+
+    def _logs(self, chunk: Chunk, bound: Sequence[BoundTerm]) -> FloatArray:
+        if chunk.operands.is_one_term:
+            return self._log_table(bound[0])
+        logs = self.workspace.array(chunk.operands.entries, chunk.count)
+        self.call(logs.fill, 0.0)
+        for term, place in zip(bound, chunk.operands.places, strict=True):
+            self.call(_add_rows, logs, place, self._log_table(term))
+        return logs
+
+    def _level(self, chunk: Chunk, logs: FloatArray) -> FloatArray:
+        """Measure a chunk's tables from their tops. Returns what each row lost."""
+        depths = subtract_tops(logs, chunk.operands.ends)
+        return depths + self.break_ties(chunk, logs, depths)
+
+    def break_ties(
+        self, chunk: Chunk, logs: FloatArray, depths: FloatArray, first: int = 0
+    ) -> FloatArray:
+        """`outliers.break_ties` for a chunk's rows from the `first` on."""
+        entries = np.arange(len(logs))
+
+        def ratios(rows: IntArray, tops: IntArray) -> FloatArray:
+            total, rows = np.zeros(tops.shape), rows + first
+            for term, place in zip(chunk.terms, chunk.operands.places, strict=True):
+                bound, own = term.bind(self.model), entries[place]
+                # A table's entries are neighbours in its term, as they are here.
+                within = tops[own] - own[:, None] + entries[: len(own), None]
+                total[own] += log_ratios(bound, rows, within)
+                if self.want is Want.BEST and np.ndim(peaks := bound.log_peaks()):
+                    total[own] += less_tops(np.take(peaks, rows, axis=1), within)
+            return total
+
+        return break_ties(logs, chunk.operands.ends, depths, ratios)
 
     def _log_table(self, term: BoundTerm) -> FloatArray:
         table = np.ascontiguousarray(term.log_table, dtype=np.float64)

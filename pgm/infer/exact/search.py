@@ -14,10 +14,10 @@ from pgm.errors import BudgetError, DataError, UnsupportedError
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
 from pgm.graph.variables import Plate, Variable
-from pgm.infer.exact.outliers import FAR_LOG, ROUNDING, prune
+from pgm.infer.exact.outliers import ROUNDING, prune, subtract_tops
 from pgm.infer.exact.passes import ExactPass
 from pgm.infer.exact.products import shifted_tables
-from pgm.infer.exact.run import NO_DRAWS, Run, Want
+from pgm.infer.exact.run import NO_DRAWS, Chunk, Run, Want
 from pgm.infer.exact.solver import Ranked, Solver
 from pgm.infer.exact.workspace import Workspace
 from pgm.kernels.discrete import instructions as op
@@ -39,6 +39,9 @@ _BOUND_ENTRIES = 4096
 #: Log probabilities closer than this count as a tie, so that rounding opens no branch.
 _TIE = 1e-12
 
+#: A chunk, where its terms are among all entries, and which of its (rows, entries) those are.
+Terms = tuple[Chunk, slice, IntArray]
+
 
 def best_states(
     model: Model, data: Data, asked: IntArray, count: int, workspace: Workspace
@@ -59,11 +62,11 @@ def best_states(
             for line, slot in pairs:
                 known[line, solved.chunk.rows] = paths[:, 0, slot]
         return [(total, known)]
-    product, tables, shift, variables = _unrolled(exact, run)
+    product, tables, shift, variables, terms = _unrolled(exact, run)
     ranked, (lines, slots) = list[Ranked](), np.array(pairs, dtype=np.int64).reshape(-1, 2).T
     found = _search(product, tables, count, workspace)
-    if found and found[0][0] < -FAR_LOG:
-        found = _refined(product, tables, found, workspace, len(step.hidden))
+    if found and found[0][0] < -op.FAR_LOG:
+        found = _refined(run, product, tables, found, terms)
     for value, states in found:
         own = known.copy()
         own[lines] = states[variables[slots]]
@@ -107,7 +110,7 @@ def as_product(
     for each of its variables. Those that bear on neither `asked` nor the evidence are left out.
     """
     exact = _without_barren(model, data, asked, workspace)
-    product, tables, shift, _ = _unrolled(exact, Run(exact.rows, model, Want.BEST_STATES, NONE))
+    product, tables, shift, *_ = _unrolled(exact, Run(exact.rows, model, Want.BEST_STATES, NONE))
     return product, tables.logs[0], shift, exact.step.hidden
 
 
@@ -126,8 +129,12 @@ def _without_barren(model: Model, data: Data, asked: IntArray, workspace: Worksp
     return ExactPass(graph, data, workspace, needed=needed)
 
 
-def _unrolled(exact: ExactPass, run: Run) -> tuple[SumProduct, FixedTables, float, IntArray]:
-    """All rows as one product, what was subtracted from it, and its (hidden, rows) variables."""
+def _unrolled(
+    exact: ExactPass, run: Run
+) -> tuple[SumProduct, FixedTables, float, IntArray, list[Terms]]:
+    """All rows as one product, what was subtracted from it, its (hidden, rows) variables, and
+    where the terms are in it.
+    """
     step, data, count = exact.step, exact.data, len(exact.network.sizes)
     hidden, rows = len(step.hidden), np.arange(data.rows)[:, None]
     lags, named = np.divmod(step.slots, count)
@@ -138,10 +145,10 @@ def _unrolled(exact: ExactPass, run: Run) -> tuple[SumProduct, FixedTables, floa
     )
     sizes = np.ones(data.rows * hidden, dtype=np.int64)
     sizes[variables[:, :hidden]] = step.sizes[:hidden]
-    scopes, logs, shift = [], [], 0.0
+    scopes, logs, terms, shift = [], [], [], 0.0
 
-    def add(own: IntArray, slots: IntArray, values: FloatArray) -> None:
-        """Tables over `slots` for some rows, whose entries are the (rows, entries) `values`."""
+    def add(own: IntArray, slots: IntArray, values: FloatArray) -> IntArray:
+        """Tables over `slots` for some rows, from (rows, entries) `values`. Returns those taken."""
         shapes = at(step.sizes, slots, 1)
         joined = np.pad(own, ((0, 0), (0, 1)), constant_values=PAD)[:, slots].reshape(
             -1, slots.shape[1]
@@ -151,12 +158,15 @@ def _unrolled(exact: ExactPass, run: Run) -> tuple[SumProduct, FixedTables, floa
         )
         strides = np.tile(row_major(shapes), (len(own), 1))
         scopes.append(joined)
-        logs.append(values.ravel()[entry_offsets(at(sizes, joined, 1), strides, starts.ravel())])
+        taken = entry_offsets(at(sizes, joined, 1), strides, starts.ravel())
+        logs.append(values.ravel()[taken])
+        return taken
 
     for chunk in (chunk for piece in exact.pieces for chunk in piece):
         solved, own = run.start(chunk, op.LOG), variables[chunk.rows]
         inputs, shift = solved.inputs, shift + float(solved.log_rows.sum())
-        add(own, chunk.operands.scopes, inputs.tables.T)
+        first, taken = sum(map(len, logs)), add(own, chunk.operands.scopes, inputs.tables.T)
+        terms.append((chunk, slice(first, first + len(taken)), taken))
         add(own, step.scopes, run.tables.logs.take(inputs.steps, axis=0, mode="clip"))
         for slot, codes in zip(run.watched.tolist(), inputs.codes[:, :, None], strict=True):
             allowed = (codes < 0) | (codes == np.arange(step.sizes[slot]))
@@ -164,7 +174,7 @@ def _unrolled(exact: ExactPass, run: Run) -> tuple[SumProduct, FixedTables, floa
     summed = np.unique(variables[:, run.summed[run.summed < hidden]])
     product = SumProduct(sizes, stacked(scopes), summed=summed)
     tables, top = shifted_tables(product, np.concatenate(logs))
-    return product, tables, shift + top, variables[:, :hidden].T
+    return product, tables, shift + top, variables[:, :hidden].T, terms
 
 
 def _search(
@@ -190,9 +200,10 @@ def _search(
 
 
 def _refined(
-    product: SumProduct, tables: FixedTables, rough: list[Ranked], workspace: Workspace, hidden: int
+    run: Run, product: SumProduct, tables: FixedTables, rough: list[Ranked], terms: list[Terms]
 ) -> list[Ranked]:
-    """Search again without overruled outliers, if each row has `hidden` variables."""
+    """Search again without overruled outliers."""
+    workspace, hidden = run.workspace, len(run.step.hidden)
     free, logs = replace(product, summed=NONE), tables.logs[0, :-1, None].copy()
     count, strides = len(product.scopes), row_major(at(product.sizes, product.scopes, 1))
 
@@ -202,6 +213,11 @@ def _refined(
 
     ends = bounds(product.entries[:count])
     (shift,) = prune(logs, ends, best, lambda table, _: product.scopes[table].max() // hidden)
+    for chunk, place, taken in terms:
+        own = np.full((chunk.count, chunk.operands.entries), -np.inf)
+        own.flat[taken] = np.where(logs[place, 0] > -np.inf, tables.logs[0, place], -np.inf)
+        shift += run.break_ties(chunk, own.T, subtract_tops(own.T, chunk.operands.ends)).sum()
+        logs[place, 0] = own.flat[taken]
     found = _search(product, shifted_tables(product, logs[:, 0])[0], len(rough), workspace)
     # Assignments with a pruned entry are negligible, but may be needed to fill the list.
     fine = {states.tobytes(): (value + shift, states) for value, states in found}

@@ -43,6 +43,8 @@ MESSAGE_FLOOR = 1e-200
 LEAST_STEP = 1e-100
 #: Smaller posteriors may be the floor's own mass, and read as zero.
 LEAST_POSTERIOR = 1e-90
+#: Beyond this a logarithm costs those that are added to it their ninth digit.
+FAR_LOG = 1e7
 
 # The fields of a program's header: offsets into the buffer, where the backward pass starts,
 # whether the fixed tables have adjoints, and how many rows run side by side.

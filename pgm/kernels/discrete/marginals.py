@@ -8,6 +8,7 @@ from pgm.arrays import FloatArray, IntArray
 from pgm.kernels.compiler import borrowing_kernel
 from pgm.kernels.discrete.instructions import (
     BACKWARD,
+    FAR_LOG,
     ROOT,
     ROOT_SIZE,
     SEED,
@@ -36,8 +37,8 @@ def answer(
 
     `ends` divides the varying input into tables, and then indicators. `logs` add to the tables at
     their `places`. A weight of -1 observes that state. Underflow cannot matter if Z is at least
-    `least`, or if the logs of the tables' least positive entries sum to `lowest` or more. Otherwise
-    it returns NaN.
+    `least`, or if the logs of the tables' least positive entries sum to `lowest` or more.
+    Otherwise, or beside an outlier, it returns NaN.
     """
     weights, bounds, entries = address(states), address(ends), address(buffer)
     values, adjoints = shifted(entries, header[VARYING]), shifted(entries, header[VARYING_ADJOINT])
@@ -51,7 +52,7 @@ def answer(
         for entry in range(bounds[tables], bounds[tables + 1]):
             if values[entry] > -np.inf:
                 top, bottom = max(top, values[entry]), min(bottom, values[entry])
-        if not -np.inf < top < np.inf:
+        if not -FAR_LOG < top < np.inf:
             return np.nan
         for entry in range(bounds[tables], bounds[tables + 1]):
             values[entry] = math.exp(values[entry] - top)

@@ -2,6 +2,7 @@
 
 from pgm.arrays import FloatArray, IntArray
 from pgm.kernels.compiler import borrowing_kernel
+from pgm.kernels.discrete.instructions import FAR_LOG
 from pgm.kernels.simd import (
     LANES,
     address,
@@ -18,10 +19,11 @@ from pgm.kernels.sums import sum_of
 
 
 @borrowing_kernel
-def exponentiate(logs: FloatArray, ends: IntArray, tables: FloatArray, shifts: FloatArray) -> None:
+def exponentiate(logs: FloatArray, ends: IntArray, tables: FloatArray, shifts: FloatArray) -> bool:
     """Write exp(logs) over each table's largest entry in each row, and add its log to `shifts`.
 
-    Both arrays are (entries, rows), and `ends` divides the entries into tables.
+    Both arrays are (entries, rows), and `ends` divides the entries into tables. Returns whether a
+    row's shift is then far, though possible.
     """
     source, target, total, rows = address(logs), address(tables), address(shifts), len(shifts)
     for table in range(len(ends) - 1):
@@ -36,6 +38,10 @@ def exponentiate(logs: FloatArray, ends: IntArray, tables: FloatArray, shifts: F
                 prefetch(target, at + 8 * LANES)
                 store_first(target, at, rest, exp(load_first(source, at, rest) - top))
             store_first(total, row, rest, load_first(total, row, rest) + top)
+    for row in range(rows if sum_of(total, rows) < -FAR_LOG else 0):
+        if -1e300 < total[row] < -FAR_LOG:
+            return True
+    return False
 
 
 @borrowing_kernel

@@ -18,6 +18,7 @@ from pgm.plan.approximate.densities import coefficients, log_densities, unit_lay
 from pgm.plan.approximate.instances import Form, Instances, entry_count, list_instances, network_for
 from pgm.plan.approximate.site_scopes import Members, joined, make_scopes
 from pgm.plan.approximate.sites import Sites
+from pgm.plan.approximate.swamping import SWAMPING_LOG, refuse_swamped
 from pgm.scopes import PAD, bounds
 
 
@@ -178,6 +179,9 @@ class Grounding:
                 f"The log density of {self._name(np.argmin(values < np.inf))} is NaN or infinite. "
                 "Check its family's `log_prob`, and that the data are within its support."
             )
+        for group, logs in zip(self.tabled, parts[1:], strict=False):
+            if logs.min() < -SWAMPING_LOG:
+                refuse_swamped(logs.reshape(len(group), -1)[group.needed], group.factor.name)
         if self.linear:
             kinds, own = zip(*(coefficients(model, group) for group in self.linear), strict=True)
             kind = np.repeat(kinds, [*map(len, self.linear)])

@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from pgm.arrays import BoolArray, FloatArray, IntArray
+from pgm.arrays import BoolArray, FloatArray, IntArray, split_by
 from pgm.graph.model import Model
 from pgm.graph.statistics import Statistics
 from pgm.infer.exact.gaussian.components import Component
 from pgm.infer.exact.gaussian.mixture import require_finite
 from pgm.infer.exact.gaussian.observations import Observations
 from pgm.infer.exact.gaussian.ordering import Ordering, find_ordering, localized
+from pgm.infer.exact.gaussian.ratios import branch_ratios
 from pgm.infer.exact.gaussian.runs import even_runs, find_runs
 from pgm.infer.exact.gaussian.sequential import SequentialTerm
 from pgm.infer.terms import BoundTerm, Repeated, Setting, Term
@@ -30,6 +31,7 @@ from pgm.kernels.gaussian.arrays import (
     Parameters,
     Triangle,
 )
+from pgm.kernels.gaussian.elimination import eliminate
 from pgm.kernels.gaussian.moments import Scratch
 from pgm.kernels.gaussian.tiles import padded_lines
 from pgm.lower.tape import Call, Tape
@@ -175,6 +177,26 @@ class BoundIndependentTerm:
         if counted is not None or self._system.gapped:
             self._call(self._seen.checked, table, counted)
         return table
+
+    def log_ratios(self, rows: IntArray, tops: IntArray) -> FloatArray:
+        term, runs, ratios = self._term, self._runs, np.empty(tops.shape)
+        positions = rows if runs.order is None else runs.positions[rows]
+        numbers = runs.table[:, 1].searchsorted(positions, "right") - 1
+        for own in split_by(numbers):
+            innovations = partial(self._innovations, int(runs.table[numbers[own[0]], 0]))
+            values = term.values.take(positions[own], axis=1)
+            ratios[:, own] = branch_ratios(innovations, values, len(tops), tops[0, own])
+        return ratios
+
+    def _innovations(
+        self, pattern: int, values: FloatArray, branch: int
+    ) -> tuple[float, FloatArray, FloatArray]:
+        lanes = values.shape[1]
+        solver = self._solver(self._term.ordering, lanes)
+        count, constant, _ = eliminate(*solver, values, 0, lanes, pattern, branch, NEEDED)
+        spreads, residuals = solver[3].spreads, solver[3].residuals[:, :lanes]
+        spreads[count:], residuals[count:] = 0.0, 0.0
+        return constant, spreads, residuals
 
     def repeated(self, table: FloatArray) -> Repeated | None:
         term, shape = self._term, (1, self._system.branches)

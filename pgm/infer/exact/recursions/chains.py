@@ -78,6 +78,8 @@ def _pruned(recursion: Recursion, chunks: Sequence[Chunk]) -> Recursion:
 
     shifts = prune(tables, operands.ends, best, lambda _, row: first + row)
     recursion.pruned = by_chunk(tables, shifts)
+    for chunk, (logs, lost) in recursion.pruned.items():
+        lost += run.break_ties(chunk, logs, lost)
     return recursion
 
 

@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from pgm.arrays import FloatArray, IntArray, aligned, safe_log
-from pgm.infer.exact.outliers import FAR_LOG, subtract_tops
+from pgm.infer.exact.outliers import subtract_tops
 from pgm.infer.exact.run import Chunk, Link, Run, Solved, add_counts
 from pgm.kernels.discrete import instructions as op
 from pgm.kernels.discrete import transfer_matrix as kernels
@@ -81,7 +81,7 @@ class Recursion:
 
 def _level(solved: Solved) -> None:
     """Added to a message, an outlier's log would round off the differences within it."""
-    if solved.inputs.tables.min(initial=0.0) < -FAR_LOG:
+    if solved.inputs.tables.min(initial=0.0) < -op.FAR_LOG:
         solved.log_rows += subtract_tops(solved.inputs.tables, solved.chunk.operands.ends)
 
 

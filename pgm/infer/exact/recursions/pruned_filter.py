@@ -29,7 +29,7 @@ class PrunedFilter(Recursion):
                     count = max(far[0], 1)
                     continue
                 doubt, part = -ROUNDING * part.inputs.totals[0], solved.take(rows)
-                self._prune(part, message, solved.chunk.rows.start + first)
+                self._prune(part, message, first)
                 self._logs.forward(part, message)
                 # A later row may yet need what was pruned.
                 after = np.where(after > message + doubt, after, message)
@@ -42,8 +42,8 @@ class PrunedFilter(Recursion):
     def backward(self, solved: Solved, message: FloatArray) -> bool:
         return True
 
-    def _prune(self, part: Solved, message: FloatArray, number: int) -> None:
-        """Prune a single row, and its incoming message."""
+    def _prune(self, part: Solved, message: FloatArray, row: int) -> None:
+        """Prune a single row of its chunk, and its incoming message."""
         step, operands, size = self.run.step, part.chunk.operands, len(message)
 
         def best(logs: FloatArray) -> IntArray:
@@ -56,5 +56,7 @@ class PrunedFilter(Recursion):
 
         before = message if part.inputs.steps[0] else self.start
         logs, ends = np.vstack([before[:, None], part.inputs.tables]), operands.ends + size
-        part.log_rows += prune(logs, np.append(0, ends), best, lambda *_: number, has_message=True)
+        number = part.chunk.rows.start + row
+        lost = prune(logs, np.append(0, ends), best, lambda *_: number, has_message=True)
+        part.log_rows += lost + self.run.break_ties(part.chunk, logs[size:], lost, row)
         message[:], part.inputs.tables[:] = logs[:size, 0], logs[size:]

@@ -12,6 +12,7 @@ from pgm.graph.model import Model
 from pgm.infer.reals.cells import Cells
 from pgm.infer.reals.particles.cloud import Cloud, normalized, systematic, thinned
 from pgm.infer.reals.particles.propagation import Propagator
+from pgm.plan.approximate.swamping import SWAMPING_LOG, refuse_swamped
 from pgm.scopes import distinct
 
 
@@ -56,6 +57,8 @@ class Filter:
                 if log_density != log_density:
                     cloud.logs = np.fmax(cloud.logs, -np.inf)
                     weights, log_density = normalized(cloud.logs)
+            if log_density < -SWAMPING_LOG:
+                refuse_swamped(cloud.logs[None], "the evidence")
         except UnsupportedError as error:
             raise UnsupportedError(f"Row {row}: {error}") from None
         if not math.isfinite(log_density):
