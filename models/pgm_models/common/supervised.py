@@ -49,6 +49,8 @@ def row_weights(sample_weight: ArrayLike | None, rows: int) -> Floats:
         )
     if not weights.any():
         raise pgm.DataError("Every sample weight is zero. Give some rows a positive weight.")
+    if weights.sum() < 1e-100:
+        raise pgm.DataError("The sample weights are so small that they underflow. Scale them up.")
     return weights
 
 

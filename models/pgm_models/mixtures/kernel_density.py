@@ -21,7 +21,8 @@ class KernelDensity(GaussianComponents):
     """A spherical Gaussian on each training row. Scale the columns first if their units differ.
 
     If nearly every row has an exact copy, the leave-one-out likelihood has no maximum, and the fit
-    warns that the variance is at its floor. Give a `bandwidth` instead.
+    warns that the variance is at its floor. Give a `bandwidth` instead. Weights count as copies
+    only if all are whole.
 
     Args:
         bandwidth: The kernels' standard deviation, or "loo" for the one that maximizes the
@@ -66,7 +67,8 @@ class KernelDensity(GaussianComponents):
         weights = row_weights(sample_weight, len(points))
         points, weights = points[weights > 0], weights[weights > 0]
         (rows, dim), total, width = points.shape, weights.sum(), self.bandwidth
-        count = rows if (weights % 1).any() else total
+        are_copies = not (weights % 1).any()
+        count = total if are_copies else rows
         if isinstance(width, str) and width in ("scott", "silverman"):
             width = (count * (1 if width == "scott" else (dim + 2) / 4)) ** (-1 / (dim + 4))
         if isinstance(width, int | float | np.number) and 0 < width < np.inf:
@@ -82,20 +84,20 @@ class KernelDensity(GaussianComponents):
         variances = weights @ (points - weights @ points / total) ** 2 / total
         scott = (variances.mean() or 1.0) * count ** (-2 / (dim + 4))
         graph = kernel_density(points, scott, weights / total)
-        return self._run_em(graph, partial(_leaving_one_out, points, weights), weights="weight")
+        chunks = partial(_leaving_one_out, points, weights, are_copies)
+        return self._run_em(graph, chunks, weights="weight")
 
     @property
     def bandwidth_(self) -> float:
         return float(np.sqrt(self.model_.parameters["y.covariance"].item()))
 
 
-def _leaving_one_out(points: Floats, weights: Floats) -> Iterator[Frame]:
-    """The points, each with soft evidence that rules out its own kernel."""
-    count, total = len(points), weights.sum()
+def _leaving_one_out(points: Floats, weights: Floats, are_copies: bool) -> Iterator[Frame]:
+    """The points, each with soft evidence that rules out its own kernel, or one copy of it."""
+    count, shares = len(points), weights / weights.sum()
     step = max(_PAIRS_PER_CHUNK // count, 1)
     for first in range(0, count, step):
         rows = np.arange(first, min(first + step, count))
-        # A weight counts copies of a row, of which one is left out.
-        left_out = np.minimum(weights[rows], 1.0)[:, None]
-        others = 1 - (rows[:, None] == np.arange(count)) * left_out / weights
-        yield {"y": points[rows], "z": others / (1 - left_out / total), "weight": weights[rows]}
+        others = np.ones((len(rows), count))
+        others[rows - first, rows] = 1 - 1 / weights[rows] if are_copies else 0.0
+        yield {"y": points[rows], "z": others / (others @ shares)[:, None], "weight": weights[rows]}

@@ -23,6 +23,9 @@ from pgm.learn.starts.subsample import joined
 Result = TypeVar("Result")
 Task = Callable[[Partition], Any]
 
+#: Updates multiply counts together, and take a tiny one for none.
+_LEAST_WEIGHT = 1e-100
+
 
 class Source:
     """Pieces of data, which answer in a fixed order so that sums do not depend on timing."""
@@ -40,6 +43,11 @@ class Source:
         if not any(size.rows for size in sizes):
             raise DataError(
                 "The data have no rows, or every weight is zero. Give at least one row."
+            )
+        if (total := sum(size.row_weight for size in sizes)) < _LEAST_WEIGHT:
+            raise DataError(
+                f"The weights sum to {total:.3g}, so counts could underflow. Divide all the "
+                "weights by the largest."
             )
         for label, count in Counter(x for size in sizes for x in size.labels).most_common(1):
             if count > 1 and isinstance(label, Shared):

@@ -231,3 +231,17 @@ def test_the_largest_weight_counts_an_unlikely_row_and_a_larger_is_refused():
     np.testing.assert_allclose(counts, [[1e40, 1e40]])
     with pytest.raises(pgm.DataError, match=r"row 1: 1e\+250 .* Divide"):
         pgm.encode(graph, {"y": [0.0, 40.0]}, weights=[1, 1e250])
+
+
+def test_tiny_weights_give_the_same_fit_or_are_refused():
+    z, y = pgm.Discrete("z", 2), np.r_[X, X + 5, 2.0]
+    given = pgm.conditional(pgm.Real("y"), pgm.LinearGaussian(), switch=[z])
+    graph = pgm.Graph([pgm.conditional(z, pgm.Table()), given])
+
+    def fitted(weight):
+        model = pgm.em(graph, {"y": y}, weights=np.full(9, weight), rng=0).model
+        return pgm.JunctionTree(model).log_likelihoods({"y": y})
+
+    np.testing.assert_allclose(fitted(1e-100), fitted(1.0))
+    with pytest.raises(pgm.DataError, match=r"sum to 9e-200.* Divide"):
+        fitted(1e-200)

@@ -168,3 +168,16 @@ def test_the_bandwidth_maximizes_the_leave_one_out_likelihood():
     assert fitted.history_[-1] > max(
         left_out(fitted.bandwidth_ * f) for f in (0.5, 0.999, 1.001, 2)
     )
+
+
+@pytest.mark.parametrize("unit", [1e-3, 1.0, 1500.3])
+def test_a_fractional_weight_leaves_its_whole_row_out(unit):
+    weights = np.random.default_rng(0).uniform(0.5, 2, len(X))
+    others = weights * (1 - np.eye(len(X)))
+
+    def left_out(width):
+        kernels = stats.norm.pdf(X[:, None] - X, scale=width).prod(axis=2)
+        return weights @ np.log((kernels * others).sum(axis=1) / others.sum(axis=1))
+
+    width = KernelDensity().fit(X, sample_weight=unit * weights).bandwidth_
+    assert left_out(width) > max(left_out(width * f) for f in (0.5, 0.999, 1.001, 2))
