@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -95,8 +96,9 @@ def _prune(run: Run, solved: Solved, row: int, number: int) -> None:
         return run.step.entries_at(chunk.operands.scopes, states)
 
     own = solved.inputs.tables[:, row : row + 1]
-    (shift,) = prune(own, chunk.operands.ends, best, lambda *_: chunk.rows.start + number)
-    solved.log_rows[row] += shift + run.break_ties(chunk, own, np.array([shift]), number)[0]
+    untie = partial(run.break_ties, chunk, own, first=number)
+    (shift,) = prune(own, chunk.operands.ends, best, untie, lambda *_: chunk.rows.start + number)
+    solved.log_rows[row] += shift
 
 
 def _in_any_range(run: Run, planner: Planner, solved: Solved, numbers: IntArray) -> None:

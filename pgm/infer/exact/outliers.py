@@ -20,6 +20,7 @@ from pgm.scopes import NONE
 _LOST_LOG = 1e9
 #: A bound on the relative rounding of a long sum, and the log of a ratio that is negligible.
 ROUNDING, _NEGLIGIBLE_LOG = 1e-12, 100.0
+_REMEDY = "If a value is a sentinel, such as 999999999, make it a gap (NaN)."
 
 
 def is_far(total: Any) -> Any:
@@ -49,17 +50,19 @@ def break_ties(
     ends: IntArray,
     depths: FloatArray,
     ratios: Callable[[IntArray, IntArray], FloatArray],
+    first_row: int,
 ) -> FloatArray:
     """Restore the digits of entries near their tops, which are zero. Returns what each row lost.
 
     Args:
         depths: What has been subtracted from each row.
         ratios: For some rows, their entries less those at the given (entries, rows) places.
+            NaN says that rounding hides one, which is refused.
     """
     shifts, sizes, rows = np.zeros(len(depths)), np.diff(ends), np.flatnonzero(is_far(depths))
     # Rounding may have chosen a top that is itself far below the true one. Each round passes it.
     for _ in range(sizes.max()):
-        is_near = tables[:, rows] > ROUNDING * depths[rows] - _NEGLIGIBLE_LOG
+        is_near = tables[:, rows] > depths[rows] / 1024
         is_tied = (np.add.reduceat(is_near, ends[:-1]) > 1).any(axis=0)
         if not len(rows := rows[is_tied]):
             break
@@ -68,6 +71,11 @@ def break_ties(
         tops = np.maximum(tops, ends[:-1, None]).repeat(sizes, axis=0)
         with np.errstate(invalid="ignore", over="ignore"):
             np.copyto(own, ratios(rows, tops), where=is_near[:, is_tied])
+        for row in rows[np.isnan(own).any(axis=0)][:1]:
+            raise UnsupportedError(
+                f"Gross outliers in row {first_row + row} call for different states, and rounding "
+                f"hides which are likelier. {_REMEDY}"
+            )
         gained = subtract_tops(own, ends)
         tables[:, rows], shifts[rows] = own, shifts[rows] + gained
         rows = rows[gained > FAR_LOG]
@@ -78,6 +86,7 @@ def prune(
     tables: FloatArray,
     ends: IntArray,
     best: Callable[[FloatArray], IntArray],
+    untie: Callable[[FloatArray], Any],
     row_of: Callable[[int, int], int],
     has_message: bool = False,
 ) -> FloatArray:
@@ -86,6 +95,7 @@ def prune(
     Args:
         best: For such tables, the best assignment's (tables, rows) entry within each; -1 where
             nothing is possible.
+        untie: Applies `break_ties` to the tables, given its `depths`.
         row_of: The row of the data that a table and a row of `tables` stand for.
         has_message: The first table is a message, whose far entries have lost their differences.
 
@@ -101,6 +111,7 @@ def prune(
     # Each round settles the largest outliers, whose rounding hides the smaller ones.
     while True:
         shifts += subtract_tops(tables, ends)
+        shifts += untie(shifts)
         is_best = chosen(tables)
         own = np.add.reduceat(np.where(is_best, tables, 0.0), ends[:-1])
         if not (worst := own.min()) < -FAR_LOG:
@@ -120,6 +131,5 @@ def prune(
 def _refusal(row: int) -> UnsupportedError:
     return UnsupportedError(
         f"A gross outlier in or before row {row} calls for states that the model's zeros and the "
-        "other evidence overrule, and rounding hides which of the rest are likelier. If it is a "
-        "sentinel, such as 999999999, make it a gap (NaN)."
+        f"other evidence overrule, and rounding hides which of the rest are likelier. {_REMEDY}"
     )

@@ -302,6 +302,8 @@ class Run:
         self, chunk: Chunk, logs: FloatArray, depths: FloatArray, first: int = 0
     ) -> FloatArray:
         """`outliers.break_ties` for a chunk's rows from the `first` on."""
+        if self.want is Want.LIKELIHOOD:  # A far total has no room for those digits.
+            return np.zeros(len(depths))
         entries = np.arange(len(logs))
 
         def ratios(rows: IntArray, tops: IntArray) -> FloatArray:
@@ -315,7 +317,7 @@ class Run:
                     total[own] += less_tops(np.take(peaks, rows, axis=1), within)
             return total
 
-        return break_ties(logs, chunk.operands.ends, depths, ratios)
+        return break_ties(logs, chunk.operands.ends, depths, ratios, chunk.rows.start + first)
 
     def _log_table(self, term: BoundTerm) -> FloatArray:
         table = np.ascontiguousarray(term.log_table, dtype=np.float64)

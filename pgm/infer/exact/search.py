@@ -14,7 +14,7 @@ from pgm.errors import BudgetError, DataError, UnsupportedError
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
 from pgm.graph.variables import Plate, Variable
-from pgm.infer.exact.outliers import ROUNDING, prune, subtract_tops
+from pgm.infer.exact.outliers import ROUNDING, prune
 from pgm.infer.exact.passes import ExactPass
 from pgm.infer.exact.products import shifted_tables
 from pgm.infer.exact.run import NO_DRAWS, Chunk, Run, Want
@@ -211,13 +211,18 @@ def _refined(
         states = _search(free, shifted_tables(free, own[:, 0])[0], 1, workspace)[0][1]
         return np.asarray((at(states, product.scopes, 0) * strides).sum(axis=1, keepdims=True))
 
-    ends = bounds(product.entries[:count])
-    (shift,) = prune(logs, ends, best, lambda table, _: product.scopes[table].max() // hidden)
-    for chunk, place, taken in terms:
-        own = np.full((chunk.count, chunk.operands.entries), -np.inf)
-        own.flat[taken] = np.where(logs[place, 0] > -np.inf, tables.logs[0, place], -np.inf)
-        shift += run.break_ties(chunk, own.T, subtract_tops(own.T, chunk.operands.ends)).sum()
-        logs[place, 0] = own.flat[taken]
+    def untie(depths: FloatArray) -> float:
+        # All rows are one here, so each is taken to be as deep as they are together.
+        gained = 0.0
+        for chunk, place, taken in terms:
+            own = np.full((chunk.count, chunk.operands.entries), -np.inf)
+            own.flat[taken] = logs[place, 0]
+            gained += run.break_ties(chunk, own.T, depths.repeat(chunk.count)).sum()
+            logs[place, 0] = own.flat[taken]
+        return gained
+
+    ends, rows = bounds(product.entries[:count]), product.scopes.max(axis=1) // hidden
+    (shift,) = prune(logs, ends, best, untie, lambda table, _: rows[table])
     found = _search(product, shifted_tables(product, logs[:, 0])[0], len(rough), workspace)
     # Assignments with a pruned entry are negligible, but may be needed to fill the list.
     fine = {states.tobytes(): (value + shift, states) for value, states in found}

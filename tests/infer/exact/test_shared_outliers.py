@@ -141,6 +141,46 @@ def test_the_states_that_are_left_when_zeros_overrule_the_widest(sentinel):
     assert int(engine.most_probable({"y": sentinel, "x": 2.0}).assignment["z"]) == 1
 
 
+def test_the_nearest_of_the_states_that_are_left_may_be_overruled_too():
+    z = pgm.Discrete("z", 4)
+    factors = [
+        pgm.conditional(z, pgm.Table([0.5, 0.5, 0, 0])),
+        pgm.conditional(
+            pgm.Real("y"), pgm.LinearGaussian([0, 0, 1, 0], None, [1, 1, 1, 2]), switch=[z]
+        ),
+        pgm.conditional(pgm.Real("x"), pgm.LinearGaussian([0, 1, 0, 0], None, [1] * 4), switch=[z]),
+    ]
+    engine = pgm.JunctionTree(pgm.Model(pgm.Graph(factors)))
+    found = engine.query_cases({"y": [1e30] * 6, "x": X})["z"]
+    expected = normalized(norm.pdf(X[:, None], [0, 1, 0, 0]) * [1, 1, 0, 0])
+    np.testing.assert_allclose(np.asarray(found), expected)
+
+
+def two_columns(means, variances, prior=PRIOR):
+    family = pgm.LinearGaussian(means, None, np.eye(2) * np.array(variances)[..., None])
+    factors = [pgm.conditional(Z, pgm.Table(prior)), given_z(pgm.Real("v", 2), family)]
+    return pgm.JunctionTree(pgm.Model(pgm.Graph(factors)))
+
+
+def test_a_smaller_outlier_decides_what_a_larger_leaves_open():
+    engine = two_columns([[2, 1], [0, 2], [2, 0]], [[1, 1]] * 3)
+    np.testing.assert_array_equal(np.asarray(engine.query({"v": [1e37, -1e20]})["z"]), [0, 0, 1])
+
+
+@pytest.mark.parametrize("sentinel", [9e6, 1e7, 1e9])
+def test_the_states_that_are_left_when_zeros_overrule_the_nearest(sentinel):
+    engine = two_columns([[0, 0], [0, 1], [1, 0]], [[1, 1]] * 3, [0.5, 0.5, 0])
+    found = engine.query_cases({"v": np.c_[[sentinel] * 6, X]})["z"]
+    expected = normalized(norm.pdf(X[:, None], [0, 1, 0]) * [1, 1, 0])
+    np.testing.assert_allclose(np.asarray(found), expected)
+
+
+def test_outliers_that_cancel_each_other_are_refused():
+    engine = two_columns(np.zeros((3, 2)), [[1, 2], [2, 1], [1, 1]])
+    with pytest.raises(pgm.UnsupportedError, match=r"outliers in row 1 .* make it a gap"):
+        engine.query_cases({"v": [[0, 0], [1e9, 1e9]]})
+
+
 @pytest.mark.parametrize("name", ["Gibbs", "MeanField", "LoopyPropagation", "ParticleFilter"])
 def test_an_approximate_engine_is_right_or_refuses(name):
     def posterior(variances, y):

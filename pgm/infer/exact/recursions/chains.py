@@ -76,10 +76,11 @@ def _pruned(recursion: Recursion, chunks: Sequence[Chunk]) -> Recursion:
         is_impossible = np.isin(sequences, sequences[log_rows == -np.inf])
         return np.where(is_impossible, -1, run.step.entries_at(operands.scopes, path))
 
-    shifts = prune(tables, operands.ends, best, lambda _, row: first + row)
+    def untie(depths: FloatArray) -> FloatArray:
+        return np.hstack([run.break_ties(c, *own) for c, own in by_chunk(tables, depths).items()])
+
+    shifts = prune(tables, operands.ends, best, untie, lambda _, row: first + row)
     recursion.pruned = by_chunk(tables, shifts)
-    for chunk, (logs, lost) in recursion.pruned.items():
-        lost += run.break_ties(chunk, logs, lost)
     return recursion
 
 

@@ -1,5 +1,7 @@
 """A filter that cannot look ahead, and so prunes each row where an outlier is overruled."""
 
+from functools import partial
+
 import numpy as np
 
 from pgm.arrays import FloatArray, IntArray
@@ -55,8 +57,8 @@ class PrunedFilter(Recursion):
             return np.vstack([step.entries_at(own, path) for own in scopes])
 
         before = message if part.inputs.steps[0] else self.start
-        logs, ends = np.vstack([before[:, None], part.inputs.tables]), operands.ends + size
-        number = part.chunk.rows.start + row
-        lost = prune(logs, np.append(0, ends), best, lambda *_: number, has_message=True)
-        part.log_rows += lost + self.run.break_ties(part.chunk, logs[size:], lost, row)
+        logs = np.vstack([before[:, None], part.inputs.tables])
+        ends, number = np.append(0, operands.ends + size), part.chunk.rows.start + row
+        untie = partial(self.run.break_ties, part.chunk, logs[size:], first=row)
+        part.log_rows += prune(logs, ends, best, untie, lambda *_: number, has_message=True)
         message[:], part.inputs.tables[:] = logs[:size, 0], logs[size:]
