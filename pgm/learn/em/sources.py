@@ -17,6 +17,7 @@ from pgm.graph.model import Model
 from pgm.graph.statistics import Expectations
 from pgm.infer.workers import find_client, is_dask_frame, numbered, submit_all
 from pgm.learn.em.partitions import Partition, Reader, Shared, Size
+from pgm.learn.gradient.designs import Design, has_design
 from pgm.learn.gradient.weighted_rows import WeightedRows
 from pgm.learn.starts.subsample import joined
 
@@ -196,6 +197,16 @@ class DistantRows(WeightedRows):
     def _ask(self, method: str, model: Model) -> Iterator[Any]:
         at = dict(model.parameters)
         return self._source.ask("ask_rows", method, self._factors, self._posterior, at)
+
+    @property
+    def weight(self) -> float:
+        return sum(size.weight for size in self._source.sizes)
+
+    def designs(self, model: Model, sampled: bool = False) -> list[Design]:
+        if not any(has_design(self.graph.factors[number]) for number in self._factors):
+            return []
+        parts = self._ask("sampled_designs" if sampled else "designs", model)
+        return [own for part in parts for own in part]
 
     def all_have(self, ability: str) -> bool:
         return all(self.graph.factors[number].family.has(ability) for number in self._factors)

@@ -14,6 +14,7 @@ from pgm.graph.graph import Graph
 from pgm.graph.model import Model, one_set
 from pgm.graph.statistics import Batch, Counts, Expectations, Moments, Statistics
 from pgm.graph.variables import Discrete
+from pgm.learn.gradient.designs import Design, design, has_design
 
 _SMALL_BATCH = 8192
 
@@ -159,6 +160,19 @@ class WeightedRows:
         """Each batch's factor, parameter set and expected information."""
         for number, params, batch in self.each(model):
             yield number, batch.set, self._family(number).fisher(params, batch.x, batch.weights)
+
+    def designs(self, model: Model, sampled: bool = False) -> list[Design]:
+        """Those of the batches of linear predictors, from all their rows or from a sample."""
+        factors = self.graph.factors
+        others = {number for number in self._batches if not has_design(factors[number])}
+        found = (
+            design(factors[number], number, params, batch, sampled)
+            for number, params, batch in self.each(model, others)
+        )
+        return [own for own in found if own]
+
+    def sampled_designs(self, model: Model) -> list[Design]:
+        return self.designs(model, sampled=True)
 
     def _tables_value(self, model: Model) -> float:
         return sum(

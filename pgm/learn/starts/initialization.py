@@ -1,10 +1,10 @@
 """Starting values, from the data, for the parameters that a graph leaves unset."""
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,6 +14,7 @@ from pgm.data.encoded import Data
 from pgm.data.encoding import encode
 from pgm.errors import DataError, ModelError
 from pgm.graph.closed_form import Group, Maximizer, free_entries, row_count
+from pgm.graph.family import Params
 from pgm.graph.graph import Graph
 from pgm.graph.grouping import View
 from pgm.graph.model import Model, one_set
@@ -22,6 +23,8 @@ from pgm.graph.statistics import Batch, Rows
 from pgm.graph.variables import Discrete, Real
 from pgm.learn.counting import learned_keys
 from pgm.learn.em.m_step import closed_form, groups
+from pgm.learn.gradient.designs import EASY_CONDITION, MAX_PARAMETERS, design, has_design, nearest
+from pgm.learn.gradient.packing import Packing
 from pgm.learn.starts.constraints import conformed
 from pgm.learn.starts.matching import best_labelling, distinguished
 from pgm.learn.starts.seeding import Seeding
@@ -34,6 +37,15 @@ _GUESS_WEIGHT = 1e-3
 #: all rows. That takes the share of this many rows, and at least `_LEAST_POOLING`.
 _POOLED_ROWS, _LEAST_POOLING = 4, 0.1
 _IMPOSSIBLE = -5.0
+
+
+class _Proposal(NamedTuple):
+    """A family's start for some sets of a factor, and the rows that it came from."""
+
+    factor: int
+    sets: slice
+    rows: Batch
+    params: Params
 
 
 def initialize(
@@ -117,11 +129,13 @@ class Starts:
         """The model that suits the completed sample."""
         graph, rows, sets = self._graph, dict[int, Batch](), dict[int, Rows]()
         values: dict[str, FloatArray] = {}
+        proposed: dict[Group, list[_Proposal]] = {}
         for group, maximizer in self._planned:
             for number in group.factors:
                 _require_rows(graph, number, seeding)
                 rows[number], sets[number] = _factor_rows(graph, number, seeding)
-            values |= _from_families(group, rows, {} if maximizer else sets, rng)
+            proposed[group] = list(_proposals(group, rows, {} if maximizer else sets, rng))
+            values |= _averaged(group, proposed[group])
         values = {key: conformed(self._blocks[key], value) for key, value in values.items()}
         model = self._model.with_parameters(values) if self._model else Model(graph, values)
         for group, maximizer in self._planned:
@@ -129,6 +143,9 @@ class Starts:
                 count = sum(len(rows[number].weights) for number in group.factors)
                 share = max(_POOLED_ROWS / (_POOLED_ROWS + count), _LEAST_POOLING)
                 values |= _mixed(maximizer.maximize(model, sets), model, share, self._blocks)
+            else:
+                lines = _with_same_predictors(model, group, proposed[group])
+                values |= {key: conformed(self._blocks[key], own) for key, own in lines.items()}
         model = if_stationary(model, values)
         if graph.is_slice and seeding.data.rows > 2 and not graph.is_discrete:
             model = if_stationary(model, self._within_steps(model, seeding))
@@ -267,13 +284,11 @@ def _factor_rows(graph: Graph, number: int, seeding: Seeding) -> tuple[Batch, Ro
     return Batch(0, y, x, weights), Rows(tuple(parts))
 
 
-def _from_families(
+def _proposals(
     group: Group, rows: Mapping[int, Batch], sets: Mapping[int, Rows], rng: np.random.Generator
-) -> dict[str, FloatArray]:
-    """Each block from `init`: on its own rows for the factors in `sets`, and else on all rows."""
+) -> Iterator[_Proposal]:
+    """From `init`: on each set's own rows for the factors in `sets`, and else on all rows."""
     graph = group.graph
-    totals = {b.key: np.zeros((row_count(b), *b.set_shape)) for b in group.blocks()}
-    counts = {key: np.zeros(len(total)) for key, total in totals.items()}
     for number in group.factors:
         factor = graph.factors[number]
         everything, targets = rows[number], [(slice(None), rows[number])]
@@ -283,13 +298,40 @@ def _from_families(
                 (slice(s, s + 1), _padded(own.get(s), everything, rng))
                 for s in np.flatnonzero(np.resize(factor.applies, factor.set_count)).tolist()
             ]
-        places = {name: group.rows(number, name) for name in graph.bindings[number]}
         for chosen, batch in targets:
             params = factor.family.init(factor.signature, *batch[1:], rng)
-            for name, place in places.items():
-                if (key := group.key(number, name)) in totals:
-                    np.add.at(totals[key], place[chosen], params[name])
-                    np.add.at(counts[key], place[chosen], 1)
+            yield _Proposal(number, chosen, batch, params)
+
+
+def _with_same_predictors(
+    model: Model, group: Group, proposals: list[_Proposal]
+) -> dict[str, FloatArray]:
+    """Biases and weights that predict as the proposals did, before sharing and given entries.
+
+    Beside a regressor that is far from zero, a bias suits only the weights that it came with.
+    """
+    graph, wanted = model.graph, []
+    for number, chosen, batch, params in proposals:
+        factor, batch = graph.factors[number], batch._replace(set=chosen.start)
+        if has_design(factor) and (own := design(factor, number, params, batch)):
+            wanted.append((own, params))
+    if not any(own.condition > EASY_CONDITION for own, _ in wanted):
+        return {}
+    keys = {group.key(own.factor, name) for own, _ in wanted for name in own.names}
+    packing = Packing(model, [key for key in group.keys if key in keys])
+    return packing.blocks(nearest(packing, wanted)) if 0 < packing.size <= MAX_PARAMETERS else {}
+
+
+def _averaged(group: Group, proposals: list[_Proposal]) -> dict[str, FloatArray]:
+    """Each block, from the proposals for the sets that use it."""
+    totals = {b.key: np.zeros((row_count(b), *b.set_shape)) for b in group.blocks()}
+    counts = {key: np.zeros(len(total)) for key, total in totals.items()}
+    for number, chosen, _, params in proposals:
+        for name in group.graph.bindings[number]:
+            if (key := group.key(number, name)) in totals:
+                place = group.rows(number, name)[chosen]
+                np.add.at(totals[key], place, params[name])
+                np.add.at(counts[key], place, 1)
     values = {}
     for block in group.blocks():
         total, count = totals[block.key], counts[block.key]
