@@ -170,11 +170,19 @@ def distinct_rows(
 
     A random start then depends neither on the order of the rows nor on how copies are given.
     """
+    first, (totals,) = merged_rows(x, targets, weights)
+    return x[first], targets[first], totals
+
+
+def merged_rows(
+    x: Floats, targets: NDArray[Any], weights: Floats, *others: Floats
+) -> tuple[NDArray[np.intp], list[Floats]]:
+    """Where each of `distinct_rows` first occurs, and its totals of `weights` and of `others`."""
     kept = np.flatnonzero(weights)
     rows = np.column_stack([x, targets])[kept]
     _, first, copies = np.unique(rows, axis=0, return_index=True, return_inverse=True)
-    totals = np.bincount(copies.ravel(), weights[kept]).astype(np.float64)
-    return x[kept[first]], targets[kept[first]], totals
+    totals = (np.bincount(copies.ravel(), own[kept]) for own in (weights, *others))
+    return kept[first], [total.astype(np.float64) for total in totals]
 
 
 def center_and_spread(values: Floats, weights: Floats) -> tuple[Floats, Floats]:

@@ -1,14 +1,14 @@
 """A network's weight decay, chosen by cross-validation."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 import pgm
-from pgm_models.common.estimator import Floats, Frame
+from pgm_models.common.cases import Cases
+from pgm_models.common.estimator import Floats
 
 #: Decays are powers of this ratio. The search tries the first powers, then climbs from the best.
 _RATIO, _FIRST_POWERS, _POWERS = 4.0, (1, -1, -3), range(-6, 6)
@@ -21,24 +21,26 @@ _FEWEST_ROWS, _FEW_ROWS_DECAY = 20, 0.02
 
 def cross_validated_decay(
     model: pgm.Model,
-    frame: Frame,
-    weights: Floats,
+    cases: Cases,
     decays: Callable[[float], dict[Any, Any]],
     keys: list[str],
     rng: np.random.Generator,
 ) -> float:
     """The strength of `decays` under which short fits from `model` best predict held-out rows."""
-    if len(weights) < _FEWEST_ROWS:
-        return _FEW_ROWS_DECAY * float(weights.mean())
+    rows = len(cases.leaders)
+    unit = float(cases.weights.sum() / rows)
+    if rows < _FEWEST_ROWS:
+        return _FEW_ROWS_DECAY * unit
 
-    def objective(rows: NDArray[np.bool_]) -> "pgm.learn.Objective":
-        part = {name: column[rows] for name, column in frame.items()}
-        return pgm.learn.Objective(model, part, weights=weights[rows], keys=keys)
+    def objective(shares: Floats) -> "pgm.learn.Objective":
+        part = cases.part(shares)
+        frame = {"x": part.x, "y": part.targets}
+        return pgm.learn.Objective(model, frame, weights=part.weights, keys=keys)
 
     def strength(power: int) -> float:
-        return float(weights.mean() * _RATIO**power)
+        return float(unit * _RATIO**power)
 
-    folds = [(objective(~held), objective(held)) for held in _folds(frame["y"], rng)]
+    folds = [(objective(1 - held), objective(held)) for held in _folds(cases, rng)]
 
     @cache
     def score(power: int) -> float:
@@ -56,9 +58,10 @@ def cross_validated_decay(
     return strength(best)
 
 
-def _folds(targets: NDArray[Any], rng: np.random.Generator) -> Iterator[NDArray[np.bool_]]:
-    """Masks that each take an equal share of every class, or of every range of the target."""
+def _folds(cases: Cases, rng: np.random.Generator) -> Floats:
+    """(folds, rows) shares that each take as much of every class, or of every range of target."""
+    targets = cases.targets[cases.leaders]
     rows = len(targets)
     order = np.lexsort([rng.random(rows), targets.reshape(rows, -1)[:, 0]])
-    for fold in range(min(_FOLDS, -(-_FOLDS * _HELD_OUT_ROWS // rows))):
-        yield np.isin(np.arange(rows), order[fold::_FOLDS])
+    shares = cases.dealt(order.argsort() % _FOLDS, np.full(_FOLDS, 1 / _FOLDS), rng)
+    return shares[: -(-_FOLDS * _HELD_OUT_ROWS // rows)]

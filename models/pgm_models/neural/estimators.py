@@ -11,12 +11,12 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.base import ClassifierMixin, RegressorMixin
 
 import pgm
+from pgm_models.common.cases import Cases, row_origins
 from pgm_models.common.estimator import Floats, RandomState, generator, whole_number
 from pgm_models.common.responses import squeezed
 from pgm_models.common.supervised import (
     Supervised,
     center_and_spread,
-    distinct_rows,
     nonnegative_number,
     row_weights,
     sole_factor,
@@ -96,16 +96,17 @@ class _Network(Supervised):
             raise pgm.DataError(
                 "`learning_rate` names a schedule. Give `learning_rate_init` a rate."
             )
-        tol = nonnegative_number("tol", self.tol) * weights.sum()
-        # A copy of a held-out row must not stay behind.
-        x, y, weights = distinct_rows(x, y, weights)
-        # The search runs on inputs that are scaled once, and not in every evaluation.
-        scaled, held_out, alpha = (x - center) * np.reciprocal(scale), None, self.alpha
+        cases = Cases.of(x, y, weights, row_origins(self, y, weights))
+        held_out, alpha = None, self.alpha
         if self.early_stopping:
-            held = _held_out_rows(self.validation_fraction, weights, rng)
-            held_out = {"x": scaled[held], "y": y[held]}, weights[held]
-            x, scaled, y, weights = (part[~held] for part in (x, scaled, y, weights))
-        frame, units = {"x": scaled, "y": y}, 1.0 if alpha == "cv" else scale
+            shares = _held_out_shares(self.validation_fraction, cases, rng)
+            held, cases = cases.part(shares), cases.part(1 - shares)
+            held_out = {"x": (held.x - center) / scale, "y": held.targets}, held.weights
+        x, y, weights = cases.x, cases.targets, cases.weights
+        # The search runs on inputs that are scaled once, and not in every evaluation.
+        cases = cases._replace(x=(x - center) * np.reciprocal(scale))
+        frame, units = {"x": cases.x, "y": y}, 1.0 if alpha == "cv" else scale
+        tol = nonnegative_number("tol", self.tol) * len(weights)
         runs = []
         for _ in range(whole_number("n_init", self.n_init)):
             start = pgm.learn.initialize(graph, {"x": x, "y": y}, weights=weights, rng=rng)
@@ -116,7 +117,7 @@ class _Network(Supervised):
             model = _with_variance(objective.model, 1.0)
             decays, keys = partial(_decays, model, units), _weight_keys(model)
             if alpha == "cv":
-                alpha = cross_validated_decay(model, frame, weights, decays, keys, rng)
+                alpha = cross_validated_decay(model, cases, decays, keys, rng)
             self.alpha_ = float(alpha)
             objective = objective.at(model, decay=decays(self.alpha_), keys=keys)
             runs.append(self._climb(objective, held_out, tol, rng))
@@ -354,12 +355,15 @@ def _is_flat(model: pgm.Model, x: Floats) -> bool:
     return bool(np.ptp(family.predictor(params, x), axis=0).max() < _FLAT_RANGE)
 
 
-def _held_out_rows(fraction: Any, weights: Floats, rng: np.random.Generator) -> NDArray[np.bool_]:
-    candidates = np.flatnonzero(weights)
+def _held_out_shares(fraction: Any, cases: Cases, rng: np.random.Generator) -> Floats:
+    candidates = np.arange(len(cases.leaders))
     count = int(np.ceil(nonnegative_number("validation_fraction", fraction) * len(candidates)))
     if not 0 < count < len(candidates):
         raise pgm.DataError(
             f"`validation_fraction` is {fraction}, which leaves no rows to fit or none to "
             "validate. Choose it between 0 and 1, or give more rows."
         )
-    return np.isin(np.arange(len(weights)), rng.choice(candidates, count, replace=False))
+    held = np.isin(candidates, rng.choice(candidates, count, replace=False))
+    shares = cases.dealt(held.astype(np.intp), [1 - fraction, fraction], rng)[1]
+    # By chance, a few draws may all go one way.
+    return np.asarray(shares if 0 < shares.mean() < 1 else 1.0 * held[cases.origins])

@@ -94,7 +94,7 @@ class RBFNetwork(ByFamily):
                 decay={"y.weights": self.alpha / noise},
                 keys=[key for key in model.parameters if key != "y.dispersion"],
             )
-            best = pgm.learn.optimize(objective, max_iter=self.max_iter, tol=tol * weights.sum())
+            best = pgm.learn.optimize(objective, max_iter=self.max_iter, tol=tol * len(x))
             first = {name: best.model.parameters[f"y.{name}"] for name in ("centers", "log_widths")}
             model, stage = self._weighed(graph, first, x, targets, weights)
             self.n_iter_, self.converged_ = best.n_iter, best.converged

@@ -13,6 +13,7 @@ from sklearn.base import clone, is_classifier
 
 import pgm
 from pgm.display import Summarized, Summary
+from pgm_models.common.cases import fit_versions, row_origins
 from pgm_models.common.estimator import Floats, RandomState, generator, whole_number
 from pgm_models.common.responses import ByFamily, indicators
 from pgm_models.common.supervised import Supervised, row_weights
@@ -103,6 +104,7 @@ class Committee(ByFamily):
         """Fit every member. The arguments are theirs."""
         members, rng = self._unfitted_members(), generator(self.random_state)
         x, targets, weights = self._training_rows(X, y, sample_weight)
+        origins = row_origins(self, targets, weights)
         strata = targets if self._is_classifier else np.zeros(len(x))
         groups = [np.flatnonzero((strata == s) & (weights > 0)) for s in np.unique(strata)]
         if self._is_classifier:
@@ -115,7 +117,7 @@ class Committee(ByFamily):
                 drawn = np.concatenate([rng.choice(rows, len(rows)) for rows in groups])
                 counts = np.bincount(drawn, minlength=len(x))
             member.set_params(random_state=int(rng.integers(1 << 31)))
-            member.fit(x, targets, sample_weight=weights * counts)
+            fit_versions(member, x, targets, weights * counts, origins)
         self.members_, self.n_iter_ = members, max(member.n_iter_ for member in members)
         self.model_ = _mixture([member.model_ for member in members])
         return self

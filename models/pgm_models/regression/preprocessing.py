@@ -13,6 +13,7 @@ from sklearn.utils import get_tags
 from sklearn.utils.metaestimators import available_if
 
 import pgm
+from pgm_models.common.cases import fit_versions
 from pgm_models.common.estimator import Estimator, Floats, RandomState, generator, whole_number
 from pgm_models.common.supervised import row_weights
 from pgm_models.mixtures.estimators import GaussianMixture
@@ -99,7 +100,7 @@ class MissingInputs(MetaEstimatorMixin, Estimator):  # type: ignore[misc]
         inputs, rows = completions.x, completions.rows
 
         def train(shares: Floats) -> Floats:
-            self.estimator_.fit(inputs, targets[rows], sample_weight=weights[rows] * shares)
+            fit_versions(self.estimator_, inputs, targets[rows], weights[rows] * shares, rows)
             return np.asarray(self.estimator_.log_likelihoods(inputs, targets[rows]))
 
         completions.learn(train, whole_number("n_rounds", self.n_rounds))

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 import pgm
+from pgm_models.common.cases import Cases, row_copies, row_origins
 from pgm_models.common.estimator import Floats, RandomState, generator, whole_number
 from pgm_models.common.responses import ByFamily, indicators
 from pgm_models.common.supervised import center_and_spread, nonnegative_number
@@ -56,10 +57,13 @@ class DecisionTree(ByFamily):
         self._check_family()
         x, targets, weights = self._training_rows(X, y, sample_weight)
         child, seen = self._child(targets), weights > 0
+        origins = row_origins(self, targets, weights)[seen]
+        x, targets, weights = x[seen], indicators(targets[seen], child), weights[seen]
         search = Search(
-            x[seen],
-            indicators(targets[seen], child),
-            weights[seen],
+            x,
+            targets,
+            weights,
+            row_copies(weights, origins),
             self._is_classifier,
             _limit("max_depth", self.max_depth, 0),
             _limit("max_leaf_nodes", self.max_leaf_nodes, 1),
@@ -68,7 +72,8 @@ class DecisionTree(ByFamily):
         rows = np.arange(len(search.x))
         grown = search.grow(rows)
         if self.ccp_alpha == "cv":
-            self.ccp_alpha_ = search.validated_penalty(grown, generator(self.random_state))
+            cases = Cases.of(x, targets, weights, origins)
+            self.ccp_alpha_ = search.validated_penalty(grown, cases, generator(self.random_state))
         else:
             self.ccp_alpha_ = nonnegative_number("ccp_alpha", self.ccp_alpha)
         splits = grown.pruned(self.ccp_alpha_)

@@ -5,14 +5,14 @@ the outputs, or the bits that code its labels; both as a share of the total weig
 """
 
 import heapq
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import xlogy
 
+from pgm_models.common.cases import Cases
 from pgm_models.common.estimator import Floats
 from pgm_models.trees.splits import LEAF, AxisSplits, right_branches
 
@@ -51,20 +51,16 @@ class _Split(NamedTuple):
 
 @dataclass(frozen=True)
 class Search:
-    """Rows of positive weight, and the limits on a tree for them."""
+    """Rows of positive weight with their `row_copies`, and the limits on a tree for them."""
 
     x: Floats
     targets: Floats
     weights: Floats
+    copies: Floats
     labelled: bool
     max_depth: float
     max_leaves: float
     min_rows: int
-
-    @cached_property
-    def _copies(self) -> Floats:
-        """How many rows each stands for: its weight, if all weights are counts."""
-        return np.ones(len(self.weights)) if (self.weights % 1).any() else self.weights
 
     def grow(self, rows: NDArray[np.intp]) -> Grown:
         """Split the leaf that gains most, for as long as the limits allow."""
@@ -93,7 +89,9 @@ class Search:
     def _best_split(self, order: NDArray[np.intp]) -> _Split | None:
         """`order` is (columns, rows): a node's rows, sorted by each column."""
         rows, own = order[0], self.targets[order[0]]
-        if self._copies[rows].sum() < 2 * self.min_rows or (own == own[0]).all():
+        # Shares of a case may not quite add up to it.
+        least = self.min_rows - 1e-6
+        if self.copies[rows].sum() < 2 * least or (own == own[0]).all():
             return None
         center = 0.0 if self.labelled else np.average(own, axis=0, weights=self.weights[rows])
         gains = np.empty((len(order), len(rows) - 1))
@@ -107,8 +105,8 @@ class Search:
             gains[first : first + step] = left[:, :-1] + right[:, -2::-1] - left[:, -1:]
         values = np.take_along_axis(self.x.T, order, axis=1)
         allowed = values[:, 1:] > values[:, :-1]
-        copies = self._copies[order].cumsum(axis=1)
-        allowed &= np.minimum(copies, copies[:, -1:] - copies)[:, :-1] >= self.min_rows
+        copies = self.copies[order].cumsum(axis=1)
+        allowed &= np.minimum(copies, copies[:, -1:] - copies)[:, :-1] >= least
         if not allowed.any():
             return None
         slack = _TIE * self.weights[rows] @ np.square(own - center).mean(axis=1)
@@ -133,7 +131,7 @@ class Search:
         sums = [np.bincount(leaves, weights * column) for column in self.targets[rows].T]
         return np.asarray(np.column_stack(sums) / np.bincount(leaves, weights)[:, None])
 
-    def validated_penalty(self, grown: Grown, rng: np.random.Generator) -> float:
+    def validated_penalty(self, grown: Grown, cases: Cases, rng: np.random.Generator) -> float:
         """The largest penalty whose held-out squared error is within a standard error of the best.
 
         For labels, that error is the Brier score.
@@ -142,16 +140,21 @@ class Search:
         if not len(gains):
             return 0.0
         penalties = np.geomspace(2 * gains.max(), gains.min() / 2, _MAX_PENALTIES)
-        folds = rng.permutation(len(self.x)) % _FOLDS
-        errors = np.empty((len(penalties), len(self.x)))
-        for fold in np.unique(folds):
-            held, rows = folds == fold, np.flatnonzero(folds != fold)
-            tree = self.grow(rows)
+        folds, chances = rng.permutation(len(cases.leaders)) % _FOLDS, np.full(_FOLDS, 1 / _FOLDS)
+        errors = np.zeros((len(penalties), len(cases.x)))
+        for held in cases.dealt(folds, chances, rng):
+            if held.min() == 1:
+                continue
+            x, targets, weights, copies, *_ = cases.part(1 - held)
+            rest = replace(self, x=x, targets=targets, weights=weights, copies=copies)
+            tree = rest.grow(rows := np.arange(len(rest.x)))
+            x, targets, parts = cases.x[held > 0], cases.targets[held > 0], held[held > 0]
             for error, penalty in zip(errors, penalties, strict=True):
                 splits = tree.pruned(penalty)
-                predicted = self.leaf_means(splits, rows)[splits.leaves(self.x[held])]
-                error[held] = np.square(predicted - self.targets[held]).sum(axis=1)
-        shares = self.weights / self.weights.sum()
+                predicted = rest.leaf_means(splits, rows)[splits.leaves(x)]
+                error[held > 0] += parts * np.square(predicted - targets).sum(axis=1)
+        shares = cases.weights / cases.weights.sum()
         means = errors @ shares
-        noise = np.linalg.norm(shares * (errors[means.argmin()] - means.min()))
+        deviations = shares * (errors[means.argmin()] - means.min()) / np.sqrt(cases.draws)
+        noise = np.linalg.norm(np.bincount(cases.origins, deviations))
         return float(penalties[np.argmax(means <= means.min() + noise)])
