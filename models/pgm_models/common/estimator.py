@@ -221,7 +221,13 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
         `options` go to `pgm.em`. Ctrl-C leaves the estimator fitted to the last iteration.
         """
-        settings = {
+        with self._keeping_interrupted_fit():
+            self._adopt(pgm.em(start, frame, **(self._em_settings | options)))
+        return self
+
+    @property
+    def _em_settings(self) -> dict[str, Any]:
+        return {
             "n_init": self.n_init,
             "max_iter": self._max_updates,
             "tol": self._least_gain,
@@ -229,9 +235,6 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             "n_jobs": getattr(self, "n_jobs", None),
             "progress": bool(getattr(self, "verbose", False)),
         }
-        with self._keeping_interrupted_fit():
-            self._adopt(pgm.em(start, frame, **(settings | options)))
-        return self
 
     @property
     def _max_updates(self) -> Any:

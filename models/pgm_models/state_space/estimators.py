@@ -1,5 +1,6 @@
 """Linear dynamical systems: a hidden real state that drifts, seen through noise."""
 
+import warnings
 from dataclasses import replace
 from typing import Any, Self
 
@@ -33,6 +34,18 @@ def _indexed(frame: Frame, source: Any) -> Frame:
     import pandas as pd
 
     return {name: pd.DataFrame(values, index) for name, values in frame.items()}
+
+
+def _without_intercept(graph: pgm.Graph, wider: pgm.Model, centre: Floats) -> pgm.Model:
+    """The system of `graph` that equals one driven by its inputs less `centre`, and a one."""
+    values, states = dict(wider.parameters), graph.variables["x"].dim
+    moves, views = values["x.weights"], values["y.weights"]
+    drift = moves[:, states:] @ np.append(-centre, 1.0)
+    shift = np.linalg.lstsq(moves[:, :states] - np.eye(states), drift)[0]
+    values["x.weights"], values["y.weights"] = moves[:, :-1], views[:, :-1]
+    values["x.start.mean"] = values["x.start.mean"] + shift
+    values["y.mean"] = values["y.mean"] - views[:, :-1] @ np.append(shift, centre)
+    return pgm.Model(graph, values)
 
 
 class DrivenEstimator(SequenceEstimator):
@@ -147,6 +160,7 @@ class LinearDynamicalSystem(DrivenEstimator):
         lengths = given_lengths(frame, y, lengths)
         states = component_count(self.n_components, row_count(frame))
         usual = "free" if lengths is not None and np.size(lengths) > states else "tied"
+        start = usual if self.start is None else self.start
         inputs = frame["u"].shape[1] if "u" in frame else 0
         axes = {"k": pgm.data.Axis.unnamed(states), "u": pgm.data.Axis.unnamed(states + inputs)}
         axes["u"] = axes["u"] if inputs else axes["k"]
@@ -160,7 +174,7 @@ class LinearDynamicalSystem(DrivenEstimator):
             inputs,
             **given,
             covariance_type=self.covariance_type,
-            start=usual if self.start is None else self.start,
+            start=start,
         )
         if isinstance(self.start, str) and self.start == "diffuse" and self._basis_is_free(graph):
             raise pgm.ModelError(
@@ -168,7 +182,39 @@ class LinearDynamicalSystem(DrivenEstimator):
                 "maximum. Freeze `emission` with pgm.Parameter(value, frozen=True), or choose "
                 "another `start`."
             )
+        is_free = all(value is None for value in given.values()) and start in ("free", "tied")
+        if inputs and is_free and self.tol:
+            return self._run_em(self._aligned(graph, frame, lengths, start), frame, lengths=lengths)
         return self._run_em(graph, frame, lengths=lengths)
+
+    def _aligned(self, graph: pgm.Graph, frame: Frame, lengths: Any, start: Start) -> pgm.Model:
+        """A start that does not depend on the origin of the inputs.
+
+        The state has no intercept, so its own origin must make up for theirs, along a ridge that EM
+        cannot follow. So fit centred inputs and an intercept, and then move that into the state.
+        `history_` and `n_iter_` describe only the run from there.
+        """
+        u, states = frame["u"], graph.variables["x"].dim
+        centre, width = u.mean(axis=0), states + u.shape[1] + 1
+        wider = linear_dynamical_system(
+            states,
+            self.n_features_in_,
+            width - states,
+            emission=pgm.Parameter(zeros=np.arange(width) == width - 1),
+            covariance_type=self.covariance_type,
+            start=start,
+        )
+        data = {**frame, "u": np.column_stack([u - centre, np.ones(len(u))])}
+        # Only the final fit's warnings concern the user.
+        with warnings.catch_warnings(action="ignore", category=pgm.PgmWarning):
+            try:
+                fit = pgm.em(wider, data, lengths=lengths, **self._em_settings)
+            except pgm.learn.Interrupted as interruption:
+                model = _without_intercept(graph, interruption.fit.model, centre)
+                interruption.fit = replace(interruption.fit, model=model)
+                self._adopt(interruption.fit)
+                raise
+        return _without_intercept(graph, fit.model, centre)
 
     @staticmethod
     def _basis_is_free(graph: pgm.Graph) -> bool:

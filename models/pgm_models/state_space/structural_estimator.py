@@ -66,6 +66,9 @@ class StructuralTimeSeries(DrivenEstimator):
                 f"The series has {seen} values, but its start and coefficients alone take "
                 f"{unknown}. Give a longer one, or use fewer components."
             )
+        if regressors:
+            # The diffuse level takes up the regressors' origin, which would only stall EM.
+            frame = {**frame, "x": frame["x"] - frame["x"].mean(axis=0)}
         return self._run_em(graph, frame, lengths=given_lengths(frame, y, lengths))
 
     @property

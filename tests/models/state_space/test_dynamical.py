@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.stats import multivariate_normal
 from sklearn.utils.estimator_checks import check_estimator
 
 import pgm
@@ -135,3 +136,22 @@ def test_bad_input_is_named(fitted):
     ]:
         with pytest.raises(pgm.PgmError, match=words):
             call()
+
+
+@pytest.mark.parametrize(("persistence", "mean"), [(0.8, 0), (1, 3)])
+def test_the_origin_of_the_inputs_does_not_matter(persistence, mean):
+    rng = np.random.default_rng(1)
+    u, x = rng.normal(mean, size=(80, 1)), np.zeros(80)
+    for t in range(1, 80):
+        x[t] = persistence * x[t - 1] + u[t, 0] + rng.normal()
+    y = np.outer(x, [1, 0.5]) + rng.normal(size=(80, 2))
+    scores = [
+        LinearDynamicalSystem(random_state=0).fit(y, inputs=moved).score(y, inputs=moved)
+        for moved in (u, u - u.mean(), u + 2000)
+    ]
+    assert scores == pytest.approx([scores[0]] * 3, abs=1e-2)
+    # The true system, as one Gaussian over all steps.
+    reach = np.tril(persistence ** np.subtract.outer(np.arange(80.0), np.arange(80)))[:, 1:]
+    loadings = np.kron(reach, [[1], [0.5]])
+    truth = multivariate_normal(loadings @ u[1:, 0], loadings @ loadings.T + np.eye(160))
+    assert 0 < scores[0] - truth.logpdf(y.ravel()) < 15

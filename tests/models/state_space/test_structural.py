@@ -1,3 +1,5 @@
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -69,3 +71,16 @@ def test_a_series_is_imputed_in_its_own_shape_and_a_gap_in_inputs_is_named():
     inputs = pd.DataFrame({"wind": X[:120, 0], "sun": Y}, series.index)
     with pytest.raises(pgm.DataError, match="'sun' of `inputs`, row 7"):
         StructuralTimeSeries("level").fit(series, inputs=inputs)
+
+
+@pytest.mark.parametrize("origin", [2000, 1e9])
+def test_the_origin_of_a_regressor_does_not_matter(origin):
+    peer = tsa.UnobservedComponents(
+        Y[:40], "llevel", seasonal=4, exog=X[:40], use_exact_diffuse=True
+    )
+    with warnings.catch_warnings(action="ignore"):
+        expected = peer.fit(disp=0).forecast(4, exog=X[40:44])
+    x = X + origin
+    ours = StructuralTimeSeries("level", season=4).fit(Y[:40], inputs=x[:40])
+    ahead = ours.forecast(Y[:40], 4, inputs=x[:40], future_inputs=x[40:44])
+    assert ahead.mean == approx(expected, abs=1e-2)
