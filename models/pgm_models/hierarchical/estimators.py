@@ -5,11 +5,12 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import RegressorMixin
+from sklearn.metrics import r2_score
 
 import pgm
 from pgm_models.common.estimator import Floats
 from pgm_models.common.inputs import stacked
-from pgm_models.common.supervised import Supervised
+from pgm_models.common.supervised import Supervised, row_weights
 from pgm_models.hierarchical.designs import Table, condensed, whitening
 from pgm_models.hierarchical.generalized import check_targets, generalized_maximum
 from pgm_models.hierarchical.graphs import VAGUE, mixed_model
@@ -246,6 +247,13 @@ class MixedModel(RegressorMixin, Supervised):  # type: ignore[misc]
         if self._family == "bernoulli":
             return np.asarray(np.exp(-np.logaddexp(0, -means)))
         return np.asarray(means if self._family == "gaussian" else np.exp(means))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The R squared of `predict` with no `groups`, over the rows that have a target."""
+        means = self.predict(X)
+        targets, weights = self._targets(y, len(means), False), row_weights(sample_weight, len(y))
+        seen = ~np.isnan(targets)
+        return float(r2_score(targets[seen], means[seen], sample_weight=weights[seen]))
 
 
 def _groupings(groups: Any, index: Any, known: list[str] | None) -> dict[str, Any]:

@@ -25,6 +25,12 @@ def generalized_maximum(table: Table, family: str, **options: Any) -> Maximum:
     """`table` has regressors of unit size. The result's `noise` is any dispersion."""
     if table.y.min() == table.y.max():
         raise pgm.DataError(f"Every `y` is {table.y[0]:g}, so the likelihood has no maximum.")
+    for name, own in table.groups.items() if family == "bernoulli" else ():
+        if not (np.bincount(own, table.y) % np.bincount(own)).any():
+            raise pgm.DataError(
+                f"`y` never varies within a {name}, so the variance of their effects has no finite "
+                "best value. Fit a GLM to one row for each."
+            )
     features, dims = table.x.shape[1], {name: z.shape[1] for name, z in table.z.items()}
     mean, keys = table.y.mean(), {name: f"b_{name}.covariance" for name in dims}
     level = np.log(mean / (1 - mean) if family == "bernoulli" else mean)

@@ -66,3 +66,19 @@ def test_separated_outcomes_get_a_warning():
     x = np.arange(8.0)
     with pytest.warns(pgm.PgmWarning, match="separate"):
         MixedModel(family="bernoulli", tol=1e-5).fit(x[:, None], x > 3, [0, 1] * 4)
+
+
+def test_an_outcome_of_whole_groups_is_refused():
+    groups = np.repeat(np.arange(12), 5)
+    with pytest.raises(pgm.DataError, match="never varies within a group"):
+        MixedModel(family="bernoulli").fit(None, groups % 2, groups)
+
+
+def test_the_score_reads_labels_and_gaps_as_the_fit_does():
+    rng = np.random.default_rng(0)
+    groups, X = rng.integers(8, size=80), rng.normal(size=(80, 1))
+    on = rng.random(80) < expit(X[:, 0] + rng.normal(size=8)[groups])
+    y = [None, *np.where(on, "yes", "no")[1:].tolist()]
+    fit = MixedModel(family="bernoulli").fit(X, y, groups)
+    errors = on[1:] - expit(fit.intercept_ + X[1:] @ fit.coef_)
+    assert fit.score(X, y) == pytest.approx(1 - np.mean(errors**2) / on[1:].var())
