@@ -132,7 +132,23 @@ def paired(method: Callable[..., Any]) -> Callable[..., Any]:
                 given[name] = _beside(self, name, value, X, is_fit)
         return method(self, **given)
 
-    return read
+    return _all_or_nothing(read) if is_fit else read
+
+
+def _all_or_nothing(fit: Callable[..., Any]) -> Callable[..., Any]:
+    """A fit that fails leaves the last one as it was, and not its model under the new columns."""
+
+    @functools.wraps(fit)
+    def guarded(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        before = dict(vars(self))
+        try:
+            return fit(self, *args, **kwargs)
+        except BaseException as error:
+            if not isinstance(error, pgm.learn.Interrupted) or self._kept is before.get("_kept"):
+                self.__dict__ = before
+            raise
+
+    return guarded
 
 
 def _beside(estimator: Any, name: str, value: Any, X: Any, is_fit: bool) -> Any:

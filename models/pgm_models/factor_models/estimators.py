@@ -126,7 +126,12 @@ class _FactorModel(Projection, CaseEstimator):
     @property
     def n_parameters_(self) -> int:
         free = self.model_.graph.blocks["y.weights"].frozen is None
-        return super().n_parameters_ - free * _rotations(self._n_features_out)
+        count, dim = (
+            super().n_parameters_ - free * _rotations(self._n_features_out),
+            len(self.mean_),
+        )
+        # Spare factors cannot add to a free mean and covariance.
+        return min(count, dim * (dim + 3) // 2)
 
     def get_covariance(self) -> Floats:
         """The (columns, columns) covariance that the model implies."""
@@ -282,10 +287,6 @@ class ProbabilisticPCA(_FactorModel):
     def explained_variance_(self) -> Floats:
         """(factors,) the leading eigenvalues of the implied covariance."""
         return np.asarray(np.linalg.svdvals(self.components_) ** 2 + self.noise_variance_)
-
-    @property
-    def n_parameters_(self) -> int:
-        return super().n_parameters_ - bool(self._n_features_out == self.n_features_in_)
 
 
 class MixtureOfFactorAnalysers(GaussianComponents, MixtureEstimator):

@@ -74,7 +74,8 @@ class BayesianGaussianMixture(GaussianComponents, MixtureEstimator):
         seen = ~np.isnan(y) * weights[:, None] if np.isnan(y.sum()) else weights[:, None]
         totals, filled = seen.sum(axis=0).clip(1e-300), np.nan_to_num(y)
         centre = (filled * seen).sum(axis=0) / totals
-        scaled = (filled - centre) * np.sqrt(seen / np.where(totals > 1, totals - 1, totals))
+        # Weights that are shares of one leave no row to spare, however their sum is rounded.
+        scaled = (filled - centre) * np.sqrt(seen / np.maximum(totals - 1, totals.clip(max=1)))
         spread = scaled.T @ scaled
         # A constant column, or one that follows from others, would make the prior improper.
         varies = spread.diagonal() > (1e-14 * centre) ** 2

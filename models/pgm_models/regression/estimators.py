@@ -104,7 +104,7 @@ class GLM(ByFamily):
         self.standard_errors_ = self._reported(scale * errors["weights"])
         self.intercept_standard_error_ = self._reported(scale * errors["bias"])
         undetermined = np.isinf(errors["weights"]).any(axis=0)
-        self._warn(fit.stop_reason == "diverged", self._is_on_edge(x), undetermined)
+        self._warn(fit.stop_reason == "diverged", self._is_on_edge(x, weights), undetermined)
         return self
 
     def _inputs(self, X: Any, *, reset: bool = False) -> Floats:
@@ -133,16 +133,17 @@ class GLM(ByFamily):
             return 1.0
         chi_square = self.deviance_
         if self.family != "gaussian":
+            x, targets, weights = (part[weights > 0] for part in (x, targets, weights))
             mean, variance = family.moments(params | {"dispersion": np.ones(1)}, x)
             chi_square = weights @ ((targets - mean)[:, 0] ** 2 / variance[:, 0, 0])
         spare = weights.sum() - rank
         return float(chi_square / spare) if spare > 0 else np.inf
 
-    def _is_on_edge(self, x: Floats) -> bool:
+    def _is_on_edge(self, x: Floats, weights: Floats) -> bool:
         """Whether a link that needs a positive predictor has been driven to zero in some row."""
         if self.family != "poisson" or self.link in (None, "log"):
             return False
-        predictor = x @ self.coef_ + self.intercept_
+        predictor = (x @ self.coef_ + self.intercept_)[weights > 0]
         return bool(predictor.min() < 1e-6 * predictor.max())
 
     def _warn(self, diverges: bool, on_edge: bool, undetermined: Any) -> None:

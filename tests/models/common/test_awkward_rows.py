@@ -3,6 +3,7 @@
 from functools import partial
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import pgm
@@ -96,3 +97,35 @@ def test_ctrl_c_offers_no_single_class_as_the_classifier(ctrl_c):
     with pytest.raises(KeyboardInterrupt) as caught:
         pgm_models.MixtureClassifier(tol=0, random_state=0).fit(X, Y > 0)
     assert not hasattr(caught.value, "fit")
+
+
+@pytest.mark.parametrize("kind", ["GaussianMixture", "PCA", "GaussianHMM", "KernelDensity", "GLM"])
+def test_a_fit_that_fails_leaves_the_last_one(kind):
+    frame = pd.DataFrame(X * [1, 2, 3], columns=list("abc"))
+    y = Y if kind == "GLM" else None
+    estimator = getattr(pgm_models, kind)().fit(frame, y)
+    before = estimator.score(frame, y)
+    with pytest.raises(pgm.DataError):
+        estimator.fit(frame[list("cba")].assign(b=np.inf), y)
+    assert estimator.score(frame, y) == before
+
+
+@pytest.mark.parametrize("total", [1 - 1e-12, 1 + 1e-12])
+def test_a_default_prior_under_weights_that_sum_to_one(total):
+    mixture = pgm_models.BayesianGaussianMixture().fit(X, sample_weight=np.full(60, total / 60))
+    np.testing.assert_allclose(mixture.covariance_prior_, np.cov(X.T, ddof=0), rtol=1e-5)
+
+
+@pytest.mark.parametrize(("family", "link"), [("gamma", "inverse"), ("poisson", "identity")])
+def test_a_row_of_no_weight_may_have_no_valid_mean(family, link):
+    x, y = np.vstack([X, np.full(3, 1e6), np.full(3, -1e6)]), np.append(20 + Y, [1, 1])
+    weighted = pgm_models.GLM(family, link).fit(x, y, np.arange(62) < 60)
+    dropped = pgm_models.GLM(family, link).fit(X, y[:60])
+    np.testing.assert_allclose(weighted.standard_errors_, dropped.standard_errors_, rtol=1e-5)
+
+
+@pytest.mark.parametrize("kind", ["FactorAnalysis", "ProbabilisticPCA"])
+@pytest.mark.parametrize("factors", [2, 3])
+def test_spare_factors_count_as_a_free_gaussian(kind, factors):
+    free = pgm_models.GaussianMixture().fit(X)
+    assert getattr(pgm_models, kind)(factors).fit(X).bic(X) == pytest.approx(free.bic(X))
