@@ -28,6 +28,8 @@ def item_response(
             in which each further threshold lies one of `gaps` higher.
         parameters: 2 learns each slope, for a standard normal ability. 1 is Rasch's model: the
             slopes are 1, and the ability's variance is learned.
+        slopes: With few people a slope may have no finite best value. A prior keeps it finite:
+            `pgm.Parameter(1.0, prior=pgm.Normal(1, 1))`.
     """
     if parameters not in (1, 2):
         raise pgm.ModelError(f"`parameters` is 1 or 2, not {parameters!r}.")
