@@ -26,6 +26,7 @@ class NonlinearGaussian(Family):
     """
 
     skips_gaps, row_blocks = True, ("variance",)
+    spread = "variance", 1
 
     def __init__(
         self, mean: Function, variance: Function | Given = None, **parameters: Given

@@ -89,6 +89,7 @@ class StudentT(Predicted):
     """y = bias + weights @ x + scale * t, where each entry of t has `df` degrees of freedom."""
 
     kind, others, row_blocks = Real, ("scale", "df"), ("scale", "df")
+    spread = "scale", 2
 
     def __init__(
         self, bias: Given = None, weights: Given = None, scale: Given = None, df: Given = None

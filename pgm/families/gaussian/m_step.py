@@ -23,9 +23,9 @@ from pgm.graph.statistics import Moments, Statistics, as_moments
 
 _COEFFICIENTS = ("mean", "weights")
 #: A covariance is suspect if it rests on fewer than this many rows for each dimension it spans,
-_THIN_ROWS = 3
+THIN_ROWS = 3
 #: and is within this multiple of its floor in some direction.
-_THIN_FLOORS = 1e5
+THIN_FLOORS = 1e5
 
 
 def has_conjugate_priors(group: Group) -> bool:
@@ -272,7 +272,7 @@ class _Noise:
             np.add.at(rows, self.factors[factor], own.weight)
             width = max(width, model.graph.factors[factor].signature.width)
         span = 1 + width + (len(self.floors[0]) if self._is_matrix else 1)
-        thin = (rows < _THIN_ROWS * span) & (multiples.min(axis=1) < _THIN_FLOORS)
+        thin = (rows < THIN_ROWS * span) & (multiples.min(axis=1) < THIN_FLOORS)
         at_floor = (multiples < 1.01).sum(axis=1)
         return [
             Collapse(self.block.key, row, int(at_floor[row]))

@@ -79,6 +79,11 @@ class Layered(OnOff):
         self._varying = varying
         self._constant = output.dispersed and not varying
 
+    @property
+    def spread(self) -> tuple[str, int] | None:
+        """A gamma's dispersion has no units, so it is no variance."""
+        return ("dispersion", 1) if self._output.name == "gaussian" else None
+
     def has(self, ability: str) -> bool:
         if ability == "moments":
             return self._output.name != "softmax"

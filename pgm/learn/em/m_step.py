@@ -12,6 +12,7 @@ from pgm.graph.graph import Graph
 from pgm.graph.model import Model
 from pgm.graph.statistics import Batch, Statistics
 from pgm.learn.counting import learned_keys
+from pgm.learn.em.spreads import Floored
 from pgm.learn.gradient.generalized_m_step import ascend
 from pgm.learn.gradient.weighted_rows import WeightedRows, merged_batches
 
@@ -60,7 +61,7 @@ class MStep:
         values: dict[str, FloatArray] = {}
         for group, maximizer in self._pairs:
             if distant and group in distant:
-                values |= _ascended(model, group, distant[group])
+                values |= _Ascent(group).ascended(model, distant[group])
             else:
                 values |= maximizer.maximize(model, statistics)
         return model.with_valid(values) if self._is_trusted else model.with_parameters(values)
@@ -123,19 +124,13 @@ def _maximizer(group: Group, own: Maximizer | None) -> Maximizer:
     return _WithStationaryStart(group, chosen, starts) if starts else chosen
 
 
-def _ascended(model: Model, group: Group, rows: WeightedRows) -> dict[str, FloatArray]:
-    moved = ascend(model, group.keys, rows, _ASCENT_STEPS)
-    return {key: moved.parameters[key] for key in group.keys}
-
-
-class _Ascent(Maximizer):
-    def __init__(self, group: Group) -> None:
-        self._group = group
-
+class _Ascent(Floored):
     def maximize(self, model: Model, statistics: Mapping[int, Statistics]) -> dict[str, FloatArray]:
-        return _ascended(
-            model, self._group, WeightedRows(model.graph, statistics, self._group.factors)
-        )
+        return self.ascended(model, WeightedRows(model.graph, statistics, self._group.factors))
+
+    def ascended(self, model: Model, rows: WeightedRows) -> dict[str, FloatArray]:
+        moved = ascend(model, self._group.keys, rows, _ASCENT_STEPS, self.least(model))
+        return {key: moved.parameters[key] for key in self._group.keys}
 
 
 class _WithStationaryStart(Maximizer):
@@ -155,7 +150,7 @@ class _WithStationaryStart(Maximizer):
             # The proposal has no stationary distribution; anything earlier is a real fault.
             if values is None:
                 raise
-        return _ascended(model, self._group, rows)
+        return _Ascent(self._group).ascended(model, rows)
 
     def collapses(self, model: Model, statistics: Mapping[int, Statistics]) -> list[Collapse]:
         return self._inner.collapses(model, statistics)
@@ -167,11 +162,12 @@ class _WithStationaryStart(Maximizer):
         return self._inner.floor_share(model)
 
 
-class _PooledUpdate(Maximizer):
+class _PooledUpdate(Floored):
     """The family's `update` for each parameter set, on the rows of all the factors that use it."""
 
     def __init__(self, group: Group, keys: Mapping[str, str], free: BoolArray) -> None:
-        self._group, self._free = group, free
+        super().__init__(group)
+        self._free = free
         self._family = group.graph.factors[group.factors[0]].family
         self._blocks = {name: group.graph.blocks[key] for name, key in keys.items()}
         self._leading = next(name for name, key in keys.items() if key in group.keys)
@@ -234,7 +230,8 @@ class _PooledUpdate(Maximizer):
             for name, value in params.items():
                 if sets[name].size:
                     sets[name][row] = value
-        return {b.key: sets[name].reshape(b.shape) for name, b in blocks.items() if sets[name].size}
+        new = {b.key: sets[name].reshape(b.shape) for name, b in blocks.items() if sets[name].size}
+        return new | {key: np.maximum(new[key], own) for key, own in self.least(model).items()}
 
     def flaws(self, model: Model, statistics: Mapping[int, Statistics]) -> list[str]:
         if not self._family.has("flaw") or self._is_sparse(statistics):

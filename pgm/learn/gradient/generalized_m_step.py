@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterable, Mapping
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -38,21 +39,22 @@ def ascend(
     keys: Iterable[str] | None,
     statistics: Mapping[int, Statistics] | WeightedRows,
     steps: int = 10,
+    least: Mapping[str, FloatArray] | None = None,
 ) -> Model:
     """Move the blocks `keys` so that the expected log-likelihood plus log prior is no lower.
 
     It takes at most `steps` steps, and honours constraints, ties, frozen entries and the
-    stationary starts that follow these blocks.
+    stationary starts that follow these blocks. Positive blocks stay at or above any `least`.
     """
     packing = Packing(model, keys)
     if not packing.size or steps < 1:
         return model
     if not isinstance(statistics, WeightedRows):
         statistics = WeightedRows(model.graph, statistics, packing.factors)
-    target = Target(packing, statistics)
+    target, rows = Target(packing, statistics), statistics
     start = best = packing.pack(model)
     height, gradient = target.value_and_gradient(start)
-    tol = 1e-13 * min(max(abs(height), 1), 1e12)
+    first, tol = height, 1e-13 * min(max(abs(height), 1), 1e12)
 
     def keep_best(point: FloatArray, value: float) -> bool:
         nonlocal best, height
@@ -61,29 +63,51 @@ def ascend(
         return False
 
     is_newton = packing.size <= MAX_SECOND_ORDER and target.has_exact("fisher")
-    is_askew = any(
+    is_askew = height > -np.inf and any(
         own.condition > (_NEWTON_CONDITION if is_newton else EASY_CONDITION)
         or (own.is_tiny and not is_newton)
-        for own in (statistics.sampled_designs(model) if packing.size <= MAX_PARAMETERS else ())
+        for own in (rows.sampled_designs(model) if packing.size <= MAX_PARAMETERS else ())
     )
+
+    def search(lowest: FloatArray | None) -> None:
+        units = _units(target, start, height, gradient, rows.weight)
+        climb = partial(with_scipy, method="L-BFGS-B", max_iter=steps, tol=tol, persists=False)
+        if is_askew:
+            turned = _Turned(target, start, _axes(target, rows, start, units))
+            climb(
+                turned,
+                np.zeros(packing.size),
+                report=lambda at, value: keep_best(turned.point(at), value),
+                lowest=None if lowest is None else lowest - start,
+            )
+        else:
+            climb(target, start, report=keep_best, units=units, lowest=lowest)
+
     if is_newton and not is_askew:
         levenberg_marquardt(target, start, steps, tol, keep_best)
     else:
-        units, cases = np.ones(packing.size), statistics.weight
-        if cases and packing.size <= MAX_SECOND_ORDER and height > -np.inf:
-            sizes = np.maximum(np.abs(start), np.abs(gradient) / cases)[~packing.is_log]
-            is_tiny = 0 < np.abs(start[~packing.is_log]).max(initial=0.0) < _ODD_SIZE**-1.5
-            if is_tiny or (sizes > _ODD_SIZE).any():
-                units = target.units(start, height, cases)
-        if is_askew and height > -np.inf:
-            turned = _Turned(target, start, _axes(target, statistics, start, units))
-            with_scipy(
-                turned, 0 * start, "L-BFGS-B", steps, tol,
-                lambda at, value: keep_best(turned.point(at), value), persists=False,
-            )  # fmt: skip
-        else:
-            with_scipy(target, start, "L-BFGS-B", steps, tol, keep_best, units, persists=False)
+        search(None)
+    lowest = np.full(packing.size, -np.inf)
+    for key in packing.slices.keys() & (least := least or {}).keys():
+        with np.errstate(divide="ignore"):
+            lowest[packing.slices[key]] = packing.transforms[key].pack(least[key])
+    if (best < lowest).any():
+        best, height = start, first
+        search(lowest)
     return model if best is start else packing.unpack(best)
+
+
+def _units(
+    target: Target, start: FloatArray, height: float, gradient: FloatArray, cases: float
+) -> FloatArray:
+    """Ones, unless the coordinates are in units that stall a line search."""
+    packing = target.packing
+    if cases and packing.size <= MAX_SECOND_ORDER and height > -np.inf:
+        sizes = np.maximum(np.abs(start), np.abs(gradient) / cases)[~packing.is_log]
+        is_tiny = 0 < np.abs(start[~packing.is_log]).max(initial=0.0) < _ODD_SIZE**-1.5
+        if is_tiny or (sizes > _ODD_SIZE).any():
+            return target.units(start, height, cases)
+    return np.ones(packing.size)
 
 
 class _Turned(Target):

@@ -30,13 +30,15 @@ def with_scipy(
     units: FloatArray | float = 1.0,
     weight: float = 1.0,
     persists: bool = True,
+    lowest: FloatArray | None = None,
 ) -> Stop:
     """Run one of SciPy's line-search methods until five steps in a row gain less than `tol`.
 
     SciPy sees the coordinates over `units`, and the target over `weight`. Unless it `persists`, it
-    also ends where a line search fails on a step that promised less than `tol`.
+    also ends where a line search fails on a step that promised less than `tol`. L-BFGS-B keeps
+    the coordinates at or above any `lowest`.
     """
-    from scipy.optimize import minimize
+    from scipy.optimize import Bounds, minimize
 
     height = -np.inf
     slope = np.zeros_like(start)
@@ -74,7 +76,10 @@ def with_scipy(
     if method == "L-BFGS-B":
         options |= {"ftol": 0.0, "maxls": 50, "maxfun": 50 * max_iter + 50}
     with np.errstate(all="ignore"), contextlib.suppress(_Stalled):
-        minimize(loss, start / units, jac=True, method=method, callback=after_step, options=options)
+        minimize(
+            loss, start / units, jac=True, method=method, callback=after_step, options=options,
+            bounds=None if lowest is None else Bounds(lowest / units),
+        )  # fmt: skip
     return reason or ("max_iter" if steps >= max_iter else "stalled")
 
 

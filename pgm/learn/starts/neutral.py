@@ -29,7 +29,7 @@ def neutralized(
     # A hidden state that no row takes, and a stationary start, depend on the very values.
     neutral = set(unset)
     for number, factor in enumerate(graph.factors):
-        own = _set_weights(factor, statistics.get(number))
+        own = set_weights(factor, statistics.get(number))
         switches = graph.scopes[number][:, : len(factor.switches)]
         for key, rows in graph.bindings[number].values():
             if key in weights:
@@ -65,7 +65,7 @@ def _neutral(block: Block, sets: FloatArray, weights: FloatArray) -> FloatArray 
     return np.asarray(np.average(sets[reached], axis=0, weights=weights[reached]))
 
 
-def _set_weights(factor: Factor, statistics: Statistics | None) -> FloatArray:
+def set_weights(factor: Factor, statistics: Statistics | None) -> FloatArray:
     if isinstance(statistics, Moments):
         return statistics.weight
     if isinstance(statistics, Counts):
