@@ -35,7 +35,7 @@ def virtual_examples(
 
     Returns:
         `X`, `y` and `sample_weight` for `fit`. A row and its copies weigh one together, so they do
-        not pass for more data.
+        not pass for more data. In this order, an estimator also holds them out together.
     """
     columns = pgm.data.columns_of(X)
     inputs = pgm.data.floats("X", X) if columns is None else pgm.data.matrix(columns)
