@@ -1,11 +1,11 @@
 """Fitted models of scikit-learn and hmmlearn as graphs, read from their attributes alone."""
 
-import warnings
 from typing import Any
 
 import numpy as np
 
 import pgm
+from pgm_models.common.caller import warn
 
 _HMM_KINDS = ("CategoricalHMM", "GaussianHMM", "GMMHMM", "PoissonHMM")
 
@@ -18,11 +18,9 @@ def from_sklearn(mixture: Any) -> pgm.Model:
     kind = _kind(mixture, ("GaussianMixture", "BayesianGaussianMixture"), "sklearn")
     weights, means, covariances = _fitted(mixture, "weights_", "means_", "covariances_")
     if kind == "BayesianGaussianMixture":
-        warnings.warn(
+        warn(
             "This takes the point estimates of a BayesianGaussianMixture. Its own scores average "
-            "over the parameters, so they will differ.",
-            pgm.PgmWarning,
-            stacklevel=2,
+            "over the parameters, so they will differ."
         )
     z = pgm.Discrete("z", len(weights))
     y = pgm.Real("y", means.shape[1], columns=tuple(getattr(mixture, "feature_names_in_", ())))

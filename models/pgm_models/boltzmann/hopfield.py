@@ -1,6 +1,5 @@
 """Hopfield networks: Boltzmann machines with Hebbian weights, run at zero temperature."""
 
-import warnings
 from typing import Any, Self
 
 import numpy as np
@@ -9,6 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 import pgm
 from pgm_models.boltzmann.graphs import boltzmann_machine
 from pgm_models.common.binary_units import log_likelihoods
+from pgm_models.common.caller import warn
 from pgm_models.common.estimator import Estimator, Floats, RandomState, whole_number
 
 
@@ -73,7 +73,7 @@ class Hopfield(Estimator):
                 break
         else:
             message = "Recall has not settled. Raise `max_iter`."
-            warnings.warn(message, pgm.ConvergenceWarning, stacklevel=2)
+            warn(message, pgm.ConvergenceWarning)
         return np.asarray(spins[0] if single else spins)
 
     def predict(self, X: Any) -> NDArray[np.int64]:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import pgm
+from pgm_models.common.caller import warn
 from pgm_models.common.estimator import (
     CaseEstimator,
     Floats,
@@ -96,12 +97,10 @@ def log_likelihoods(model: pgm.Model, frame: Frame, random_state: RandomState) -
         # Every row has the same error in log Z, and runs low by half its own squared error.
         squares = errors @ errors
         total = np.sqrt(squares + (squares / 2) ** 2 + (len(scores) * shared[0]) ** 2)
-        warnings.warn(
+        warn(
             "The model is too wide for an exact likelihood. This is an estimate by annealing, with "
             f"a standard error of up to {np.hypot(errors, shared).max():.2g} for a row, "
-            f"{total:.2g} for the total of the rows, and twice that for AIC or BIC.",
-            pgm.PgmWarning,
-            stacklevel=3,
+            f"{total:.2g} for the total of the rows, and twice that for AIC or BIC."
         )
     return np.asarray(scores - log_z)
 

@@ -3,7 +3,6 @@
 import functools
 import inspect
 import math
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,6 +12,7 @@ from scipy.sparse import issparse
 from sklearn.utils import check_array
 
 import pgm
+from pgm_models.common.caller import warn
 
 #: Arguments that have a row for each row of `X`.
 _BESIDE_X = ("y", "sample_weight", "inputs")
@@ -75,7 +75,7 @@ def checked_table(estimator: Any, X: Any, reset: bool) -> NDArray[Any] | dict[An
             if named
             else f"X does not have valid feature names, but {owner} was fitted with feature names"
         )
-        warnings.warn(f"{problem}, so its columns go by position.", pgm.PgmWarning, stacklevel=5)
+        warn(f"{problem}, so its columns go by position.")
     return table  # type: ignore[no-any-return]
 
 

@@ -1,6 +1,5 @@
 """Mixtures of experts as an estimator, which predicts a whole density."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
@@ -11,6 +10,7 @@ from sklearn.base import clone
 from sklearn.utils.metaestimators import available_if
 
 import pgm
+from pgm_models.common.caller import warn
 from pgm_models.common.estimator import (
     MAX_ITER,
     TOL,
@@ -170,7 +170,7 @@ class MixtureOfExperts(ByFamily):
                 "above 0."
             )
         for problem in problems:
-            warnings.warn(problem, pgm.PgmWarning, stacklevel=3)
+            warn(problem)
 
     @property
     def _root(self) -> Node:

@@ -1,11 +1,11 @@
 """The top of a generalized linear mixed model's likelihood."""
 
-import warnings
 from typing import Any
 
 import numpy as np
 
 import pgm
+from pgm_models.common.caller import warn
 from pgm_models.hierarchical.designs import Table
 from pgm_models.hierarchical.graphs import mixed_model
 from pgm_models.hierarchical.maximum import ZERO, Maximum
@@ -44,11 +44,9 @@ def generalized_maximum(table: Table, family: str, **options: Any) -> Maximum:
     # Fixed effects that the likelihood is flat in, as when classes are separable, stay uncertain.
     kept = (bends > _FLAT) | (np.abs(own).max(axis=0, initial=0) > 0.1)
     if (bends[kept] <= _FLAT).any():
-        warnings.warn(
+        warn(
             "The regressors separate the values of `y`, so some coefficients have no finite best "
-            "value. Drop or merge those regressors, or give more rows.",
-            pgm.PgmWarning,
-            stacklevel=3,
+            "value. Drop or merge those regressors, or give more rows."
         )
     posterior = pgm.engine(best.model, quiet=True).query_cases(table.frame)
     return Maximum(

@@ -1,6 +1,5 @@
 """How a hidden Markov model is fitted, under hmmlearn's keywords."""
 
-import warnings
 from collections import deque
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
@@ -11,6 +10,7 @@ from numpy.typing import ArrayLike
 
 import pgm
 from pgm_models.common.assigned import Assignable, Block
+from pgm_models.common.caller import warn
 from pgm_models.common.estimator import (
     MAX_ITER,
     TOL,
@@ -145,11 +145,9 @@ class ChainLearner(SequenceEstimator, Assignable):
                 return start
             return self._valued(start, last.parameters[block.key])
         if block.name in self._assigned:
-            warnings.warn(
+            warn(
                 f"`{block.name}` was assigned, but `init_params` has {block.name[0]!r}, so the "
-                "value is not used. Drop that letter to start from it.",
-                pgm.PgmWarning,
-                stacklevel=4,
+                "value is not used. Drop that letter to start from it."
             )
         return getattr(self, f"{block.name}init")
 

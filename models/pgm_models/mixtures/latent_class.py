@@ -1,6 +1,5 @@
 """Latent class analysis."""
 
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import pgm
+from pgm_models.common.caller import warn
 from pgm_models.common.estimator import (
     MAX_ITER,
     TOL,
@@ -110,11 +110,9 @@ class LatentClass(MixtureEstimator):
             unseen = [cell for column in frame for cell in self._blank_unseen(frame, column)]
             if not unseen:
                 raise
-        warnings.warn(
+        warn(
             f"{unseen[0]} is a number that `fit` did not see. The {len(unseen)} such cells count "
-            "as gaps.",
-            pgm.PgmWarning,
-            stacklevel=2,
+            "as gaps."
         )
         return np.asarray(self._engine.query_cases(frame)[name])
 

@@ -1,6 +1,5 @@
 """Multilayer perceptrons as estimators, with weight decay that the evidence can set."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
@@ -11,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.base import ClassifierMixin, RegressorMixin
 
 import pgm
+from pgm_models.common.caller import warn
 from pgm_models.common.cases import Cases, row_origins
 from pgm_models.common.estimator import Floats, RandomState, generator, whole_number
 from pgm_models.common.responses import squeezed
@@ -127,18 +127,15 @@ class _Network(Supervised):
         self.loss_curve_ = (-best.history / weights.sum()).tolist()
         self.loss_, self.n_layers_ = min(self.loss_curve_), len(_weight_keys(best.model)) // 2 + 1
         if not best.converged and tol > 0:
-            warnings.warn(
+            warn(
                 f"The network had not converged after {self.n_iter_} iterations. Raise `max_iter` "
                 "or `alpha`.",
                 pgm.ConvergenceWarning,
-                stacklevel=3,
             )
         if self._by_evidence and _is_flat(best.model, x):
-            warnings.warn(
+            warn(
                 "The evidence favours a network that ignores its inputs: the rows are too few or "
-                "too noisy to show a pattern. To fit them anyway, give `alpha` a number.",
-                pgm.PgmWarning,
-                stacklevel=3,
+                "too noisy to show a pattern. To fit them anyway, give `alpha` a number."
             )
         return best
 
@@ -244,11 +241,10 @@ class MLPClassifier(ClassifierMixin, _Network):  # type: ignore[misc]
         self._keep(run.model, run.decay, x, codes, weights)
         is_unbounded = self.alpha == 0 and not self.early_stopping
         if is_unbounded and (self.predict_proba(X).argmax(axis=1) == codes)[weights > 0].all():
-            warnings.warn(
+            warn(
                 "The classes are separable by this network, so the likelihood has no maximum and "
                 "the weights are arbitrarily large. Set `alpha` above 0.",
                 pgm.ConvergenceWarning,
-                stacklevel=2,
             )
         return self
 

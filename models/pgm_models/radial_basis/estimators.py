@@ -1,6 +1,5 @@
 """Radial basis function networks: a GLM on Gaussian bumps."""
 
-import warnings
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
@@ -8,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 import pgm
+from pgm_models.common.caller import warn
 from pgm_models.common.estimator import (
     MAX_ITER,
     Floats,
@@ -105,7 +105,7 @@ class RBFNetwork(ByFamily):
             )
             if stage.stop_reason != "diverged":
                 cause = "The output weights had not converged"
-            warnings.warn(f"{cause}. Raise `alpha`.", pgm.ConvergenceWarning, stacklevel=2)
+            warn(f"{cause}. Raise `alpha`.", pgm.ConvergenceWarning)
         return self
 
     def _relative_spreads(self, x: Floats, weights: Floats) -> Floats:

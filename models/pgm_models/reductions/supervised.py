@@ -1,6 +1,5 @@
 """Bayes classifiers as logistic units, and trees of experts or of decisions as one another."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -9,6 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.special import log_softmax
 
 import pgm
+from pgm_models.common.caller import warn
 from pgm_models.common.estimator import Floats
 from pgm_models.common.supervised import nonnegative_number
 from pgm_models.experts.graphs import Node, mixture_of_experts, read_tree
@@ -119,11 +119,9 @@ def _gaussian_natural(factor: pgm.Factor, mean: Floats, covariance: Floats) -> _
     slopes = np.einsum("kij,kj->ki", precision, mean)
     offset = -0.5 * (slopes * mean).sum(axis=1) - np.log(np.diagonal(roots, 0, 1, 2)).sum(axis=1)
     if (error := np.finfo(float).eps * np.abs(slopes * mean).sum(axis=1).max()) > _MAX_ROUNDING:
-        warnings.warn(
+        warn(
             f"{factor.scope[-1].name!r} lies so far from zero that rounding in its products moves "
-            f"the log odds by about {error:.1g}. Centre it before fitting the classifier.",
-            pgm.PgmWarning,
-            stacklevel=4,
+            f"the log odds by about {error:.1g}. Centre it before fitting the classifier."
         )
     first, second = np.triu_indices(mean.shape[1])
     return _Natural(

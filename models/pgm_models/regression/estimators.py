@@ -1,6 +1,5 @@
 """Generalized linear models: the template, and the estimator with standard errors."""
 
-import warnings
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
@@ -10,6 +9,7 @@ from sklearn.base import clone
 from sklearn.utils.metaestimators import available_if
 
 import pgm
+from pgm_models.common.caller import warn
 from pgm_models.common.estimator import Floats, RandomState, whole_number
 from pgm_models.common.fitted import Attribute
 from pgm_models.common.responses import ByFamily
@@ -173,7 +173,7 @@ class GLM(ByFamily):
             message = f"The fit had not converged after {self.n_iter_} steps. Raise `max_iter`."
         else:
             return
-        warnings.warn(message, kind, stacklevel=3)
+        warn(message, kind)
 
     @available_if(lambda self: self._is_classifier)  # type: ignore[untyped-decorator]
     def decision_function(self, X: Any) -> Floats:

@@ -1,6 +1,5 @@
 """Preprocessing that scikit-learn lacks: inputs with gaps, and virtual examples."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
@@ -13,6 +12,7 @@ from sklearn.utils import get_tags
 from sklearn.utils.metaestimators import available_if
 
 import pgm
+from pgm_models.common.caller import warn
 from pgm_models.common.cases import fit_versions
 from pgm_models.common.estimator import Estimator, Floats, RandomState, generator, whole_number
 from pgm_models.common.supervised import row_weights
@@ -149,11 +149,9 @@ class MissingInputs(MetaEstimatorMixin, Estimator):  # type: ignore[misc]
         if len(logs) > len(x):
             variances = completions.log_average_variance(logs)
             error = np.hypot(np.sqrt(weights**2 @ variances), weights @ variances / 2)
-            warnings.warn(
+            warn(
                 f"With gaps, the likelihood is a Monte Carlo estimate. Its error is about "
-                f"{error:.2g}, and twice that for AIC or BIC. Raise `n_draws` to lower it.",
-                pgm.PgmWarning,
-                stacklevel=2,
+                f"{error:.2g}, and twice that for AIC or BIC. Raise `n_draws` to lower it."
             )
         return float(weights @ terms)
 

@@ -1,6 +1,5 @@
 """Decision trees: expert trees whose gates are sharp and whose experts are constant."""
 
-import warnings
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
@@ -8,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 import pgm
+from pgm_models.common.caller import warn
 from pgm_models.common.cases import Cases, row_copies, row_origins
 from pgm_models.common.estimator import Floats, RandomState, generator, whole_number
 from pgm_models.common.responses import ByFamily, indicators
@@ -157,11 +157,9 @@ def _gaussians(search: Search, splits: AxisSplits, means: Floats) -> pgm.LinearG
     variance = np.average(residuals**2, axis=0, weights=search.weights)
     floor = _MIN_VARIANCE * center_and_spread(search.targets, search.weights)[1] ** 2
     if (variance < floor).any():
-        warnings.warn(
+        warn(
             "The tree fits its targets exactly, so its variance is at a floor, and its likelihood "
-            "depends on that. Raise `min_samples_leaf` or `ccp_alpha`.",
-            pgm.PgmWarning,
-            stacklevel=3,
+            "depends on that. Raise `min_samples_leaf` or `ccp_alpha`."
         )
     shared = pgm.Parameter(np.maximum(variance, floor), by=[])
     return pgm.LinearGaussian(means, covariance=shared, structure="diag")

@@ -129,3 +129,12 @@ def test_a_row_of_no_weight_may_have_no_valid_mean(family, link):
 def test_spare_factors_count_as_a_free_gaussian(kind, factors):
     free = pgm_models.GaussianMixture().fit(X)
     assert getattr(pgm_models, kind)(factors).fit(X).bic(X) == pytest.approx(free.bic(X))
+
+
+def test_a_warning_names_the_callers_line():
+    frame = pd.DataFrame(X[:, [0, 0, 1]], columns=list("abc"))
+    with pytest.warns(pgm.PgmWarning) as caught:
+        pgm_models.GLM().fit(frame, Y).score(X, Y)
+        pgm_models.Committee(n_members=1).fit(frame, Y)
+        pgm_models.PCA(1).fit(frame).transform(X)
+    assert [warning.filename for warning in caught] == [__file__] * 4
