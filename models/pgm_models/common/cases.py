@@ -20,6 +20,12 @@ def fit_versions(estimator: Any, x: Floats, y: Any, weights: Floats, origins: An
         vars(estimator).pop("_origins", None)
 
 
+def has_versions(estimator: Any) -> bool:
+    """Whether `fit_versions` is giving it several rows for some case."""
+    origins = getattr(estimator, "_origins", ())
+    return len(np.unique(origins)) < len(origins)
+
+
 def row_origins(estimator: Any, targets: NDArray[Any], weights: Floats) -> NDArray[np.intp]:
     """Each row's case: as `fit_versions` says, or as `virtual_examples` lays them out."""
     if (given := getattr(estimator, "_origins", None)) is not None:

@@ -10,11 +10,15 @@ from sklearn.utils.metaestimators import available_if
 
 import pgm
 from pgm_models.common.caller import warn
+from pgm_models.common.cases import has_versions
 from pgm_models.common.estimator import Floats, RandomState, whole_number
 from pgm_models.common.fitted import Attribute
 from pgm_models.common.responses import ByFamily
 from pgm_models.common.supervised import nonnegative_number
 from pgm_models.regression.fitting import fit_glm
+
+#: Weights that were scaled to a total miss it by less than this share.
+_ROUNDING = 1e-9
 
 
 @dataclass(eq=False, repr=False)
@@ -43,7 +47,8 @@ class GLM(ByFamily):
             unless `alpha` is positive.
         intercept_: A number, or (classes,) for a softmax.
         standard_errors_, intercept_standard_error_: From the expected information, scaled by
-            `dispersion_`. They are infinite for coefficients that the data do not determine.
+            `dispersion_`. They are infinite for coefficients that the data do not determine, and
+            NaN where several rows are versions of one case, as when `MissingInputs` fills gaps.
         deviance_: Twice the log-likelihood short of a perfect fit, at a dispersion of 1.
         dispersion_: Pearson's estimate for "gaussian" and "gamma", and else 1. `model_` and
             `log_likelihood` use the maximum-likelihood one.
@@ -101,6 +106,9 @@ class GLM(ByFamily):
         errors, rank = family.standard_errors(self._factor[1], x, weights, **options)
         self.dispersion_ = self._pearson_dispersion(x, targets, weights, rank)
         scale = np.sqrt(max(self.dispersion_, np.finfo(float).tiny))
+        if has_versions(self):
+            # The information of these rows takes no account of which version is the true one.
+            scale = np.nan
         self.standard_errors_ = self._reported(scale * errors["weights"])
         self.intercept_standard_error_ = self._reported(scale * errors["bias"])
         undetermined = np.isinf(errors["weights"]).any(axis=0)
@@ -137,7 +145,18 @@ class GLM(ByFamily):
             mean, variance = family.moments(params | {"dispersion": np.ones(1)}, x)
             chi_square = weights @ ((targets - mean)[:, 0] ** 2 / variance[:, 0, 0])
         spare = weights.sum() - rank
-        return float(chi_square / spare) if spare > 0 else np.inf
+        if spare > _ROUNDING * rank:
+            return float(chi_square / spare)
+        remedy = (
+            "A `sample_weight` counts copies of its row, so scale the weights to a mean of 1."
+            if np.count_nonzero(weights) > rank
+            else "Give more rows, or fewer columns."
+        )
+        warn(
+            f"The rows count as {weights.sum():.3g}, which leaves none over the {rank} "
+            f"coefficients, so `dispersion_` and the standard errors are infinite. {remedy}"
+        )
+        return np.inf
 
     def _is_on_edge(self, x: Floats, weights: Floats) -> bool:
         """Whether a link that needs a positive predictor has been driven to zero in some row."""

@@ -69,7 +69,9 @@ class MissingInputs(MetaEstimatorMixin, Estimator):  # type: ignore[misc]
         n_rounds: How often to fit, each time weighing completions by how they explain the target.
 
     Attributes:
-        estimator_, density_: The fitted copies.
+        estimator_, density_: The fitted copies. The first takes the completions for data, so with
+            gaps a GLM's standard errors are NaN, and an MLP's `posterior_` is too narrow. For error
+            bars, refit to resamples of the rows.
     """
 
     estimator: Any

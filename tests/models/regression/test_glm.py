@@ -12,7 +12,7 @@ from sklearn.preprocessing import PolynomialFeatures
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import pgm
-from pgm_models import GLM
+from pgm_models import GLM, MissingInputs
 
 pytestmark = pytest.mark.filterwarnings("error::pgm.PgmWarning", "error::RuntimeWarning")
 
@@ -223,3 +223,21 @@ def test_zero_tolerance_runs_every_step():
     fitted = GLM("bernoulli", tol=0, max_iter=17).fit(x, y)
     assert fitted.n_iter_ == 17
     np.testing.assert_allclose(fitted.coef_, GLM("bernoulli").fit(x, y).coef_, atol=1e-8)
+
+
+@pytest.mark.parametrize("family", ["gaussian", "gamma"])
+@pytest.mark.parametrize("total", [1, 4 + 1e-13])
+def test_weights_that_leave_no_rows_for_the_dispersion(family, total):
+    with pytest.warns(pgm.PgmWarning, match="infinite.*mean of 1"):
+        fitted = GLM(family).fit(X, TARGETS[family], np.full(len(X), total / len(X)))
+    assert np.isinf(fitted.standard_errors_).all()
+    assert_allclose(fitted.coef_, GLM(family).fit(X, TARGETS[family]).coef_, atol=1e-5)
+
+
+def test_filled_gaps_give_no_standard_errors():
+    y, gappy = TARGETS["gaussian"], np.where(np.eye(*X.shape), np.nan, X)
+    tolerant = MissingInputs(GLM(), n_rounds=2, random_state=0)
+    inner = tolerant.fit(gappy, y).estimator_
+    assert np.isnan([*inner.standard_errors_, inner.intercept_standard_error_]).all()
+    complete = tolerant.fit(X, y).estimator_
+    assert_allclose(complete.standard_errors_, GLM().fit(X, y).standard_errors_)
