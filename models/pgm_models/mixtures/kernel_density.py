@@ -15,6 +15,8 @@ from pgm_models.mixtures.graphs import kernel_density
 
 #: Leave-one-out evidence is built for this many pairs of points at a time.
 _PAIRS_PER_CHUNK = 1 << 22
+#: A direction with less than this share of its columns' spread holds only rounding.
+_FLAT = 1e-6
 
 
 class KernelDensity(GaussianComponents):
@@ -26,7 +28,8 @@ class KernelDensity(GaussianComponents):
 
     Args:
         bandwidth: The kernels' standard deviation, or "loo" for the one that maximizes the
-            leave-one-out likelihood. That takes time in the square of the rows. "scott" and
+            leave-one-out likelihood. That takes time in the square of the rows, and leaves out
+            directions in which they do not vary, such as a constant column. "scott" and
             "silverman" are scikit-learn's rules, which suit columns of unit variance.
         kernel: Only "gaussian".
         random_state: Seeds `sample`.
@@ -81,15 +84,38 @@ class KernelDensity(GaussianComponents):
             )
         if rows < 2:
             raise pgm.DataError("Cannot leave one out of n_samples=1 rows. Give a `bandwidth`.")
-        variances = weights @ (points - weights @ points / total) ** 2 / total
-        scott = (variances.mean() or 1.0) * count ** (-2 / (dim + 4))
-        graph = kernel_density(points, scott, weights / total)
-        chunks = partial(_leaving_one_out, points, weights, are_copies)
-        return self._run_em(graph, chunks, weights="weight")
+        spanned, shares = _in_own_span(points), weights / total
+        variances = shares @ (spanned - shares @ spanned) ** 2
+        scott = (variances.mean() or 1.0) * count ** (-2 / (len(variances) + 4))
+        graph = kernel_density(spanned, scott, shares)
+        chunks = partial(_leaving_one_out, spanned, weights, are_copies)
+        before = self._kept
+        try:
+            return self._run_em(graph, chunks, weights="weight")
+        finally:
+            if self._kept is not before:
+                variance = self.model_.parameters["y.covariance"].item()
+                self.model_ = pgm.Model(kernel_density(points, variance, shares))
 
     @property
     def bandwidth_(self) -> float:
         return float(np.sqrt(self.model_.parameters["y.covariance"].item()))
+
+
+def _in_own_span(points: Floats) -> Floats:
+    """The points at the same distances, without the directions in which they do not vary.
+
+    Along those the likelihood grows without bound as the kernels shrink.
+    """
+    if not (varies := np.ptp(points, axis=0) > 0).any():
+        return points
+    kept = points[:, varies]
+    centred = kept - kept.mean(axis=0)
+    rank = np.linalg.matrix_rank(centred / np.linalg.norm(centred, axis=0), tol=_FLAT)
+    # Any n points lie in n - 1 directions, which the next one will leave.
+    if rank == kept.shape[1] or rank >= len(np.unique(kept, axis=0)) - 1:
+        return kept
+    return np.asarray(centred @ np.linalg.svd(centred, full_matrices=False)[2][:rank].T)
 
 
 def _leaving_one_out(points: Floats, weights: Floats, are_copies: bool) -> Iterator[Frame]:

@@ -181,3 +181,14 @@ def test_a_fractional_weight_leaves_its_whole_row_out(unit):
 
     width = KernelDensity().fit(X, sample_weight=unit * weights).bandwidth_
     assert left_out(width) > max(left_out(width * f) for f in (0.5, 0.999, 1.001, 2))
+
+
+@pytest.mark.parametrize("kind", ["constant", "copies"])
+def test_a_direction_with_no_spread_leaves_the_bandwidth(kind):
+    wide = np.column_stack([X, np.full(len(X), 2000.1)])
+    if kind == "copies":
+        wide = np.column_stack([X, X + 2000]) / np.sqrt(2)
+    fitted = KernelDensity().fit(pd.DataFrame(wide).add_prefix("c"))
+    assert fitted.bandwidth_ == pytest.approx(KernelDensity().fit(X).bandwidth_)
+    expected = neighbors.KernelDensity(bandwidth=fitted.bandwidth_).fit(wide).score_samples(wide)
+    assert fitted.score_samples(pd.DataFrame(wide).add_prefix("c")) == pytest.approx(expected)
