@@ -6,11 +6,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 import pgm
+from pgm_models.common.caller import warn
 from pgm_models.common.estimator import MAX_ITER, Floats, Frame, RandomState, given_lengths
 from pgm_models.mixtures.graphs import Given
 from pgm_models.state_space.answers import Band
 from pgm_models.state_space.estimators import DrivenEstimator
 from pgm_models.state_space.structural import structural_time_series
+
+#: A regressor with less than this share of its spread to itself has only rounding.
+_COLLINEAR = 1e-6
 
 
 class StructuralTimeSeries(DrivenEstimator):
@@ -69,7 +73,33 @@ class StructuralTimeSeries(DrivenEstimator):
         if regressors:
             # The diffuse level takes up the regressors' origin, which would only stall EM.
             frame = {**frame, "x": frame["x"] - frame["x"].mean(axis=0)}
-        return self._run_em(graph, frame, lengths=given_lengths(frame, y, lengths))
+        lengths = given_lengths(frame, y, lengths)
+        self._run_em(graph, frame, lengths=lengths)
+        if regressors and (columns := self._undetermined(frame, lengths)):
+            labels = getattr(self, "_labels_of_inputs", range(regressors))
+            warn(
+                f"The columns {[labels[column] for column in columns]} of `inputs` are constant, "
+                "or follow from the trend, the season or each other, so the data do not tell their "
+                "coefficients from those components. Drop some."
+            )
+        return self
+
+    def _undetermined(self, frame: Frame, lengths: ArrayLike | None) -> list[int]:
+        """The regressors that others, and each sequence's diffuse start, can stand in for."""
+        x, seen = frame["x"], np.isfinite(frame["y"][:, 0])
+        ends = np.cumsum(len(x) if lengths is None else lengths).astype(np.intp)
+        period, parts = self.season or 1, []
+        for rows in np.split(np.arange(len(x)), ends[:-1]):
+            steps = rows[seen[rows]]
+            starts = np.eye(period)[steps % period]
+            if self.trend != "level":
+                starts = np.column_stack([starts, (steps - rows[0]) / len(rows)])
+            parts.append(x[steps] - starts @ np.linalg.lstsq(starts, x[steps])[0])
+        sizes = np.linalg.norm(x[seen], axis=0)
+        left = np.concatenate(parts) / np.where(sizes > 0, sizes, 1.0)
+        _, spreads, directions = np.linalg.svd(left, full_matrices=False)
+        involved = np.linalg.norm(directions[spreads < _COLLINEAR], axis=0)
+        return np.flatnonzero(involved > np.sqrt(_COLLINEAR)).tolist()
 
     @property
     def variances_(self) -> dict[str, float]:

@@ -84,3 +84,27 @@ def test_the_origin_of_a_regressor_does_not_matter(origin):
     ours = StructuralTimeSeries("level", season=4).fit(Y[:40], inputs=x[:40])
     ahead = ours.forecast(Y[:40], 4, inputs=x[:40], future_inputs=x[40:44])
     assert ahead.mean == approx(expected, abs=1e-2)
+
+
+STEPS = np.arange(120)
+
+
+@pytest.mark.parametrize(
+    ("trend", "column", "lengths", "named"),
+    [
+        ("drift", 2000 + STEPS / 12, None, "['b']"),
+        ("level", 2000 + STEPS / 12, None, None),
+        ("level", STEPS % 4 == 1, None, "['b']"),
+        ("level", np.full(120, 0.1), None, "['b']"),
+        ("level", 1e-6 * X[:120, 0], None, "['a', 'b']"),
+        ("level", STEPS == 7, None, "['b']"),
+        ("level", STEPS < 61, [61, 59], "['b']"),
+        ("level", STEPS < 61, None, None),
+    ],
+)
+def test_a_regressor_that_the_data_do_not_determine_is_named(trend, column, lengths, named):
+    inputs = pd.DataFrame({"a": X[:120, 0], "b": column})
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        StructuralTimeSeries(trend, 4, tol=0, max_iter=2).fit(Y, inputs=inputs, lengths=lengths)
+    found = [str(warning.message).partition(" of `inputs`")[0] for warning in caught]
+    assert found == [f"The columns {named}"] * bool(named)
