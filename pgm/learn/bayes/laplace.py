@@ -288,8 +288,12 @@ def _defect(packing: Packing, spectrum: Spectrum) -> str:
 def _unnormalized(objective: Objective) -> str:
     """Why the prior does not integrate to one over the coordinates, or nothing."""
     for key in objective.priors:
-        if objective.model.graph.blocks[key].index is not None:
+        block, coordinates = objective.model.graph.blocks[key], objective.packing.transforms[key]
+        if block.index is not None:
             return f"The prior of {key!r} is not normalized over its tied entries. Use `decay`."
+        is_matrix = block.constraint == "covariance" and block.shape[-1] > 1
+        if is_matrix and isinstance(coordinates, ElementwiseTransform):
+            return f"The prior of {key!r} is not normalized over part of a matrix. Use `decay`."
         if objective.precisions[objective.packing.slices[key]].any():
             return f"{key!r} has both a prior and decay. Keep one."
     return ""

@@ -227,3 +227,22 @@ def test_the_sampler_warns_of_an_improper_posterior():
     )
     with pytest.warns(pgm.ConvergenceWarning, match="R-hat"):
         learn.hamiltonian(objective, draws=50, burn_in=50, steps=4, rng=0)
+
+
+def test_the_evidence_of_a_row_with_a_frozen_entry_is_that_of_the_other_shares():
+    given = pgm.Parameter([0.6, 0.2, 0.2], frozen=[True, False, False], prior=pgm.Dirichlet(3))
+    graph = pgm.Graph([pgm.conditional(pgm.Discrete("a", 3), pgm.Table(given))])
+    frame = {"a": np.repeat([0, 1, 2], [50, 300, 200])}
+    posterior = learn.laplace(learn.Objective(pgm.em(graph, frame).model, frame))
+    shares = special.betaln(303, 203) - special.betaln(3, 3)
+    exact = 50 * np.log(0.6) + 500 * np.log(0.4) + shares
+    assert posterior.log_evidence == pytest.approx(exact, abs=0.01)
+
+
+def test_a_prior_on_part_of_a_covariance_gives_no_evidence():
+    noise = pgm.Parameter(np.eye(2), zeros=~np.eye(2, dtype=bool), prior=pgm.InverseWishart(4, 1))
+    graph = pgm.Graph([pgm.conditional(pgm.Real("y", 2), pgm.LinearGaussian(covariance=noise))])
+    frame = {"y": np.random.default_rng(0).normal(size=(30, 2))}
+    posterior = learn.laplace(learn.Objective(pgm.em(graph, frame).model, frame))
+    with pytest.raises(pgm.UnsupportedError, match="part of a matrix"):
+        _ = posterior.log_evidence
