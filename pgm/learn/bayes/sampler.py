@@ -28,6 +28,7 @@ from pgm.learn.bayes.hamiltonian import MAX_DENSE, MAX_ENERGY_ERROR, Chain, metr
 from pgm.learn.bayes.starts import chain_starts
 from pgm.learn.counting import ever_observed
 from pgm.learn.em.partitions import EStep
+from pgm.learn.gradient.generalized_m_step import posterior_axes
 from pgm.learn.gradient.packing import Packing
 from pgm.learn.gradient.targets import Target
 from pgm.learn.gradient.weighted_rows import WeightedRows
@@ -183,6 +184,8 @@ class _Gibbs(Chain):
             target.given(model, complete(model).statistics)
             if len(point) <= MAX_DENSE and target.has_exact("fisher"):
                 root = metric_root(target, point)
+            if len(point) <= MAX_DENSE and root is None and target.rows is not None:
+                root = posterior_axes(target, target.rows, point)
             super().__init__(target, point, root, _LEAPFROG_STEPS, rng)
 
     def warm_up(self, iterations: int) -> None:

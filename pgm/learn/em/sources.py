@@ -211,6 +211,9 @@ class DistantRows(WeightedRows):
     def all_have(self, ability: str) -> bool:
         return all(self.graph.factors[number].family.has(ability) for number in self._factors)
 
+    def value(self, model: Model) -> float:
+        return float(sum(self._ask("value", model)))
+
     def value_and_gradient(self, model: Model) -> tuple[float, dict[str, FloatArray]]:
         total = 0.0
         gradients: dict[str, FloatArray] = {}

@@ -31,6 +31,7 @@ class Design(NamedTuple):
 
     Attributes:
         names: The blocks that multiply the columns: the bias, if it has one, and the weights.
+            There are none if its family does not say how it uses them.
         root: (at most columns, columns), with the same products as the weighted columns.
     """
 
@@ -41,10 +42,15 @@ class Design(NamedTuple):
     weight: float
 
     @property
-    def is_tiny(self) -> bool:
-        """Whether a column is so small that the slope by its weight passes for none."""
-        squares = (self.root**2).sum(axis=0)
-        return bool(((squares > 0) & (squares < 1e-6 * self.weight)).any())
+    def has_odd_units(self) -> bool:
+        """Whether a column is far from the size of one, so that its slope is lost or swamps all."""
+        sizes = np.linalg.norm(self.root, axis=0)
+        return bool((np.abs(np.log10(sizes[sizes > 0] / np.sqrt(self.weight))) > 2).any())
+
+    @property
+    def is_easy(self) -> bool:
+        """Whether gradients alone cope with it, along the parameters' own axes."""
+        return self.condition <= EASY_CONDITION and not self.has_odd_units
 
     @property
     def condition(self) -> float:
@@ -64,24 +70,26 @@ class Design(NamedTuple):
 
 
 def has_design(factor: Factor) -> bool:
-    """Whether a linear predictor sees a regressor that is more than an indicator."""
-    is_linear = getattr(factor.family, "family", factor.family).linear is not None
-    return is_linear and not all(isinstance(own, Discrete) for own in factor.signature.inputs)
+    """Whether it has a regressor that is more than an indicator."""
+    return not all(isinstance(own, Discrete) for own in factor.signature.inputs)
 
 
 def design(
     factor: Factor, number: int, params: Params, batch: Batch, sampled: bool = False
 ) -> Design | None:
-    """That of a factor which `has_design`, unless no weights multiply dense columns."""
+    """That of a factor which `has_design`, unless the columns are sparse or have no weights."""
     bias, weights = getattr(factor.family, "family", factor.family).linear or ("", "")
-    if weights not in params or not params[weights].size or is_sparse(batch.x):
+    if is_sparse(batch.x) or (weights and not np.size(params.get(weights, ()))):
         return None
-    names = [bias, weights] if bias in params else [weights]
+    # A network has a `center` and a `scale` of its own, and too many parameters for differences.
+    if not weights and factor.family.has("fisher"):
+        return None
+    names = [name for name in (bias, weights) if name in params]
     stride = max(len(batch.x) // (_ROWS_PER_COLUMN * (1 + batch.x.shape[1])), 1) if sampled else 1
     x = batch.x[::stride]
     if (is_learned := getattr(factor.family, "is_learned", None)) is not None:
         x = x[:, np.flatnonzero(is_learned)]
-    columns = np.hstack([np.ones((len(x), len(names) - 1)), x])
+    columns = np.hstack([np.ones((len(x), int(bias in params or not names))), x])
     shares = np.abs(batch.weights[::stride])
     root = _root(columns * np.sqrt(shares)[:, None])
     return Design(number, batch.set, names, root, shares.sum()) if np.isfinite(root).all() else None

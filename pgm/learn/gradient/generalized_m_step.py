@@ -12,7 +12,7 @@ from pgm.graph.model import Model
 from pgm.graph.statistics import Statistics
 from pgm.learn.gradient.designs import EASY_CONDITION, MAX_PARAMETERS, even_axes, joint_root
 from pgm.learn.gradient.packing import Packing
-from pgm.learn.gradient.second_order import levenberg_marquardt, with_scipy
+from pgm.learn.gradient.second_order import levenberg_marquardt, newton_by_differences, with_scipy
 from pgm.learn.gradient.targets import Target, differences
 from pgm.learn.gradient.weighted_rows import WeightedRows
 
@@ -23,6 +23,8 @@ MAX_SECOND_ORDER = 100
 _ODD_SIZE = 100
 #: A curvature matrix has the square of its design's condition number, and is rounding past this.
 _NEWTON_CONDITION = 1e4
+#: Curvature from values alone takes the square of the number of parameters.
+_MAX_BY_DIFFERENCES = 40
 
 
 def expected_gradient(model: Model, statistics: Mapping[int, Statistics]) -> dict[str, FloatArray]:
@@ -63,10 +65,12 @@ def ascend(
         return False
 
     is_newton = packing.size <= MAX_SECOND_ORDER and target.has_exact("fisher")
-    is_askew = height > -np.inf and any(
-        own.condition > (_NEWTON_CONDITION if is_newton else EASY_CONDITION)
-        or (own.is_tiny and not is_newton)
-        for own in (rows.sampled_designs(model) if packing.size <= MAX_PARAMETERS else ())
+    is_open = packing.size <= MAX_PARAMETERS and height > -np.inf
+    designs = rows.sampled_designs(model) if is_open else []
+    is_askew = any(
+        own.condition > _NEWTON_CONDITION if is_newton else not own.is_easy
+        for own in designs
+        if own.names
     )
 
     def search(lowest: FloatArray | None) -> None:
@@ -87,6 +91,9 @@ def ascend(
         levenberg_marquardt(target, start, steps, tol, keep_best)
     else:
         search(None)
+    is_opaque = any(not own.names and own.condition > EASY_CONDITION for own in designs)
+    if is_opaque and packing.size <= _MAX_BY_DIFFERENCES:
+        newton_by_differences(target, best, steps, 1e-9 * rows.weight, keep_best, rows.weight)
     lowest = np.full(packing.size, -np.inf)
     for key in packing.slices.keys() & (least := least or {}).keys():
         with np.errstate(divide="ignore"):
@@ -95,6 +102,18 @@ def ascend(
         best, height = start, first
         search(lowest)
     return model if best is start else packing.unpack(best)
+
+
+def posterior_axes(target: Target, rows: WeightedRows, point: FloatArray) -> FloatArray | None:
+    """A rough root of the inverse curvature, or None if the coordinates' own axes will do."""
+    height, gradient = target.trial(point)
+    if height == -np.inf or not rows.weight:
+        return None
+    units = _units(target, point, height, gradient, rows.weight)
+    designs = rows.sampled_designs(target.packing.model)
+    if (units == 1).all() and all(own.is_easy for own in designs):
+        return None
+    return np.asarray(_axes(target, rows, point, units) / np.sqrt(rows.weight))
 
 
 def _units(
@@ -128,18 +147,18 @@ def _axes(target: Target, rows: WeightedRows, start: FloatArray, units: FloatArr
     """Axes, as columns, along which the target bends about alike and independently."""
     packing, cases, likelihood = target.packing, rows.weight, copy.copy(target)
     likelihood.priors = {}
-    height = likelihood.trial(start)[0]
+    height = likelihood.height(start)
     parts = [
         (own.root, slots)
         for own in rows.designs(packing.model)
-        for slots in own.slots(packing)
+        for slots in (own.slots(packing) if own.names else ())
         if slots.max() >= 0
     ]
     squares = (joint_root(packing.size, parts) ** 2).sum(axis=0)
     # An entry of a predictor bends alike in all its rows, as its first free coefficient shows.
     firsts, scales = [int(slots[slots >= 0][0]) for _, slots in parts], {}
     for slot in set(firsts):
-        bend = differences(lambda at: likelihood.trial(at)[0], start, slot, height, cases)[1]
+        bend = differences(likelihood.height, start, slot, height, cases)[1]
         scales[slot] = np.sqrt(bend / squares[slot]) if bend and squares[slot] else 1.0
     scaled = ((scales[at] * root, slots) for at, (root, slots) in zip(firsts, parts, strict=True))
     priors = np.diag(np.sqrt(np.abs(np.diag(target.prior_curvature(start)))))

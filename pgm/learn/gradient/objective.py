@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from pgm.arrays import FloatArray, Seed
 from pgm.data.encoding import encode
 from pgm.display import format_bytes
-from pgm.errors import BudgetError, DataError, ModelError, UnsupportedError
+from pgm.errors import BudgetError, DataError, ModelError
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
 from pgm.graph.variables import Discrete
@@ -299,16 +299,8 @@ class Objective(Target):
             gradient[slot] = differences(self.height, point, slot, value, self.row_weight)[0]
         return value, gradient
 
-    def height(self, point: FloatArray) -> float:
-        """As `trial`, without the gradient."""
-        with np.errstate(all="ignore"):
-            try:
-                model = self.packing.unpack(point)
-                value = self._share * self.log_likelihood(model) + self._add_priors(model, {})
-            except (*INFEASIBLE, DataError, UnsupportedError):
-                return -np.inf
-            value -= float(self.precisions * point @ point) / 2
-        return value if np.isfinite(value) else -np.inf
+    def _likelihood_alone(self, model: Model) -> float:
+        return self._share * self.log_likelihood(model)
 
     @property
     def mean_weight(self) -> float:

@@ -2,18 +2,26 @@
 
 import contextlib
 from collections.abc import Callable
+from functools import partial
+from itertools import combinations
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from pgm.arrays import FloatArray
-from pgm.learn.gradient.targets import Target
+from pgm.learn.gradient.targets import Target, differences
 
 Stop: TypeAlias = Literal["converged", "max_iter", "stopped", "stalled"]
 #: Takes the point and its value after a step. A true result stops the climb.
 Report: TypeAlias = Callable[[FloatArray, float], bool]
 
 _MAX_DAMPING = 1e12
+#: Along axes on which each case has unit curvature: the step of a difference, and the least
+#: curvature that it resolves.
+_PROBE, _FAINT_BEND = 1e-3, 1e-5
+#: Redundant parameters would go so far that rounding passed for curvature. This is in the units
+#: of the first axes.
+_LONGEST_AXIS = 1e9
 
 
 class _Stalled(Exception):
@@ -117,5 +125,48 @@ def levenberg_marquardt(
         if report(point, value):
             return "stopped"
         if max(gain, promised) < tol:
+            return "converged"
+    return "max_iter"
+
+
+def newton_by_differences(
+    target: Target, start: FloatArray, max_iter: int, tol: float, report: Report, cases: float
+) -> Stop:
+    """Newton steps from values alone, each along the principal axes of the curvature before it.
+
+    So a valley that is too narrow for one round of differences is resolved by the next.
+    """
+    point, height, axes = start, target.height(start), np.eye(len(start))
+    zero, probes, units = np.zeros(len(start)), _PROBE * axes, np.ones(len(start))
+
+    def moved(origin: FloatArray, frame: FloatArray, step: FloatArray) -> float:
+        return target.height(origin + frame @ step)
+
+    for count in range(max_iter):
+        at = partial(moved, point, axes)
+        bends = np.array([differences(at, zero, n, height, cases)[1] for n in range(len(zero))])
+        axes = axes * np.sqrt(cases / np.where(bends > 0, bends, cases))
+        units = units if count else np.diag(axes)
+        axes = axes / (np.abs(axes / units[:, None]).max(axis=0) / _LONGEST_AXIS).clip(1)
+        at = partial(moved, point, axes)
+        up, down = (np.array([at(sign * probe) for probe in probes]) for sign in (1, -1))
+        falls = np.diag(2 * height - up - down)
+        for i, j in combinations(range(len(zero)), 2):
+            both = 2 * height - at(probes[i] + probes[j]) - at(-probes[i] - probes[j])
+            falls[i, j] = falls[j, i] = (both - falls[i, i] - falls[j, j]) / 2
+        if not np.isfinite(falls).all():
+            return "stalled"
+        bends, turn = np.linalg.eigh(falls / _PROBE**2)
+        is_resolved, slopes = np.abs(bends) > _FAINT_BEND * cases, (up - down) @ turn / (2 * _PROBE)
+        stride = np.divide(slopes, np.abs(bends), out=zero.copy(), where=is_resolved)
+        stride[stride * slopes < tol] = 0.0
+        axes, before = axes @ turn, height
+        for share in 0.25 ** np.arange(8 * stride.any()):
+            if (reached := target.height(trial := point + axes @ (share * stride))) > height:
+                point, height = trial, reached
+                if report(point, height):
+                    return "stopped"
+                break
+        if height - before < tol and (is_resolved.all() or count > 1):
             return "converged"
     return "max_iter"

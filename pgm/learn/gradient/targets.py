@@ -89,6 +89,17 @@ class Target:
         except (DataError, UnsupportedError):
             return -np.inf, np.zeros(self.packing.size)
 
+    def height(self, point: FloatArray) -> float:
+        """As `trial`, without the gradient."""
+        with np.errstate(all="ignore"):
+            try:
+                model = self.packing.unpack(point)
+                value = self._likelihood_alone(model) + self._add_priors(model, {})
+            except (*INFEASIBLE, DataError, UnsupportedError):
+                return -np.inf
+            value -= float(self.precisions * point @ point) / 2
+        return value if np.isfinite(value) else -np.inf
+
     def units(self, point: FloatArray, height: float, cases: float) -> FloatArray:
         """For each coordinate in the data's units, the length over which a case's fit changes."""
         units = np.ones(len(point))
@@ -147,6 +158,10 @@ class Target:
     def _likelihood(self, model: Model) -> tuple[float, dict[str, FloatArray]]:
         assert self._rows is not None
         return self._rows.value_and_gradient(model)
+
+    def _likelihood_alone(self, model: Model) -> float:
+        assert self._rows is not None
+        return self._rows.value(model)
 
     def _add_priors(self, model: Model, gradients: dict[str, FloatArray]) -> float:
         """Add the priors' gradients in place, and return their log density."""

@@ -162,13 +162,17 @@ class WeightedRows:
             yield number, batch.set, self._family(number).fisher(params, batch.x, batch.weights)
 
     def designs(self, model: Model, sampled: bool = False) -> list[Design]:
-        """Those of the batches of linear predictors, from all their rows or from a sample."""
+        """Those of the batches that have real regressors, from all their rows or from a sample."""
         factors = self.graph.factors
         others = {number for number in self._batches if not has_design(factors[number])}
-        found = (
+        found = [
             design(factors[number], number, params, batch, sampled)
             for number, params, batch in self.each(model, others)
-        )
+        ]
+        for number, moments in self._moments.items():
+            for batch in moments.batches(factors[number]) if has_design(factors[number]) else ():
+                params = one_set(model.sets(number), batch.set)
+                found.append(design(factors[number], number, params, batch))
         return [own for own in found if own]
 
     def sampled_designs(self, model: Model) -> list[Design]:
@@ -271,6 +275,9 @@ class NormalizedRows(WeightedRows):
 
     def all_have(self, ability: str) -> bool:
         return False
+
+    def value(self, model: Model) -> float:
+        return super().value(model) - self._free(model).log_likelihood
 
     def value_and_gradient(self, model: Model) -> tuple[float, dict[str, FloatArray]]:
         value, gradients = super().value_and_gradient(model)

@@ -313,7 +313,7 @@ def _with_same_predictors(
     graph, wanted = model.graph, []
     for number, chosen, batch, params in proposals:
         factor, batch = graph.factors[number], batch._replace(set=chosen.start)
-        if has_design(factor) and (own := design(factor, number, params, batch)):
+        if has_design(factor) and (own := design(factor, number, params, batch)) and own.names:
             wanted.append((own, params))
     if not any(own.condition > EASY_CONDITION for own, _ in wanted):
         return {}

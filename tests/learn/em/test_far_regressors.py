@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy import optimize, stats
+from scipy import optimize, signal, stats
 from scipy.special import expit
 
 import pgm
@@ -60,3 +60,42 @@ def test_a_potential_learns_from_an_input_in_any_units(unit, origin):
     graph = pgm.Graph([pgm.potential([pgm.Discrete("y", 2)], pgm.LogLinear(), inputs=[X])])
     fit = pgm.em(graph, {"x": x * unit + origin, "y": y}, rng=0)
     assert fit.log_likelihood == pytest.approx(-best.fun, abs=1e-4)
+
+
+@pytest.mark.parametrize(("origin", "in_chunks"), [(2000, True), (1e6, False)])
+def test_a_function_of_ones_own_is_fitted_from_any_origin(origin, in_chunks):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 5, 50)
+    y = 1 + 0.4 * x + rng.normal(0, 0.3, 50)
+    line = pgm.NonlinearGaussian(lambda x, slope, level: slope * x + level, slope=0.0, level=0.0)
+    graph, frame = pgm.Graph([pgm.conditional(REAL, line, inputs=[X])]), {"x": x + origin, "y": y}
+    fit = pgm.em(graph, (lambda: [frame]) if in_chunks else frame)
+    assert fit.model.parameters["y.slope"].item() == pytest.approx(np.polyfit(x, y, 1)[0], abs=1e-4)
+
+
+def test_a_stationary_start_does_not_depend_on_the_origin():
+    y = signal.lfilter([1], [1, -0.7], np.random.default_rng(0).normal(size=60))
+    line = pgm.conditional(REAL, pgm.LinearGaussian(), inputs=[REAL.prev])
+    lags = np.abs(np.subtract.outer(range(60), range(60)))
+
+    def loss(p):
+        covariance = np.exp(p[2]) * np.tanh(p[1]) ** lags
+        return -stats.multivariate_normal.logpdf(y - p[0], cov=covariance)
+
+    fit = pgm.em(pgm.Graph([line], initial=[pgm.stationary(REAL)]), {"y": y + 1e6}, rng=0)
+    assert fit.log_likelihood == pytest.approx(-optimize.minimize(loss, [0, 0.5, 0]).fun, abs=1e-5)
+
+
+@pytest.mark.parametrize(("unit", "origin"), [(1, 2000), (1e9, 0)])
+def test_the_sampler_moves_along_the_valley(unit, origin):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=60)
+    y = rng.binomial(20, expit(0.5 * x))
+    bias, slope = np.meshgrid(np.linspace(-0.5, 0.5, 81), np.linspace(0, 1, 81))
+    logs = stats.binom.logpmf(y, 20, expit(bias[..., None] + slope[..., None] * x)).sum(axis=-1)
+    spread = np.sqrt(np.cov(slope.ravel(), aweights=np.exp(logs - logs.max()).ravel(), ddof=0))
+    flat = pgm.Parameter(prior=pgm.Normal(0, 1e12))
+    graph = pgm.Graph([pgm.conditional(COUNT, pgm.Binomial(20, flat, flat), inputs=[X])])
+    frame = {"x": x * unit + origin, "y": y}
+    draws = pgm.sample_parameters(graph, frame, draws=250, burn_in=100, chains=2, rng=0)
+    assert draws["y.weights"].std() * unit == pytest.approx(spread, rel=0.2)
