@@ -13,7 +13,7 @@ from sklearn.base import clone, is_classifier
 
 import pgm
 from pgm.display import Summarized, Summary
-from pgm_models.common.cases import fit_versions, row_origins
+from pgm_models.common.cases import Cases, fit_versions, row_origins
 from pgm_models.common.estimator import Floats, RandomState, generator, whole_number
 from pgm_models.common.responses import ByFamily, indicators
 from pgm_models.common.supervised import Supervised, row_weights
@@ -52,7 +52,8 @@ class Committee(ByFamily):
         estimator: A `GLM`, MLP, `RBFNetwork`, `MixtureOfExperts` or `DecisionTree`, or a list of
             them. None is `GLM()`.
         n_members: The copies of a single `estimator`, each with a seed of its own.
-        bootstrap: Whether each member sees a resample of the rows, within each class.
+        bootstrap: Whether each member sees a resample of the rows, within each class. In a table
+            of counts, it is of the cases that the weights count.
 
     Attributes:
         members_: The fitted estimators.
@@ -107,17 +108,22 @@ class Committee(ByFamily):
         origins = row_origins(self, targets, weights)
         strata = targets if self._is_classifier else np.zeros(len(x))
         groups = [np.flatnonzero((strata == s) & (weights > 0)) for s in np.unique(strata)]
+        is_table = self.bootstrap and _is_table_of_counts(x, targets, weights, origins)
         if self._is_classifier:
             targets = self.classes_[targets]
         elif targets.shape[1] == 1:
             targets = targets[:, 0]
         for member in members:
-            counts: Any = 1
-            if self.bootstrap:
+            own = weights.copy()
+            if is_table:
+                for rows in filter(len, groups):
+                    total = weights[rows].sum()
+                    own[rows] = rng.multinomial(int(total), weights[rows] / total)
+            elif self.bootstrap:
                 drawn = np.concatenate([rng.choice(rows, len(rows)) for rows in groups])
-                counts = np.bincount(drawn, minlength=len(x))
+                own *= np.bincount(drawn, minlength=len(x))
             member.set_params(random_state=int(rng.integers(1 << 31)))
-            fit_versions(member, x, targets, weights * counts, origins)
+            fit_versions(member, x, targets, own, origins)
         self.members_, self.n_iter_ = members, max(member.n_iter_ for member in members)
         self.model_ = _mixture([member.model_ for member in members])
         return self
@@ -168,6 +174,14 @@ class Committee(ByFamily):
             {"member.probabilities": shares / shares.sum()}
         )
         return changed
+
+
+def _is_table_of_counts(x: Floats, targets: Any, weights: Floats, origins: Any) -> bool:
+    """Whether each row is a cell of categories, listed once, whose weight counts its cases."""
+    if (weights % 1).any() or weights.max() == 1 or weights.sum() > 2**53:
+        return False
+    cases = Cases.of(x, targets, weights, origins)
+    return len(cases.x) == np.count_nonzero(weights) and bool(cases.draws.max() > 1)
 
 
 def _mixture(models: Sequence[pgm.Model]) -> pgm.Model:

@@ -132,3 +132,11 @@ def test_no_shares_beat_the_reweighted_ones():
 def test_bad_input_is_named(estimator, words):
     with pytest.raises(pgm.PgmError, match=words):
         estimator.fit(X, Y)
+
+
+def test_a_committee_resamples_the_cases_of_a_table_of_counts():
+    x, y = np.repeat(np.arange(4.0), 2)[:, None], np.tile([0, 1], 4)
+    counts = np.array([900, 100, 600, 400, 400, 600, 100, 900])
+    fitted = Committee(DecisionTree(family="bernoulli"), random_state=0).fit(x, y, counts)
+    assert fitted.predict_proba(x[::2])[:, 1] == pytest.approx(counts[1::2] / 1000, abs=0.02)
+    assert fitted.error_split(x, y, counts).disagreement > 0
