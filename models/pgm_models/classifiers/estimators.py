@@ -13,6 +13,7 @@ from sklearn.base import ClassifierMixin
 import pgm
 from pgm_models import decisions
 from pgm_models.classifiers.graphs import bayes_classifier
+from pgm_models.common.caller import warn
 from pgm_models.common.estimator import (
     MAX_ITER,
     TOL,
@@ -46,7 +47,7 @@ class _BayesClassifier(ClassifierMixin, Supervised):  # type: ignore[misc]
     def fit(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> Self:
         """Fit to (rows, columns) features and their labels. NaN is a gap, as is a label of None."""
         self._kept = None
-        rows = len(self._inputs(X, reset=True))
+        rows = len(self._matrix(X, reset=True))
         weights, (gaps, labels) = row_weights(sample_weight, rows), self._labels(y, rows)
         if not weights[~gaps].any():
             raise pgm.DataError("`y` has no labelled row of any weight. Label rows of each class.")
@@ -291,7 +292,21 @@ class BernoulliClassifier(_BayesClassifier):
             return x
         if not isinstance(threshold, int | float | np.number) or not np.isfinite(threshold):
             raise pgm.DataError(f"`binarize` is a finite number or None, not {threshold!r}.")
+        if reset and not threshold:
+            self._warn_of_lost_codes(x)
         return np.where(np.isnan(x), np.nan, x > threshold)
+
+    def _warn_of_lost_codes(self, x: Floats) -> None:
+        """A yes or no that is coded as 1 or 2 would be all ones."""
+        low, high = np.nanmin(x, axis=0), np.nanmax(x, axis=0)
+        for column in np.flatnonzero((low < high) & ((low > 0) == (high > 0))):
+            if not ((low[column] < x[:, column]) & (x[:, column] < high[column])).any():
+                warn(
+                    f"Column {self._label(int(column))!r} has only {low[column]:g} and "
+                    f"{high[column]:g}, which `binarize=0` does not tell apart, so it "
+                    "says nothing of the class. Recode it, or set `binarize` between them."
+                )
+                return
 
     def _start(self, frame: Frame, weights: Floats, priors: Given) -> pgm.Graph:
         extra = nonnegative_number("alpha", self.alpha)

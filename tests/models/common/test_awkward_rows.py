@@ -138,3 +138,10 @@ def test_a_warning_names_the_callers_line():
         pgm_models.Committee(n_members=1).fit(frame, Y)
         pgm_models.PCA(1).fit(frame).transform(X)
     assert [warning.filename for warning in caught] == [__file__] * 4
+
+
+def test_two_codes_on_one_side_of_the_threshold():
+    answers = np.column_stack([X[:, 1] > 0, 1 + (X[:, 0] > 0)])
+    with pytest.warns(pgm.PgmWarning, match="Column 1 has only 1 and 2") as caught:
+        pgm_models.BernoulliClassifier().fit(answers, Y > 0).predict(answers)
+    assert len(caught) == 1
