@@ -67,13 +67,15 @@ def dawid_skene(
 ) -> pgm.Graph:
     """Each `item` has a hidden `truth`, and in each row a `rater` gives it a `label`.
 
-    `confusions[rater, truth]` are the chances of each label. By default learning starts from raters
-    who are mostly right, so that each class keeps its name.
+    `confusions[rater, truth]` are the chances of each label. By default they have a prior worth
+    five mostly right labels, so that each class keeps its name and a rater with few labels cannot
+    pass for perfect. Give starting values for maximum likelihood.
     """
     truth, rater = pgm.Discrete("truth", classes, per="item"), pgm.Discrete("rater", raters)
     if confusions is None:
         mostly_right = 0.6 * np.eye(truth.size) + 0.4 / truth.size
-        confusions = np.tile(mostly_right, (rater.size, 1, 1))
+        prior = pgm.Dirichlet(1 + 5 * mostly_right)
+        confusions = pgm.Parameter(np.tile(mostly_right, (rater.size, 1, 1)), prior=prior)
     if prevalence is None:
         prevalence = np.full(truth.size, 1 / truth.size)
     label = pgm.Discrete("label", truth.states)
@@ -91,6 +93,8 @@ def stochastic_block_model(
     """Each node is in a hidden `block`. A row says if `source` has an `edge` (0 or 1) to `target`.
 
     `links` are the (blocks, blocks) chances of an edge, which are symmetric unless `directed`.
+    Give a row for every pair of nodes, since a pair with none is unknown rather than unlinked. Past
+    about 20 nodes, fit with `e_step=pgm.MeanField.e_step()`.
     """
     block, numbers = pgm.Discrete("block", blocks, per="source"), np.arange(blocks**2)
     if not (directed or isinstance(links, pgm.Parameter)):

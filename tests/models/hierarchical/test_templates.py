@@ -29,6 +29,20 @@ def test_dawid_skene_sees_through_bad_raters():
         pgm.JunctionTree(fit.model).query_cases({"item": [0], "rater": ["f"], "label": ["cat"]})
 
 
+def test_dawid_skene_on_few_labels_matches_a_vote_and_leaves_a_spare_class_empty():
+    rng = np.random.default_rng(0)
+    truth, item = rng.choice(3, 100, p=[0.6, 0.3, 0.1]), np.repeat(np.arange(100), 3)
+    label = np.where(rng.random(300) < 0.7, truth[item], rng.integers(3, size=300))
+    rater = rng.random((100, 30)).argsort()[:, :3].ravel()
+    rows = {"item": item, "rater": rater, "label": label}
+    fit = pgm.em(m.dawid_skene(4, 30), rows)
+    found = np.asarray(pgm.JunctionTree(fit.model).query_cases(rows)["truth"])[::3].argmax(axis=1)
+    votes = np.eye(3)[label].reshape(100, 3, 3).sum(axis=1)
+    agreed = votes.max(axis=1) > 1
+    assert (found == votes.argmax(axis=1))[agreed].mean() > 0.95
+    assert fit.model.parameters["truth.probabilities"][3] < 1e-3
+
+
 def test_the_blocks_of_a_network_are_found():
     source, target = np.triu_indices(45, 1)
     blocks = np.arange(45) % 3
