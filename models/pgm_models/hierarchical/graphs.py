@@ -67,15 +67,14 @@ def dawid_skene(
 ) -> pgm.Graph:
     """Each `item` has a hidden `truth`, and in each row a `rater` gives it a `label`.
 
-    `confusions[rater, truth]` are the chances of each label. By default they have a prior worth
-    five mostly right labels, so that each class keeps its name and a rater with few labels cannot
-    pass for perfect. Give starting values for maximum likelihood.
+    `confusions[rater, truth]` are the chances of each label. By default learning starts from raters
+    who are mostly right, so that each class keeps its name. With few labels from each, maximum
+    likelihood can do worse than a vote: give a `pgm.Parameter` with a mostly right `Dirichlet`.
     """
     truth, rater = pgm.Discrete("truth", classes, per="item"), pgm.Discrete("rater", raters)
     if confusions is None:
         mostly_right = 0.6 * np.eye(truth.size) + 0.4 / truth.size
-        prior = pgm.Dirichlet(1 + 5 * mostly_right)
-        confusions = pgm.Parameter(np.tile(mostly_right, (rater.size, 1, 1)), prior=prior)
+        confusions = np.tile(mostly_right, (rater.size, 1, 1))
     if prevalence is None:
         prevalence = np.full(truth.size, 1 / truth.size)
     label = pgm.Discrete("label", truth.states)

@@ -47,8 +47,8 @@ class GLM(ByFamily):
             unless `alpha` is positive.
         intercept_: A number, or (classes,) for a softmax.
         standard_errors_, intercept_standard_error_: From the expected information, scaled by
-            `dispersion_`. They are infinite for coefficients that the data do not determine, and
-            NaN where several rows are versions of one case, as when `MissingInputs` fills gaps.
+            `dispersion_`. They are infinite for coefficients that the data do not determine.
+            There are none if several rows are versions of one case, as under `MissingInputs`.
         deviance_: Twice the log-likelihood short of a perfect fit, at a dispersion of 1.
         dispersion_: Pearson's estimate for "gaussian" and "gamma", and else 1. `model_` and
             `log_likelihood` use the maximum-likelihood one.
@@ -106,11 +106,11 @@ class GLM(ByFamily):
         errors, rank = family.standard_errors(self._factor[1], x, weights, **options)
         self.dispersion_ = self._pearson_dispersion(x, targets, weights, rank)
         scale = np.sqrt(max(self.dispersion_, np.finfo(float).tiny))
-        if has_versions(self):
-            # The information of these rows takes no account of which version is the true one.
-            scale = np.nan
         self.standard_errors_ = self._reported(scale * errors["weights"])
         self.intercept_standard_error_ = self._reported(scale * errors["bias"])
+        if has_versions(self):
+            # The information of these rows takes no account of which version is the true one.
+            del self.standard_errors_, self.intercept_standard_error_
         undetermined = np.isinf(errors["weights"]).any(axis=0)
         self._warn(fit.stop_reason == "diverged", self._is_on_edge(x, weights), undetermined)
         return self

@@ -70,7 +70,7 @@ class MissingInputs(MetaEstimatorMixin, Estimator):  # type: ignore[misc]
 
     Attributes:
         estimator_, density_: The fitted copies. The first takes the completions for data, so with
-            gaps a GLM's standard errors are NaN, and an MLP's `posterior_` is too narrow. For error
+            gaps a GLM has no standard errors, and an MLP's `posterior_` is too narrow. For error
             bars, refit to resamples of the rows.
     """
 

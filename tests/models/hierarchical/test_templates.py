@@ -29,13 +29,15 @@ def test_dawid_skene_sees_through_bad_raters():
         pgm.JunctionTree(fit.model).query_cases({"item": [0], "rater": ["f"], "label": ["cat"]})
 
 
-def test_dawid_skene_on_few_labels_matches_a_vote_and_leaves_a_spare_class_empty():
+def test_dawid_skene_with_a_prior_matches_a_vote_and_leaves_a_spare_class_empty():
     rng = np.random.default_rng(0)
     truth, item = rng.choice(3, 100, p=[0.6, 0.3, 0.1]), np.repeat(np.arange(100), 3)
     label = np.where(rng.random(300) < 0.7, truth[item], rng.integers(3, size=300))
     rater = rng.random((100, 30)).argsort()[:, :3].ravel()
     rows = {"item": item, "rater": rater, "label": label}
-    fit = pgm.em(m.dawid_skene(4, 30), rows)
+    right = 0.6 * np.eye(4) + 0.1
+    confusions = pgm.Parameter(np.tile(right, (30, 1, 1)), prior=pgm.Dirichlet(1 + 5 * right))
+    fit = pgm.em(m.dawid_skene(4, 30, confusions=confusions), rows)
     found = np.asarray(pgm.JunctionTree(fit.model).query_cases(rows)["truth"])[::3].argmax(axis=1)
     votes = np.eye(3)[label].reshape(100, 3, 3).sum(axis=1)
     agreed = votes.max(axis=1) > 1

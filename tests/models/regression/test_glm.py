@@ -238,6 +238,7 @@ def test_filled_gaps_give_no_standard_errors():
     y, gappy = TARGETS["gaussian"], np.where(np.eye(*X.shape), np.nan, X)
     tolerant = MissingInputs(GLM(), n_rounds=2, random_state=0)
     inner = tolerant.fit(gappy, y).estimator_
-    assert np.isnan([*inner.standard_errors_, inner.intercept_standard_error_]).all()
+    assert not hasattr(inner, "standard_errors_")
+    assert not hasattr(inner, "intercept_standard_error_")
     complete = tolerant.fit(X, y).estimator_
     assert_allclose(complete.standard_errors_, GLM().fit(X, y).standard_errors_)
