@@ -203,3 +203,20 @@ def test_an_option_of_the_wrong_kind_is_named(option):
     asia = pgm.read("asia")
     with pytest.raises(pgm.DataError, match=next(iter(option))):
         pgm.verify.equivalent(asia, asia, **option)
+
+
+@pytest.mark.parametrize("kind", ["regression", "logistic", "slice"])
+def test_a_tiny_weight_on_an_input_matters_since_the_input_may_be_large(kind):
+    x, y, z = pgm.Input("x"), pgm.Real("y"), pgm.Discrete("z", 2)
+
+    def model(weight):
+        if kind == "logistic":
+            return pgm.Model(pgm.Graph([pgm.conditional(z, pgm.Softmax(0.3, weight), inputs=[x])]))
+        first = pgm.conditional(y, pgm.LinearGaussian(0.3, weight, 1.0), inputs=[x])
+        later = pgm.conditional(y, pgm.LinearGaussian(0, [[0.5, weight]], 1.0), inputs=[y.prev, x])
+        return pgm.Model(
+            pgm.Graph([later], initial=[first]) if kind == "slice" else pgm.Graph([first])
+        )
+
+    assert pgm.verify.equivalent(model(1e-10), model(2e-10)).verdict == "different"
+    assert pgm.verify.equivalent(model(1e-10), model(1e-10 + 1e-22))

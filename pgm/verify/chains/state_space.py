@@ -14,6 +14,7 @@ from pgm.graph.graph import Instance
 from pgm.reference.gaussians import square_root
 from pgm.verify.chains.alphabet import slots
 from pgm.verify.chains.unfolding import before, handed_on, steady_step
+from pgm.verify.forms import input_units
 from pgm.verify.pair import Pair, Side
 
 _ROUNDING = 200 * float(np.finfo(np.float64).eps)
@@ -208,5 +209,7 @@ def _step(pair: Pair, side: Side, needed: list[Instance], step: int, last: int) 
     is_flat = np.isin(np.arange(ends[-1]), [at for variable in flat for at in columns[variable]])
     state = ends[len(incoming)]
     noise = matrix[:, state:][:, ~is_flat[state:]]
-    drives = matrix[:, seen[is_flat[seen]]]
+    units = input_units(pair)
+    sizes = np.concatenate([units.get(v, np.ones(pair.first.widths[v])) for v in pair.compared])
+    drives = (matrix[:, seen] * sizes)[:, is_flat[seen]]
     return _Step(matrix[:, 0], matrix[:, 1:state], drives, noise, is_flat[seen])

@@ -14,6 +14,7 @@ from pgm.reference.density import configurations, log_product
 from pgm.reference.gaussians import Gap, Gaussian, square_root
 from pgm.reference.tables import log_sum
 from pgm.verify.budget import Budget
+from pgm.verify.forms import input_units
 from pgm.verify.pair import Pair, Side
 from pgm.verify.report import Report
 
@@ -60,7 +61,7 @@ def _is_conditional_gaussian(side: Side, needed: Sequence[Instance]) -> bool:
 def _mixtures(
     pair: Pair, side: Side, needed: Sequence[Instance], budget: Budget
 ) -> Mixtures | None:
-    """A model's components. Inputs are made standard normal, which leaves their effects visible."""
+    """A model's components. Inputs are made normal, wide enough for their effects to show."""
     model, compared = side.model, side.own(pair.compared)
     involved = sorted({*compared, *(v for instance in needed for v in instance.variables)})
     if side.unmodelled.intersection(side.common(involved)) - set(pair.given):
@@ -83,6 +84,8 @@ def _mixtures(
     for at in system.entries.values():
         if not system.is_flat[at[0]]:
             roots[:, :, at] = roots[:, :, at] @ square_root(system.noise[:, at[:, None], at])
+    for variable, units in input_units(pair).items():
+        roots[:, :, entries[variable][0]] *= units
     common = side.common_values(states)
     discrete = [variable for variable in pair.compared if pair.sizes[variable]]
     by_condition = defaultdict(list)

@@ -17,6 +17,7 @@ from pgm.reference.density import configurations, log_product
 from pgm.reference.tables import log_sum
 from pgm.strategies.support import possible_values
 from pgm.verify.budget import Budget
+from pgm.verify.forms import input_units
 from pgm.verify.pair import Pair, Side
 from pgm.verify.report import Report
 
@@ -69,7 +70,8 @@ def _design(pair: Pair, reals: Sequence[int], rng: np.random.Generator) -> Float
     """The points, centred and scaled to where a model puts these variables."""
     side = min(pair.sides, key=lambda side: len(side.unmodelled))
     drawn = side.common_values(possible_values(side.model, 64, rng))
-    cloud = np.concatenate([drawn[variable] for variable in reals], axis=1)
+    units = input_units(pair)
+    cloud = np.concatenate([drawn[v] * units.get(v, 1.0) for v in reals], axis=1)
     steps = np.diag(np.where(cloud.std(axis=0) > 0, cloud.std(axis=0), 1.0))
     pairs = [one + other for one, other in combinations(steps, 2)]
     return np.asarray(cloud.mean(axis=0) + np.array([0 * steps[0], *steps, *-steps, *pairs]))

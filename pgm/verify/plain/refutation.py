@@ -14,6 +14,7 @@ from pgm.reference.density import Values, log_product
 from pgm.strategies.support import completed, possible_values
 from pgm.structure.ordering import find_order
 from pgm.verify.budget import Budget
+from pgm.verify.forms import input_units
 from pgm.verify.pair import Pair, Side
 from pgm.verify.report import Report
 
@@ -32,6 +33,9 @@ def by_sampling(
         half = max(_affordable(pair, budget.samples) // 2, 1)
         drawn = [side.common_values(_draws(side, half, budget)) for side in pair.sides]
         points = {v: np.concatenate([drawn[0][v], drawn[1][v]]) for v in pair.compared}
+        for variable, units in input_units(pair).items():
+            # Whole factors keep a count whole.
+            points[variable] = points[variable] * np.floor(units)
     baselines = None
     try:
         logs = _log_weights(pair, points, budget)
