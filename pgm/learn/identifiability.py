@@ -35,6 +35,7 @@ _STEP, _MAX_STEPS = 1e-3, 100
 #: A singular value counts if it is this many times the error of the scores. The rank is clear if
 #: none that counts is within `_GAP` times that.
 _MARGIN, _GAP = 10.0, 1000.0
+_FAR = 1e4
 #: For each point that is tried: the spread of its values, and the observations for each parameter.
 _ATTEMPTS = ((1.0, 2), (1.5, 6), (2.0, 6), (1.0, 20))
 
@@ -184,7 +185,7 @@ def _identified(
             np.arange(len(plain.variables)),
             np.r_[*map(plates.members, np.flatnonzero(seen).tolist())],
         )
-    found: list[_Rank] = []
+    found, can_be_clear = list[_Rank](), _has_plain_units(graph, design)
     for spread, share in _ATTEMPTS:
         packing = Packing(_generic_model(graph, spread, rng), keys)
         data = _observations(packing.model.on(plain), seen, steps, share * count + 100, rng, design)
@@ -192,9 +193,22 @@ def _identified(
         best = max(found)
         if best.rank >= count:
             return Identifiability(count, count)
-        if best.gap > _GAP and sum(own.rank == best.rank for own in found) > 1:
+        if can_be_clear and best.gap > _GAP and sum(own.rank == best.rank for own in found) > 1:
             return Identifiability(best.rank, count, best.groups)
-    return Identifiability(best.rank, count, best.groups, best.gap > _GAP)
+    return Identifiability(best.rank, count, best.groups, can_be_clear and best.gap > _GAP)
+
+
+def _has_plain_units(graph: Graph, design: Data | None) -> bool:
+    """Free values are drawn near one. Known ones far from that hide directions without a trace."""
+    sizes = [np.nan_to_num(np.abs(own)).max() for own in (design.values if design else {}).values()]
+    for block in graph.blocks.values():
+        if block.frozen is not None and block.value is not None:
+            size = np.abs(block.value).max(where=block.frozen, initial=0.0)
+            if block.constraint == "real":
+                sizes.append(size)
+            elif block.factor is not None and block.factor.family.has("linear_gaussian"):
+                sizes.append(math.sqrt(size))
+    return all(1 / _FAR <= size <= _FAR for size in sizes if size)
 
 
 def _long_enough(graph: Graph) -> int:

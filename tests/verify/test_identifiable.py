@@ -124,3 +124,15 @@ def test_a_fit_reports_the_rank_and_withholds_what_is_not_identified():
     assert np.isinf(errors["z.probabilities"]).all()
     share = data["w"].mean()
     assert errors["w.probabilities"] == pytest.approx(np.sqrt(share * (1 - share) / 500), rel=1e-4)
+
+
+@pytest.mark.parametrize(("mean", "variance"), [(1e6, 1.0), (0.0, 1e-12)])
+def test_known_values_in_far_units_give_no_false_verdict(mean, variance):
+    # One factor behind three items is identified, whatever its fixed mean and variance.
+    factor, known = pgm.Real("f"), (pgm.Parameter(v, frozen=True) for v in (mean, variance))
+    graph = pgm.Graph([
+        pgm.conditional(factor, pgm.LinearGaussian(next(known), covariance=next(known))),
+        pgm.conditional(pgm.Real("y", 3), pgm.LinearGaussian(structure="diag"), inputs=[factor]),
+    ])  # fmt: skip
+    with pytest.warns(pgm.PgmWarning, match="lower bound"):
+        assert not pgm.verify.identifiable(graph, observed=["y"]).is_clear
