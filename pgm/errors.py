@@ -1,11 +1,15 @@
 """The errors and warnings that pgm raises."""
 
 import difflib
+import inspect
 import re
+import warnings
 from collections.abc import Iterable
 
 #: What moves a terminal's cursor, breaks a line, turns text around, or cannot be encoded.
 CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+#: What lies between a user's line and a warning. scikit-learn wraps the estimators' `transform`.
+_INSIDE = ("pgm.", "pgm_models.", "sklearn.utils._set_output", "sklearn.base")
 
 
 def visible(text: str, keep: str = "") -> str:
@@ -65,6 +69,14 @@ class PgmWarning(UserWarning):
 
 class ConvergenceWarning(PgmWarning):
     """An iteration stopped early, or a chain has not mixed."""
+
+
+def warn(message: str, category: type[Warning] = PgmWarning) -> None:
+    """In the name of the user's own line, since Python shows a warning only once for each line."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").startswith(_INSIDE):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
 
 
 def nearest_names(name: str, known: Iterable[str]) -> str:

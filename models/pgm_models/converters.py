@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 import pgm
-from pgm_models.common.caller import warn
+from pgm.errors import warn
 
 _HMM_KINDS = ("CategoricalHMM", "GaussianHMM", "GMMHMM", "PoissonHMM")
 

@@ -1,6 +1,5 @@
 """Adds columns of posteriors to the chunks of a file."""
 
-import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -12,6 +11,7 @@ import pyarrow as pa
 import pgm
 from pgm.arrays import FloatArray
 from pgm.cli.rows import column_names, model_columns, places, sequence_lengths
+from pgm.errors import warn
 from pgm.formats.tables.chunks import Chunk
 from pgm.formats.tables.reading import Dialect, read_chunks, read_whole
 
@@ -66,11 +66,9 @@ class Predictor:
         variables, present = self.model.variables, set(given)
         if self.queries:
             for name in present.intersection(self.queries):
-                warnings.warn(
+                warn(
                     f"The column {name!r} is evidence wherever it is filled in. To predict it from "
-                    "the other columns, name it in --hide.",
-                    pgm.PgmWarning,
-                    stacklevel=2,
+                    "the other columns, name it in --hide."
                 )
             return [variables[name] for name in self.queries]
         absent = [v for v in variables if present.isdisjoint(column_names(v))]
@@ -92,7 +90,7 @@ class Predictor:
             parts.append(np.broadcast_to(posterior.log_evidence, len(values)))
         if not posterior.exact:
             message = f"These answers are approximate, by {posterior.method}."
-            warnings.warn(message, pgm.PgmWarning, stacklevel=2)
+            warn(message)
         values[:] = np.column_stack(parts)
         values[posterior.impossible] = np.nan
 
@@ -128,7 +126,7 @@ def refuse_impossible(engine: Any, chunk: Chunk, frame: Any, lengths: Any, blank
         raise pgm.ImpossibleEvidenceError(
             f"{problem} Correct it, or add --impossible blank to leave such answers empty."
         ) from None
-    warnings.warn(f"{problem} Its answers are left empty.", pgm.PgmWarning, stacklevel=2)
+    warn(f"{problem} Its answers are left empty.")
 
 
 def _headings(variable: Any) -> list[str]:

@@ -3,13 +3,12 @@
 import bisect
 import difflib
 import re
-import warnings
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import lru_cache
 from weakref import WeakKeyDictionary, finalize
 
-from pgm.errors import DataError, PgmWarning, nearest_names
+from pgm.errors import DataError, nearest_names, warn
 from pgm.graph.registry import Variables
 from pgm.graph.variables import Plate, Variable, Vector
 
@@ -81,12 +80,10 @@ def warn_of_slips(
     for name, columns in list(by_name.items())[:10]:
         listed = ", ".join(map(repr, columns[:5])) + ", ..." * (len(columns) > 5)
         spelling = f"'{name}[0]', '{name}[1]', ..." if name in arrays else repr(name)
-        warnings.warn(
+        warn(
             f"{place + ': the' if place else 'The'} column{'s' * (len(columns) > 1)} {listed} "
             f"{'are' if columns[1:] else 'is'} ignored and the variable {meant[name]!r} is hidden. "
-            f"If they are the same, rename to {spelling}.",
-            PgmWarning,
-            stacklevel=6,
+            f"If they are the same, rename to {spelling}."
         )
     return [column for column, _ in slips]
 

@@ -1,6 +1,5 @@
 """How rows form cases and sequences: their lengths, their weights, and what is constant in them."""
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -13,7 +12,7 @@ from pgm.containers.frames import columns_of, in_row_order, row_labels
 from pgm.data.columns import column_named, named_columns, numbers
 from pgm.data.encoded import GAP, Data
 from pgm.data.groups import is_blank
-from pgm.errors import DataError, PgmWarning
+from pgm.errors import DataError, warn
 from pgm.graph.graph import Graph
 from pgm.graph.variables import Discrete
 
@@ -126,11 +125,9 @@ def check_dates(index: Any, lengths: Any) -> None:
     if has_periods or (index.is_normalized and _is_monthly(index)):
         gaps = np.diff(times if has_periods else 12 * index.year + index.month)[within]
         for row in within[gaps > gaps.min(initial=gaps.max(initial=0))][:1]:
-            warnings.warn(
+            warn(
                 f"The dates skip from {index[row]} to {index[row + 1]}, at row {row + 1}, which is "
-                "taken as one step. To make gaps of the missing ones, `reindex` or `asfreq` first.",
-                PgmWarning,
-                stacklevel=4,
+                "taken as one step. To make gaps of the missing ones, `reindex` or `asfreq` first."
             )
 
 

@@ -131,12 +131,13 @@ class Dirichlet(StandardPrior):
         special, alpha = _special(), self.arguments()[0] + np.zeros(value.shape)
         terms = special.xlogy(alpha - 1, value) - special.gammaln(alpha)
         totals = alpha.sum(axis=-1, where=free)
-        rows = special.gammaln(totals)
-        if not free.all():
-            # The free entries share what the frozen ones leave, on a smaller simplex.
-            spare = value.sum(axis=-1, where=free)
-            rows -= special.xlogy(totals - 1, np.where(spare > 0, spare, 1.0))
-        return float(terms.sum(where=free) + rows.sum(where=totals > 0))
+        return float(terms.sum(where=free) + special.gammaln(totals).sum(where=totals > 0))
+
+    def log_constant(self, value: FloatArray, free: BoolArray) -> float:
+        # The free entries share what the frozen ones leave, on a smaller simplex.
+        totals = (self.arguments()[0] + np.zeros(value.shape)).sum(axis=-1, where=free)
+        spare = value.sum(axis=-1, where=free)
+        return float(np.vdot(1 - totals, np.log(np.where(spare > 0, spare, 1.0))))
 
     def gradient(self, value: FloatArray) -> FloatArray:
         return _ratio(self.arguments()[0] - 1, value)

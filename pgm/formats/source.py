@@ -1,16 +1,14 @@
 """A model file's text, and messages that point into it."""
 
-import inspect
 import os
 import re
-import warnings
 from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
 
 from pgm.arrays import FloatArray
-from pgm.errors import FormatError, PgmWarning
+from pgm.errors import FormatError, warn
 from pgm.formats import limits
 from pgm.formats.text import opened
 
@@ -53,14 +51,6 @@ class Source:
 def excerpt(text: str) -> str:
     """Text from a file, quoted and cut to fit a message."""
     return repr(text if len(text) <= 60 else f"{text[:57]}...")
-
-
-def warn(message: str) -> None:
-    """Warn in the name of the first caller outside this package."""
-    frame, level = inspect.currentframe(), 1
-    while frame and frame.f_globals.get("__name__", "").startswith(f"{__package__}."):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, PgmWarning, stacklevel=level)
 
 
 def path_text(path: object) -> str:

@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterable
 from weakref import WeakKeyDictionary
 
-from pgm.formats.source import Source, excerpt, warn
+from pgm.errors import warn
+from pgm.formats.source import Source, excerpt
 from pgm.graph.graph import Graph
 from pgm.graph.parameters import Block
 

@@ -89,8 +89,7 @@ def _declare(
     block = empty_block(factor, name, key, shape, parameter, room)
     value = None if parameter.value is None else block.shaped(parameter.value)
     frozen = None if parameter.frozen is False else block.shaped(parameter.frozen, bool)
-    if parameter.zeros is not None:
-        zeros = block.shaped(parameter.zeros, bool)
+    if parameter.zeros is not None and (zeros := block.shaped(parameter.zeros, bool)).any():
         if value is not None and np.nan_to_num(value[zeros]).any():
             raise ModelError(
                 f"{block.owner} is not zero where `zeros` says so. Correct one of them."

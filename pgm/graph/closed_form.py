@@ -14,6 +14,11 @@ from pgm.graph.model import Model
 from pgm.graph.parameters import Block
 from pgm.graph.statistics import Statistics
 
+#: A covariance is suspect if it rests on fewer than this many rows for each dimension it spans,
+THIN_ROWS = 3
+#: and is within this multiple of its floor in some direction.
+THIN_FLOORS = 1e5
+
 
 @dataclass(frozen=True, eq=False)
 class Group:

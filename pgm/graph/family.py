@@ -47,6 +47,9 @@ class Family:
     linear: tuple[str, str] | None = None
     #: The blocks that `log_prob`, `sample`, `moments` and `gradient` take with an axis of rows.
     row_blocks: tuple[str, ...] = ()
+    #: A block with an entry for each of a real child's, and the power of it that is a variance.
+    #: EM keeps it above the variance floor.
+    spread: tuple[str, int] | None = None
     #: Whether `x` may be a CSR array, with (n, joint states) probabilities for a discrete `y`.
     takes_sparse = False
     #: The conjugate prior that is uniform over its one block, if that is bounded.

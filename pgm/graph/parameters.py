@@ -57,6 +57,10 @@ class Prior:
         """The log density of the `free` entries, up to a constant."""
         return self.log_prob(value)
 
+    def log_constant(self, value: FloatArray, free: BoolArray) -> float:
+        """What normalizes `log_prob_of_free`."""
+        return 0.0
+
     def settings(self) -> dict[str, ArrayLike]:
         """The keyword arguments that rebuild this prior."""
         return {item.name: np.asarray(getattr(self, item.name)).tolist() for item in fields(self)}

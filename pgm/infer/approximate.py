@@ -1,7 +1,5 @@
 """What the approximate engines share: their entry points, argument checks and posterior."""
 
-import inspect
-import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, Generic, Literal, TypeVar
@@ -14,7 +12,7 @@ from pgm.arrays import FloatArray
 from pgm.data.encoded import Data
 from pgm.data.encoding import Evidence, encode, encode_evidence
 from pgm.display import Summary
-from pgm.errors import ConvergenceWarning, DataError, ModelError
+from pgm.errors import ConvergenceWarning, DataError, ModelError, warn
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
 from pgm.graph.statistics import Expectations
@@ -60,7 +58,7 @@ class ApproximatePosterior(Posterior):
         self.converged = not complaint
         self.diagnostics = {"converged": self.converged, **diagnostics}
         if complaint:
-            warnings.warn(complaint, ConvergenceWarning, stacklevel=outside_pgm())
+            warn(complaint, ConvergenceWarning)
 
     def summary(self) -> Summary:
         summary = super().summary()
@@ -114,14 +112,6 @@ def independent_moments(
     members = np.concatenate([sites.every(number) for number in numbers], axis=1)
     members = members[0] if layout == "case" else members
     return RealMarginal(mean[members], variance[members][..., None] * np.eye(members.shape[-1]))
-
-
-def outside_pgm() -> int:
-    """The `stacklevel` at which a warning from the caller points to the user's own line."""
-    frame, level = inspect.currentframe(), 0
-    while frame and frame.f_globals.get("__name__", "").startswith("pgm."):
-        frame, level = frame.f_back, level + 1
-    return level
 
 
 def checked_model(model: Model) -> Model:

@@ -1,6 +1,5 @@
 """Fills the gaps of a frame, and answers around impossible rows, with any engine."""
 
-import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, Literal, TypeVar
@@ -15,7 +14,7 @@ from pgm.data.encoded import GAP, Data
 from pgm.data.encoding import encode
 from pgm.data.names import own_columns
 from pgm.data.writing import state_cells, with_cells, with_columns
-from pgm.errors import DataError, ImpossibleEvidenceError, PgmWarning, UnsupportedError
+from pgm.errors import DataError, ImpossibleEvidenceError, UnsupportedError, warn
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
 from pgm.graph.variables import Count, Discrete, Input, Plate
@@ -96,11 +95,9 @@ class Imputer:
         posterior = around_impossible(engine, data, impossible, query)
         skipped = np.zeros(data.rows, dtype=bool) | posterior.impossible
         if skipped.any():
-            warnings.warn(
+            warn(
                 f"{skipped.sum()} of the rows are impossible under the model, first row "
-                f"{skipped.argmax()}. They keep their gaps.",
-                PgmWarning,
-                stacklevel=2,
+                f"{skipped.argmax()}. They keep their gaps."
             )
         usable = _emptied(graph, data, skipped)
         numbers = sorted({number for _, entries in places for number, _ in entries})

@@ -5,7 +5,6 @@ of enough observations. That rank is the same at almost every point, and nowhere
 """
 
 import math
-import warnings
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -19,7 +18,7 @@ from pgm.arrays import BoolArray, FloatArray, Seed
 from pgm.data.encoded import GAP, Data
 from pgm.data.encoding import encode
 from pgm.display import Summarized, Summary
-from pgm.errors import BudgetError, DataError, ModelError, PgmWarning, UnsupportedError
+from pgm.errors import BudgetError, DataError, ModelError, UnsupportedError, warn
 from pgm.graph.generic import generic_inputs, generic_value
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
@@ -119,11 +118,9 @@ def identifiable(
     plates = None if table is None else Plates(graph, encode(graph, table))
     found = _identified(graph, seen, steps, generator(rng), plates=plates)
     if not found.is_clear:
-        warnings.warn(
+        warn(
             f"Some of the {found.n_parameters} parameters are so weakly determined that rounding "
-            f"may hide others, so the rank of {found.rank} is only a lower bound.",
-            PgmWarning,
-            stacklevel=2,
+            f"may hide others, so the rank of {found.rank} is only a lower bound."
         )
     return found
 

@@ -43,7 +43,8 @@ class Gaussian:
         axes, spreads = _principal_axes(self.root / scale[:, None])
         centred = (points - self.mean) / scale
         along = centred @ axes
-        volume = np.abs(_triangle(axes * scale[:, None]).diagonal()) * spreads
+        # Rows in very different units must go largest first, or the small ones are lost.
+        volume = np.abs(_triangle((axes * scale[:, None])[np.argsort(-scale)]).diagonal()) * spreads
         logs = -0.5 * ((along / spreads) ** 2 + LOG_TWO_PI).sum(axis=1) - np.log(volume).sum()
         if len(spreads) == len(scale):
             return np.asarray(logs)

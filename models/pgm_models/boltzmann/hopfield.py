@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 import pgm
+from pgm.errors import warn
 from pgm_models.boltzmann.graphs import boltzmann_machine
 from pgm_models.common.binary_units import log_likelihoods
-from pgm_models.common.caller import warn
 from pgm_models.common.estimator import Estimator, Floats, RandomState, whole_number
 
 

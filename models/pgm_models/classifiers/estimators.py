@@ -11,9 +11,9 @@ from scipy.special import log_softmax
 from sklearn.base import ClassifierMixin
 
 import pgm
+from pgm.errors import warn
 from pgm_models import decisions
 from pgm_models.classifiers.graphs import bayes_classifier
-from pgm_models.common.caller import warn
 from pgm_models.common.estimator import (
     MAX_ITER,
     TOL,

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import pgm
-from pgm_models.common.caller import warn
+from pgm.errors import warn
 from pgm_models.common.estimator import (
     CaseEstimator,
     Floats,

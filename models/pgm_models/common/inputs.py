@@ -12,7 +12,7 @@ from scipy.sparse import issparse
 from sklearn.utils import check_array
 
 import pgm
-from pgm_models.common.caller import warn
+from pgm.errors import warn
 
 #: Arguments that have a row for each row of `X`.
 _BESIDE_X = ("y", "sample_weight", "inputs")

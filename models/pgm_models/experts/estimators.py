@@ -10,7 +10,7 @@ from sklearn.base import clone
 from sklearn.utils.metaestimators import available_if
 
 import pgm
-from pgm_models.common.caller import warn
+from pgm.errors import warn
 from pgm_models.common.estimator import (
     MAX_ITER,
     TOL,

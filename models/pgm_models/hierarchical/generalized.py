@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 import pgm
-from pgm_models.common.caller import warn
+from pgm.errors import warn
 from pgm_models.hierarchical.designs import Table
 from pgm_models.hierarchical.graphs import mixed_model
 from pgm_models.hierarchical.maximum import ZERO, Maximum

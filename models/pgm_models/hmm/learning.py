@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 import pgm
+from pgm.errors import warn
 from pgm_models.common.assigned import Assignable, Block
-from pgm_models.common.caller import warn
 from pgm_models.common.estimator import (
     MAX_ITER,
     TOL,

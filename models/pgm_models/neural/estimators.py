@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.base import ClassifierMixin, RegressorMixin
 
 import pgm
-from pgm_models.common.caller import warn
+from pgm.errors import warn
 from pgm_models.common.cases import Cases, row_origins
 from pgm_models.common.estimator import Floats, RandomState, generator, whole_number
 from pgm_models.common.responses import squeezed

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.special import log_softmax
 
 import pgm
-from pgm_models.common.caller import warn
+from pgm.errors import warn
 from pgm_models.common.estimator import Floats
 from pgm_models.common.supervised import nonnegative_number
 from pgm_models.experts.graphs import Node, mixture_of_experts, read_tree

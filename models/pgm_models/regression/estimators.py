@@ -9,7 +9,7 @@ from sklearn.base import clone
 from sklearn.utils.metaestimators import available_if
 
 import pgm
-from pgm_models.common.caller import warn
+from pgm.errors import warn
 from pgm_models.common.cases import has_versions
 from pgm_models.common.estimator import Floats, RandomState, whole_number
 from pgm_models.common.fitted import Attribute

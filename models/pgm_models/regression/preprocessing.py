@@ -12,7 +12,7 @@ from sklearn.utils import get_tags
 from sklearn.utils.metaestimators import available_if
 
 import pgm
-from pgm_models.common.caller import warn
+from pgm.errors import warn
 from pgm_models.common.cases import fit_versions
 from pgm_models.common.estimator import Estimator, Floats, RandomState, generator, whole_number
 from pgm_models.common.supervised import row_weights

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 import pgm
-from pgm_models.common.caller import warn
+from pgm.errors import warn
 from pgm_models.common.estimator import MAX_ITER, Floats, Frame, RandomState, given_lengths
 from pgm_models.mixtures.graphs import Given
 from pgm_models.state_space.answers import Band

@@ -17,15 +17,20 @@ from pgm.families.gaussian.regression import (
     separate_regressions,
 )
 from pgm.families.priors import InverseGamma, InverseWishart, Normal
-from pgm.graph.closed_form import Collapse, Group, Maximizer, by_row, tie_numbers, tied_sums
+from pgm.graph.closed_form import (
+    THIN_FLOORS,
+    THIN_ROWS,
+    Collapse,
+    Group,
+    Maximizer,
+    by_row,
+    tie_numbers,
+    tied_sums,
+)
 from pgm.graph.model import Model
 from pgm.graph.statistics import Moments, Statistics, as_moments
 
 _COEFFICIENTS = ("mean", "weights")
-#: A covariance is suspect if it rests on fewer than this many rows for each dimension it spans,
-THIN_ROWS = 3
-#: and is within this multiple of its floor in some direction.
-THIN_FLOORS = 1e5
 
 
 def has_conjugate_priors(group: Group) -> bool:

@@ -80,7 +80,7 @@ class Layered(OnOff):
         self._constant = output.dispersed and not varying
 
     @property
-    def spread(self) -> tuple[str, int] | None:
+    def spread(self) -> tuple[str, int] | None:  # type: ignore[override]
         """A gamma's dispersion has no units, so it is no variance."""
         return ("dispersion", 1) if self._output.name == "gaussian" else None
 

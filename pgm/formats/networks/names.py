@@ -12,7 +12,8 @@ from itertools import pairwise
 from typing import NamedTuple, TypeAlias
 from urllib.parse import quote, unquote
 
-from pgm.formats.source import NUMBER, warn
+from pgm.errors import warn
+from pgm.formats.source import NUMBER
 
 #: Whether a format can hold a name as it is.
 Rule: TypeAlias = Callable[[str], object]

@@ -9,12 +9,11 @@ from functools import reduce
 import numpy as np
 
 from pgm.arrays import Array, FloatArray
-from pgm.errors import FormatError
+from pgm.errors import FormatError, warn
 from pgm.families.table import Table
 from pgm.formats import limits
 from pgm.formats.networks import names
 from pgm.formats.networks.tables import oversize
-from pgm.formats.source import warn
 from pgm.graph.decisions import Decision, Utility, listed
 from pgm.graph.factors import Factor
 from pgm.graph.family import Weights

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from pgm.arrays import FloatArray
+from pgm.errors import warn
 from pgm.families.table import Table
 from pgm.formats import limits, unread
 from pgm.formats.networks import uai_dialects
@@ -13,7 +14,7 @@ from pgm.formats.networks.builder import assemble
 from pgm.formats.networks.nodes import conditional_tables, number_rows, potential_tables
 from pgm.formats.networks.stream import NumberStream
 from pgm.formats.networks.tables import oversize, with_axes, without_negative_rounding
-from pgm.formats.source import Source, warn
+from pgm.formats.source import Source
 from pgm.graph.factors import conditional, potential
 from pgm.graph.model import Model
 from pgm.graph.parameters import ROW_SUM_TOLERANCE

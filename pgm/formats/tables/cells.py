@@ -1,6 +1,5 @@
 """Turns a chunk's cells into states and numbers, or names the first cell that is neither."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -12,7 +11,7 @@ import pyarrow.compute as pc
 from pgm.arrays import BoolArray, FloatArray, non_counts
 from pgm.data.columns import is_gap
 from pgm.data.encoded import GAP
-from pgm.errors import DataError, PgmWarning
+from pgm.errors import DataError, warn
 from pgm.formats.tables.chunks import Chunk, is_text
 from pgm.formats.tables.names import States, folded, gap_numbers
 from pgm.formats.tables.numbers import Numbers
@@ -86,18 +85,14 @@ def guessed_types(chunk: Chunk, numbers: Numbers, missing: Sequence[str]) -> Any
         if not words.any():
             numeric[name] = cells
         elif words.sum() <= (1 - _MOSTLY) * given.sum():
-            warnings.warn(
+            warn(
                 f"{_cell(chunk, name, words)} is not a number, so the whole column is read as "
-                "text. Correct it, or list it in `missing`.",
-                PgmWarning,
-                stacklevel=3,
+                "text. Correct it, or list it in `missing`."
             )
         elif "NA" not in missing and (doubtful := _na_among_codes(column, columns[name])).any():
-            warnings.warn(
+            warn(
                 f"{_cell(chunk, name, doubtful)} is read as a gap, though the column holds such "
-                "codes. If it is one of them, spell it otherwise; if not, list it in `missing`.",
-                PgmWarning,
-                stacklevel=3,
+                "codes. If it is one of them, spell it otherwise; if not, list it in `missing`."
             )
     numbers.learn_mark(numeric.values())
     for name, cells in numeric.items():

@@ -1,14 +1,13 @@
 """What a spreadsheet leaves below its data: empty rows, and rows of totals."""
 
 import re
-import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import pyarrow.compute as pc
 
-from pgm.errors import DataError, PgmWarning
+from pgm.errors import DataError, warn
 from pgm.formats.tables.chunks import Chunk, is_text, joined
 from pgm.formats.tables.names import FOLDED_GAPS, folded
 from pgm.graph.variables import Discrete, Variable
@@ -44,11 +43,9 @@ def without_footer(chunks: Iterator[Chunk], variables: Mapping[str, Variable]) -
     _refuse_summary(last.rows(0, end), variables)
     empty, is_wide = len(last.table) - end, last.table.num_columns > 1
     if empty > 1 and is_wide:
-        warnings.warn(
+        warn(
             f"{last.place(end)}: the last {empty} rows are empty, and are left out. Write NA in a "
-            "row that is a case.",
-            PgmWarning,
-            stacklevel=2,
+            "row that is a case."
         )
     yield last if empty == 1 and is_wide else last.rows(0, end)
 

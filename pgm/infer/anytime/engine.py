@@ -1,7 +1,6 @@
 """The engine for discrete graphs that are too wide for an exact plan."""
 
 import math
-import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
@@ -18,6 +17,7 @@ from pgm.errors import (
     DataError,
     ImpossibleEvidenceError,
     UnsupportedError,
+    warn,
 )
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
@@ -29,7 +29,7 @@ from pgm.infer.anytime.problem import Problem
 from pgm.infer.anytime.progress import Clock, Contest, Progress
 from pgm.infer.anytime.results import BoundedEvidence, BoundedExplanation, BoundedPosterior
 from pgm.infer.anytime.summing import CONFIDENCE, Summing
-from pgm.infer.approximate import checked_model, outside_pgm
+from pgm.infer.approximate import checked_model
 from pgm.infer.exact.junction_tree import JunctionTree, impossible
 from pgm.infer.exact.prepared import Deferred
 from pgm.infer.exact.search import as_product, asked_numbers
@@ -210,12 +210,11 @@ class Anytime:
             probable = draws.probable_bound((1 - CONFIDENCE) / turn / (turn + 1))
             estimate, error, effective = draws.log_mean, draws.error, draws.effective
         if effective < _FEW_DRAWS:
-            warnings.warn(
+            warn(
                 f"The estimates rest on {effective:.3g} effective draws, so trust only the bounds: "
                 f"the log evidence is between {lower:.6g} and {upper:.6g}. Raise max_time or "
                 "max_memory.",
                 ConvergenceWarning,
-                stacklevel=outside_pgm(),
             )
         facts = {"converged": effective >= _FEW_DRAWS, "effective_draws": effective}
         estimate, probable = (min(max(each, lower), upper) for each in (estimate, probable))

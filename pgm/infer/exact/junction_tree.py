@@ -1,6 +1,5 @@
 """The exact engine."""
 
-import warnings
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
@@ -13,7 +12,7 @@ from pgm.arguments import count_of, generator
 from pgm.arrays import FloatArray, Seed
 from pgm.data.encoded import Data
 from pgm.data.encoding import Evidence, checked_evidence, encode, encode_evidence
-from pgm.errors import DataError, ImpossibleEvidenceError, ModelError, PgmWarning, UnsupportedError
+from pgm.errors import DataError, ImpossibleEvidenceError, ModelError, UnsupportedError, warn
 from pgm.graph.model import Model
 from pgm.graph.statistics import Expectations
 from pgm.graph.variables import Input, Variable
@@ -94,11 +93,9 @@ class JunctionTree(Imputer):
         """A forgotten prior should not pass for a uniform one."""
         for variable in self._covariates:
             if variable not in data.likelihoods and data.codes[variable].min(initial=0) < 0:
-                warnings.warn(
+                warn(
                     f"{self.model.variables[variable].name!r} has no conditional and is not "
-                    "observed, so each state has weight 1. Give it a conditional, or a value.",
-                    PgmWarning,
-                    stacklevel=4,
+                    "observed, so each state has weight 1. Give it a conditional, or a value."
                 )
         return ExactPass(self._graph, data, self.workspace, general=general)
 

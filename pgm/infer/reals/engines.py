@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
@@ -21,6 +20,7 @@ from pgm.errors import (
     ImpossibleEvidenceError,
     ModelError,
     UnsupportedError,
+    warn,
 )
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
@@ -88,8 +88,7 @@ def in_turn(question: Question) -> Question:
         if not doubts:
             raise refusals[0] if len(refusals) == 1 else none_can(refusals)
         self.answered_by, first = doubts[0]
-        is_wrapped = getattr(type(self), question.__name__) is not ask
-        warnings.warn(first.doubt, ConvergenceWarning, stacklevel=2 + is_wrapped)
+        warn(first.doubt, ConvergenceWarning)
         return first.found
 
     vars(ask)["alone"] = question

@@ -1,6 +1,5 @@
 """Annealed importance sampling (Neal, 2001)."""
 
-import warnings
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,7 +11,7 @@ from pgm.arrays import FloatArray, Seed
 from pgm.data.encoded import Data
 from pgm.data.encoding import Evidence
 from pgm.display import Summarized, Summary
-from pgm.errors import ConvergenceWarning, UnsupportedError
+from pgm.errors import ConvergenceWarning, UnsupportedError, warn
 from pgm.graph.model import Model
 from pgm.infer import approximate
 from pgm.infer.normalization import has_potentials, inputs_alone, uniform_log_z
@@ -115,11 +114,10 @@ class AnnealedImportance:
         rng = generator(self._rng)
         found = anneal(grounding, self.model, self.runs, self.steps, rng, self._threads)
         if found.effective_runs.min() < _LEAST_EFFECTIVE_SHARE * self.runs:
-            warnings.warn(
+            warn(
                 f"Only {found.effective_runs.min():.1f} of {self.runs} annealing runs count, so "
                 "the estimate may be too low by more than its error. Raise `steps`.",
                 ConvergenceWarning,
-                stacklevel=3,
             )
         return found
 

@@ -1,6 +1,5 @@
 """Weight decay and noise levels chosen by the evidence, with no held-out data."""
 
-import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -11,6 +10,7 @@ from pgm.arguments import count_of, number_below
 from pgm.arrays import FloatArray, read_only
 from pgm.display import Summarized, Summary
 from pgm.errors import ConvergenceWarning, DataError
+from pgm.errors import warn as warn_user
 from pgm.graph.model import Model
 from pgm.learn.bayes.laplace import Laplace, laplace
 from pgm.learn.gradient.decay import Group, matching_keys, precisions
@@ -122,7 +122,7 @@ def maximize_evidence(
         model = model.with_parameters(variances)
     if warn and not converged and tol > 0:
         message = f"The evidence had not settled after {max_iter} rounds. Raise `max_iter`."
-        warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        warn_user(message, ConvergenceWarning)
     return EvidenceFit(*best, read_only(np.array(history)), converged)
 
 

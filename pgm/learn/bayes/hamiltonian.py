@@ -1,6 +1,5 @@
 """Hamiltonian Monte Carlo over a model's parameters."""
 
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -11,7 +10,7 @@ from numpy.typing import ArrayLike
 from pgm.arguments import count_of, generator
 from pgm.arrays import FloatArray, Seed, read_only
 from pgm.display import Summarized, Summary
-from pgm.errors import ConvergenceWarning, DataError
+from pgm.errors import ConvergenceWarning, DataError, warn
 from pgm.graph.model import Model
 from pgm.infer.sampling.diagnostics import MAX_R_HAT, MIN_EFFECTIVE_SIZE, diagnose
 from pgm.learn.bayes.boundary import Density, inside, on_edges
@@ -202,12 +201,11 @@ def hamiltonian(
     result = Draws(objective.packing, read_only(vectors), acceptance, divergences, r_hat, sizes)
     if divergences or r_hat.max() > MAX_R_HAT or sizes.min() < MIN_EFFECTIVE_SIZE:
         names = objective.packing.names
-        warnings.warn(
+        warn(
             f"The draws may not show the posterior: {divergences} trajectories diverged, R-hat is "
             f"{r_hat.max():.3g} for {names[r_hat.argmax()]}, and the effective size is "
             f"{sizes.min():.0f} for {names[sizes.argmin()]}. Raise `burn_in`, `draws` or `steps`, "
             "and give every block a prior or decay.",
             ConvergenceWarning,
-            stacklevel=2,
         )
     return result

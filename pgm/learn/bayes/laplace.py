@@ -1,6 +1,5 @@
 """Laplace's approximation to the posterior of the parameters, and what follows from it."""
 
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,8 +11,9 @@ from numpy.typing import ArrayLike
 from pgm.arguments import count_of, generator
 from pgm.arrays import BoolArray, FloatArray, Seed, safe_log
 from pgm.display import Summarized, Summary
-from pgm.errors import ConvergenceWarning, ModelError, PgmWarning, UnsupportedError
-from pgm.graph.closed_form import tie_numbers
+from pgm.errors import ConvergenceWarning, ModelError, UnsupportedError
+from pgm.errors import warn as warn_user
+from pgm.graph.closed_form import free_entries, tie_numbers
 from pgm.graph.model import Model
 from pgm.learn.bayes.boundary import Density, inside, on_edges
 from pgm.learn.bayes.prediction import Prediction, Predictor, normalized
@@ -245,17 +245,19 @@ def laplace(
     if defect and (names := objective.offset_columns()):
         defect = f"The columns {names[:6]} lie too far from zero; centre them. {defect}"
     if warn and defect:
-        warnings.warn(f"{defect} Their standard errors are infinite.", PgmWarning, stacklevel=2)
+        warn_user(f"{defect} Their standard errors are infinite.")
     elif warn and (gain := np.sum((gradient @ spectrum.root) ** 2) / 2) > 0.1:
-        warnings.warn(
+        warn_user(
             f"The model is not at a maximum: a Newton step would gain about {gain:.3g}. Optimize "
             "it first.",
             ConvergenceWarning,
-            stacklevel=2,
         )
     decayed = objective.precisions[objective.precisions > 0]
     peak = objective.value(point) + objective.log_volume(point)[0]
     peak += float(np.log(decayed / (2 * np.pi)).sum()) / 2
+    for key, prior in objective.priors.items():
+        free = free_entries(packing.model.graph.blocks[key])
+        peak += prior.log_constant(objective.model.parameters[key], free)
     for key, entries in edges.items():
         peak += _EDGE_SHORTFALL * len(
             np.unique(tie_numbers(packing.model.graph.blocks[key])[entries])
@@ -308,11 +310,9 @@ def model_probabilities(
     flat_sizes = {sum(p.packing.transforms[key].size for key in p.flat) for p in posteriors}
     if len(flat_sizes) > 1:
         keys = sorted({key for posterior in posteriors for key in posterior.flat})
-        warnings.warn(
+        warn_user(
             f"The models differ in parameters that have no prior, among {keys}, so the comparison "
-            "depends on their units. Give them priors or decay.",
-            PgmWarning,
-            stacklevel=2,
+            "depends on their units. Give them priors or decay."
         )
     shares = np.exp(logs - logs.max())
     return np.asarray(shares / shares.sum())

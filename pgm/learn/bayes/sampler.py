@@ -1,6 +1,5 @@
 """`pgm.sample_parameters`: Gibbs sampling of all hidden variables, then of each block."""
 
-import warnings
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
@@ -14,7 +13,7 @@ from pgm.arguments import count_of, generator
 from pgm.arrays import FloatArray, Seed
 from pgm.data.encoded import Data
 from pgm.data.encoding import encode
-from pgm.errors import ConvergenceWarning, DataError, ModelError
+from pgm.errors import ConvergenceWarning, DataError, ModelError, warn
 from pgm.graph.closed_form import free_entries
 from pgm.graph.conjugate import Found
 from pgm.graph.graph import Graph
@@ -143,13 +142,12 @@ def _warn(result: ParameterDraws, draws: int) -> None:
     size, low = min((float(own.min()), key) for key, own in result.effective_size.items())
     if result.divergences or r_hat > MAX_R_HAT or size < MIN_EFFECTIVE_SIZE:
         diverged = f", and {result.divergences} steps diverged" * bool(result.divergences)
-        warnings.warn(
+        warn(
             f"The draws may not show the posterior: R-hat is {r_hat:.3g} in {high!r}, the "
             f"effective size is {size:.0f} in {low!r}{diverged}. Raise `burn_in` and `draws`. If "
             "the chains are in different modes, give priors that tell those apart; if hidden "
             "states only swap their numbers, what does not depend on those can be trusted.",
             ConvergenceWarning,
-            stacklevel=3,
         )
 
 

@@ -40,7 +40,9 @@ def updates(
         yield from squarem(point, steps, tol, PLAIN_UPDATES - done, problem.allows)
     else:
         while True:
-            point = yield from _climb(problem, steps, point, tol, PLAIN_UPDATES - done)
+            point = yield from _climb(
+                problem, steps, point, tol / problem.flatness, PLAIN_UPDATES - done
+            )
             if (higher := _escape(problem, steps, point, tol, rng)) is None:
                 return
             yield (point := higher)

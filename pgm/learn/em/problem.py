@@ -24,6 +24,7 @@ from pgm.learn.em.loop import Point, Steps
 from pgm.learn.em.m_step import MStep, needs_rows
 from pgm.learn.em.partitions import Partition, Prepare
 from pgm.learn.em.sources import DistantRows, InMemory, Source
+from pgm.learn.gradient.designs import offsets
 from pgm.learn.starts import initialization
 from pgm.learn.starts.initialization import VARIANCE_FLOOR
 from pgm.learn.starts.neutral import neutralized
@@ -33,6 +34,9 @@ from pgm.plan.budget import Budget
 
 #: The estimated time that one exact pass may take, after a fit by approximate ones.
 _SCORING_SECONDS = 5.0
+#: Beside hidden reals, a regressor so many of its ranges from zero does no harm; beyond the second
+#: figure, rounding may hide the gains that are left.
+_NEAR_OFFSET, _FARTHEST = 10.0, 2e4
 
 
 class Method:
@@ -123,6 +127,24 @@ class Problem:
                 self.hidden_states = max(self.hidden_states, int(min(joint, 1000)))
             self.hidden_states = max(self.hidden_states, int(sizes[parents].max(initial=0)))
             self.hides_reals |= not sizes[parents].all()
+
+    @cached_property
+    def _offsets(self) -> dict[str, float]:
+        """Those of the regressors, if hidden reals may have to make up for them."""
+        factors = self._counted
+        return (
+            self.source.on_sample(partial(offsets, self.graph, factors)) if self.hides_reals else {}
+        )
+
+    @property
+    def flatness(self) -> float:
+        """How many times less than usual an update may gain, and still be far from the maximum.
+
+        A hidden real can take up a regressor's origin. EM's steps along that ridge shrink with the
+        square of the origin.
+        """
+        offset = min(max(self._offsets.values(), default=0.0), _FARTHEST)
+        return max(offset / _NEAR_OFFSET, 1.0) ** 2
 
     @property
     def has_optima(self) -> bool:
@@ -282,6 +304,11 @@ class Problem:
 
     def flaws(self, point: Point) -> list[str]:
         """What the data leave undetermined, in factors that have no hidden variable."""
+        if far := [name for name, offset in self._offsets.items() if offset > _FARTHEST]:
+            return [
+                f"The columns {far[:6]} lie so far from zero that, beside hidden real values, the "
+                "fit may have stopped short of a maximum. Subtract their means."
+            ]
         if self.has_potentials or not isinstance(self.source, InMemory):
             return []
         data = self.source.partition.data

@@ -1,7 +1,6 @@
 """`pgm.em`: its arguments, and what it says of the result."""
 
 import os
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
@@ -13,7 +12,7 @@ from numpy.typing import ArrayLike
 from pgm.arguments import count_of, generator, number_below
 from pgm.arrays import Seed
 from pgm.data.encoded import Data
-from pgm.errors import ConvergenceWarning, DataError, ModelError, PgmWarning
+from pgm.errors import ConvergenceWarning, DataError, ModelError, warn
 from pgm.graph.closed_form import Collapse
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
@@ -116,7 +115,7 @@ def em(
         fit = replace(fit, log_likelihood=problem.log_likelihood(fit.model))
     if flaws := search.flaws.get(fit.restart):
         others = f" {len(flaws) - 1} more parameter sets have such faults." * (len(flaws) > 1)
-        warnings.warn(flaws[0] + others, PgmWarning, stacklevel=2)
+        warn(flaws[0] + others)
     _warn(fit, search.collapses.get(fit.restart, []), tol)
     return fit
 
@@ -137,26 +136,22 @@ def _warn(fit: Fit, collapses: list[Collapse], tol: float) -> None:
     floored = [text for text, found in zip(fit.collapsed, collapses, strict=True) if found.floored]
     if floored:
         others = f", as are {len(floored) - 1} more" if len(floored) > 1 else ""
-        warnings.warn(
+        warn(
             f"The variance {floored[0]}{others}: a column is constant or follows from others, or a "
             "component has collapsed onto a few rows. The likelihood depends on that floor. Drop "
-            "the column, use fewer components, or add a prior.",
-            PgmWarning,
-            stacklevel=3,
+            "the column, use fewer components, or add a prior."
         )
     if fit.kind == "exact" and fell(fit.history[:-1], fit.history[1:], fit.rows):
-        warnings.warn(
+        warn(
             "An update lowered the log-likelihood plus log prior, which EM never should. Check "
             "that each family's `update` and `gradient` agree with its `log_prob`.",
             ConvergenceWarning,
-            stacklevel=3,
         )
     if fit.stop_reason == "max_iter" and fit.n_iter and tol > 0 and fit.kind != "estimate":
-        warnings.warn(
+        warn(
             f"EM had not converged after {fit.n_iter} updates; the last gained "
             f"{fit.history[-1] - fit.history[-2]:.3g}. Raise `max_iter` or `tol`.",
             ConvergenceWarning,
-            stacklevel=3,
         )
 
 

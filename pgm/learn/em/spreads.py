@@ -1,16 +1,19 @@
-"""Variance floors for the families that have no closed form.
-
-Such a family names its `spread`: a block with an entry for each of a real child's, and the power
-of it that is a variance.
-"""
+"""Variance floors for the families that have no closed form, and name their `spread`."""
 
 from collections.abc import Mapping
 
 import numpy as np
 
 from pgm.arrays import FloatArray
-from pgm.families.gaussian.m_step import THIN_FLOORS, THIN_ROWS
-from pgm.graph.closed_form import Collapse, Group, Maximizer, by_row, row_count
+from pgm.graph.closed_form import (
+    THIN_FLOORS,
+    THIN_ROWS,
+    Collapse,
+    Group,
+    Maximizer,
+    by_row,
+    row_count,
+)
 from pgm.graph.model import Model
 from pgm.graph.statistics import Statistics
 from pgm.learn.starts.neutral import set_weights
@@ -26,7 +29,7 @@ class Floored(Maximizer):
         self._floors: dict[str, tuple[int, FloatArray]] = {}
         for number in group.factors:
             family = group.graph.factors[number].family
-            name, power = getattr(getattr(family, "family", family), "spread", None) or ("", 1)
+            name, power = getattr(family, "family", family).spread or ("", 1)
             if name not in group.graph.bindings[number]:
                 continue
             children = group.graph.scopes[number][:, -1].tolist()

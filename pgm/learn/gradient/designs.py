@@ -10,8 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from pgm.arrays import Array, FloatArray, IntArray, is_sparse
+from pgm.data.encoded import Data
 from pgm.graph.factors import Factor
 from pgm.graph.family import Params
+from pgm.graph.graph import Graph
 from pgm.graph.model import one_set
 from pgm.graph.statistics import Batch
 from pgm.graph.variables import Discrete
@@ -67,6 +69,19 @@ class Design(NamedTuple):
         """The coordinate of each of the `coefficients`, or -1."""
         places = {name: packing.layout.places(self.factor, name)[self.set] for name in self.names}
         return np.asarray(packing.slots[self.coefficients(places)])
+
+
+def offsets(graph: Graph, factors: Iterable[int], data: Data) -> dict[str, float]:
+    """By column, how many times its range each varying regressor of some factors lies from zero."""
+    regressors = {v for factor in factors for v in graph.scopes[factor][:, :-1].ravel().tolist()}
+    found: dict[str, float] = {}
+    for number in sorted(regressors & data.values.keys()):
+        spec, values = graph.variables[number], data.values[number]
+        if not isinstance(spec, Discrete) and not is_sparse(values):
+            low, high = np.fmin.reduce(values), np.fmax.reduce(values)
+            for at in np.flatnonzero(high > low).tolist():
+                found[spec.column_names[at]] = float(abs(low[at]) / (high[at] - low[at]))
+    return found
 
 
 def has_design(factor: Factor) -> bool:

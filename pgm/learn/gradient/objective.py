@@ -3,7 +3,6 @@
 import copy
 from collections.abc import Container, Iterable, Mapping
 from functools import partial
-from itertools import compress
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -15,9 +14,9 @@ from pgm.display import format_bytes
 from pgm.errors import BudgetError, DataError, ModelError
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
-from pgm.graph.variables import Discrete
 from pgm.learn.counting import ever_observed, hidden_names
 from pgm.learn.gradient.decay import Decay, groups_of, precisions
+from pgm.learn.gradient.designs import offsets
 from pgm.learn.gradient.likelihood import Likelihood, given_numbers, soft_views
 from pgm.learn.gradient.packing import Packing
 from pgm.learn.gradient.targets import (
@@ -253,18 +252,8 @@ class Objective(Target):
 
     def offset_columns(self) -> list[str]:
         """The regressors so far from zero that rounding cannot tell their weights from a bias."""
-        graph, names = self.model.graph, list[str]()
-        regressors = {
-            number
-            for factor in self._factors
-            for number in graph.scopes[factor][:, :-1].ravel().tolist()
-        }
-        for number, values in self._data.views[0].values.items():
-            if number in regressors and not isinstance(spec := graph.variables[number], Discrete):
-                low, high = np.fmin.reduce(values), np.fmax.reduce(values)
-                far = (high > low) & (np.abs(low) > _FAR_RANGES * (high - low))
-                names += compress(spec.column_names, far)
-        return names
+        found = offsets(self.model.graph, self._factors, self._data.views[0])
+        return [name for name, offset in found.items() if offset > _FAR_RANGES]
 
     def log_volume(
         self, vector: ArrayLike, keys: Container[str] | None = None

@@ -1,7 +1,6 @@
 """Gradient optimizers for an `Objective`, with early stopping."""
 
 import contextlib
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -11,6 +10,7 @@ from pgm.arguments import count_of, generator, number_below
 from pgm.arrays import FloatArray, Seed, read_only
 from pgm.display import Summarized, Summary
 from pgm.errors import ConvergenceWarning, DataError, nearest_names
+from pgm.errors import warn as warn_user
 from pgm.graph.model import Model
 from pgm.learn.bayes.laplace import Spectrum
 from pgm.learn.fit import hidden_rows
@@ -177,11 +177,10 @@ def optimize(
     if warn and tol > 0 and max_iter:
         _warn_of(reason, method, max_iter)
     if reason == "converged" and warn and (names := _unresolved(objective, record.best)):
-        warnings.warn(
+        warn_user(
             f"The columns {names[:6]} lie so far from zero that {method} cannot tell their weights "
             "from a bias, and may have stopped short of the maximum. Centre them.",
             ConvergenceWarning,
-            stacklevel=2,
         )
     histories = (read_only(np.array(values)) for values in (record.history, record.held_out))
     likelihood = objective.log_likelihood(model)
@@ -193,11 +192,11 @@ def _solved(objective: Objective, max_iter: int, tol: float, warn: bool) -> Opti
     point = objective.packing.pack(model)
     history = likelihood - objective.precisions * point @ point / 2 - shortfalls
     if warn and tol > 0 and max_iter:
-        _warn_of(reason, "irls", max_iter, stacklevel=4)
+        _warn_of(reason, "irls", max_iter)
     return Optimum(model, likelihood, read_only(history), read_only(np.empty(0)), reason)
 
 
-def _warn_of(reason: str, method: str, max_iter: int, stacklevel: int = 3) -> None:
+def _warn_of(reason: str, method: str, max_iter: int) -> None:
     messages = {
         "max_iter": f"{method} had not converged after {max_iter} steps. Raise `max_iter`, add "
         "weight decay, or scale the inputs.",
@@ -205,7 +204,7 @@ def _warn_of(reason: str, method: str, max_iter: int, stacklevel: int = 3) -> No
         "maximum and some weights are arbitrarily large. Add weight decay.",
     }
     if reason in messages:
-        warnings.warn(messages[reason], ConvergenceWarning, stacklevel=stacklevel)
+        warn_user(messages[reason], ConvergenceWarning)
 
 
 def _search(objective: Objective, method: str, max_iter: int, tol: float, record: _Record) -> Stop:

@@ -2,7 +2,6 @@
 
 import re
 import unicodedata
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -16,7 +15,7 @@ from pgm.data.columns import column_named, name_of, named_columns
 from pgm.data.encoded import GAP, Data
 from pgm.data.sequences import read_lengths, read_weights
 from pgm.data.variables import Kinds
-from pgm.errors import DataError, PgmWarning
+from pgm.errors import DataError, warn
 from pgm.graph.variables import Discrete, Variable
 from pgm.learn.structure.scoring import Sample
 
@@ -141,15 +140,13 @@ def read_table(
         raise DataError(f"No column is left to learn from. {'; '.join(left[:10])}. {remedy}")
     if left:
         more = f"; and so are {len(left) - 10} more" * (len(left) > 10)
-        warnings.warn(f"{'; '.join(left[:10])}{more}. {remedy}", PgmWarning, stacklevel=3)
+        warn(f"{'; '.join(left[:10])}{more}. {remedy}")
     variables = tuple(column.variable for column in kept if column.variable)
     for variable in (v for v in variables if v.name not in kinds.discrete):
         if isinstance(variable, Discrete) and (doubt := _doubt(variable.states)):
-            warnings.warn(
+            warn(
                 f"Column {variable.name!r} has {doubt} If it is right as it is, list it in "
-                "`discrete`.",
-                PgmWarning,
-                stacklevel=3,
+                "`discrete`."
             )
     table = Table(variables, shell, {name: c.description for name, c in found.items()}, lags)
     data = _encoded(table.sizes, [column.cells for column in kept])

@@ -1,6 +1,5 @@
 """The effect of an intervention, from a causal graph and observed cases."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from numbers import Integral, Real
 from typing import Any
@@ -15,7 +14,7 @@ from pgm.data.encoded import Data
 from pgm.data.names import check_unused
 from pgm.data.sequences import read_weights
 from pgm.display import Summarized, Summary
-from pgm.errors import DataError, PgmWarning, UnknownNameError, UnsupportedError, nearest_names
+from pgm.errors import DataError, UnknownNameError, UnsupportedError, nearest_names, warn
 from pgm.graph.graph import Graph
 from pgm.graph.variables import Discrete
 from pgm.infer.exact.workspace import Workspace
@@ -212,11 +211,9 @@ def _cases(nodes: Mapping[int, Any], columns: Mapping[str, Any], weights: FloatA
         raise DataError(f"No row with a weight above 0 has all of {names}. Give some that do.")
     if not whole.all():
         names = ", ".join(repr(variables[v].name) for v, own in codes.items() if own.min() < 0)
-        warnings.warn(
+        warn(
             f"{(~whole).sum():,} of {len(whole):,} rows are left out for gaps in {names}. That "
-            "biases the effect unless the gaps fell at random.",
-            PgmWarning,
-            stacklevel=4,
+            "biases the effect unless the gaps fell at random."
         )
     kept = whole & (weights > 0)
     return Cases(variables, {v: own[kept] for v, own in codes.items()}, weights[kept], Workspace())

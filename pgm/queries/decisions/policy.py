@@ -1,6 +1,5 @@
 """The best policy of an influence diagram, and what follows from it."""
 
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import product
@@ -10,7 +9,14 @@ import numpy as np
 
 from pgm.data.encoding import by_name
 from pgm.display import Summarized, Summary
-from pgm.errors import BudgetError, ConvergenceWarning, DataError, UnknownNameError, nearest_names
+from pgm.errors import (
+    BudgetError,
+    ConvergenceWarning,
+    DataError,
+    UnknownNameError,
+    nearest_names,
+    warn,
+)
 from pgm.families.table import Table as TableFamily
 from pgm.graph.decisions import Decision, Utility
 from pgm.graph.factors import conditional
@@ -225,11 +231,10 @@ def solved(optimizer: Optimizer, diagram: Diagram) -> Solution:
             f"{remedy}, or raise `max_memory`."
         ) from None
     if found.bound > found.value:
-        warnings.warn(
+        warn(
             f"The search ran out of time. The best policy found has expected utility "
             f"{found.value:.8g}, and none has more than {found.bound:.8g}. Raise `max_time`.",
             ConvergenceWarning,
-            stacklevel=3,
         )
     return found
 

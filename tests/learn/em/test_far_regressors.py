@@ -99,3 +99,38 @@ def test_the_sampler_moves_along_the_valley(unit, origin):
     frame = {"x": x * unit + origin, "y": y}
     draws = pgm.sample_parameters(graph, frame, draws=250, burn_in=100, chains=2, rng=0)
     assert draws["y.weights"].std() * unit == pytest.approx(spread, rel=0.2)
+
+
+def drifting_level():
+    """A random walk from a diffuse start, which takes up the origin of the regressor."""
+    level, y, u = pgm.Real("level"), pgm.Real("y"), pgm.Input("u")
+    none = pgm.Parameter(zeros=True)
+    walk = pgm.LinearGaussian(none, pgm.Parameter(1.0, frozen=True), 1.0)
+    seen = pgm.LinearGaussian(none, pgm.Parameter([1.0, 0.0], frozen=[True, False]), 1.0)
+    factors = [
+        pgm.conditional(level, walk, inputs=[level.prev]),
+        pgm.conditional(y, seen, inputs=[level, u]),
+    ]
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=60)
+    series = rng.normal(size=60).cumsum() + x + rng.normal(size=60)
+    return pgm.Graph(factors, initial=[pgm.diffuse(level)]), series, x
+
+
+@pytest.mark.parametrize("origin", [0, 2000, 5e4])
+def test_a_hidden_real_that_takes_up_a_regressors_origin(origin):
+    graph, y, u = drifting_level()
+    fitted = pgm.em(graph, {"y": y, "u": u + origin}).model.parameters
+    # Generalized least squares on the differences, at the fitted variances.
+    difference = np.diff(np.eye(60), axis=0)
+    spread = fitted["level.covariance"] * np.eye(59)
+    spread += fitted["y.covariance"] * difference @ difference.T
+    weights = np.linalg.solve(spread, np.diff(u))
+    expected = weights @ np.diff(y) / (weights @ np.diff(u))
+    assert fitted["y.weights"][0, 1] == pytest.approx(expected, abs=1e-3)
+
+
+def test_an_origin_that_rounding_hides_is_named():
+    graph, y, u = drifting_level()
+    with pytest.warns(pgm.PgmWarning, match=r"\['u'\] lie so far .* Subtract"):
+        pgm.em(graph, {"y": y, "u": u + 1e9})

@@ -192,3 +192,9 @@ def test_a_direction_with_no_spread_leaves_the_bandwidth(kind):
     assert fitted.bandwidth_ == pytest.approx(KernelDensity().fit(X).bandwidth_)
     expected = neighbors.KernelDensity(bandwidth=fitted.bandwidth_).fit(wide).score_samples(wide)
     assert fitted.score_samples(pd.DataFrame(wide).add_prefix("c")) == pytest.approx(expected)
+
+
+def test_a_warning_of_the_engine_names_the_users_line():
+    with pytest.warns(pgm.PgmWarning, match="floor") as caught:
+        GaussianMixture().fit(X[:, [0, 0]])
+    assert {each.filename for each in caught} == {__file__}

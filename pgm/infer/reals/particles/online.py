@@ -1,13 +1,12 @@
 """Particle filtering one step at a time."""
 
 import copy
-import warnings
 
 import numpy as np
 
 from pgm.data.encoding import Evidence as Findings
 from pgm.data.encoding import encode_evidence
-from pgm.errors import ConvergenceWarning, UnsupportedError
+from pgm.errors import ConvergenceWarning, UnsupportedError, warn
 from pgm.graph.model import Model
 from pgm.infer.posterior import Posterior
 from pgm.infer.reals.answers import answer
@@ -55,7 +54,7 @@ class OnlineParticles:
         )
         self.steps, self.log_evidence = self.steps + 1, self.log_evidence + found.log_density
         if doubt := degeneracy(found, propagator.count, self.steps - 1):
-            warnings.warn(doubt, ConvergenceWarning, stacklevel=2)
+            warn(doubt, ConvergenceWarning)
         is_exact = found.is_exact and not beliefs.is_drawn
         method = f"particle filter with {propagator.count:,} particles" * (not is_exact)
         total = Evidence(
