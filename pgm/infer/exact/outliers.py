@@ -40,9 +40,15 @@ def subtract_tops(tables: FloatArray, ends: IntArray) -> FloatArray:
     return np.asarray(tops.sum(axis=0))
 
 
-def has_far_entries(tables: FloatArray) -> bool:
-    """True also for an impossible one."""
-    return add_up(tables.ravel()) < -FAR_LOG and bool(tables.min() < -FAR_LOG)
+def may_be_far(tables: FloatArray, ends: IntArray) -> bool:
+    """False if no top is far, as the first entry of each table shows."""
+    firsts = tables[0] if len(ends) == 2 else tables[ends[:-1]].ravel()
+    return add_up(firsts) < -FAR_LOG and bool(firsts.min() < -FAR_LOG)
+
+
+def unless_cancelled(totals: FloatArray, sizes: FloatArray) -> FloatArray:
+    """Sums, or NaN where summands of these total `sizes` have left under three sure digits."""
+    return np.where(sizes > 1e11 * np.maximum(np.abs(totals), 1), np.nan, totals)
 
 
 def break_ties(

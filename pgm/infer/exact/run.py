@@ -13,7 +13,7 @@ from pgm.data.encoded import Data
 from pgm.errors import ImpossibleEvidenceError
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
-from pgm.infer.exact.outliers import break_ties, has_far_entries, subtract_tops
+from pgm.infer.exact.outliers import break_ties, may_be_far, subtract_tops, unless_cancelled
 from pgm.infer.exact.solver import Solver
 from pgm.infer.exact.workspace import Workspace
 from pgm.infer.terms import BoundTerm, Term, less_tops, log_ratios, on_tape
@@ -266,7 +266,7 @@ class Run:
                 call(tables.__setitem__, ..., logs)
             if not self.step.is_empty:
                 self.tape.spoil()
-                if has_far_entries(tables):
+                if may_be_far(tables, operands.ends):
                     shifts += self._level(chunk, tables)
         outputs = np.empty((states, count)), np.empty(count)
         inputs = Inputs(sizes, tables, codes, gates, steps, last, weights, *outputs)
@@ -307,15 +307,16 @@ class Run:
         entries = np.arange(len(logs))
 
         def ratios(rows: IntArray, tops: IntArray) -> FloatArray:
-            total, rows = np.zeros(tops.shape), rows + first
+            (total, sizes), rows = np.zeros((2, *tops.shape)), rows + first
             for term, place in zip(chunk.terms, chunk.operands.places, strict=True):
                 bound, own = term.bind(self.model), entries[place]
                 # A table's entries are neighbours in its term, as they are here.
                 within = tops[own] - own[:, None] + entries[: len(own), None]
-                total[own] += log_ratios(bound, rows, within)
+                total[own] += (part := log_ratios(bound, rows, within))
+                sizes[own] += np.abs(part)
                 if self.want is Want.BEST and np.ndim(peaks := bound.log_peaks()):
                     total[own] += less_tops(np.take(peaks, rows, axis=1), within)
-            return total
+            return unless_cancelled(total, sizes)
 
         return break_ties(logs, chunk.operands.ends, depths, ratios, chunk.rows.start + first)
 

@@ -179,6 +179,28 @@ def test_outliers_that_cancel_each_other_are_refused():
     engine = two_columns(np.zeros((3, 2)), [[1, 2], [2, 1], [1, 1]])
     with pytest.raises(pgm.UnsupportedError, match=r"outliers in row 1 .* make it a gap"):
         engine.query_cases({"v": [[0, 0], [1e9, 1e9]]})
+    # With a gap, the two variables are separate terms.
+    factors = [gaussian("y", [2, 0, 0]), gaussian("x", [0, 2, 0])]
+    engine = pgm.JunctionTree(
+        pgm.Model(pgm.Graph([pgm.conditional(Z, pgm.Table(PRIOR)), *factors]))
+    )
+    with pytest.raises(pgm.UnsupportedError, match="outliers in row 1"):
+        engine.query_cases({"y": [np.nan, 1e13], "x": [0, 1e13]})
+
+
+def test_a_filter_keeps_down_the_state_that_a_second_outlier_rules_out():
+    means = [[0, 1], [2, 0], [0, 1], [0, 0]]
+    z, variances = pgm.Discrete("z", 4), np.array([[1, 1]] * 3 + [[1, 2]])
+    family = pgm.LinearGaussian(means, None, np.eye(2) * variances[..., None])
+    transitions = [[0, 1, 0, 0], [0.7, 0, 0.3, 0], [0, 0, 1, 0], [0, 0, 0, 1]]
+    factors = [
+        pgm.conditional(z, pgm.Table(transitions), switch=[z.prev]),
+        pgm.conditional(pgm.Real("v", 2), family, switch=[z]),
+    ]
+    graph = pgm.Graph(factors, initial=[pgm.conditional(z, pgm.Table([0.4, 0.6, 0, 0]))])
+    frame = {"v": [[-1e7, 0], [0, 1e37], [np.nan] * 2]}
+    found = np.asarray(pgm.JunctionTree(pgm.Model(graph)).filter_sequence(frame)["z"])
+    np.testing.assert_allclose(found[1:], [[0.7, 0, 0.3, 0], [0, 0.7, 0.3, 0]], atol=1e-12)
 
 
 @pytest.mark.parametrize("name", ["Gibbs", "MeanField", "LoopyPropagation", "ParticleFilter"])

@@ -6,12 +6,11 @@ from collections.abc import Callable
 import numpy as np
 
 from pgm.arrays import FloatArray, IntArray
+from pgm.infer.exact.outliers import unless_cancelled
 
 #: A bound on the relative rounding of an innovation, and the share of a row's largest cell above
 #: which a cell may be to blame for it.
 _ROUNDING, _LARGE = 1e-14, 1e-8
-#: The most that such a bound may be of a ratio.
-_TOLERANCE = 1e-3
 
 #: For (columns, rows) values and a branch: the log density at zero innovations, and the
 #: innovations' (equations,) spreads and (equations, rows) values.
@@ -50,6 +49,5 @@ def branch_ratios(
             )
             gaps = np.where(np.abs(rough - gaps) <= _ROUNDING * np.abs(sums), gaps, rough)
         ratio = constant - constants - (gaps * sums).sum(axis=0)
-        error = _ROUNDING * np.abs(gaps * sums).sum(axis=0)
-        ratios[branch] = np.where(error > _TOLERANCE * np.maximum(np.abs(ratio), 1), np.nan, ratio)
+        ratios[branch] = unless_cancelled(ratio, np.abs(gaps * sums).sum(axis=0))
     return ratios

@@ -33,8 +33,8 @@ class PrunedFilter(Recursion):
                 doubt, part = -ROUNDING * part.inputs.totals[0], solved.take(rows)
                 self._prune(part, message, first)
                 self._logs.forward(part, message)
-                # A later row may yet need what was pruned.
-                after = np.where(after > message + doubt, after, message)
+                # A later row may yet need what was pruned, which only rounding can lift to the top.
+                after = np.where(after > message + doubt, after.clip(max=-doubt), message)
             self._logs.backward(part, np.zeros(len(message)))
             solved.put(rows, part)
             message[:], first, count = after, first + len(rows), _WINDOW
