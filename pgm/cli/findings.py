@@ -112,6 +112,8 @@ def parse_finding(model: "pgm.Model", text: str) -> tuple[str, Any]:
 
 
 def _value(variable: "pgm.Variable", text: str) -> Any:
+    from pgm.containers.cells import spelled_number
+
     numbers = _numbers(text)
     if isinstance(variable, pgm.Discrete):
         if text in variable.states:
@@ -122,12 +124,11 @@ def _value(variable: "pgm.Variable", text: str) -> Any:
         if text.strip() not in variable.states and len(numbers) > 1:
             return numbers
         # The data may spell the state 6 as 6.0.
-        is_number = (
-            numbers
-            and variable.find(text.strip()) is None
-            and variable.find(numbers[0]) is not None
-        )
-        return variable.states[variable.index(numbers[0] if is_number else text.strip())]
+        if numbers and variable.find(text.strip()) is None:
+            found = variable.find(spelled_number(text.strip().strip("[]")))
+            if found is not None:
+                return variable.states[found]
+        return variable.states[variable.index(text.strip())]
     if len(numbers) != variable.width or not all(map(math.isfinite, numbers)):
         needed = "a finite number" if variable.width == 1 else f"{variable.width} finite numbers"
         raise pgm.DataError(

@@ -49,6 +49,14 @@ def whole(cell: Any) -> Any:
     return int(cell) if isinstance(cell, float) and cell.is_integer() else cell
 
 
+def spelled_number(text: str) -> int | float:
+    """An int if it is written as one, since a float would round a long identifier."""
+    try:
+        return int(text)
+    except ValueError:
+        return float(text)
+
+
 def objects(cells: Iterable[Any]) -> Array:
     """One axis of cells, even if they are lists."""
     return np.fromiter(cells, dtype=object)
@@ -117,6 +125,9 @@ def _from_pandas(column: Any) -> Array:
     gaps = np.asarray(column.isna())
     if column.dtype.kind in "fiub" and not gaps.any():
         return np.asarray(column.to_numpy())
+    if column.dtype.kind == "f" and hasattr(column.dtype, "numpy_dtype"):
+        # In its own precision, by which `plain` tells what decimal was meant.
+        return np.asarray(column.to_numpy(column.dtype.numpy_dtype, na_value=np.nan))
     return np.where(gaps, np.array(None), objects(column.tolist()))
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from pgm.arguments import count_of
 from pgm.arrays import Array, FloatArray
-from pgm.containers.cells import factorize, floats, is_gap, refuse_times
+from pgm.containers.cells import as_array, factorize, floats, is_gap, refuse_times
 from pgm.data.columns import categories, declared_categories, state_codes
 from pgm.data.encoded import GAP
 from pgm.errors import DataError, DataTypeError
@@ -98,6 +98,10 @@ class Kinds:
         bins = self.bins.get(name) if isinstance(self.bins, Mapping) else self.bins
         if bins is None:
             return Column("real", Real(name), values)
+        if as_array(column, name).dtype in (np.float32, np.float16):
+            # As a query will read them: 0.7, and not 0.69999999, which is below an edge at 0.7.
+            distinct, inverse = factorize(column, name)
+            values = np.array(distinct)[inverse]
         if np.ndim(bins):
             edges = floats(f"bins[{name!r}]", bins)
             edges = edges[~np.isinf(edges)]

@@ -12,7 +12,7 @@ from typing import Any, Self
 import numpy as np
 
 from pgm.arrays import IntArray
-from pgm.containers.cells import as_array, is_gap, plain, whole
+from pgm.containers.cells import as_array, is_gap, plain, spelled_number, whole
 from pgm.errors import ModelError, UnknownNameError, nearest_names
 from pgm.graph.intervals import Interval, find_interval, parse_intervals
 from pgm.graph.limits import MAX_LAG, MAX_STATES, MAX_VARIABLES, too_large
@@ -167,7 +167,7 @@ class Discrete(Variable):
         if {state.lower() for state in self.states} <= {"true", "false"}:
             return tuple(state.lower() == "true" for state in self.states)
         with suppress(ValueError):
-            numbers = tuple(whole(float(state)) for state in self.states)
+            numbers = tuple(whole(spelled_number(state)) for state in self.states)
             if all(self.find(number) == at for at, number in enumerate(numbers)):
                 return numbers
         return self.states
@@ -185,8 +185,15 @@ class Discrete(Variable):
             if self.intervals and str(state) not in self._positions:
                 return find_interval(self.intervals, state)
             if isinstance(state, Number):
-                return self._by_value.get((isinstance(state, bool), state))
+                return self._of_number(state)
             return self._positions.get(str(state))
+        return position
+
+    def _of_number(self, number: object) -> int | None:
+        position = self._by_value.get((isinstance(number, bool), number))
+        if type(number) is int and position is not None:
+            # Long identifiers that differ may round to one float.
+            return position if spelled_number(self.states[position]) == number else None
         return position
 
     def index(self, state: object) -> int:

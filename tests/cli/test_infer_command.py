@@ -190,3 +190,9 @@ def test_the_anytime_engine_adds_bounds(task):
         found["lower_bound"] == found[key] == found["upper_bound"] == pytest.approx(expected[key])
     )
     assert found.get("assignment") == expected.get("assignment")
+
+
+def test_a_long_identifier_is_not_taken_for_its_neighbour():
+    table = pgm.conditional(pgm.Discrete("a", [6, 2**60]), pgm.Table([0.5, 0.5]))
+    pgm.write(pgm.Model(pgm.Graph([table])), "ids.pgm")
+    assert "no state" in refusal("infer", "ids.pgm", "-e", f"a={2**60 + 1}")

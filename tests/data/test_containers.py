@@ -295,3 +295,30 @@ pgm.encode(graph, {"a": np.array([0, 1]), "y": [1.0, None], "id": [1, 1]}, lengt
 assert not {"pandas", "polars", "pyarrow", "narwhals"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def filled(states, frame):
+    """With the last of three states in each gap."""
+    graph = Graph([conditional(Discrete("a", states), Table([0.1, 0.1, 0.8]))])
+    return pgm.JunctionTree(Model(graph)).impute(frame)
+
+
+def test_long_identifiers_are_not_rounded():
+    ids = [5, 2**60 + 1, 2**61 + 1]
+    assert filled(ids, pl.DataFrame({"a": [5, None]}))["a"].to_list() == [5, ids[2]]
+    assert Discrete("a", ids).find(2**60) is None
+    assert Discrete("a", ids).find(2.0**60) == 1
+
+
+@pytest.mark.parametrize("dtype", ["float32", "Float32", "float[pyarrow]"])
+@pytest.mark.parametrize("bins", [2, [0.7]])
+def test_single_precision_falls_in_one_bin_when_learned_and_when_asked(dtype, bins):
+    x = pd.Series([0.62, 0.7, 0.74, 0.9] * 20 + [None], dtype=dtype)
+    frame = pd.DataFrame({"x": x, "y": ["low", "low", "high", "high"] * 20 + [None]})
+    fit, double = (
+        pgm.learn_network(own, bins={"x": bins})
+        for own in (frame, frame.assign(x=[0.62, 0.7, 0.74, 0.9] * 20 + [None]))
+    )
+    assert fit.model.variables["x"] == double.model.variables["x"]
+    total = pgm.JunctionTree(fit.model).log_likelihoods(frame).sum()
+    assert total == approx(fit.log_likelihood) == approx(double.log_likelihood)

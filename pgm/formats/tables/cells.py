@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pgm.arrays import BoolArray, FloatArray, non_counts
+from pgm.containers.cells import as_array, plain
 from pgm.data.columns import is_gap
 from pgm.data.encoded import GAP
 from pgm.errors import DataError, warn
@@ -80,7 +81,7 @@ def guessed_types(chunk: Chunk, numbers: Numbers, missing: Sequence[str]) -> Any
         columns[name] = pc.if_else(given, pc.utf8_trim_whitespace(column), None)
         words = given & ~numbers.could_be_numbers(cells)
         # As numbers, 007 would lose its zeros, and a long serial number its last digits.
-        if pc.any(pc.match_substring_regex(cells, r"^(0\d+|\d{16,})$")).as_py():
+        if pc.any(pc.match_substring_regex(cells, r"^(0\d+|[+-]?\d{16,})$")).as_py():
             continue
         if not words.any():
             numeric[name] = cells
@@ -118,12 +119,17 @@ def without_missing(table: Any, missing: Sequence[str]) -> Any:
             gaps = [cell for cell in text.unique().drop_null().to_pylist() if folded(cell) in words]
             marked = pc.is_in(text, pa.array(gaps, pa.string()))
         elif pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
-            values = column.cast(pa.float64(), safe=False)
-            marked = pc.is_in(values, pa.array(numbers, pa.float64()))
+            values = _as_floats(column)
+            marked = pc.is_in(values, pa.array(numbers, values.type))
         else:
             continue
         columns[at] = pc.if_else(marked, None, column)
     return pa.table(columns, schema=table.schema)
+
+
+def _as_floats(column: Any) -> Any:
+    """Widened, a single-precision 0.7 would no longer equal a state, edge or gap of 0.7."""
+    return column if column.type == pa.float32() else column.cast(pa.float64(), safe=False)
 
 
 def _cell(chunk: Chunk, name: str, marked: BoolArray) -> str:
@@ -137,7 +143,7 @@ def _state_column(chunk: Chunk, name: str, states: States) -> Any:
     if pa.types.is_nested(column.type):
         raise DataError(f"{chunk.file.name}, column {name!r}: give one state in each cell.")
     encoded = column if pa.types.is_dictionary(column.type) else column.dictionary_encode()
-    distinct = encoded.dictionary.to_pylist()
+    distinct = list(map(plain, as_array(encoded.dictionary)))
     inverse = encoded.indices.cast(pa.int64()).fill_null(len(distinct)).to_numpy()
     codes = np.full(len(distinct) + 1, GAP, dtype=np.int32)
     for position, value in enumerate(distinct):
@@ -178,7 +184,7 @@ def _parsed(
 def _stored_numbers(chunk: Chunk, name: str) -> FloatArray:
     column = chunk.table[name]
     try:
-        return np.asarray(column.cast(pa.float64(), safe=False), dtype=np.float64)
+        return np.asarray(_as_floats(column))
     except pa.ArrowException:
         raise DataError(
             f"{chunk.file.name}, column {name!r}: it holds {column.type}. Convert it to numbers."

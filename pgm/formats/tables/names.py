@@ -5,6 +5,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
+from pgm.containers.cells import spelled_number
 from pgm.data.names import warn_of_slips
 from pgm.errors import DataError, UnknownNameError, nearest_names
 from pgm.graph.variables import Discrete, Variable, Vector
@@ -40,11 +41,11 @@ def is_number(text: str) -> bool:
 def gap_numbers(missing: Iterable[str]) -> list[float]:
     """The words for a gap that are numbers, since a column of decimals has -999 as -999.0."""
     words = map(folded, missing)
-    return [_value(word) for word in words if is_number(word) and not _GROUPED.fullmatch(word)]
+    return [float(w.replace(",", ".")) for w in words if is_number(w) and not _GROUPED.fullmatch(w)]
 
 
 def _value(number: str) -> float:
-    return float(number.replace(",", "."))
+    return spelled_number(number.replace(",", "."))
 
 
 class Spellings:

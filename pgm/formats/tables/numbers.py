@@ -45,7 +45,9 @@ class Numbers:
 
     def with_gaps(self, values: FloatArray) -> FloatArray:
         """NaN in place of each number that stands for a gap."""
-        return np.where(np.isin(values, self._gap_numbers), np.nan, values)
+        with np.errstate(over="ignore"):
+            gaps = np.array(self._gap_numbers, values.dtype)
+        return np.where(np.isin(values, gaps), np.nan, values)
 
     def cleaned(self, column: Any) -> Any:
         """The cells in one spelling, with null for a gap."""

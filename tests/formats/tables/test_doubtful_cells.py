@@ -5,9 +5,11 @@ import difflib
 import io
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from pyarrow import parquet
 
 import pgm
 from pgm.formats import stream_data
@@ -226,3 +228,22 @@ def test_na_among_two_letter_codes_is_not_silently_a_gap():
     with pytest.warns(pgm.PgmWarning, match="line 3, column 'region': 'NA' is read as a gap"):
         pgm.read_data(io.BytesIO(text))
     assert pgm.read_data(io.BytesIO(text), missing=["NA"])["region"].null_count == 1
+
+
+def test_long_identifiers_keep_every_digit():
+    known = pgm.Discrete("a", [2**60 + 1, 2**60 + 2, -(2**61)])
+    assert read(f"a\n+{2**60 + 2}\n", [known]) == {"a": [str(2**60 + 2)]}
+    with pytest.raises(pgm.UnknownNameError, match="line 2"):
+        read(f"a\n{-(2**61) - 1}\n", [known])
+    ids = [str(-(2**60) - 1), str(-(2**60) - 2)]
+    assert read("\n".join(["a", *ids]), None) == {"a": ids}
+
+
+def test_single_precision_in_parquet_finds_states_edges_and_gaps(tmp_path):
+    variables = [pgm.Discrete("a", [0.1, 0.7]), pgm.Discrete("b", ["[0, 0.7)", "[0.7, 1)"]), X]
+    cells = pa.array([0.7, 0.1, -99.9], pa.float32())
+    parquet.write_table(pa.table(dict.fromkeys("abx", cells)), path := tmp_path / "a.parquet")
+    table = pgm.read_data(path, variables, missing=[-99.9])
+    data = pgm.encode(pgm.Graph([], variables=variables), table)
+    assert data.codes[:2].tolist() == [[1, 0, -1]] * 2 and np.isnan(data.values[2][2])
+    assert pgm.read_data(path, missing=[-99.9])["x"].null_count == 1
