@@ -12,7 +12,7 @@ from pgm.graph.factors import Factor, Member, Start, conditional
 from pgm.graph.family import Family, Params, Signature
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
-from pgm.graph.parameters import Shape
+from pgm.graph.parameters import Parameter, Shape
 from pgm.graph.rewriting import keyed
 from pgm.graph.variables import Input, Plate, Real, Selection
 from pgm.infer.reals.cells import Cells, Lines, flattened, log_densities, on_whole_line
@@ -157,9 +157,10 @@ class Surrogate:
                     )
                     for role in ("vague mean", "vague variance")
                 )
-                repeated.append(
-                    conditional(child, _Gaussian(mean=mean, variance=variance), shared=True)
-                )
+                # The default key would be that of the weights of the child's own factor.
+                none = Parameter(key=f"vague weights of {kind.name}")
+                family = _Gaussian(mean=mean, weights=none, variance=variance)
+                repeated.append(conditional(child, family, shared=True))
                 added += [mean, variance]
                 self._vague_entries.append(cells.entries(own + start))
         for site in sites:

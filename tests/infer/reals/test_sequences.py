@@ -262,3 +262,17 @@ def test_data_with_no_gap_and_with_nothing_else(kind):
     post = engine.query_sequence({"y": [np.nan] * 3})
     assert post.log_evidence == pytest.approx(0, abs=1e-4)
     np.testing.assert_allclose(post["x"].variance, 0.2 / 0.19, rtol=0.4)
+
+
+def test_the_gaussian_approximation_takes_a_hidden_chain_of_another_family():
+    view = given(Y, pgm.LinearGaussian(0.0, 1.0, 0.5), X)
+    first = given(X, pgm.LinearGaussian(0.0, None, 1.0))
+    normal, nearly = (
+        slice_of([given(X, drift, X.prev), view], first)
+        for drift in (pgm.LinearGaussian(0.2, 0.8, 1.0), pgm.StudentT(0.2, 0.8, scale=1.0, df=1e7))
+    )
+    data = observed(normal, 5, [2])
+    exact = pgm.JunctionTree(normal).query_sequence(data)
+    post = pgm.GaussianApproximation(nearly, rng=0).query_sequence(data)
+    assert post.log_evidence == pytest.approx(exact.log_evidence, abs=0.02)
+    np.testing.assert_allclose(post["x"].mean, exact["x"].mean, atol=0.05)
