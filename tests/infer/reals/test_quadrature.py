@@ -199,3 +199,13 @@ def test_an_impossible_row_is_named():
     assert pgm.Quadrature(model).log_likelihoods({"n": [1, 4]})[1] == -np.inf
     with pytest.raises(pgm.ImpossibleEvidenceError, match="row 1"):
         pgm.Quadrature(model).query_cases({"n": [1, 4]})
+
+
+def test_a_variable_of_one_state_is_certain():
+    only = pgm.Discrete("only", 1)
+    factors = [
+        pgm.conditional(only, pgm.Table([1.0])),
+        pgm.conditional(pgm.Real("x"), pgm.LinearGaussian(0.0, None, 1.0)),
+    ]
+    post = pgm.Quadrature(pgm.Model(pgm.Graph(factors))).query_cases({"only": [None, "0"]})
+    np.testing.assert_array_equal(post["only"], [[1], [1]])

@@ -69,6 +69,8 @@ class NodeBeliefs:
                 chances = applies * np.exp(log_densities(factor, sets, split, len(applies)))
                 own = chances.reshape(-1, term.states)[self._numbers(term)]
                 table[offsets[variables] + state, rows] += (own * shares).sum(axis=1)
+        # A variable of one state may have been left out of the pass.
+        table[offsets[:-1][cells.sizes == 1]] = 1.0
         return table
 
     def moments(self, entries: IntArray) -> RealMarginal:
