@@ -100,15 +100,17 @@ def row_labels(value: Any) -> Any:
     return None
 
 
-def in_row_order(column: Any, labels: Sequence[Any] | None) -> Any:
+def in_row_order(column: Any, labels: Sequence[Any] | None, even_plain: bool = False) -> Any:
     """A pandas column whose index holds these labels in another order, put in theirs.
 
-    Any other column, and one with a plain index, goes by position.
+    Any other column goes by position. So does one whose index is plain and has no name, unless
+    `even_plain`.
     """
     index = None if labels is None or isinstance(column, dict) else row_labels(column)
     if index is None or labels is None or len(index) != len(labels) or index is labels:
         return column
-    if is_plain(index) or not index.is_unique or index.nlevels != getattr(labels, "nlevels", 1):
+    only_counts = not even_plain and index.name is None and is_plain(index)
+    if only_counts or not index.is_unique or index.nlevels != getattr(labels, "nlevels", 1):
         return column
     order = index.get_indexer(labels)
     in_place = np.arange(len(order))

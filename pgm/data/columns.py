@@ -63,7 +63,8 @@ def named_columns(frame: Any) -> tuple[dict[str, Any], int]:
         return columns, len(frame)
     rows = row_count(columns)
     if (index := row_labels(columns)) is not None:
-        columns = {name: in_row_order(column, index) for name, column in columns.items()}
+        # As in a frame made of them, so that the order of the keys cannot change the pairs.
+        columns = {name: in_row_order(own, index, even_plain=True) for name, own in columns.items()}
     return columns, rows
 
 

@@ -90,6 +90,10 @@ def read_weights(weights: Any, columns: Mapping[str, Any], data: Data, labels: A
                 "one weight."
             )
     else:
+        index = row_labels(weights)
+        if labels is None and index is not None and index.name in columns:
+            # Weights by group come sorted by label, and not as the rows are.
+            labels = as_array(columns[index.name], index.name)[data.bounds[:-1]]
         given = numbers("weights", in_row_order(weights, labels)).ravel()
     cases = len(data.bounds) - 1
     if len(given) != cases:

@@ -1,13 +1,15 @@
 """Puts states and numbers back into a user's columns, in the types that those have."""
 
+import math
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from pgm.arrays import Array, IntArray
-from pgm.containers.cells import as_array, factorize, is_a, is_gap, objects
+from pgm.containers.cells import as_array, factorize, is_a, is_gap, objects, spelled_number, whole
 from pgm.containers.frames import columns_of
 from pgm.data.columns import declared_categories, name_of
 from pgm.graph.variables import Discrete
@@ -28,12 +30,35 @@ def state_cells(variable: Discrete, column: Any) -> Array:
     elif variable.intervals:
         ends = ([end for end in span[:2] if np.isfinite(end)] for span in variable.intervals)
         cells = list(map(_inside, variable.intervals, ends))
+        if _holds_integers(column):
+            cells = list(map(_whole_inside, variable.intervals, cells))
     else:
-        is_boolean = any(isinstance(own[0], bool) for own in seen.values())
-        cells = [bool(v) if is_boolean and v in (0, 1) else v for v in variable.values]
+        cells = [_value(variable, state) for state in range(variable.size)]
+        if any(isinstance(own[0], bool) for own in seen.values()):
+            cells = [bool(cell) if cell in (0, 1) else str(cell) for cell in cells]
+    if _holds_integers(column):
+        # Rounding would make another state of a fraction.
+        cells = [
+            s if isinstance(c, float) else c for s, c in zip(variable.states, cells, strict=True)
+        ]
     for state, own in seen.items():
         cells[state or 0] = sorted(own, key=None if variable.intervals else str)[len(own) // 2]
     return objects(cells)
+
+
+def _value(variable: Discrete, state: int) -> Any:
+    """A state's number, even beside one such as `3+`."""
+    value = variable.values[state]
+    if isinstance(value, str):
+        with suppress(ValueError):
+            number = whole(spelled_number(value))
+            if not is_gap(number) and variable.find(number) == state:
+                return number
+    return value
+
+
+def _whole_inside(interval: Any, point: float) -> float:
+    return next(filter(interval.holds, (round(point), math.floor(point), math.ceil(point))), point)
 
 
 def _inside(interval: Any, ends: list[float]) -> float:
@@ -47,19 +72,14 @@ def with_cells(column: Any, rows: IntArray, cells: Array) -> Any:
     if is_numeric and _holds_integers(column):
         cells = objects(map(round, cells))
     if is_a(column, "pandas", "Series"):
-        if column.dtype.name == "category":
-            known = set(column.cat.categories)
-            column = column.cat.add_categories([c for c in dict.fromkeys(cells) if c not in known])
-        elif not is_numeric and column.dtype.kind in "fiub":
-            column = column.astype(object)
-        column = column.copy()
-        column.iloc[rows] = sys.modules["pandas"].array(cells.tolist(), dtype=column.dtype)
-        return column
+        return _with_pandas_cells(column, rows, cells)
+    if is_a(column, "pandas", "Index"):
+        return _with_pandas_cells(column.to_series(), rows, cells).array
     if isinstance(column, np.ndarray):
-        keeps = is_numeric and column.dtype.kind in "fiub"
-        column = column.copy() if keeps else as_array(column).astype(object)
-        column[rows] = cells.reshape(len(rows), *column.shape[1:])
-        return column
+        if is_numeric and column.dtype.kind in "fiub":
+            with suppress(OverflowError):
+                return _put(column.copy(), rows, cells)
+        return _put(as_array(column).astype(object), rows, cells)
     is_polars, is_arrow = is_a(column, "polars", "Series"), hasattr(column, "to_pylist")
     listed = column.to_list() if is_polars else column.to_pylist() if is_arrow else list(column)
     for row, cell in zip(rows.tolist(), cells, strict=True):
@@ -70,16 +90,46 @@ def with_cells(column: Any, rows: IntArray, cells: Array) -> Any:
     name, dtype = ([column.name], column.dtype) if is_polars else ([], column.type)
     is_blank = len(rows) == len(listed) and (not is_numeric or str(dtype).lower() == "null")
     is_closed = (declared := declared_categories(column)) is not None and {*cells} - {*declared}
-    return build(*name, listed, None if is_blank or is_closed else dtype)
+    with suppress(TypeError, ValueError, OverflowError):
+        return build(*name, listed, None if is_blank or is_closed else dtype)
+    kinds = set(map(type, listed))
+    kind = str if str in kinds else int if kinds <= {int, type(None)} else float
+    return build(*name, [None if is_gap(cell) else kind(whole(cell)) for cell in listed])
+
+
+def _put(array: Array, rows: IntArray, cells: Array) -> Array:
+    array[rows] = cells.reshape(len(rows), *array.shape[1:])
+    return array
+
+
+def _with_pandas_cells(column: Any, rows: IntArray, cells: Array) -> Any:
+    pd = sys.modules["pandas"]
+    if isinstance(column.dtype, pd.SparseDtype):
+        column = column.sparse.to_dense()
+    if column.dtype.name == "category":
+        known = set(column.cat.categories)
+        column = column.cat.add_categories([c for c in dict.fromkeys(cells) if c not in known])
+    elif column.dtype.kind in "fiub" and any(isinstance(cell, str) for cell in cells):
+        column = column.astype(object)
+    try:
+        typed = pd.array(cells.tolist(), dtype=column.dtype)
+    except (TypeError, ValueError, OverflowError):
+        return _with_pandas_cells(column.astype(object), rows, cells).convert_dtypes()
+    column = column.copy()
+    column.iloc[rows] = typed
+    return column
 
 
 def _holds_integers(column: Any) -> bool:
-    dtype = getattr(column, "dtype", getattr(column, "type", ""))
-    return str(dtype).lower().startswith(("int", "uint"))
+    dtype: Any = getattr(column, "dtype", getattr(column, "type", ""))
+    is_encoded = is_a(dtype, "pyarrow", "DictionaryType")
+    return str(dtype.value_type if is_encoded else dtype).lower().startswith(("int", "uint"))
 
 
 def with_columns(frame: Any, changed: Mapping[str, Any]) -> Any:
     """A new frame of the same kind, with the columns of these names replaced."""
+    if is_a(frame, "pandas", "Series"):
+        return with_columns(frame.to_frame(), changed)[frame.name]
     labels = list(columns_of(frame) or ())
     own = {label: changed[name_of(label)] for label in labels if name_of(label) in changed}
     if isinstance(frame, Mapping):
@@ -103,4 +153,14 @@ def with_columns(frame: Any, changed: Mapping[str, Any]) -> Any:
             frame.isetitem(labels.index(label), column)
         else:
             frame = frame.set_column(labels.index(label), label, column)
+    if is_pandas and (names := changed.keys() - map(name_of, labels)):
+        frame.index = _with_levels(frame.index, {name: changed[name] for name in names})
     return frame
+
+
+def _with_levels(index: Any, changed: Mapping[str, Any]) -> Any:
+    levels = [
+        changed.get(str(name), index.get_level_values(at)) for at, name in enumerate(index.names)
+    ]
+    filled = sys.modules["pandas"].MultiIndex.from_arrays(levels, names=index.names)
+    return filled if index.nlevels > 1 else filled.get_level_values(0)

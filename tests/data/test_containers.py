@@ -322,3 +322,62 @@ def test_single_precision_falls_in_one_bin_when_learned_and_when_asked(dtype, bi
     assert fit.model.variables["x"] == double.model.variables["x"]
     total = pgm.JunctionTree(fit.model).log_likelihoods(frame).sum()
     assert total == approx(fit.log_likelihood) == approx(double.log_likelihood)
+
+
+@pytest.mark.parametrize("lengths", ["id", [2, 1]])
+def test_weights_by_group_find_sequences_that_are_numbered_from_zero(lengths):
+    frame = pd.DataFrame({"id": [1, 1, 0], "y": PANEL["y"][:3], "w": [9, 9, 1]})
+    data = encode(HMM.graph, frame, lengths=lengths, weights=frame.groupby("id").w.first())
+    assert data.weights.tolist() == [9, 9, 1]
+
+
+def test_series_in_a_dict_pair_by_label_whichever_comes_first():
+    graph, series = Graph([], variables=[Real("a"), Real("b")]), pd.Series([3.0, 1, 2])
+    for pair in (series, series.sort_values()), (series.sort_values(), series):
+        data = encode(graph, dict(zip("ab", pair, strict=True)))
+        assert data.values[0].tolist() == data.values[1].tolist()
+
+
+def test_gaps_are_filled_in_a_series_and_in_an_index():
+    series = pd.Series(["x", None], [7, 7], name="a")
+    expected = series.fillna("z")
+    pd.testing.assert_series_equal(filled(list("xyz"), series), expected)
+    for keys in ["a"], ["k", "a"]:
+        frame, whole = (
+            own.to_frame().assign(k=1, n=2).set_index(keys) for own in (series, expected)
+        )
+        pd.testing.assert_frame_equal(filled(list("xyz"), frame), whole)
+
+
+@pytest.mark.parametrize(
+    "states", [[1, 2, 300], [1, 2, -3], [1, 2, "3+"], [1, "3+", 2], [1, 2, 2.5]]
+)
+@pytest.mark.parametrize(
+    "column",
+    [
+        pd.Series([1, None], dtype="UInt8"),
+        pd.Series([1, None], dtype="Sparse[float]"),
+        pl.Series([1, None], dtype=pl.UInt8),
+        pa.array([1, None], pa.uint8()),
+        pa.array([1, None]).dictionary_encode(),
+        np.ma.array([1, 0], np.uint8, mask=[False, True]),
+    ],
+    ids=["pandas", "sparse", "Polars", "Arrow", "dictionary", "masked"],
+)
+def test_a_column_widens_to_hold_the_state_that_fills_it(states, column):
+    graph = Graph([], variables=[Discrete("a", states)])
+    assert encode(graph, filled(states, {"a": column})).codes.tolist() == [[0, 2]]
+
+
+@pytest.mark.parametrize("column", [pl.Series(["1", None]), pa.array([1, None], pa.decimal128(3))])
+def test_a_mean_fills_a_column_of_text_or_decimals(column):
+    model = Model(Graph([conditional(Real("a"), LinearGaussian(2.5, covariance=1))]))
+    result = pgm.JunctionTree(model).impute({"a": column})
+    assert encode(model.graph, result).values[0].ravel() == approx([1, 2.5])
+
+
+@pytest.mark.parametrize("last", ["[3, 4)", "(2, 3]", "[2.2, 2.6)"])
+def test_an_integer_fills_a_gap_only_from_within_its_interval(last):
+    states = ["[0, 1)", "[1, 2)", last]
+    result = filled(states, pd.DataFrame({"a": pd.array([0, None], "Int64")}))
+    assert result["a"].tolist() == [0, last if "." in last else 3]
