@@ -82,7 +82,7 @@ def ascend(
                 turned,
                 np.zeros(packing.size),
                 report=lambda at, value: keep_best(turned.point(at), value),
-                lowest=None if lowest is None else lowest - start,
+                lowest=None if lowest is None else (lowest - start) / units,
             )
         else:
             climb(target, start, report=keep_best, units=units, lowest=lowest)
