@@ -9,7 +9,7 @@ import pyarrow as pa
 import pgm
 from pgm.cli.console import note_approximation
 from pgm.cli.options import Budget
-from pgm.cli.rows import column_names, model_columns, sequence_lengths
+from pgm.cli.rows import model_columns, sequence_lengths
 from pgm.formats.tables.chunks import Chunk
 from pgm.formats.tables.reading import CHUNK_CELLS
 
@@ -46,16 +46,22 @@ def tables_for_inputs(
 ) -> Iterator[Any]:
     """A draw for each row of inputs, in each pass. Columns that name no variable pass through."""
     rng, graph, table = np.random.default_rng(seed), model.graph, chunk.table
-    drawn = {n for v in graph.variables if not isinstance(v, pgm.Input) for n in column_names(v)}
-    inputs = model_columns(graph) - drawn
-    if not inputs:
+    inputs = {v.name for v in graph.variables if isinstance(v, pgm.Input)}
+    inputs.update(graph.variables[number].name for number in graph.covariates)
+    if not inputs and not graph.views:
         raise pgm.DataError("The model has no input variables. Leave out --inputs.")
     if not len(table):
         raise pgm.DataError(f"{chunk.file.name} has no rows. Give a row of inputs for each draw.")
-    given = table.select([name for name in table.column_names if name in inputs])
+    columns, labels = model_columns(graph, table), {n for view in graph.views for n in view.via}
+    given = table.select(
+        [name for name, held in columns.items() if held <= inputs or name in labels]
+    )
+    if inputs and not given.num_columns:
+        raise pgm.DataError(
+            f"{chunk.file.name} has no column for the input {min(inputs)!r}. Add it."
+        )
     data = pgm.encode(graph, given, lengths=sequence_lengths(graph, chunk, sequence))
-    modelled = {name for variable in graph.variables for name in column_names(variable)}
-    others = {name: table[name] for name in table.column_names if name not in modelled}
+    others = {name: table[name] for name in table.column_names if not columns.get(name)}
     for _ in range(passes):
         yield pa.table(others | _columns(graph, pgm.sample(model, rng=rng, given=data), len(table)))
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ import pyarrow as pa
 
 import pgm
 from pgm.arrays import FloatArray
-from pgm.cli.rows import column_names, model_columns, places, sequence_lengths
+from pgm.cli.rows import model_columns, places, sequence_lengths
 from pgm.errors import warn
 from pgm.formats.tables.chunks import Chunk
 from pgm.formats.tables.reading import Dialect, read_chunks, read_whole
@@ -32,10 +32,16 @@ class Predictor:
     with_log_evidence: bool
     blanks_impossible: bool
 
-    @cached_property
-    def _usable(self) -> set[str]:
-        withheld = (column_names(self.model.variables[name]) for name in self.hidden)
-        return model_columns(self.model.graph).difference(*withheld)
+    def given(self, chunk: Chunk) -> dict[str, set[str]]:
+        """The columns that are evidence, each with the variables that it holds."""
+        columns, hidden = model_columns(self.model.graph, chunk.table), set(self.hidden)
+        for name, held in columns.items():
+            if held & hidden and held - hidden:
+                raise pgm.DataError(
+                    f"{chunk.file.name}, column {name!r}: it holds {min(held - hidden)!r} too. "
+                    "Hide all of it, or give each variable a column."
+                )
+        return {name: held for name, held in columns.items() if not held & hidden}
 
     def tables(self, chunk: Chunk) -> Iterator[Any]:
         """The chunk's rows with their answers, in one table or more."""
@@ -48,8 +54,8 @@ class Predictor:
 
     def _answered(self, chunk: Chunk) -> Any:
         table = chunk.table
-        given = [name for name in table.column_names if name in self._usable]
-        asked = self._asked(given)
+        given = self.given(chunk)
+        asked = self._asked(set().union(*given.values()))
         names = [name for variable in asked for name in _headings(variable)]
         names += [_LOG_EVIDENCE] * self.with_log_evidence
         for name in set(names) & set(table.column_names):
@@ -58,12 +64,12 @@ class Predictor:
             )
         values = np.full((len(table), len(names)), np.nan)
         if len(table):
-            self._fill(values, chunk, given, asked)
+            self._fill(values, chunk, list(given), asked)
         answers = [pa.array(column, from_pandas=True) for column in values.T]
         return pa.table([*table.columns, *answers], names=[*table.column_names, *names])
 
-    def _asked(self, given: list[str]) -> list[pgm.Variable]:
-        variables, present = self.model.variables, set(given)
+    def _asked(self, present: set[str]) -> list[pgm.Variable]:
+        variables = self.model.variables
         if self.queries:
             for name in present.intersection(self.queries):
                 warn(
@@ -71,7 +77,7 @@ class Predictor:
                     "the other columns, name it in --hide."
                 )
             return [variables[name] for name in self.queries]
-        absent = [v for v in variables if present.isdisjoint(column_names(v))]
+        absent = [v for v in variables if v.name not in present]
         if not absent and not self.with_log_evidence:
             raise pgm.DataError("Every variable has a column. Name those to predict with --query.")
         return absent

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pyarrow as pa
 
 import pgm
 from pgm.arrays import IntArray
@@ -14,13 +15,21 @@ if TYPE_CHECKING:
 _MAX_LISTED = 10
 
 
-def column_names(variable: "pgm.Variable") -> set[str]:
+def _column_names(variable: "pgm.Variable") -> set[str]:
     return {variable.name, *getattr(variable, "column_names", ())}
 
 
-def model_columns(graph: "pgm.Graph") -> set[str]:
-    groups = {name for view in graph.views for name in view.via}
-    return groups | {name for variable in graph.variables for name in column_names(variable)}
+def model_columns(graph: "pgm.Graph", table: Any) -> dict[str, set[str]]:
+    """The table's columns that the model reads, each with the variables that it holds."""
+    variables = graph.variables
+    known = {name: set[str]() for view in graph.views for name in view.via}
+    for variable in variables:
+        for name in _column_names(variable):
+            known.setdefault(name, set()).add(variable.name)
+    for field in table.schema:
+        if pa.types.is_nested(field.type) and (members := variables.plate(field.name)):
+            known[field.name] = {variables[number].name for number in members}
+    return {name: known[name] for name in table.column_names if name in known}
 
 
 def named_column(chunk: "Chunk", name: str, option: str) -> Any:

@@ -10,7 +10,7 @@ import numpy as np
 import pgm
 from pgm.arrays import safe_log
 from pgm.cli.predictions import Predictor
-from pgm.cli.rows import column_names, sequence_lengths
+from pgm.cli.rows import model_columns, sequence_lengths
 from pgm.formats.tables.chunks import Chunk
 
 
@@ -21,12 +21,12 @@ def scores(predictor: Predictor, chunks: Iterable[Chunk]) -> dict[str, Any]:
     rows, total = 0, 0.0
     for chunk in (chunk for chunk in chunks if len(chunk.table)):
         lengths = sequence_lengths(graph, chunk, predictor.sequence)
-        data = pgm.encode(graph, chunk.table, lengths=lengths)
+        frame = chunk.table.select(list(model_columns(graph, chunk.table)))
+        data = pgm.encode(graph, frame, lengths=lengths)
         rows, total = rows + data.rows, total + float(engine.log_likelihoods(data).sum())
         if not sums:
             continue
-        withheld = {own for name in sums for own in column_names(graph.variables[name])}
-        given = chunk.table.select([c for c in chunk.table.column_names if c not in withheld])
+        given = chunk.table.select(list(predictor.given(chunk)))
         posterior = predictor.posterior(chunk, given, lengths)
         for name, own in sums.items():
             number, belief = graph.variables.number(name), np.asarray(posterior[name])

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 import pgm
 from pgm.cli.console import data_source, note
-from pgm.cli.rows import column_names, model_columns, named_column, sequence_lengths
+from pgm.cli.rows import model_columns, named_column, sequence_lengths
 from pgm.data.encoded import Data
 from pgm.formats.files import format_to_write
 from pgm.formats.networks.arcs import read_arcs
@@ -71,14 +71,13 @@ def read_training_data(
     graph: pgm.Graph, path: str, dialect: Dialect, weights: str | None, sequence: str | None
 ) -> Data | Callable[[], Iterator[Data]]:
     """The encoded cases, or for a file too large to hold, a function that yields them in chunks."""
-    usable = model_columns(graph)
-    if weights in usable:
+    if weights and model_columns(graph, pa.table({weights: []})):
         raise pgm.DataError(f"--weights names a variable, {weights!r}. Give a column of its own.")
-    columns = [*graph.variables, *([Weight(weights)] if weights else [])]
+    columns = [*graph.variables.groups, Weight(weights)] if weights else graph
 
     def encoded(chunk: Chunk) -> Data:
         lengths = sequence_lengths(graph, chunk, sequence)
-        frame = chunk.table.select([name for name in chunk.table.column_names if name in usable])
+        frame = chunk.table.select(list(model_columns(graph, chunk.table)))
         if not frame.num_columns:
             raise pgm.DataError(f"{chunk.file.name} has no column for any variable of the model.")
         data = pgm.encode(graph, frame, lengths=lengths)
@@ -120,8 +119,8 @@ def _weights(chunk: Chunk, column: str, data: Data) -> Any:
 
 
 def _note_hidden(graph: pgm.Graph, chunk: Chunk) -> None:
-    present = set(chunk.table.column_names)
-    hidden = [v.name for v in graph.variables if present.isdisjoint(column_names(v))]
+    present = set().union(*model_columns(graph, chunk.table).values())
+    hidden = [v.name for v in graph.variables if v.name not in present]
     if hidden:
         listed = ", ".join(map(repr, hidden[:10])) + (" and more" if len(hidden) > 10 else "")
         note(f"{chunk.file.name} has no column for these, so they are hidden: {listed}.")

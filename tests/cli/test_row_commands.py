@@ -6,7 +6,9 @@ from collections import Counter
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pytest
+from pyarrow import parquet
 
 import pgm
 import pgm_models
@@ -240,3 +242,38 @@ def test_a_grouped_model_is_sampled_for_the_groups_of_a_file():
     first, other, again = (float(row["mark"]) for row in rows)
     assert [row["school"] for row in rows] == ["a", "b", "a"]
     assert abs(first - again) < 1e-4 < abs(first - other)
+
+
+def test_samples_keep_a_discrete_input():
+    rater, label = pgm.Discrete("rater", 2), pgm.Discrete("label", ["a", "b"])
+    copy = pgm.conditional(label, pgm.Table(np.eye(2)), switch=[rater])
+    pgm.write(pgm.Model(pgm.Graph([copy])), "copy.pgm")
+    save("rater\n" + "0\n1\n" * 10)
+    rows = command("sample", "copy.pgm", "--inputs", "cases.csv", "--seed", 0).rows
+    assert [row["rater"] + row["label"] for row in rows] == ["0a", "1b"] * 10
+
+
+@pytest.mark.parametrize("name", ["y", "item"])
+def test_bare_entries_and_a_plate_of_lists_are_read_as_in_a_frame(name):
+    z, items = pgm.Discrete("z", 2), pgm.Plate(pgm.Discrete("item", 2), 2)
+    noise = pgm.LinearGaussian([[0, 0], [3, 3]], covariance=np.eye(2))
+    factors = [
+        pgm.conditional(z, pgm.Table([0.5, 0.5])),
+        pgm.conditional(items, pgm.Table([[0.9, 0.1], [0.2, 0.8]]), switch=[z], shared=True),
+        pgm.conditional(pgm.Real("y", 2), noise, switch=[z]),
+    ]
+    pgm.write(model := pgm.Model(pgm.Graph(factors)), "model.pgm")
+    frame = {"y0": [0.5, 2.5], "y1": [1.0, 3.0]} if name == "y" else {"item": [[0, 0], [0, 1]]}
+    parquet.write_table(pa.table(frame), "in.parquet")
+    files, engine = ["model.pgm", "in.parquet"], pgm.JunctionTree(model)
+    assert not command("predict", *files, "-q", "z", "-o", "out.parquet").err
+    found = pgm.read_data("out.parquet")["z=1"].to_pylist()
+    assert found == pytest.approx(engine.query_cases(frame)["z"][:, 1])
+    fit = answer("fit", *files, "--max-iter", 0, "-o", "out.pgm")
+    assert fit["log_likelihood"] == pytest.approx(engine.log_likelihoods(frame).sum())
+    scores = answer("predict", *files, "--score", "--hide", name)
+    if name == "y":
+        assert scores["y:rmse"] == pytest.approx(math.sqrt(4.5 / 4))
+    else:
+        assert scores["item[1]:accuracy"] == 0.5
+        assert "Hide all" in refusal("predict", *files, "--hide", "item[0]")

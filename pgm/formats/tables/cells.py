@@ -1,6 +1,6 @@
 """Turns a chunk's cells into states and numbers, or names the first cell that is neither."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,7 +14,7 @@ from pgm.data.columns import is_gap
 from pgm.data.encoded import GAP
 from pgm.errors import DataError, warn
 from pgm.formats.tables.chunks import Chunk, is_text
-from pgm.formats.tables.names import States, folded, gap_numbers
+from pgm.formats.tables.names import GAPS, States, folded, gap_numbers
 from pgm.formats.tables.numbers import Numbers
 from pgm.graph.variables import Count, Discrete, Input, Variable
 
@@ -64,6 +64,21 @@ class Cells:
             _check_range(chunk, name, self._variables[name], values)
             columns[name] = pa.array(values, from_pandas=True)
         return replace(chunk, table=pa.table(columns))
+
+
+def with_labels(chunk: Chunk, names: Collection[str], missing: Sequence[str]) -> Chunk:
+    """Text that names groups, where neither a stray space nor a word for a gap may start one."""
+    table, gaps = chunk.table, pa.array(sorted(GAPS.union(missing)))
+    for at, name in enumerate(table.column_names if chunk.unit == "line" else ()):
+        if name in names:
+            words = pc.utf8_trim_whitespace(table[name])
+            empty = np.asarray(pc.is_in(words, gaps), dtype=bool)
+            if "NA" not in missing:
+                empty = empty & ~_na_among_codes(words, words)
+            if empty.any():
+                raise DataError(f"{_cell(chunk, name, empty)} is a gap. Give every row its group.")
+            table = table.set_column(at, name, words)
+    return replace(chunk, table=table)
 
 
 def _names_intervals(column: Any) -> bool:

@@ -2,13 +2,13 @@
 
 import re
 import unicodedata
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Sequence
 
 from pgm.containers.cells import spelled_number
 from pgm.data.names import warn_of_slips
 from pgm.errors import DataError, UnknownNameError, nearest_names
-from pgm.graph.variables import Discrete, Variable, Vector
+from pgm.graph.variables import Discrete, Plate, Variable, Vector
 
 GAPS = frozenset({"", "?", "NA", "N/A", "#N/A", "<NA>", "NaN", "NULL"})
 
@@ -122,7 +122,11 @@ class States:
 class Columns:
     """The columns that a model can use: one for each variable, or for each entry of a vector."""
 
-    def __init__(self, variables: Iterable[Variable]) -> None:
+    def __init__(self, declared: Sequence[Variable | Plate], labels: Iterable[str] = ()) -> None:
+        """`labels` are columns that name groups, beside the variables' own."""
+        self._plates = {plate.name: plate for plate in declared if isinstance(plate, Plate)}
+        variables = [v for own in declared for v in (own if isinstance(own, Plate) else [own])]
+        self.labels = {*labels, *(column for v in variables for column in v.per or ())}
         self.variables: dict[str, Variable] = {}
         self.slips: list[str] = []
         self._aliases: dict[str, str] = {}
@@ -155,8 +159,11 @@ class Columns:
             for match in self._spellings.matches(name)[:1]
         )
 
-    def resolve(self, header: Sequence[str], place: str) -> list[str]:
-        """The header with the model's spelling for each column that it can use."""
+    def resolve(self, header: Sequence[str], place: str, lists: Collection[str]) -> list[str]:
+        """The header with the model's spelling for each column that it can use.
+
+        `lists` are the columns with several values in a cell, which may be a whole plate's.
+        """
         claimed = set(header) & set(self.variables)
         names = []
         for cell in header:
@@ -167,17 +174,34 @@ class Columns:
             name = cell if match is None else self._aliases[match]
             # Beside `age`, a column `Age` is another column; `age ` is the same one twice.
             names.append(cell if name in claimed and cell.strip() != name else name)
-        unused = [name for name in names if name not in self.variables]
-        groups = {column for variable in self.variables.values() for column in variable.per or ()}
-        if len(unused) == len(names) and groups.isdisjoint(names):
+        entries = self._bare_entries(set(names))
+        names = [entries.get(name, name) for name in names]
+        plates = self._plates.keys() & set(lists)
+        unused = [name for name in names if name not in self.variables and name not in plates]
+        if len(unused) == len(names) and self.labels.isdisjoint(names):
             raise UnknownNameError(
                 f"{place}: no column names a variable of the model. The first is {names[0]!r}. "
                 f"{nearest_names(names[0], self.variables)}"
             )
         present = {self.variables[name].name for name in names if name in self.variables}
+        present.update(member.name for name in plates for member in self._plates[name])
         hidden = {v.name: v for v in self.variables.values() if v.name not in present}
         self.slips = warn_of_slips(unused, list(hidden.values()), place)
         return names
+
+    def _bare_entries(self, names: set[str]) -> dict[str, str]:
+        """`y[0]` for `y0`, as in a frame: if all entries are there, and are no other's."""
+        vectors = {
+            v.name: v for v in self.variables.values() if isinstance(v, Vector) and v.dim > 1
+        }
+        claims = Counter(name for v in vectors.values() for name in v.other_spellings[-1])
+        free = {name for name in names if claims[name] == 1 and name not in self.variables}
+        return {
+            bare: name
+            for v in vectors.values()
+            if names.isdisjoint([v.name, *v.column_names]) and free >= {*v.other_spellings[-1]}
+            for bare, name in zip(v.other_spellings[-1], v.column_names, strict=True)
+        }
 
 
 def _could_hold(variable: Variable, cell: str) -> bool:

@@ -9,11 +9,12 @@ from itertools import chain, islice
 from typing import Any, TypeAlias
 
 import numpy as np
+import pyarrow as pa
 
 from pgm.arguments import count_of
 from pgm.data.names import mark_as_warned
 from pgm.errors import DataError
-from pgm.formats.tables.cells import Cells, guessed_types, without_missing
+from pgm.formats.tables.cells import Cells, guessed_types, with_labels, without_missing
 from pgm.formats.tables.chunks import Chunk, is_parquet, joined, parquet_chunks
 from pgm.formats.tables.delimited import lines
 from pgm.formats.tables.footer import without_footer
@@ -24,9 +25,9 @@ from pgm.formats.tables.sums import without_sums
 from pgm.formats.text import PathOrStream, opened
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
-from pgm.graph.variables import Variable
+from pgm.graph.variables import Plate, Variable
 
-Described: TypeAlias = Model | Graph | Iterable[Variable]
+Described: TypeAlias = Model | Graph | Iterable[Variable | Plate]
 
 #: The size of a chunk, which bounds the memory of a stream however wide the file is.
 CHUNK_CELLS = 500_000
@@ -125,11 +126,13 @@ def read_whole(source: PathOrStream, model: Described, dialect: Dialect) -> Chun
 
 
 def _columns(model: Described) -> Columns:
-    variables = model.variables if isinstance(model, Model | Graph) else model
+    graph = model.graph if isinstance(model, Model) else model
+    variables = graph.variables.groups if isinstance(graph, Graph) else graph
     listed = list(variables) if isinstance(variables, Iterable) else []
-    if not listed or not all(isinstance(variable, Variable) for variable in listed):
+    if not listed or not all(isinstance(variable, Variable | Plate) for variable in listed):
         raise DataError(f"`model` is a model, a graph or a list of variables, not {model!r}.")
-    return Columns(listed)
+    views = graph.views if isinstance(graph, Graph) else ()
+    return Columns(listed, (name for view in views for name in view.via))
 
 
 def _typed(
@@ -140,7 +143,7 @@ def _typed(
         if cells is None:
             present = {name: known[name] for name in chunk.table.column_names if name in known}
             cells = Cells(present, numbers, dialect.missing)
-        typed = cells.typed(chunk)
+        typed = with_labels(cells.typed(chunk), columns.labels - known.keys(), dialect.missing)
         mark_as_warned(typed.table, columns.slips)
         yield typed
 
@@ -162,14 +165,15 @@ def _untyped(
             chunks = reader.chunks(file, chain(opening, text), header.cells, header.line, cells)
             delimiter, place = reader.delimiter, f"{file.name}, line {header.line}"
         first = next(chunks)
-        names = _column_names(first.table.column_names, columns, place)
+        names = _column_names(first.table.schema, columns, place)
         named = (replace(c, table=c.table.rename_columns(names)) for c in chain([first], chunks))
         numbers = Numbers(dialect.decimal, delimiter, dialect.missing)
         yield without_footer(named, columns.variables if columns else {}), numbers
 
 
-def _column_names(header: list[str], columns: Columns | None, place: str) -> list[str]:
-    names = columns.resolve(header, place) if columns else header
+def _column_names(schema: Any, columns: Columns | None, place: str) -> list[str]:
+    lists = [field.name for field in schema if pa.types.is_nested(field.type)]
+    names = columns.resolve(schema.names, place, lists) if columns else schema.names
     known = columns.variables if columns else {}
     # A first column with no name is an index, as pandas and R write it.
     names = [

@@ -247,3 +247,12 @@ def test_single_precision_in_parquet_finds_states_edges_and_gaps(tmp_path):
     data = pgm.encode(pgm.Graph([], variables=variables), table)
     assert data.codes[:2].tolist() == [[1, 0, -1]] * 2 and np.isnan(data.values[2][2])
     assert pgm.read_data(path, missing=[-99.9])["x"].null_count == 1
+
+
+def test_neither_a_space_nor_a_gap_starts_a_group():
+    model = [pgm.Real("effect", per="g"), Y]
+    assert read("g,y\nb,1\nb ,2\n01,3\n", model)["g"] == ["b", "b", "01"]
+    assert read("g,y\nEU,1\nNA,2\n", model)["g"] == ["EU", "NA"]
+    for gap in "NA", "", "?", "-999":
+        with pytest.raises(pgm.DataError, match="line 3, column 'g'"):
+            read(f"g,y\n7,1\n{gap},2\n", model, missing=[-999])
