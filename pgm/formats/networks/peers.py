@@ -57,8 +57,9 @@ def from_pyagrum(network: Any) -> Model:
     return Model(Graph(factors, variables=order, name=name, labels=labels))
 
 
-def to_pyagrum(model: Model) -> Any:
+def to_pyagrum(model: Model | Graph) -> Any:
     """A pyAgrum `BayesNet`, `InfluenceDiagram` or, if there are potentials, `MarkovRandomField`."""
+    model = _as_model(model)
     gum, is_diagram = _library("pyagrum"), bool(model.graph.decisions or model.graph.utilities)
     if not (is_diagram or model.graph.is_directed):
         return _to_field(model, gum)
@@ -142,9 +143,10 @@ def from_pgmpy(network: Any) -> Model:
     return Model(Graph(factors, variables=variables.values(), name=str(network.name or "")))
 
 
-def to_pgmpy(model: Model) -> Any:
+def to_pgmpy(model: Model | Graph) -> Any:
     """A pgmpy `DiscreteBayesianNetwork`, or `DiscreteMarkovNetwork` if there are potentials."""
     models, discrete = _library("pgmpy.models"), _library("pgmpy.factors.discrete")
+    model = _as_model(model)
     directed = model.graph.is_directed
     tables = conditional_tables(model, "pgmpy") if directed else _merged_tables(model, "pgmpy")
     network = models.DiscreteBayesianNetwork() if directed else models.DiscreteMarkovNetwork()
@@ -164,6 +166,12 @@ def to_pgmpy(model: Model) -> Any:
             network.add_edges_from([(a, b) for at, a in enumerate(names) for b in names[:at]])
             network.add_factors(discrete.DiscreteFactor(names, table.shape, table, states))
     return network
+
+
+def _as_model(model: object) -> Model:
+    if not isinstance(model, Model | Graph):
+        raise _wrong_kind(model, "a pgm.Model, such as a fit's `.model`")
+    return Model(model) if isinstance(model, Graph) else model
 
 
 def _library(module: str) -> Any:

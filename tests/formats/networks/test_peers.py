@@ -152,3 +152,13 @@ def test_other_objects_are_refused():
     for convert in (pgm_models.from_hmmlearn, pgm.formats.from_pgmpy, pgm.formats.from_pyagrum):
         with pytest.raises(pgm.ModelError, match="cannot be converted"):
             convert(GaussianMixture())
+
+
+@pytest.mark.parametrize("peer", ["pgmpy", "pyagrum"])
+def test_a_graph_with_values_converts_and_a_path_is_refused(peer):
+    pytest.importorskip(peer)
+    there, back = (getattr(pgm.formats, f"{way}_{peer}") for way in ("to", "from"))
+    model = pgm.read("asia")
+    assert pgm.verify.equivalent(model, back(there(model.to_graph())))
+    with pytest.raises(pgm.ModelError, match="str cannot be converted"):
+        there("asia")
