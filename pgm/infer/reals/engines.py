@@ -302,7 +302,7 @@ class Quadrature(RealEngine):
         self.tol = number_below("tol", tol)
 
     def method(self, graph: Graph, data: Data) -> Method:
-        return QuadraturePass(graph, data, Workspace(self.max_memory), self.tol)
+        return QuadraturePass(graph, data, Workspace(self.max_memory), self.tol, searches=True)
 
     def _forecast(self, data: Data, first: int) -> Any:
         """Nodes give the moments. Draws give the intervals, which are seldom Gaussian."""
@@ -376,7 +376,7 @@ class ParticleFilter(RealEngine):
         if self.marginalize and not self.candidates:
             try:
                 exact = JunctionTree(self.model, max_memory=self.max_memory, max_time=1.0)
-                return exact.query_sequence(data)
+                return _whole(exact.query_sequence(data))
             except UnsupportedError:
                 pass
         return super()._smoothed(data)

@@ -209,3 +209,20 @@ def test_a_variable_of_one_state_is_certain():
     ]
     post = pgm.Quadrature(pgm.Model(pgm.Graph(factors))).query_cases({"only": [None, "0"]})
     np.testing.assert_array_equal(post["only"], [[1], [1]])
+
+
+@pytest.mark.parametrize("reading", [-35.0, 8.0, 61.0])
+def test_each_joint_state_of_several_switches_keeps_its_mode(reading):
+    a, b, x, u = pgm.Discrete("a", 3), pgm.Discrete("b", 2), pgm.Real("x"), pgm.Real("u")
+    factors = [
+        pgm.conditional(a, pgm.Table([0.8, 0.15, 0.05])),
+        pgm.conditional(b, pgm.Table([0.9, 0.1])),
+        pgm.conditional(x, pgm.LinearGaussian([0, 60, -45], None, [1, 1, 1]), switch=[a]),
+        pgm.conditional(u, pgm.LinearGaussian([0, 35], [1, 1], [1, 1]), switch=[b], inputs=[x]),
+        pgm.conditional(pgm.Real("y"), pgm.LinearGaussian(0, 1, 900), inputs=[u]),
+    ]
+    model, seen = pgm.Model(pgm.Graph(factors)), {"y": reading}
+    post, exact = pgm.Quadrature(model).query(seen), pgm.JunctionTree(model).query(seen)
+    assert post.log_evidence == pytest.approx(exact.log_evidence, abs=1e-6)
+    np.testing.assert_allclose(post["a", "b"], exact["a", "b"], atol=1e-6)
+    np.testing.assert_allclose(post["u"].sd, exact["u"].sd, rtol=1e-5)

@@ -276,3 +276,17 @@ def test_the_gaussian_approximation_takes_a_hidden_chain_of_another_family():
     post = pgm.GaussianApproximation(nearly, rng=0).query_sequence(data)
     assert post.log_evidence == pytest.approx(exact.log_evidence, abs=0.02)
     np.testing.assert_allclose(post["x"].mean, exact["x"].mean, atol=0.05)
+
+
+@pytest.mark.parametrize("question", ["query_sequence", "filter_sequence"])
+def test_a_gap_keeps_a_distant_regime(question):
+    drift = pgm.LinearGaussian([[0.0], [60.0]], [[[0.3]], [[0.3]]], 1.0)
+    first = given(Y, pgm.LinearGaussian(0.0, None, 1.0))
+    model = slice_of([*CHAIN, given(Y, drift, Y.prev, switch=[Z])], pgm.stationary(Z), first)
+    data = {"y": [0.1, -0.4, np.nan, np.nan]}
+    _, chances, means = by_paths(model, data, "y")
+    post = getattr(pgm.engine(model, quiet=True), question)(data)
+    np.testing.assert_allclose(np.asarray(post["z"])[2:, 1], chances[2:], atol=0.03)
+    np.testing.assert_allclose(post["y"].mean, means, atol=2)
+    with pytest.warns(pgm.ConvergenceWarning, match="missed a mode in row 2"):
+        getattr(pgm.Quadrature(model), question)(data)

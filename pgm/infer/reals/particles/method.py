@@ -27,7 +27,7 @@ from pgm.infer.reals.particles.smoothing import backward
 #: The error of a likelihood is the spread of this many runs.
 _RUNS = 16
 #: With fewer effective particles than this, a filter has degenerated.
-_LEAST_SIZE = 5
+LEAST_SIZE = 5
 #: Values that are drawn only once need this many, or a tenth of all. Means then err by 0.1 sd.
 _LEAST_LASTING = 100
 _LEARNING_PATHS = 100
@@ -36,7 +36,7 @@ _MAX_VARIABLES = 2000
 
 def degeneracy(found: Filtered, count: int, row: int) -> str:
     """A warning for a step in which too few of `count` particles are effective, or nothing."""
-    if found.size >= _LEAST_SIZE and found.lasting >= min(_LEAST_LASTING, count / 10):
+    if found.size >= LEAST_SIZE and found.lasting >= min(_LEAST_LASTING, count / 10):
         return ""
     return (
         f"The particle filter degenerated in row {row}, to {min(found.size, found.lasting):.1f} "
@@ -148,6 +148,13 @@ class ParticlePass:
         draws.fill(model, rng)
         return evidence, draws
 
+    def filtered_draws(self, model: Model) -> tuple[Evidence, Draws]:
+        """Each row's own draws, given the rows up to it."""
+        propagator = self.propagator(model)
+        again = partial(self._again, propagator)
+        beliefs = FilteredBeliefs(propagator, self.cells, again, self.rng(1))
+        return self._run(propagator), beliefs.draws()
+
     def expectations(self, model: Model) -> Expectations:
         cells, needed = self.cells, self.cells.needed()
         draws = Draws(cells, cells.unknown(needed), _LEARNING_PATHS)
@@ -218,6 +225,9 @@ class FilteredBeliefs:
 
     @cached_property
     def _drawn(self) -> DrawnBeliefs:
+        return DrawnBeliefs(self.draws())
+
+    def draws(self) -> Draws:
         cells, propagator, rng = self._cells, self._propagator, self._rng
         draws = Draws(cells, np.isnan(cells.table), propagator.count, by_row=True)
         draws.values.fill(0.0)
@@ -233,7 +243,7 @@ class FilteredBeliefs:
             for variable, first in enumerate(cells.firsts[:-1].tolist()):
                 value = cloud.values[variable, 0]
                 draws.values[draws.numbers[first : first + value.shape[1], row]] = value.T
-        return DrawnBeliefs(draws)
+        return draws
 
     def probabilities(self) -> FloatArray:
         return self._states

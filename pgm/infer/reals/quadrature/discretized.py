@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pgm.arrays import BoolArray, FloatArray
-from pgm.errors import BudgetError, DataError, UnsupportedError
+from pgm.errors import BudgetError, DataError, ImpossibleEvidenceError, UnsupportedError
 from pgm.graph.model import Model
 from pgm.graph.statistics import Statistics, pooled
 from pgm.infer.exact.cases import solve_cases
@@ -19,9 +19,11 @@ from pgm.infer.exact.recursions.chains import solve_chain
 from pgm.infer.exact.run import Chunk, Rows, Run, Solved, Want
 from pgm.infer.exact.table_terms import TableTerm
 from pgm.infer.exact.workspace import Workspace
+from pgm.infer.normalization import take_cases
 from pgm.infer.reals.cells import Cells, flattened, log_densities
 from pgm.infer.reals.draws import Draws
 from pgm.infer.reals.particles.filtering import rough_moments
+from pgm.infer.reals.particles.method import LEAST_SIZE, ParticlePass
 from pgm.infer.reals.quadrature.node_terms import Layout, NodeTerm, WeightTerm
 from pgm.infer.reals.quadrature.nodes import grids
 from pgm.infer.terms import Setting, Term
@@ -31,6 +33,8 @@ from pgm.lower.step import Scopes, Step
 from pgm.threads import Recent
 
 _PRIOR_DRAWS = 32
+#: The search for a missed mode has this many particles and draws, in so many cases of a table.
+_SCOUTS, _SCOUTED_DRAWS, _SCOUTED_CASES = 200, 500, 64
 
 
 def kept(cells: Cells, predicts: bool) -> BoolArray:
@@ -90,9 +94,7 @@ class Discretized:
             and all(grid.free.all() for grid in self.grids)
             and 8 * sum(len(p.alike[0]) for p in counted) < sum(len(p.lines) for p in counted)
         )
-        members = (
-            [g.variables] if g.switches is None else [g.switches, g.variables] for g in self.grids
-        )
+        members = ([grid.switches, grid.variables] for grid in self.grids)
         self._scopes = [Scopes(own, 0 * own) for own in map(np.column_stack, members)]
         self._gatherings = [pattern.gathering(self.is_shared) for pattern in self.patterns]
         self._terms: dict[int, list[Term]] = {}
@@ -161,8 +163,11 @@ class Discretized:
             grid.is_positive = is_positive[grid.entries][:, None, None]
             np.log(values.clip(1e-100), out=values, where=grid.is_positive[..., None])
             chosen: BoolArray = np.ones(1, dtype=bool)
-            if grid.switches is not None:
-                states = draws[cells.firsts[grid.switches, None, None], rows][..., None, :]
+            if grid.switches.size:
+                states: Any = 0
+                for switch in grid.switches.T:
+                    own = draws[cells.firsts[switch, None, None], rows][..., None, :]
+                    states = states * cells.sizes[switch[0]] + own
                 chosen = states == np.arange(grid.sets)[:, None, None]
                 chosen = chosen | ~chosen.any(axis=-1, keepdims=True)
             values, chosen = np.broadcast_arrays(np.nan_to_num(values), chosen)
@@ -203,6 +208,41 @@ class Discretized:
         if moved := sum(grid.adapt(solution.order, shares) for grid, shares in pairs):
             self._terms.clear()
         return bool(moved)
+
+    def missed_mode(self, model: Model, order: int, want: Want) -> int | None:
+        """A row in which particles, which try every state of a switch, lie far from all nodes.
+
+        Nodes that have moved to one mode agree with each other, so their own error cannot tell.
+        """
+        mixed, graph, data = (
+            [g for g in self.grids if g.is_mixed],
+            self.cells.graph,
+            self.cells.data,
+        )
+        if not mixed:
+            return None
+        rows = np.arange(data.rows)
+        if data.lengths is None:
+            rows = rows[:: math.ceil(data.rows / _SCOUTED_CASES)]
+            data = take_cases(data, rows)
+        try:
+            scouts = ParticlePass(graph, data, self._workspace, _SCOUTS)
+            if want is Want.FILTERED:
+                evidence, draws = scouts.filtered_draws(model)
+            else:
+                evidence, draws = scouts.draws(model, _SCOUTED_DRAWS, scouts.rng(1))
+        except (UnsupportedError, ImpossibleEvidenceError):
+            return None
+        if (evidence.effective_size or 0) < LEAST_SIZE:
+            return None
+        for grid in mixed:
+            values = draws[grid.entries[:, None], np.arange(len(rows))[:, None]]
+            strays = grid.strays(order, values, rows)
+            # A likelihood minds a hundredth of the mass, and beliefs a fifth of the variance.
+            losses = 100 * (strays > 0) if want is Want.STATISTICS else 5 * strays**2
+            for at in np.flatnonzero(losses.mean(axis=-1).max(axis=0) > 1)[:1]:
+                return int(rows[at])
+        return None
 
     def _step(self, order: int) -> Step:
         """That of the graph's own network, with states for the variables that stand for nodes."""

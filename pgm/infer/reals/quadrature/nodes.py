@@ -14,6 +14,10 @@ MAX_DIM = 4
 _DRIFT = 0.3
 #: The square of a positive value stays finite and above zero.
 _MAX_LOG = 300.0
+#: Even a rule of few nodes accounts for a Gaussian tail, which reaches this many deviations.
+_TAIL = 7.0
+#: The most joint states of several switches that get a set of nodes each.
+_MAX_SETS = 12
 
 
 def components(count: int, pairs: IntArray) -> IntArray:
@@ -40,11 +44,12 @@ def rule(order: int, dim: int, dense: bool) -> tuple[FloatArray, FloatArray]:
 class Grid:
     """Like groups of entries. The first variable of each stands for its choice of node.
 
-    A group whose conditional has a hidden switch has a set of nodes for each of its states.
+    A group has a set of nodes for each joint state of its hidden switches.
 
     Attributes:
         entries: (groups, dim).
-        switches: (groups,) or None.
+        switches: (groups, any).
+        is_mixed: Whether other hidden switches bear on it, so that one set may face several modes.
         free: (groups, rows, 1, dim) where an entry is integrated. Elsewhere it has one node.
         is_positive: (groups, 1, 1, dim) entries whose nodes, `mean` and `root` are of their logs.
         mean: (groups, rows, sets, dim). If the rows share their nodes, there is one.
@@ -52,10 +57,16 @@ class Grid:
     """
 
     def __init__(
-        self, cells: Cells, entries: IntArray, switches: IntArray | None, unknown: BoolArray
+        self,
+        cells: Cells,
+        entries: IntArray,
+        switches: IntArray,
+        is_mixed: bool,
+        unknown: BoolArray,
     ) -> None:
         self.entries, self.switches, self.variables = entries, switches, cells.owners[entries[:, 0]]
-        self.dim, self.sets = entries.shape[1], 1 if switches is None else cells.sizes[switches[0]]
+        self.dim, self.sets = entries.shape[1], int(cells.sizes[switches[0]].prod())
+        self.is_mixed = is_mixed
         self.free: BoolArray = unknown[entries].transpose(0, 2, 1)[:, :, None]
         self.is_dense, self.is_shared = cells.graph.is_slice, False
         self.is_positive: BoolArray = np.zeros((len(entries), 1, 1, self.dim), dtype=bool)
@@ -99,7 +110,7 @@ class Grid:
         if self._homes is not None:
             logs[:, self._homes != np.arange(len(self._homes))] = 0.0
         table = logs.transpose(0, 2, 3, 1)[:, None]
-        if self.switches is not None:
+        if self.switches.size:
             table = np.where(np.eye(self.sets, dtype=bool)[:, :, None, None], table, -np.inf)
         return table.reshape(-1, table.shape[-1])
 
@@ -138,6 +149,29 @@ class Grid:
             self.mean, self.root = self.mean[:, self._homes], self.root[:, self._homes]
         return True
 
+    def strays(self, order: int, values: FloatArray, rows: IntArray) -> FloatArray:
+        """How many deviations out (groups, rows, dim, count) draws are; zero if among the nodes."""
+        own, values = rows % self.mean.shape[1], values[:, :, None]
+        values = np.where(self.is_positive[..., None], np.log(values.clip(1e-100)), values)
+        gaps = np.where(self.free[:, rows, ..., None], values - self.mean[:, own, ..., None], 0.0)
+        distances = np.abs(np.linalg.solve(self.root[:, own], gaps)).max(axis=3).min(axis=2)
+        reach = max(rule(order, 1, self.is_dense)[0].max(), _TAIL)
+        return np.where(distances > reach, distances, 0.0)
+
+
+def _switches(cells: Cells, is_real: BoolArray, is_state: BoolArray) -> tuple[IntArray, IntArray]:
+    """Each variable's component among hidden reals, and (any, 2) components and hidden switches."""
+    graph, none = cells.graph, np.empty((0, 2), np.int64)
+    links, pairs = [none], [none]
+    for factor, scopes in zip(graph.factors, graph.scopes, strict=True):
+        real = np.where(is_real[scopes], scopes, -1).max(axis=1)
+        for at, own in enumerate(scopes.T):
+            links.append(np.column_stack([real, own])[is_real[own]])
+            if at < scopes.shape[1] - factor.directed:
+                pairs.append(np.column_stack([real, own])[is_state[own] & (real >= 0)])
+    parts, found = components(len(is_real), np.vstack(links).T), np.vstack(pairs)
+    return parts, np.unique(np.column_stack([parts[found[:, 0]], found[:, 1]]), axis=0)
+
 
 def grids(cells: Cells, unknown: BoolArray) -> Iterator[Grid]:
     """A few neighbours in a row share a grid, which turns with their correlation."""
@@ -162,11 +196,20 @@ def grids(cells: Cells, unknown: BoolArray) -> Iterator[Grid]:
     entries, sizes = entries[np.argsort(labels, kind="stable")], np.unique_counts(labels).counts
     starts = np.cumsum(sizes) - sizes
     switch = np.maximum.reduceat(switches[cells.owners[entries]], starts)
-    kinds = [
-        sizes,
-        np.where(switch < 0, 0, cells.sizes[switch]),
-        held[cells.owners[entries[starts]]],
-    ]
+    firsts = cells.owners[entries[starts]]
+    # Each joint state of the switches anywhere among connected reals may have a mode of its own.
+    parts, bearing = _switches(cells, dims > 0, is_state)
+    part, total = parts[firsts], np.bincount(bearing[:, 0], minlength=count)[parts[firsts]]
+    log_states = np.bincount(bearing[:, 0], np.log(cells.sizes[bearing[:, 1]]), count)[part]
+    takes_all = (np.bincount(part)[part] == 1) & (log_states < np.log(_MAX_SETS + 0.5))
+    takes_all &= not graph.is_slice
+    chosen = np.full((len(starts), max(total[takes_all].max(initial=0), 1)), -1)
+    chosen[:, 0] = switch
+    for at in range(chosen.shape[1]):
+        own = takes_all & (total > at)
+        chosen[own, at] = bearing[np.searchsorted(bearing[:, 0], part[own]) + at, 1]
+    is_mixed = total > (chosen >= 0).sum(axis=1)
+    kinds = [sizes, np.where(chosen < 0, 0, cells.sizes[chosen]), held[firsts]]
     for own in split_by(distinct(np.column_stack(kinds))[1]):
         members = entries[starts[own, None] + np.arange(sizes[own[0]])]
         if members.shape[1] > MAX_DIM:
@@ -175,4 +218,5 @@ def grids(cells: Cells, unknown: BoolArray) -> Iterator[Grid]:
                 marks,
                 f"its {members.shape[1]} dimensions are too many for quadrature. Use pgm.engine.",
             )
-        yield Grid(cells, members, switch[own] if switch[own[0]] >= 0 else None, unknown)
+        tied = chosen[own][:, chosen[own[0]] >= 0]
+        yield Grid(cells, members, tied, bool(is_mixed[own].any()), unknown)

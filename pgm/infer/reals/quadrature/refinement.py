@@ -199,9 +199,21 @@ def _require_first_values(graph: Graph, data: Data) -> None:
 
 
 class QuadraturePass:
-    """Data whose cases are split into blocks, by which real entries they hide and by size."""
+    """Data whose cases are split into blocks, by which real entries they hide and by size.
 
-    def __init__(self, graph: Graph, data: Data, workspace: Workspace, tol: float = 1e-6) -> None:
+    Args:
+        searches: Whether answers are checked for a missed mode, which is too slow for learning.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        data: Data,
+        workspace: Workspace,
+        tol: float = 1e-6,
+        searches: bool = False,
+    ) -> None:
+        self._searches = searches
         workspace = Workspace(workspace.budget.memory, 1, _MAX_SECONDS)
         self.graph, self.data, self.settings = graph, data, (workspace, tol)
 
@@ -255,9 +267,22 @@ class QuadraturePass:
         return Evidence(logs, partial(tuple, (errors, errors.sum().item())), method, doubt)
 
     def evidence(self, model: Model) -> Evidence:
-        return self._evidence(
-            self._lasting, [b.settle(model, Want.STATISTICS, False) for b in self._lasting]
-        )
+        found = [block.settle(model, Want.STATISTICS, False) for block in self._lasting]
+        return self._checked(model, self._lasting, found, Want.STATISTICS)
+
+    def _checked(
+        self, model: Model, blocks: list[Block], found: list[Settled], want: Want
+    ) -> Evidence:
+        evidence = self._evidence(blocks, found)
+        if evidence.doubt or not self._searches:
+            return evidence
+        for block, own in zip(blocks, found, strict=True):
+            if (at := block.problem.missed_mode(model, own.solution.order, want)) is not None:
+                return evidence._replace(
+                    doubt=f"Quadrature has missed a mode in row {block.rows[at]}, where the states "
+                    "of a hidden switch lead far apart. Use pgm.ParticleFilter."
+                )
+        return evidence
 
     def _require_possible(self, blocks: list[Block], found: list[Settled]) -> None:
         for block, own in zip(blocks, found, strict=True):
@@ -292,7 +317,8 @@ class QuadraturePass:
         blocks, want = list(self.blocks(True)), Want.FILTERED if filtered else Want.MARGINALS
         found = [block.settle(model, want) for block in blocks]
         self._require_possible(blocks, found)
-        return self._evidence(blocks, found), BlockBeliefs(self, model, blocks, found, want)
+        evidence = self._checked(model, blocks, found, want)
+        return evidence, BlockBeliefs(self, model, blocks, found, want)
 
     def draws(self, model: Model, count: int, rng: np.random.Generator) -> tuple[Evidence, Draws]:
         raise UnsupportedError("Quadrature draws no samples. Use pgm.engine.")
