@@ -20,6 +20,8 @@ from pgm.graph.variables import Count, Discrete, Input, Variable
 
 #: With no model, text in a column that is this full of numbers is probably a slip.
 _MOSTLY = 0.6
+#: In a column of text, these are sodium and a name, though their letters spell a gap.
+_WORDS = frozenset({"Na", "Nan"})
 
 
 class Weight(Input):
@@ -93,7 +95,9 @@ def guessed_types(chunk: Chunk, numbers: Numbers, missing: Sequence[str]) -> Any
     for name, column in zip(chunk.table.column_names, chunk.table.columns, strict=True):
         cells = numbers.cleaned(column)
         given = np.asarray(cells.is_valid(), dtype=bool)
-        columns[name] = pc.if_else(given, pc.utf8_trim_whitespace(column), None)
+        trimmed = pc.utf8_trim_whitespace(column)
+        is_word = pc.is_in(trimmed, pa.array(_WORDS.difference(missing), pa.string()))
+        columns[name] = pc.if_else(pc.or_(given, is_word), trimmed, None)
         words = given & ~numbers.could_be_numbers(cells)
         # As numbers, 007 would lose its zeros, and a long serial number its last digits.
         if pc.any(pc.match_substring_regex(cells, r"^(0\d+|[+-]?\d{16,})$")).as_py():

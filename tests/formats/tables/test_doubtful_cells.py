@@ -256,3 +256,9 @@ def test_neither_a_space_nor_a_gap_starts_a_group():
     for gap in "NA", "", "?", "-999":
         with pytest.raises(pgm.DataError, match="line 3, column 'g'"):
             read(f"g,y\n7,1\n{gap},2\n", model, missing=[-999])
+
+
+def test_sodium_is_no_gap_among_words():
+    text = "ion,x\nK,1\nNa,Na\nna,2\n"
+    assert read(text, None) == {"ion": ["K", "Na", None], "x": [1, None, 2]}
+    assert read(text, None, missing=["Na"])["ion"] == ["K", None, None]
