@@ -95,6 +95,14 @@ def read_weights(weights: Any, columns: Mapping[str, Any], data: Data, labels: A
             # Weights by group come sorted by label, and not as the rows are.
             labels = as_array(columns[index.name], index.name)[data.bounds[:-1]]
         given = numbers("weights", in_row_order(weights, labels)).ravel()
+        paired = in_row_order(weights, labels, even_plain=True)
+        if paired is not weights and not np.array_equal(
+            numbers("weights", paired).ravel(), given, equal_nan=True
+        ):
+            raise DataError(
+                "`weights` has the index 0, 1, 2, and the data have those labels in another order, "
+                "so either pairing could be meant. Name the weights' column, or pass `.to_numpy()`."
+            )
     cases = len(data.bounds) - 1
     if len(given) != cases:
         unit = "row" if data.lengths is None else "sequence"

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pgm.arrays import BoolArray, FloatArray
+from pgm.arrays import BoolArray, FloatArray, read_only
 from pgm.containers.cells import floats
 from pgm.containers.labels import Labelled, snapshot
 from pgm.errors import DataError, ModelError
@@ -61,7 +61,7 @@ class StandardPrior(Prior):
                     f"`{item.name}` of {type(self).__name__} must hold {kind} numbers, not "
                     f"{getattr(self, item.name)!r}."
                 )
-            object.__setattr__(self, item.name, value)
+            object.__setattr__(self, item.name, read_only(value))
 
     def _allows(self, name: str, value: FloatArray) -> bool:
         return bool(np.isfinite(value).all() and (name in self.signed or (value > 0).all()))

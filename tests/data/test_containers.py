@@ -381,3 +381,11 @@ def test_an_integer_fills_a_gap_only_from_within_its_interval(last):
     states = ["[0, 1)", "[1, 2)", last]
     result = filled(states, pd.DataFrame({"a": pd.array([0, None], "Int64")}))
     assert result["a"].tolist() == [0, last if "." in last else 3]
+
+
+def test_weights_with_a_plain_index_beside_shuffled_rows_are_refused():
+    graph = pgm.Graph([], variables=[pgm.Real("a")])
+    frame = pd.DataFrame({"a": [3.0, 1, 2], "w": [30, 10, 20]})
+    with pytest.raises(pgm.DataError, match="either pairing"):
+        pgm.encode(graph, frame.sort_values("a"), weights=frame.w)
+    assert pgm.encode(graph, frame.sort_values("a"), weights="w").weights.tolist() == [10, 20, 30]
