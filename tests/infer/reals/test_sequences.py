@@ -290,3 +290,22 @@ def test_a_gap_keeps_a_distant_regime(question):
     np.testing.assert_allclose(post["y"].mean, means, atol=2)
     with pytest.warns(pgm.ConvergenceWarning, match="missed a mode in row 2"):
         getattr(pgm.Quadrature(model), question)(data)
+
+
+def test_a_constant_has_the_same_nodes_at_every_step():
+    level, data = pgm.Real("level", constant=True), {"y": [-2.0, 0.0]}
+    prior = given(level, pgm.LinearGaussian(0.0, None, 1.0))
+    normal, nearly = (
+        slice_of(
+            [prior, given(Y, family(0.15, [0.15, 0.5]), level, Y.prev)],
+            given(Y, family(0.0, 1.0), level),
+        )
+        for family in (
+            lambda mean, weights: pgm.LinearGaussian(mean, weights, 1.0),
+            lambda mean, weights: pgm.StudentT(mean, weights, scale=1.0, df=1e7),
+        )
+    )
+    post, exact = pgm.Quadrature(nearly), pgm.JunctionTree(normal)
+    np.testing.assert_allclose(
+        post.query_sequence(data)["level"].mean, exact.query_sequence(data)["level"].mean, atol=1e-5
+    )

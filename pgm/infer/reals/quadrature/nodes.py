@@ -87,6 +87,12 @@ class Grid:
         free = self.free[:, : mean.shape[1]]
         self.mean = np.where(free, mean, 0.0)
         self.root = np.sqrt(np.where(free, variance, 1.0))[..., None] * np.eye(self.dim)
+        self._hold()
+
+    def _hold(self) -> None:
+        """A constant's node must stand for one value at every step."""
+        if self._homes is not None and not self.is_shared:
+            self.mean, self.root = self.mean[:, self._homes], self.root[:, self._homes]
 
     def _coordinates(self, order: int) -> FloatArray:
         """(groups, rows, sets, dim, nodes)."""
@@ -145,8 +151,7 @@ class Grid:
             return False
         self.mean = self.mean + (self.root @ mean[..., None])[..., 0]
         self.root = self.root @ (vectors * scales[..., None, :]) @ vectors.mT
-        if self._homes is not None:
-            self.mean, self.root = self.mean[:, self._homes], self.root[:, self._homes]
+        self._hold()
         return True
 
     def strays(self, order: int, values: FloatArray, rows: IntArray) -> FloatArray:
