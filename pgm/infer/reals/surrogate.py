@@ -71,7 +71,7 @@ class Site:
 
     def expand(self, model: Model, point: Draws) -> BoolArray:
         """Match the slope and the curvature at a point. Returns which lines have them."""
-        dim, unit = self.dim, np.eye(self.dim)
+        dim, unit, meets_edge = self.dim, np.eye(self.dim), np.zeros(self.steps.shape, dtype=bool)
         with np.errstate(all="ignore"):
             for tries in range(10, 0, -1):
                 logs = self._logs(model, point, np.vstack([0 * unit[:1], unit, -unit]))
@@ -81,6 +81,7 @@ class Site:
                 size = np.abs(bends) + _BEND * (up - down) ** 2
                 ratio = np.nan_to_num(size / (_BEND + 1e-10 * np.abs(centre)), nan=np.inf)
                 is_off = self._free & ((ratio > 30) | ((ratio < 1 / 30) & (self.steps < 1e12)))
+                meets_edge |= ~np.isfinite(bends)
                 if tries == 1 or not is_off.any():
                     break
                 self.steps = np.where(
@@ -92,7 +93,8 @@ class Site:
                 both = self._logs(model, point, np.vstack([unit[a] + unit[b], -unit[a] - unit[b]]))
                 along = 2 * centre - both[:, : len(a)] - both[:, len(a) :]
                 curvature[:, a, b] = curvature[:, b, a] = (along - bends[:, a] - bends[:, b]) / 2
-        is_smooth = np.isfinite(curvature).all(axis=(1, 2))
+        # A step that the edge of the support keeps short says nothing of the density's width.
+        is_smooth = np.isfinite(curvature).all(axis=(1, 2)) & ~(meets_edge & is_off).any(axis=1)
         if is_smooth.all():
             values, vectors = np.linalg.eigh(curvature)
             slopes = np.einsum("lij,li->lj", vectors, (up - down) / 2)

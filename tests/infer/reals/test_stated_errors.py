@@ -57,3 +57,26 @@ def test_a_fit_by_importance_sampling_ends_in_noise():
     assert fit.model.parameters["y.bias"] == pytest.approx(np.log(rows.mean()) - 0.035, abs=0.03)
     again = pgm.learn.optimize(pgm.learn.Objective(fit.model, {"y": rows}))
     assert again.stop_reason == "noise" and not again.converged
+
+
+class Waiting(pgm.Family):
+    """A unit exponential."""
+
+    def shapes(self, signature):
+        return {}
+
+    def log_prob(self, params, y, x):
+        return np.where(y < 0, -np.inf, -y).sum(axis=1)
+
+    def sample(self, params, x, rng):
+        return rng.exponential(size=(len(x), 1))
+
+
+def test_no_gaussian_stands_for_a_mode_at_the_edge_of_the_support():
+    x = pgm.Real("x")
+    for weight in np.linspace(0.1, 3, 60):
+        view = pgm.NegativeBinomial(14.0, weight, dispersion=1.0)
+        factors = [pgm.conditional(x, Waiting()), pgm.conditional(pgm.Count("y"), view, inputs=[x])]
+        engine = pgm.GaussianApproximation(pgm.Model(pgm.Graph(factors)), rng=0)
+        with pytest.raises(pgm.UnsupportedError, match="no smooth"):
+            engine.query({"y": 527_019})
