@@ -10,7 +10,7 @@ from pgm.arrays import Array, FloatArray, Seed
 from pgm.data.encoded import Data
 from pgm.graph.graph import Graph
 from pgm.graph.model import Model
-from pgm.graph.statistics import Expectations, Moments, Statistics, pooled
+from pgm.graph.statistics import Expectations, Moments, Statistics, as_moments, pooled
 from pgm.infer.approximate import (
     ApproximatePosterior,
     EStep,
@@ -30,6 +30,8 @@ from pgm.scopes import bounds
 #: which needs no further bound: in a query, and in an E-step.
 _WIDEST, _WIDEST_TO_LEARN = 1024, 32
 _STARTING_SWEEPS, _STARTING_TABLE = 10, 64
+#: After each so many sweeps, a move is put down to rounding if it can be, up to this size.
+_ROUNDING_SWEEPS, _MOST_ROUNDING = 100, 1e-4
 
 
 class Ascent:
@@ -93,7 +95,15 @@ class Ascent:
             refit_units(net, beliefs, unused)
             residual = update_beliefs(net, beliefs, self._free)
             iterations += 1
+            if iterations % _ROUNDING_SWEEPS == 0 and residual < self._rounding(beliefs):
+                return iterations, 0.0
         return iterations, residual
+
+    def _rounding(self, beliefs: Beliefs) -> float:
+        """The move, in deviations, that rounding alone gives a mean far from zero."""
+        real = np.flatnonzero(beliefs.variance > 0)
+        moves = np.spacing(np.abs(beliefs.mean[real])) / np.sqrt(beliefs.variance[real])
+        return float(min(16 * moves.max(initial=0), _MOST_ROUNDING))
 
     def bounds(self, net: SiteNetwork, beliefs: Beliefs) -> tuple[FloatArray, FloatArray]:
         """Each case's lower bound, and the tables' weighted beliefs."""
@@ -211,7 +221,10 @@ class VariationalExpectations:
         beliefs = self._beliefs
         ascent.climb(net, beliefs, *self._limits)
         bounds, counts = ascent.bounds(net, beliefs)
-        parts = [grounding.table_statistics(counts)]
+        parts, graph = [grounding.table_statistics(counts)], grounding.sites.graph
+        # A Gaussian's rows with no gap are listed, and must add to the moments of those with one.
+        for number in parts[0].keys() & graph.gaussian_factors - graph.reading.keys():
+            parts[0][number] = as_moments(graph.factors[number], parts[0][number])
         parts += [self._moments(g, beliefs) for g in grounding.linear if not g.factor.sizes[-1]]
         if discrete := [group for group in grounding.linear if group.factor.sizes[-1]]:
             reals = np.broadcast_to(beliefs.mean, (self._draws, len(beliefs.mean)))

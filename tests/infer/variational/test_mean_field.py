@@ -105,3 +105,34 @@ def test_the_means_of_tightly_tied_reals_are_exact():
 def test_a_refusal_names_the_factor_and_another_engine(engine):
     with pytest.raises(pgm.UnsupportedError, match=r"p\(x.*LinearGaussian.*pgm.Gibbs"):
         engine(switching_filter()).query_sequence({"y": np.zeros(3)})
+
+
+def test_an_e_step_pools_rows_with_and_without_gaps():
+    x, y = pgm.Real("x"), pgm.Real("y")
+    factors = [
+        pgm.conditional(x, pgm.LinearGaussian(0.0, None, 1.0)),
+        pgm.conditional(y, pgm.LinearGaussian(0.0, 1.0, 1.0), inputs=[x]),
+    ]
+    model, frame = pgm.Model(pgm.Graph(factors)), {"x": [None, 1, 2, None, 0], "y": [1, 3, 2, 0, 1]}
+    # With one gap in a row, mean field is exact.
+    exact = pgm.em(model, frame, max_iter=3, tol=0, accelerate=False)
+    found = pgm.em(model, frame, max_iter=3, tol=0, e_step=pgm.MeanField.e_step())
+    for key, value in exact.model.parameters.items():
+        np.testing.assert_allclose(found.model.parameters[key], value, atol=1e-8)
+
+
+def test_rounding_far_from_the_origin_is_no_lack_of_convergence():
+    x, y = pgm.Real("x"), pgm.Real("y")
+    model = pgm.Model(
+        pgm.Graph(
+            [
+                pgm.conditional(x, pgm.LinearGaussian(0.3e9, 0.7, 0.3), inputs=[x.prev]),
+                pgm.conditional(y, pgm.LinearGaussian(-0.9e9, 0.9, 0.2), inputs=[x]),
+            ],
+            initial=[pgm.conditional(x, pgm.LinearGaussian(1e9, None, 1.0))],
+        )
+    )
+    data = {"y": np.random.default_rng(0).normal(size=30)}
+    found, exact = (e(model).query_sequence(data) for e in (pgm.MeanField, pgm.JunctionTree))
+    assert found.converged
+    np.testing.assert_allclose(found["x"].mean - 1e9, exact["x"].mean - 1e9, atol=1e-5)
