@@ -29,7 +29,9 @@ class Sites:
 
     def __init__(self, graph: Graph, data: Data, prune: bool) -> None:
         if data.groups:
-            raise UnsupportedError("This method takes no grouped data. Use `query_cases`.")
+            raise UnsupportedError(
+                "This method takes no grouped data. Use pgm.engine's `query_cases`."
+            )
         self.graph, network = graph, Network.of(graph)
         widths, self._constant = network.widths, network.is_constant
         self.first = bounds(widths)

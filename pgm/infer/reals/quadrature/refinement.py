@@ -303,6 +303,8 @@ class QuadraturePass:
         method = (
             evidence.method and f"{evidence.method}, within {weights @ evidence.errors()[0]:.1g}"
         )
+        if any(grid.is_mixed for block in self._lasting for grid in block.problem.grids):
+            method += " unless it missed a switch's distant mode"
         statistics = pooled(*(own.statistics() for own in found))
         is_held = any(b.was_blocked and ORDERS[b.level] >= _RUNAWAY for b in self._lasting)
         doubt = is_held * (
