@@ -140,6 +140,7 @@ class Expectations:
         method: If integrals were done numerically, how. They are then climbed as if exact.
         doubt: Why those should not be trusted, and a remedy.
         is_rough: Whether resampling makes `log_likelihood` jump as the parameters move.
+        may_miss_modes: Whether a hidden switch may lead beyond the nodes of a quadrature.
     """
 
     log_likelihood: float
@@ -148,6 +149,7 @@ class Expectations:
     method: str = ""
     doubt: str = ""
     is_rough: bool = False
+    may_miss_modes: bool = False
 
     def __add__(self, other: "Expectations") -> "Expectations":
         return Expectations(
@@ -157,6 +159,7 @@ class Expectations:
             self.method or other.method,
             self.doubt or other.doubt,
             self.is_rough or other.is_rough,
+            self.may_miss_modes or other.may_miss_modes,
         )
 
 

@@ -35,6 +35,15 @@ class LearningPass:
         return self._method.evidence(self._plain(model)).logs
 
 
+def searched_doubt(model: Model, data: Data, workspace: Workspace) -> str:
+    """Quadrature's doubt of a fitted model, after the search that E-steps cannot afford."""
+    if model.graph.views:
+        plates = Plates(model.graph, data)
+        model, data = model.on(plates.graph), plates.data
+    doubt = QuadraturePass(model.graph, data, workspace, searches=True).evidence(model).doubt
+    return doubt and f"The fit and its likelihood may be off. {doubt}"
+
+
 def first_that_can(
     graph: Graph,
     data: Data,

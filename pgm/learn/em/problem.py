@@ -17,6 +17,7 @@ from pgm.graph.graph import Graph
 from pgm.graph.model import Model
 from pgm.graph.statistics import Expectations
 from pgm.infer.exact.junction_tree import JunctionTree
+from pgm.infer.exact.workspace import Workspace
 from pgm.infer.normalization import case_weights, inputs_alone
 from pgm.learn.counting import hidden_names
 from pgm.learn.em.fingerprint import graph_digest
@@ -303,7 +304,7 @@ class Problem:
         return self._m_step.collapses(point.model, point.expectations.statistics)
 
     def flaws(self, point: Point) -> list[str]:
-        """What the data leave undetermined, in factors that have no hidden variable."""
+        """Why it may be no maximum, or what the data leave undetermined in observed factors."""
         if far := [name for name, offset in self._offsets.items() if offset > _FARTHEST]:
             return [
                 f"The columns {far[:6]} lie so far from zero that, beside hidden real values, the "
@@ -312,6 +313,11 @@ class Problem:
         if self.has_potentials or not isinstance(self.source, InMemory):
             return []
         data = self.source.partition.data
+        if point.expectations.may_miss_modes and not point.expectations.doubt:
+            from pgm.infer.reals.learning import searched_doubt
+
+            if doubt := searched_doubt(point.model, data, Workspace(self.setup.max_memory)):
+                return [doubt]
         seen = data.codes.max(axis=1, initial=-1) >= 0
         seen[list(data.values)] = True
         found = point.expectations.statistics.items()

@@ -309,3 +309,14 @@ def test_a_constant_has_the_same_nodes_at_every_step():
     np.testing.assert_allclose(
         post.query_sequence(data)["level"].mean, exact.query_sequence(data)["level"].mean, atol=1e-5
     )
+
+
+def test_a_fit_says_that_it_missed_a_distant_regime():
+    drift = pgm.LinearGaussian([[0.0], [60.0]], [[[0.3]], [[0.3]]], 1.0)
+    first = given(Y, pgm.LinearGaussian(0.0, None, pgm.Parameter(1.0, frozen=True)))
+    model = slice_of([*CHAIN, given(Y, drift, Y.prev, switch=[Z])], pgm.stationary(Z), first)
+    data = {"y": pgm.sample(model, steps=60, rng=1)["y"]}
+    data["y"][np.arange(60) % 10 > 6] = np.nan
+    with pytest.warns(pgm.PgmWarning, match=r"likelihood may be off.* missed a mode"):
+        fit = pgm.em(model, data, max_iter=1, tol=0)
+    assert fit.history[-1] < pgm.ParticleFilter(fit.model, rng=0).log_likelihoods(data)[0] - 0.1

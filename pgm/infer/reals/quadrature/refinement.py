@@ -303,7 +303,7 @@ class QuadraturePass:
         method = (
             evidence.method and f"{evidence.method}, within {weights @ evidence.errors()[0]:.1g}"
         )
-        if any(grid.is_mixed for block in self._lasting for grid in block.problem.grids):
+        if is_mixed := any(g.is_mixed for block in self._lasting for g in block.problem.grids):
             method += " unless it missed a switch's distant mode"
         statistics = pooled(*(own.statistics() for own in found))
         is_held = any(b.was_blocked and ORDERS[b.level] >= _RUNAWAY for b in self._lasting)
@@ -312,7 +312,7 @@ class QuadraturePass:
             "is short of its maximum. Give that variance a prior, or freeze it."
         )
         return Expectations(
-            total, statistics, "exact", method, doubt or evidence.doubt, is_rough=is_held
+            total, statistics, "exact", method, doubt or evidence.doubt, is_held, is_mixed
         )
 
     def beliefs(self, model: Model, filtered: bool) -> tuple[Evidence, "BlockBeliefs"]:
