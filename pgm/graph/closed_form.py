@@ -15,9 +15,9 @@ from pgm.graph.parameters import Block
 from pgm.graph.statistics import Statistics
 
 #: A covariance is suspect if it rests on fewer than this many rows for each dimension it spans,
-THIN_ROWS = 3
+_THIN_ROWS = 3
 #: and is within this multiple of its floor in some direction.
-THIN_FLOORS = 1e5
+_THIN_FLOORS = 1e5
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +61,14 @@ class Collapse(NamedTuple):
     key: str
     row: int
     floored: int
+
+
+def collapsed_sets(key: str, multiples: FloatArray, rows: FloatArray, span: int) -> list[Collapse]:
+    """From each set's variances over their floors, its rows, and the dimensions that it spans."""
+    thin = (rows < _THIN_ROWS * span) & (multiples.min(axis=1) < _THIN_FLOORS)
+    at_floor = (multiples < 1.01).sum(axis=1)
+    suspects = np.flatnonzero(thin | (at_floor > 0)).tolist()
+    return [Collapse(key, row, int(at_floor[row])) for row in suspects]
 
 
 class Maximizer:

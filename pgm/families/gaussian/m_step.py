@@ -18,12 +18,11 @@ from pgm.families.gaussian.regression import (
 )
 from pgm.families.priors import InverseGamma, InverseWishart, Normal
 from pgm.graph.closed_form import (
-    THIN_FLOORS,
-    THIN_ROWS,
     Collapse,
     Group,
     Maximizer,
     by_row,
+    collapsed_sets,
     tie_numbers,
     tied_sums,
 )
@@ -277,9 +276,4 @@ class _Noise:
             np.add.at(rows, self.factors[factor], own.weight)
             width = max(width, model.graph.factors[factor].signature.width)
         span = 1 + width + (len(self.floors[0]) if self._is_matrix else 1)
-        thin = (rows < THIN_ROWS * span) & (multiples.min(axis=1) < THIN_FLOORS)
-        at_floor = (multiples < 1.01).sum(axis=1)
-        return [
-            Collapse(self.block.key, row, int(at_floor[row]))
-            for row in np.flatnonzero(thin | (at_floor > 0)).tolist()
-        ]
+        return collapsed_sets(self.block.key, multiples, rows, span)

@@ -5,15 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from pgm.arrays import FloatArray
-from pgm.graph.closed_form import (
-    THIN_FLOORS,
-    THIN_ROWS,
-    Collapse,
-    Group,
-    Maximizer,
-    by_row,
-    row_count,
-)
+from pgm.graph.closed_form import Collapse, Group, Maximizer, by_row, collapsed_sets, row_count
 from pgm.graph.model import Model
 from pgm.graph.statistics import Statistics
 from pgm.learn.starts.neutral import set_weights
@@ -59,18 +51,12 @@ class Floored(Maximizer):
     def collapses(self, model: Model, statistics: Mapping[int, Statistics]) -> list[Collapse]:
         found, factors = [], model.graph.factors
         for key, users in self._users.items():
-            multiples, rows = (
-                self._multiples(model, key),
-                np.zeros(row_count(model.graph.blocks[key])),
-            )
+            rows = np.zeros(row_count(model.graph.blocks[key]))
             for number, name in users:
                 # Rows that stay with their data are not counted here, and so are taken for many.
                 own = statistics.get(number)
                 weights = np.inf if own is None else set_weights(factors[number], own)
                 np.add.at(rows, self._group.rows(number, name), weights)
             span = 2 + max(factors[number].signature.width for number, _ in users)
-            thin = (rows < THIN_ROWS * span) & (multiples.min(axis=1) < THIN_FLOORS)
-            at_floor = (multiples < 1.01).sum(axis=1)
-            for row in np.flatnonzero(thin | (at_floor > 0)).tolist():
-                found.append(Collapse(key, row, int(at_floor[row])))
+            found += collapsed_sets(key, self._multiples(model, key), rows, span)
         return found
