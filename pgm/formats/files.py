@@ -20,10 +20,10 @@ from pgm.graph.model import Model
 #: Each format's module has `parse(source)` and `lines(model)`, and is imported when first used.
 _MODULES = {
     "bif": "networks.bif",
-    "uai": "networks.uai",
+    "uai": "networks.uai.network",
     "net": "networks.hugin",
-    "xmlbif": "networks.xmlbif",
-    "xdsl": "networks.xdsl",
+    "xmlbif": "networks.xml.xmlbif",
+    "xdsl": "networks.xml.xdsl",
     "pgm": "saved.document",
 }
 _ALIASES = {"hugin": "net", "xml": "xmlbif", "bifxml": "xmlbif", "json": "pgm"}

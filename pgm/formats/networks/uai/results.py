@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from pgm.errors import FormatError
-from pgm.formats.networks.evidence import numbered_state, numbered_variable
-from pgm.formats.networks.stream import NumberStream
+from pgm.formats.networks.uai.evidence import numbered_state, numbered_variable
+from pgm.formats.networks.uai.stream import NumberStream
 from pgm.formats.source import FilePath, Source, load
 from pgm.graph.model import Model
 from pgm.graph.variables import Discrete

@@ -16,8 +16,8 @@ from pgm.formats.networks.builder import NetworkBuilder
 from pgm.formats.networks.layout import positions
 from pgm.formats.networks.nodes import Node, spelled_nodes
 from pgm.formats.networks.tables import first_parent_fastest
-from pgm.formats.networks.xdsl_nodes import definitions
-from pgm.formats.networks.xml_tree import HEADER, Element, escaped, holds, parse_xml
+from pgm.formats.networks.xml.tree import HEADER, Element, escaped, holds, parse_xml
+from pgm.formats.networks.xml.xdsl_nodes import definitions
 from pgm.formats.source import NUMBER, Source, excerpt
 from pgm.graph.decisions import with_a_child
 from pgm.graph.factors import MAX_DERIVED_TABLE

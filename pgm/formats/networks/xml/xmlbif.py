@@ -8,7 +8,7 @@ from pgm.arrays import FloatArray
 from pgm.formats.networks import names
 from pgm.formats.networks.builder import NetworkBuilder
 from pgm.formats.networks.nodes import spelled_nodes
-from pgm.formats.networks.xml_tree import HEADER, Element, escaped, holds, parse_xml
+from pgm.formats.networks.xml.tree import HEADER, Element, escaped, holds, parse_xml
 from pgm.formats.source import Source
 from pgm.graph.model import Model
 

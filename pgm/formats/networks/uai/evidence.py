@@ -5,7 +5,7 @@ from typing import Any
 
 from pgm.errors import DataError
 from pgm.formats.json_text import locate, parse_json
-from pgm.formats.networks.stream import NumberStream
+from pgm.formats.networks.uai.stream import NumberStream
 from pgm.formats.source import FilePath, Source, load
 from pgm.formats.tables.names import Spellings
 from pgm.graph.model import Model

@@ -9,11 +9,11 @@ from pgm.arrays import FloatArray
 from pgm.errors import warn
 from pgm.families.table import Table
 from pgm.formats import limits, unread
-from pgm.formats.networks import uai_dialects
 from pgm.formats.networks.builder import assemble
 from pgm.formats.networks.nodes import conditional_tables, number_rows, potential_tables
-from pgm.formats.networks.stream import NumberStream
 from pgm.formats.networks.tables import oversize, with_axes, without_negative_rounding
+from pgm.formats.networks.uai import dialects
+from pgm.formats.networks.uai.stream import NumberStream
 from pgm.formats.source import Source
 from pgm.graph.factors import conditional, potential
 from pgm.graph.model import Model
@@ -32,7 +32,7 @@ def parse(source: Source) -> Model:
         tables.append(_table(stream, number, [variables[at] for at in scope], entries))
         entries += tables[-1].size
     stream.finish("the last table")
-    tables, names = uai_dialects.meant(source, stream.heading, scopes, tables)
+    tables, names = dialects.meant(source, stream.heading, scopes, tables)
     factors, children = [], set()
     for scope, table in zip(scopes, tables, strict=True):
         members = [variables[variable] for variable in scope]

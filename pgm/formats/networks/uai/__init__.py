@@ -1,0 +1,1 @@
+"""The files of the UAI competitions: networks, evidence and results."""
