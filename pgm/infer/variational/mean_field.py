@@ -88,16 +88,16 @@ class Ascent:
 
     def climb(
         self, net: SiteNetwork, beliefs: Beliefs, max_iter: int, tol: float
-    ) -> tuple[int, float]:
-        """Returns the number of sweeps, and the largest move in the last."""
+    ) -> tuple[int, float, bool]:
+        """Returns the sweeps, the largest move in the last, and whether that is too large."""
         iterations, residual, unused = 0, np.inf, np.zeros(self.grounding.cases)
         while iterations < max_iter and residual > tol:
             refit_units(net, beliefs, unused)
             residual = update_beliefs(net, beliefs, self._free)
             iterations += 1
             if iterations % _ROUNDING_SWEEPS == 0 and residual < self._rounding(beliefs):
-                return iterations, 0.0
-        return iterations, residual
+                return iterations, residual, False
+        return iterations, residual, residual > tol
 
     def _rounding(self, beliefs: Beliefs) -> float:
         """The move, in deviations, that rounding alone gives a mean far from zero."""
@@ -162,7 +162,7 @@ class MeanField(IterativeEngine[MeanFieldPosterior]):
 
         q = chosen("q", np.repeat(winner, sites.sizes))
         mean, variance = chosen("mean", winner), chosen("variance", winner)
-        iterations, residual = reports[np.unique(best)].max(axis=0)
+        iterations, residual, still_moves = reports[np.unique(best)].max(axis=0)
 
         def product(numbers: tuple[int, ...]) -> Marginal | RealMarginal:
             if not sites.graph.variables.sizes[numbers[0]]:
@@ -174,7 +174,7 @@ class MeanField(IterativeEngine[MeanFieldPosterior]):
             variables = [sites.graph.variables[number] for number in numbers]
             return labelled(table[0] if layout == "case" else table, variables)
 
-        complaint = bool(residual > tol) * (
+        complaint = bool(still_moves) * (
             f"Mean field has not converged: after {iterations:.0f} sweeps, beliefs still move by "
             f"{residual:.3g}. Its bound holds, but raising `max_iter` would tighten it."
         )

@@ -135,4 +135,5 @@ def test_rounding_far_from_the_origin_is_no_lack_of_convergence():
     data = {"y": np.random.default_rng(0).normal(size=30)}
     found, exact = (e(model).query_sequence(data) for e in (pgm.MeanField, pgm.JunctionTree))
     assert found.converged
+    assert 1e-9 < found.diagnostics["residual"] < 1e-4
     np.testing.assert_allclose(found["x"].mean - 1e9, exact["x"].mean - 1e9, atol=1e-5)
